@@ -1,0 +1,97 @@
+"""The errors and the warning that callers can catch."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+ProblemKind = Literal["conflict", "unsupported", "unknown", "invalid"]
+
+
+class Problem(NamedTuple):
+    """One reason for a refusal. `names` are the options, flags or variables at fault."""
+
+    kind: ProblemKind
+    names: tuple[str, ...]
+    message: str
+
+
+class CompatError(ValueError):
+    """The input cannot be used as it is. `problems` lists every reason."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = tuple(problems)
+        super().__init__(self.problems)
+
+    def __str__(self) -> str:
+        if len(self.problems) == 1:
+            return self.problems[0].message
+        lines = "".join(f"\n  - {problem.message}" for problem in self.problems)
+        return f"{len(self.problems)} problems:{lines}"
+
+
+class ConflictError(CompatError):
+    """Two inputs give one setting different values."""
+
+
+class UnsupportedError(CompatError):
+    """The release cannot do what was asked."""
+
+
+class UnknownOptionError(CompatError):
+    """No release has an option of this name."""
+
+
+class NotInstalledError(CompatError, ImportError):
+    """SGLang is needed and is not installed."""
+
+
+class CompatWarning(UserWarning):
+    """A translation was not exact, or dropped something because `strict=False`."""
+
+
+_ERRORS: dict[str, type[CompatError]] = {
+    "conflict": ConflictError,
+    "unsupported": UnsupportedError,
+    "unknown": UnknownOptionError,
+}
+
+
+def error_for(problems: Iterable[Problem]) -> CompatError:
+    """The most specific error that covers all of `problems`."""
+    distinct = sorted(set(problems), key=lambda problem: (problem.names, problem))
+    kinds = {problem.kind for problem in distinct}
+    return (_ERRORS.get(kinds.pop(), CompatError) if len(kinds) == 1 else CompatError)(distinct)
+
+
+def refusal(kind: ProblemKind, name: str, message: str) -> CompatError:
+    return error_for([Problem(kind, (name,), message)])
+
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+_warned: set[str] = set()
+_warned_lock = threading.Lock()
+
+
+def warn(message: str) -> None:
+    """Warn at the first line outside this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, CompatWarning, stacklevel=level)
+
+
+def warn_once(message: str) -> None:
+    with _warned_lock:
+        if message in _warned:
+            return
+        _warned.add(message)
+    try:
+        warn(message)
+    except CompatWarning:
+        _warned.discard(message)  # where warnings are errors, a retry must not slip through
+        raise

@@ -1,0 +1,19 @@
+"""What a release accepts: from the catalogue if it is named, by inspection if it is installed."""
+
+from __future__ import annotations
+
+from packaging.version import Version
+
+from .named import named_release
+from .release import Release
+
+ReleaseLike = str | Version | Release
+
+
+def get_release(version: ReleaseLike | None = None) -> Release:
+    """The named release, or the installed one. Never imports SGLang."""
+    if version is None:
+        from .installed import installed_release  # the readers are slow to import
+
+        return installed_release()
+    return version if isinstance(version, Release) else named_release(version)

@@ -1,0 +1,104 @@
+"""The generated record of every published release.
+
+Each table maps a name to its timeline, `{first release: record}`, where `null` means "gone".
+Tables are read on first use, so translating keyword options never loads the flags.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
+from functools import cache
+
+from packaging.version import Version
+
+from .records import Record
+
+Timeline = dict[str, Record | None]
+FOLDER = os.path.join(os.path.dirname(__file__), "data")
+
+parse_version = cache(Version)
+
+
+@cache
+def table(name: str) -> dict[str, Timeline]:
+    with open(os.path.join(FOLDER, f"{name}.json"), "rb") as file:
+        return expand(name, json.load(file))
+
+
+def expand(name: str, stored: dict[str, Timeline]) -> dict[str, Timeline]:
+    """Imports that share a module and a timeline are stored on one line, as `module:a b c`."""
+    if name != "imports":
+        return stored
+    return {
+        f"{module}{colon}{member}": timeline
+        for key, timeline in stored.items()
+        for module, colon, members in [key.partition(":")]
+        for member in members.split(" ")
+    }
+
+
+@cache
+def versions() -> tuple[str, ...]:
+    """Oldest first."""
+    return tuple(table("releases"))
+
+
+@cache
+def positions() -> dict[str, int]:
+    return {version: position for position, version in enumerate(versions())}
+
+
+def at_or_before(version: Version) -> str | None:
+    position = bisect_right(versions(), version, key=parse_version)
+    return versions()[position - 1] if position else None
+
+
+@cache
+def snapshot(name: str, version: str) -> dict[str, Record]:
+    """The table `name` as it is in one catalogued release."""
+    reached = set(versions()[: positions()[version] + 1])
+    records = {}
+    for key, timeline in table(name).items():
+        for since in reversed(timeline):
+            if since in reached:
+                record = timeline[since]
+                if record is not None:
+                    records[key] = record
+                break
+    return records
+
+
+def history(name: str, key: str) -> list[Record]:
+    """Every record that `key` has had, oldest first."""
+    return [record for record in table(name).get(key, {}).values() if record is not None]
+
+
+def releases_with(
+    name: str, key: str, test: Callable[[Record], bool] = lambda record: True
+) -> list[str]:
+    timeline, record, found = table(name).get(key, {}), None, []
+    for version in versions():
+        record = timeline.get(version, record)
+        if record is not None and test(record):
+            found.append(version)
+    return found
+
+
+def spans(releases: Iterable[str]) -> str:
+    """`0.5.1 to 0.5.3, 0.5.9 and later`."""
+    runs: list[list[int]] = []
+    for position in sorted(positions()[version] for version in releases):
+        if runs and runs[-1][1] == position - 1:
+            runs[-1][1] = position
+        else:
+            runs.append([position, position])
+    return ", ".join(_span(versions()[first], versions()[last]) for first, last in runs)
+
+
+def _span(first: str, last: str) -> str:
+    if last == versions()[-1]:
+        return f"{first} and later"
+    return first if first == last else f"{first} to {last}"

@@ -1,0 +1,118 @@
+"""The installed release, inspected without importing it."""
+
+from __future__ import annotations
+
+import importlib.util
+import re
+import sys
+from collections.abc import Set
+from functools import lru_cache
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from .._errors import NotInstalledError, Problem
+from . import catalogue, live
+from .named import normalise, too_old, warn_if_uncatalogued
+from .records import Tables, add_argument, implied_field, implied_flag
+from .release import Release
+from .source import UnreadableSourceError, read_server_args
+from .variable_source import read_declared
+
+
+def installed_release() -> Release:
+    server_args = getattr(sys.modules.get("sglang.srt.server_args"), "ServerArgs", None)
+    root = package_root()
+    if server_args is None and root is None:
+        message = (
+            "SGLang is not installed. Install it (pip install sglang), or name the release to "
+            "translate for, as in release='0.5.9'."
+        )
+        raise NotInstalledError([Problem("unsupported", ("release",), message)])
+    release = _inspect(server_args, root)
+    warn_if_uncatalogued(release)
+    return release
+
+
+def package_root() -> Path | None:
+    """The folder that holds the installed `sglang/`."""
+    if "sglang" in sys.modules:
+        folders = getattr(sys.modules["sglang"], "__path__", ())
+    else:
+        spec = importlib.util.find_spec("sglang")
+        folders = (spec and spec.submodule_search_locations) or ()
+    # A bare folder named sglang, such as a clone beside the script, is importable too.
+    return next((Path(f).parent for f in folders if Path(f, "srt").is_dir()), None)
+
+
+def reported_version(root: Path | None) -> str | None:
+    imported = getattr(sys.modules.get("sglang"), "__version__", None)
+    if isinstance(imported, str) or root is None:
+        return imported
+    for name in ("_version.py", "version.py", "__init__.py"):
+        path = root / "sglang" / name
+        text = path.read_text("utf-8", "replace") if path.is_file() else ""
+        found = re.search(r"""^__version__ = (?:version = )?["'](.+?)["']""", text, re.MULTILINE)
+        if found:
+            return found[1]
+    from importlib import metadata  # slow to import, and rarely needed
+
+    try:
+        return metadata.version("sglang")
+    except metadata.PackageNotFoundError:
+        return None
+
+
+@lru_cache(maxsize=8)
+def _inspect(server_args: type | None, root: Path | None) -> Release:
+    tables = _read_source(root) if server_args is None and root else live.read_class(server_args)
+    try:
+        version = normalise(reported_version(root) or "")
+    except InvalidVersion:
+        version = Version("0")
+    basis = _basis(version, tables["fields"].keys())
+    if not tables.get("flags"):
+        _assume_flags(tables, basis)
+    tables["declared"] = read_declared(root) if root else {}
+    agrees = catalogue.at_or_before(version) == basis
+    return Release(version if agrees else catalogue.parse_version(basis), basis, tables)
+
+
+def _read_source(root: Path) -> Tables:
+    try:
+        return read_server_args(root)
+    except (UnreadableSourceError, SyntaxError, OSError):
+        return live.ask_subprocess()
+
+
+def _basis(version: Version, fields: Set[str]) -> str:
+    """The catalogued release nearest by field set. The version string only breaks ties."""
+    stated = catalogue.at_or_before(version)
+    if stated and catalogue.snapshot("fields", stated).keys() == fields:
+        return stated
+    distances = {
+        candidate: len(catalogue.snapshot("fields", candidate).keys() ^ fields)
+        for candidate in reversed(catalogue.versions())
+    }
+    nearest = min(distances, key=lambda candidate: (distances[candidate], candidate != stated))
+    if stated and distances[nearest] > len(fields):
+        return stated  # the fields resemble no release, so they are no evidence
+    # Builds without a tag call themselves 0.0.0 or 0.1.dev.
+    if not stated and version >= Version("0.2") and nearest == catalogue.versions()[0]:
+        raise too_old(version)
+    return nearest
+
+
+def _assume_flags(tables: Tables, basis: str) -> None:
+    """For a `ServerArgs` that declares no command line."""
+    fields = tables["fields"]
+    tables["choices"] = catalogue.snapshot("choices", basis).copy()
+    tables["flags"] = {
+        flag: record
+        for flag, record in catalogue.snapshot("flags", basis).items()
+        if record.get("field", implied_field(flag)) in fields
+    }
+    for name in fields.keys() - catalogue.snapshot("fields", basis).keys():
+        kind = fields[name]["type"].removeprefix("None|")
+        action = "store_true" if kind == "bool" else None
+        add_argument(tables, [implied_flag(name)], {"action": action, "type": kind})

@@ -1,0 +1,72 @@
+"""Releases by version number, from the catalogue."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from packaging.version import InvalidVersion, Version
+
+from .._errors import CompatError, refusal, warn_once
+from . import catalogue
+from .release import Release
+
+
+def normalise(text: str) -> Version:
+    """Drops the pre, dev and local parts and keeps the post number. Raises `InvalidVersion`."""
+    version = Version(text)
+    post = "" if version.post is None else f".post{version.post}"
+    return Version(version.base_version + post)
+
+
+def too_old(version: Version) -> CompatError:
+    floor = catalogue.versions()[0]
+    message = f"SGLang {version} is older than {floor}, the first supported release. Upgrade it."
+    return refusal("unsupported", "release", message)
+
+
+def warn_if_uncatalogued(release: Release) -> None:
+    basis = catalogue.parse_version(release.basis)
+    if release.version is basis or release.version == basis:
+        return
+    if release.basis == catalogue.versions()[-1]:
+        warn_once(
+            f"{release} is newer than {basis}, the newest release that sglang-compat knows, so the "
+            f"rules of {basis} apply. Upgrade sglang-compat to be sure that they still hold."
+        )
+    elif release.version.release != basis.release:
+        warn_once(f"{release} was never published, so the rules of {basis} apply.")
+
+
+def named_release(version: object, argument: str = "release") -> Release:
+    """`written_for` may be older than the catalogue, and then means its first release."""
+    if not isinstance(version, (str, Version)):
+        kind = type(version).__name__
+        raise refusal("invalid", argument, f"{argument} must be text like '0.5.9', not {kind}.")
+    release = _from_text(str(version), argument)
+    if argument == "release":
+        warn_if_uncatalogued(release)
+    return release
+
+
+@lru_cache(maxsize=256)
+def _from_text(text: str, argument: str) -> Release:
+    try:
+        version = normalise(text)
+    except InvalidVersion:
+        message = f"{argument}={text!r} is not a version. Give one like '0.5.9'."
+        raise refusal("invalid", argument, message) from None
+    basis = catalogue.at_or_before(version)
+    if basis is None and argument == "release":
+        raise too_old(version)
+    basis = basis or catalogue.versions()[0]
+    published = catalogued(basis)
+    return published if version == published.version else Release(version, basis)
+
+
+@lru_cache(maxsize=None)
+def catalogued(version: str) -> Release:
+    return Release(catalogue.parse_version(version), version)
+
+
+def every_release() -> list[Release]:
+    return [catalogued(version) for version in catalogue.versions()]

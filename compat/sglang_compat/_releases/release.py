@@ -1,0 +1,107 @@
+"""One SGLang release and what it accepts."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from packaging.version import Version
+
+from . import catalogue
+from .records import OLD_PREFIX, Record, Tables, implied_field, implied_flag
+
+
+class Field(NamedTuple):
+    """One keyword of `ServerArgs`. `default` is `...` if it is required or depends on the machine."""
+
+    default: Any
+    type: str
+
+
+class Release:
+    """What one SGLang release accepts. Get one from `get_release`.
+
+    `basis` is the catalogued release whose rules apply. `inspected` holds what was read from an
+    installed build, and outranks the catalogue.
+    """
+
+    def __init__(self, version: Version, basis: str, inspected: Tables | None = None) -> None:
+        self.version = version
+        self.basis = basis
+        self._inspected = inspected or {}
+        self._fields = {
+            name: Field(record.get("default", ...), record["type"])
+            for name, record in self.table("fields").items()
+        }
+
+    @property
+    def fields(self) -> Mapping[str, Field]:
+        return MappingProxyType(self._fields)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._fields
+
+    def __repr__(self) -> str:
+        return f"Release({str(self.version)!r})"
+
+    def __str__(self) -> str:
+        return f"SGLang {self.version}"
+
+    def table(self, name: str) -> Mapping[str, Record]:
+        inspected = self._inspected.get(name)
+        return catalogue.snapshot(name, self.basis) if inspected is None else inspected
+
+    def since(self, version: str) -> bool:
+        positions = catalogue.positions()
+        return positions[self.basis] >= positions[version]
+
+    @cached_property
+    def choices(self) -> Mapping[str, frozenset[str]]:
+        """The listed values, as text, of each field that lists any."""
+        listed: dict[str, set[str]] = {}
+        for key in self.table("choices"):
+            field, _, value = key.partition("=")
+            listed.setdefault(field, set()).add(value)
+        return {field: frozenset(values) for field, values in listed.items()}
+
+    def variable(self, name: str) -> Record:
+        return {**self.table("variables").get(name, {}), **self._declared.get(name, {})}
+
+    @property
+    def _declared(self) -> Mapping[str, Record]:
+        return self._inspected.get("declared", {})
+
+    @property
+    def checks_variables(self) -> bool:
+        """Whether a removed variable, or a value that does not parse, stops start-up."""
+        return "rejected" in self.variable(OLD_PREFIX)
+
+    def reads(self, variable: str) -> bool:
+        return "read" in self.variable(variable) and not self.rejects(variable)
+
+    def rejects(self, variable: str) -> bool:
+        if variable.startswith("SGL_") and "type" in self.variable("SGLANG_" + variable[4:]):
+            return self.checks_variables
+        return "rejected" in self.variable(variable)
+
+    @cached_property
+    def flags_of(self) -> Mapping[str, list[str]]:
+        """The working flags of each field, best first."""
+        flags = self.table("flags")
+        found: dict[str, list[str]] = {}
+        for flag, record in flags.items():
+            if record.get("use") in (None, "deprecated"):
+                found.setdefault(record.get("field", implied_field(flag)), []).append(flag)
+        for field, names in found.items():
+            names.sort(key=lambda flag: ("use" in flags[flag], flag != implied_flag(field), flag))
+        return found
+
+    @cached_property
+    def on_command_line(self) -> Release:
+        """This release without the fields that no flag sets."""
+        view = copy.copy(self)
+        view._fields = {name: f for name, f in self._fields.items() if name in self.flags_of}
+        return view

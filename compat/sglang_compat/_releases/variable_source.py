@@ -1,0 +1,98 @@
+"""Reads from SGLang's source which environment variables it declares, reads and rejects."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from .evaluator import Definition, Package, last_word
+from .records import OLD_PREFIX, Record
+
+_OURS = re.compile(r"SGL(ANG)?_[A-Z0-9_]*[A-Z0-9]|SYNC_TOKEN_IDS_ACROSS_TP|RETURN_ORIGINAL_LOGPROB")
+_TYPES = {"EnvBool": "bool", "EnvInt": "int", "EnvFloat": "float"}
+_WRITERS = ("set", "override", "clear", "setdefault", "pop")
+
+
+def read_declared(root: Path) -> dict[str, Record]:
+    """What `environ.py` says. A declaration alone does not mean that anything reads the name."""
+    module = Package(root).module("sglang.srt.environ")
+    envs = module.lookup("Envs") if module else None
+    if module is None or not isinstance(envs, Definition):
+        return {}
+    table: dict[str, Record] = {}
+    for node in envs.node.body:
+        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call):
+            kind = _TYPES.get(last_word(node.value).removesuffix("WithAlias"), "str")
+            record = table[last_word(node.targets[0])] = {"type": kind}
+            default = module.evaluate(node.value.args[0]) if node.value.args else None
+            if isinstance(default, (bool, int, float, str)):
+                record["default"] = default
+    removed = module.lookup("REMOVED_ENVS")
+    if isinstance(removed, list):
+        table.update({name: {"rejected": True} for name in [*removed, OLD_PREFIX]})
+    return table
+
+
+def read_variables(root: Path) -> dict[str, Record]:
+    """`read_declared`, and who reads what. Parses the whole package, which takes seconds."""
+    table = read_declared(root)
+    for path in sorted(root.glob("sglang/**/*.py")):
+        if {"test", "multimodal_gen", "environ.py"} & set(path.relative_to(root).parts):
+            continue
+        source = path.read_text(encoding="utf-8")
+        for name, when in _reads(ast.parse(source)) if _OURS.search(source) else ():
+            record = table.setdefault(name, {})
+            if "rejected" not in record and record.get("read") != "import":
+                record["read"] = when
+    return {
+        name: record
+        for name, record in table.items()
+        if _OURS.fullmatch(name) or "rejected" in record
+    }
+
+
+def _reads(module: ast.Module) -> Iterator[tuple[str, str]]:
+    at_import = list(_run_at_import(module))
+    called = {last_word(node) for node in at_import if isinstance(node, ast.Call)}
+    for helper in module.body:
+        if isinstance(helper, ast.FunctionDef) and helper.name in called:
+            at_import += ast.walk(helper)
+    early = set(at_import)
+    # Some modules keep the name in a constant.
+    constants = {
+        last_word(node.targets[0]): node.value.value
+        for node in module.body
+        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Constant)
+    }
+    written: set[ast.AST] = set()
+    for node in ast.walk(module):
+        name: object = None
+        match node:
+            case ast.Attribute(value, method) if method in _WRITERS:
+                written.add(value)
+            case ast.Attribute(ast.Name("envs"), attribute) if node not in written:
+                name = attribute
+            case ast.Call(function, [key, *_]) if _mentions_environment(function):
+                name = None if last_word(function) in _WRITERS else _text(key, constants)
+            case ast.Subscript(value, key, ast.Load()) | ast.Compare(key, _, [value]):
+                name = _text(key, constants) if last_word(value) == "environ" else None
+        if isinstance(name, str):
+            yield name, "import" if node in early else "later"
+
+
+def _mentions_environment(function: ast.expr) -> bool:
+    owner = function.value if isinstance(function, ast.Attribute) else function
+    return "env" in (last_word(owner) + last_word(function)).lower()
+
+
+def _text(node: ast.expr, constants: dict[str, object]) -> object:
+    return node.value if isinstance(node, ast.Constant) else constants.get(last_word(node))
+
+
+def _run_at_import(node: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)):
+            yield child
+            yield from _run_at_import(child)

@@ -1,0 +1,84 @@
+"""Writes the catalogue from the wheels."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from packaging.version import Version
+
+from sglang_compat._releases.catalogue import Timeline, expand
+from sglang_compat._releases.records import Tables
+from sglang_compat._releases.source import read_server_args
+from sglang_compat._releases.variable_source import read_variables
+
+from .imports import read_imports
+from .wheels import unpacked
+
+TABLES = ("fields", "flags", "choices", "variables", "imports")
+
+
+def read_wheel(version: str) -> Tables:
+    root = unpacked(version)
+    return {
+        **read_server_args(root),
+        "variables": read_variables(root),
+        "imports": read_imports(root),
+    }
+
+
+def read_wheels(versions: Sequence[str]) -> dict[str, Tables]:
+    with ProcessPoolExecutor() as pool:
+        return dict(zip(versions, pool.map(read_wheel, versions), strict=True))
+
+
+def load(folder: Path) -> dict[str, Tables]:
+    """The catalogue in `folder`, release by release: the inverse of `save`."""
+    releases: dict[str, Tables] = {
+        version: {name: {} for name in TABLES}
+        for version in json.loads((folder / "releases.json").read_text())
+    }
+    for name in TABLES:
+        for key, timeline in expand(
+            name, json.loads((folder / f"{name}.json").read_text())
+        ).items():
+            record = None
+            for version, tables in releases.items():
+                record = timeline.get(version, record)
+                if record is not None:
+                    tables[name][key] = record
+    return releases
+
+
+def save(releases: Mapping[str, Tables], folder: Path) -> None:
+    versions = sorted(releases, key=Version)
+    files = {"releases": _one_line_each({version: {} for version in versions})}
+    for name in TABLES:
+        timelines: dict[str, Timeline] = {}
+        for key in sorted({key for tables in releases.values() for key in tables[name]}):
+            timelines[key], previous = {}, None
+            for version in versions:
+                record = releases[version][name].get(key)
+                if json.dumps(record, sort_keys=True) != json.dumps(previous, sort_keys=True):
+                    timelines[key][version] = previous = record
+        files[name] = _one_line_each(_by_module(timelines) if name == "imports" else timelines)
+    for name, text in files.items():
+        (folder / f"{name}.json").write_text(text)
+
+
+def _by_module(timelines: Mapping[str, Timeline]) -> dict[str, Timeline]:
+    groups: dict[tuple[str, str, str], list[str]] = {}
+    for key, timeline in timelines.items():
+        module, colon, member = key.partition(":")
+        groups.setdefault((module, colon, json.dumps(timeline)), []).append(member)
+    return {
+        f"{module}{colon}{' '.join(members)}": json.loads(timeline)
+        for (module, colon, timeline), members in groups.items()
+    }
+
+
+def _one_line_each(table: Mapping[str, Timeline]) -> str:
+    lines = (f"{json.dumps(key)}: {json.dumps(timeline)}" for key, timeline in table.items())
+    return "{\n" + ",\n".join(lines) + "\n}\n"

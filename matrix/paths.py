@@ -1,0 +1,12 @@
+"""Where the matrix keeps things."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+MATRIX = ROOT / "matrix"
+REQUIREMENTS = MATRIX / "requirements"
+CATALOGUE = ROOT / "compat" / "sglang_compat" / "_releases" / "data"
+CACHE = Path(os.environ.get("SGLANG_COMPAT_CACHE", ROOT / ".cache")).resolve()
