@@ -1,0 +1,72 @@
+"""Run code written for one SGLang release on any other, keeping the meaning of every setting."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from ._errors import (
+    CompatError,
+    CompatWarning,
+    ConflictError,
+    NotInstalledError,
+    Problem,
+    UnknownOptionError,
+    UnsupportedError,
+)
+from ._releases import get_release
+from ._releases.release import Release
+from ._translation import adapt_sglang_server_args_kwargs, translate
+from ._translation.result import Change, Translation
+
+if TYPE_CHECKING:
+    from ._runtime.builders import engine, server_args
+    from ._runtime.environment import apply_env
+    from ._runtime.resolution import resolved
+    from ._target.loading import load_target
+    from ._target.target import Capture, Target
+
+__version__ = "0.1.0"
+__all__ = [
+    "Capture",
+    "Change",
+    "CompatError",
+    "CompatWarning",
+    "ConflictError",
+    "NotInstalledError",
+    "Problem",
+    "Release",
+    "Target",
+    "Translation",
+    "UnknownOptionError",
+    "UnsupportedError",
+    "adapt_sglang_server_args_kwargs",
+    "apply_env",
+    "engine",
+    "get_release",
+    "load_target",
+    "resolved",
+    "server_args",
+    "translate",
+]
+
+# Loaded on first use, so that a program that only translates starts quickly.
+_LAZY = {
+    "engine": "._runtime.builders",
+    "server_args": "._runtime.builders",
+    "apply_env": "._runtime.environment",
+    "resolved": "._runtime.resolution",
+    "load_target": "._target.loading",
+    "Capture": "._target.target",
+    "Target": "._target.target",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_LAZY[name], __name__), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY})

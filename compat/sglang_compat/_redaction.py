@@ -1,0 +1,35 @@
+"""Keeps secrets out of everything that is shown or recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+from typing import Any
+
+REDACTED = "<redacted>"
+_SECRET_WORDS = frozenset({"key", "keys", "password", "passwd", "secret", "credentials"})
+_SECRET_ENDINGS = (
+    "storage_backend_extra_config",
+    "external_linker_config",
+    "watermark_config",
+    "loader_extra_config",
+    "_token",
+)
+
+
+def is_secret(name: str) -> bool:
+    lowered = name.lower().replace("-", "_")
+    if lowered.endswith("key_scheme"):
+        return False
+    return lowered.endswith(_SECRET_ENDINGS) or not _SECRET_WORDS.isdisjoint(lowered.split("_"))
+
+
+def redact(values: Mapping[str, Any], also: Container[str] = ()) -> dict[str, Any]:
+    return {
+        name: REDACTED if value is not None and (name in also or is_secret(name)) else value
+        for name, value in values.items()
+    }
+
+
+def show(values: Mapping[str, Any], joint: str = ", ") -> str:
+    """`a=1, b='x'`."""
+    return joint.join(f"{name}={value!r}" for name, value in redact(values).items())

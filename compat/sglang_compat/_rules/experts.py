@@ -1,0 +1,68 @@
+"""Expert parallelism, and the report on how evenly experts are used."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from . import text
+from .model import NOTHING, Context, Lookup, RefusedError, Values, ValueSetting, Written, agreed
+from .scalar import needs_variable
+
+
+class ExpertParallel(ValueSetting):
+    names = ("ep_size", "enable_ep_moe")
+    summary = "enable_ep_moe=True is ep_size=tp_size"
+
+    def read(self, given: Values, context: Context) -> Any:
+        size = given.get("ep_size")
+        whole = context.option("tp_size", 1) if given.get("enable_ep_moe") else None
+        claims = {"enable_ep_moe": whole, "ep_size": None if size == 1 else size}
+        return agreed(claims, "enable_ep_moe means ep_size=tp_size") or 1
+
+    def write(self, value: int, given: Values, context: Context) -> Written:
+        if given.get("enable_ep_moe"):
+            return Written({"ep_size": value}, self.summary)
+        return Written({"ep_size": value} if value != 1 else {}, "it asks for nothing")
+
+    def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
+        return lookup(name) if name == "ep_size" else lookup("ep_size") > 1
+
+
+_MODE = "expert_balancedness_report_mode"
+_SWITCH = "enable_expert_distribution_metrics"
+_EXPORT = "SGLANG_ENABLE_EPLB_BALANCEDNESS_METRIC"
+
+
+class ExpertReport(ValueSetting):
+    names = (_MODE, _SWITCH, _EXPORT)
+    summary = "the switch alone is 'server_log', and with the variable it is 'prometheus'"
+
+    def read(self, given: Values, context: Context) -> Any:
+        exported = text.parse(_EXPORT, given.get(_EXPORT, ""), "bool")
+        mode = None if given.get(_MODE) == "off" else given.get(_MODE)
+        implied = ("prometheus" if exported else "server_log") if given.get(_SWITCH) else None
+        return agreed({_MODE: mode, _SWITCH: implied})
+
+    def accepts(self, name: str, given: Values, context: Context) -> bool:
+        if name == _EXPORT:  # alone, it does nothing on any release
+            return _SWITCH in context.release or not given.get(_SWITCH)
+        return super().accepts(name, given, context)
+
+    def write(self, value: Any, given: Values, context: Context) -> Written:
+        reason = f"{context.release} spells it this way"
+        if value is None:
+            return Written(NOTHING, "the report is off, which is the default")
+        if _MODE in context.release:
+            return Written({_MODE: value}, reason)
+        if value == "server_log":
+            return Written({_SWITCH: True}, reason)
+        if value != "prometheus" or not context.release.reads(_EXPORT):
+            raise RefusedError("unsupported", [_MODE if given.get(_MODE) else _EXPORT])
+        if context.env is None:
+            raise needs_variable(given, _EXPORT)
+        return Written({_SWITCH: True, _EXPORT: "1"}, reason)
+
+    def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
+        held = {**(context.env or {}), _MODE: lookup(_MODE), _SWITCH: lookup(_SWITCH)}
+        mode = self.read(held, context)
+        return mode or "off" if name == _MODE else mode is not None

@@ -1,0 +1,195 @@
+"""Whether CUDA graphs are captured, for decode and for prefill, and by which runner."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from .._releases import Release
+from .model import Context, Lookup, RefusedError, Values, ValueSetting, Written, agreed
+from .options import ALL_TO_ALL
+from .spellings import listed
+
+ALL_OFF = "disable_cuda_graph"
+ENABLE = "enable_piecewise_cuda_graph"
+DISABLE = "disable_piecewise_cuda_graph"
+ENFORCE = "enforce_piecewise_cuda_graph"
+BREAKABLE = "enable_breakable_cuda_graph"
+PREFILL_OFF = "disable_prefill_cuda_graph"
+DECODE_OFF = "disable_decode_cuda_graph"
+PREFILL_BACKEND = "cuda_graph_backend_prefill"
+DECODE_BACKEND = "cuda_graph_backend_decode"
+COMPILED = "tc_piecewise"
+
+
+class Graphs(NamedTuple):
+    decode: str | None  # a backend, "disabled", or None for the default
+    prefill: str | None  # "off", "on" (the runner may decline), "forced", or None for no opinion
+    runner: str | None  # the prefill backend; None while prefill graphs are off
+
+
+def _on_by_default(release: Release) -> bool:
+    return DISABLE in release or PREFILL_OFF in release
+
+
+def all_off_stops_prefill(release: Release) -> bool:
+    return PREFILL_OFF in release or (DISABLE not in release and not release.since("0.5.6"))
+
+
+def _stated_prefill(given: Values) -> str | None:
+    enable, enforce, backend = given.get(ENABLE), given.get(ENFORCE), given.get(PREFILL_BACKEND)
+    agreed({ENABLE: enable, ENFORCE: enforce})
+    claims = {
+        ENABLE: enable,
+        ENFORCE: enforce or None,
+        DISABLE: False if given.get(DISABLE) else None,
+    }
+    # SGLang lets a named backend outrank the per-phase switch.
+    if backend is not None:
+        claims[PREFILL_BACKEND] = backend != "disabled"
+    elif given.get(PREFILL_OFF):
+        claims[PREFILL_OFF] = False
+    on = agreed(claims, "they turn prefill graphs on and off")
+    if on is None:
+        return None
+    return "off" if not on else "forced" if enforce or backend else "on"
+
+
+def _old_runner_declines(context: Context) -> bool:
+    return bool(
+        context.option("enable_torch_compile")
+        or context.option("pp_size", 1) > 1
+        or context.value_of(ALL_TO_ALL) in ("deepep", "mooncake")
+    )
+
+
+class GraphSwitches(ValueSetting):
+    names = (
+        *(ALL_OFF, DECODE_OFF, DECODE_BACKEND, PREFILL_OFF, PREFILL_BACKEND),
+        *(ENABLE, DISABLE, ENFORCE, BREAKABLE),
+    )
+    summary = (
+        "prefill graphs are opt-in up to 0.5.9, on by default from 0.5.10, and a per-phase backend "
+        "from 0.5.14; disable_cuda_graph leaves them alone from 0.5.6 to 0.5.13.post1"
+    )
+
+    def read(self, given: Values, context: Context) -> Graphs:
+        source, prefill = context.source, _stated_prefill(given)
+        if given.get(ALL_OFF) and all_off_stops_prefill(source):
+            outranked = prefill == "on" and ENABLE in source and source is not context.release
+            prefill = "off" if prefill is None or outranked else prefill
+        runner = None
+        if prefill != "off":
+            chosen = "breakable" if given.get(BREAKABLE) else None
+            runner = agreed({BREAKABLE: chosen, PREFILL_BACKEND: given.get(PREFILL_BACKEND)})
+        off = given.get(ALL_OFF) or given.get(DECODE_OFF)
+        decode = given.get(DECODE_BACKEND) or ("disabled" if off else None)
+        return Graphs(
+            decode, prefill, runner or (COMPILED if prefill in ("on", "forced") else None)
+        )
+
+    def accepts(self, name: str, given: Values, context: Context) -> bool:
+        release, raw = context.release, given[name]
+        if name == PREFILL_BACKEND and raw == "full" and not release.since("0.5.15"):
+            return False
+        return super().accepts(name, given, context) and listed(name, raw, release)
+
+    def translate(self, given: Values, context: Context) -> Written:
+        release, graphs = context.release, self.read(given, context)
+        declined = graphs.prefill == "on" and ENABLE not in release and _on_by_default(release)
+        if declined and _old_runner_declines(context):
+            rest = {name: raw for name, raw in given.items() if name != ENABLE}
+            reason = (
+                "the runner that knew this option declined under torch.compile, pipeline "
+                "parallelism, DeepEP and Mooncake, so the graphs are not forced"
+            )
+            return self.translate(rest, context)._replace(reason=reason, pinned=False)
+        if graphs.prefill is None and _on_by_default(release) > _on_by_default(context.source):
+            kept_off = super().translate({**given, ENABLE: False}, context)
+            reason = f"prefill graphs were off by default in {context.source}"
+            return kept_off._replace(reason=reason, pinned=True)
+        written = super().translate(given, context)
+        values = written.values
+        lost = values.get(ALL_OFF) and values.get(ENABLE) and all_off_stops_prefill(release)
+        if lost and (values != given or not all_off_stops_prefill(context.source)):
+            reason = f"{release} captures no prefill graphs while decode graphs are off"
+            return Written(values, reason, exact=False)
+        return written
+
+    def write(self, value: Graphs, given: Values, context: Context) -> Written:
+        release = context.release
+        values = _decode(value, given, release)
+        if value.prefill == "off":
+            off = {PREFILL_OFF: True, DISABLE: True, ENABLE: False}
+            values.update([(name, off[name]) for name in off if name in release][:1])
+        elif value.runner:
+            prefill, doubt = _prefill_on(value, given, release)
+            values.update(prefill)
+            if doubt:
+                return Written(values, doubt, exact=False)
+        state = {None: "left to the release", "off": "off"}.get(value.prefill, "on")
+        decode = "decode graphs are off and " if value.decode == "disabled" else ""
+        return Written(values, f"{decode}prefill graphs are {state}, as {release} spells it")
+
+    def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
+        release = context.release
+        if "cuda_graph_config" in release:
+            config = lookup("cuda_graph_config")
+            decode, prefill = config.decode.backend, config.prefill.backend
+            forced = ("prefill", "backend") in (lookup("_cuda_graph_config_locked") or ())
+        else:
+            on = not lookup(DISABLE) if DISABLE in release else lookup(ENABLE)
+            decode = "disabled" if lookup(ALL_OFF) else "full"
+            prefill = "disabled" if not on else "breakable" if lookup(BREAKABLE) else COMPILED
+            forced = bool(lookup(ENFORCE) or lookup(ENABLE))
+        on = prefill != "disabled"
+        return {
+            **dict.fromkeys((ALL_OFF, DECODE_OFF), decode == "disabled"),
+            **dict.fromkeys((DISABLE, PREFILL_OFF), not on),
+            **{DECODE_BACKEND: decode, PREFILL_BACKEND: prefill},
+            **{ENABLE: on, ENFORCE: on and forced, BREAKABLE: prefill == "breakable"},
+        }[name]
+
+    def omitted(self, release: Release) -> Values:
+        return {PREFILL_OFF: not _on_by_default(release)}
+
+
+def _decode(graphs: Graphs, given: Values, release: Release) -> dict[str, Any]:
+    backend = graphs.decode
+    if backend is None or (backend == "full" and DECODE_BACKEND not in release):
+        return {}
+    if backend != "disabled":
+        if DECODE_BACKEND not in release or not listed(DECODE_BACKEND, backend, release):
+            raise RefusedError("unsupported", [DECODE_BACKEND])
+        return {DECODE_BACKEND: backend}
+    # The global switch can stay wherever the prefill side is spelled out beside it.
+    stays = given.get(ALL_OFF) and ALL_OFF in release and graphs.prefill is not None
+    return {ALL_OFF if stays or DECODE_OFF not in release else DECODE_OFF: True}
+
+
+def _prefill_on(graphs: Graphs, given: Values, release: Release) -> tuple[dict[str, Any], str]:
+    """The options that select the runner, and the reason if they only approximate the input."""
+    prefill, runner = graphs.prefill, graphs.runner
+    doubt = ""
+    if prefill != "forced":
+        doubt = f"{release} can only force prefill graphs, which skips its compatibility checks"
+    if PREFILL_BACKEND in release:
+        if runner == COMPILED and not listed(PREFILL_BACKEND, runner, release):
+            doubt = f"{release} has no torch.compile runner, so the breakable one is forced"
+            return {PREFILL_BACKEND: "breakable"}, doubt
+        if runner != "full" or release.since("0.5.15"):
+            return {PREFILL_BACKEND: runner}, doubt
+    elif runner == "breakable" and BREAKABLE in release:
+        return ({BREAKABLE: True, ENFORCE: True}, doubt) if prefill else ({BREAKABLE: True}, "")
+    elif runner == COMPILED and ENFORCE in release:
+        return {ENFORCE: True}, doubt
+    elif runner == COMPILED and ENABLE in release:
+        weaker = f"{release} cannot force prefill graphs, and its runner may still decline"
+        return {ENABLE: True}, weaker if prefill == "forced" else ""
+    asked = (
+        (PREFILL_BACKEND, BREAKABLE) if runner != COMPILED else (PREFILL_BACKEND, ENABLE, ENFORCE)
+    )
+    names = [name for name in asked if given.get(name)]
+    raise RefusedError("unsupported", names, "it has no such prefill graphs")
+
+
+SWITCHES = GraphSwitches()

@@ -1,0 +1,131 @@
+"""The model behind every rule.
+
+Each option or variable belongs to one setting. A setting reads all of its spellings into one
+neutral value, and writes that value once, in the spelling of the release.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from .._errors import ProblemKind
+from .._releases import Release
+
+Values = Mapping[str, Any]
+Lookup = Callable[[str], Any]
+NOTHING: Values = MappingProxyType({})
+
+
+def is_variable(name: str) -> bool:
+    return name.isupper()
+
+
+class RefusedError(Exception):
+    """Raised by a rule. The translator turns it into a `Problem`."""
+
+    def __init__(self, kind: ProblemKind, names: Iterable[str], reason: str = "") -> None:
+        super().__init__(reason)
+        self.kind, self.names, self.reason = kind, tuple(sorted(names)), reason
+
+
+class Context(NamedTuple):
+    release: Release
+    source: Release  # the release whose meaning the input has
+    options: Values | None  # None if only variables are being translated
+    env: Values | None  # None if variables cannot be written
+
+    def option(self, name: str, default: Any = None) -> Any:
+        value = self.options.get(name) if self.options else None
+        return default if value is None else value
+
+    def value_of(self, setting: ValueSetting) -> Any:
+        """Another setting's neutral value. That setting reports its own problems."""
+        given = {
+            name: inputs[name]
+            for name in setting.names
+            for inputs in [(self.env if is_variable(name) else self.options) or NOTHING]
+            if name in inputs
+        }
+        try:
+            return setting.read(given, self)
+        except RefusedError:
+            return None
+
+    def as_release(self) -> Context:
+        return self if self.source is self.release else self._replace(source=self.release)
+
+
+class Written(NamedTuple):
+    """What replaces a setting's inputs."""
+
+    values: Values
+    reason: str = ""
+    exact: bool = True
+    # Options that the source release implied and this one needs spelled out.
+    needs: Values = NOTHING
+    pinned: bool = False
+
+
+class Setting:
+    names: tuple[str, ...] = ()
+    summary = ""  # for `explain` and the rules page
+    absorbs: tuple[Setting, ...] = ()  # settings that this one translates too, when it is given
+
+    def translate(self, given: Values, context: Context) -> Written:
+        raise NotImplementedError
+
+    def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
+        """The value of `name`, given the resolved fields of the release."""
+        if name not in context.release:
+            raise RefusedError("unsupported", [name])
+        return lookup(name)
+
+    def omitted(self, release: Release) -> Values:
+        """The setting's default in `release`, where it can be compared between spellings."""
+        return NOTHING
+
+
+class ValueSetting(Setting):
+    def read(self, given: Values, context: Context) -> Any:
+        """The neutral value, as `context.source` means it."""
+        raise NotImplementedError
+
+    def write(self, value: Any, given: Values, context: Context) -> Written:
+        raise NotImplementedError
+
+    def accepts(self, name: str, given: Values, context: Context) -> bool:
+        """Whether the release takes this one input as it is."""
+        field = context.release.fields.get(name)
+        return field is not None and (given[name] is not None or field.default is None)
+
+    def translate(self, given: Values, context: Context) -> Written:
+        value = self.read(given, context)
+        own = context.as_release()
+        accepted = [name for name in sorted(given) if self.accepts(name, given, context)]
+        if len(accepted) == len(given) and (own is context or self._means(given, value, own)):
+            return Written(given)
+        written = self.write(value, given, context)
+        values = dict(written.values)
+        spare = [name for name in accepted if name not in values]
+        meaning = self.read(values, own) if spare else None
+        for name in spare:
+            if self._means({**values, name: given[name]}, meaning, own):
+                values[name] = given[name]
+        return written._replace(values=values)
+
+    def _means(self, values: Values, meaning: Any, context: Context) -> bool:
+        try:
+            return bool(self.read(values, context) == meaning)
+        except RefusedError:
+            return False
+
+
+def agreed(claims: Values, reason: str = "") -> Any:
+    """The one value that all claims share, or None if there are none."""
+    stated = {name: value for name, value in claims.items() if value is not None}
+    values = [list(value) if isinstance(value, tuple) else value for value in stated.values()]
+    if any(value != values[0] for value in values[1:]):
+        raise RefusedError("conflict", stated, reason)
+    return stated[min(stated)] if stated else None

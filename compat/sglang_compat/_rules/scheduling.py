@@ -1,0 +1,60 @@
+"""Settings whose old spelling turned overlap scheduling off as a side effect."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .model import NOTHING, Context, Values, Written
+from .scalar import Scalar
+from .spellings import Spelling
+
+_NO_OVERLAP = {"disable_overlap_schedule": True}
+_MAMBA, _OLD_MAMBA = "mamba_radix_cache_strategy", "mamba_scheduler_strategy"
+
+
+class MambaStrategy(Scalar):
+    def write(self, value: Any, given: Values, context: Context) -> Written:
+        written = super().write(value, given, context)
+        if not written.values or context.option("disable_radix_cache"):
+            return written
+        if value == "auto":
+            reason = "'auto' is always no_buffer up to 0.5.13.post1, and may be extra_buffer later"
+            return Written(written.values, reason, exact=False)
+        implied = value == "no_buffer" and _MAMBA in written.values and _OLD_MAMBA in given
+        if implied and not context.option("disable_overlap_schedule"):
+            reason = (
+                "no_buffer used to turn overlap scheduling off by itself, for Mamba models only"
+            )
+            return Written(written.values, reason, exact=False, needs=_NO_OVERLAP)
+        return written
+
+
+class OverlappedSpeculation(Scalar):
+    def write(self, value: Any, given: Values, context: Context) -> Written:
+        idle = context.options is not None and not context.option("speculative_algorithm")
+        always_on = context.release.since("0.5.14")
+        if value is False and idle and (always_on or context.env is None):
+            return Written(NOTHING, "it matters only with speculative decoding")
+        if value is None or not always_on:
+            return super().write(value, given, context)
+        if value:
+            return Written(NOTHING, f"{context.release} always overlaps speculative decoding")
+        reason = "the first speculative worker is gone; running without overlap is nearest to it"
+        return Written(NOTHING, reason, exact=False, needs=_NO_OVERLAP)
+
+    def effective(self, name: str, lookup: Any, context: Context) -> Any:
+        if context.release.since("0.5.14"):
+            return not lookup("disable_overlap_schedule")
+        return super().effective(name, lookup, context)
+
+
+SETTINGS = (
+    MambaStrategy(
+        _MAMBA, _OLD_MAMBA, summary="from 0.5.14 no_buffer needs disable_overlap_schedule=True"
+    ),
+    OverlappedSpeculation(
+        Spelling("SGLANG_ENABLE_SPEC_V2", until="0.5.14"),
+        "enable_beta_spec",
+        summary="off by default up to 0.5.10.post1, on from 0.5.11, and always on from 0.5.14",
+    ),
+)

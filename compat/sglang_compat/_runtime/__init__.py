@@ -1,0 +1,1 @@
+"""The installed SGLang: its environment, `ServerArgs` and `Engine`."""

@@ -1,0 +1,142 @@
+"""Options, flags and variables in; the same out, with a list of changes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from .._errors import Problem, error_for, refusal, warn, warn_once
+from .._redaction import REDACTED, redact
+from .._releases import Release, ReleaseLike, get_release
+from .._releases.named import named_release
+from .._rules.model import Context, Values, is_variable
+from . import argv_in, inputs
+from .argv_out import for_command_line, write_argv
+from .result import Change, Translation
+from .settings import Outcome, changed_defaults, translate_settings
+
+
+def translate(
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    argv: Iterable[str] | None = None,
+    env: Mapping[str, str] | None = None,
+    release: ReleaseLike | None = None,
+    written_for: ReleaseLike | None = None,
+    passthrough: Iterable[str] = (),
+    strict: bool = True,
+) -> Translation:
+    """Spell options (`kwargs` or `argv`) and variables (`env`) for `release`, keeping their meaning.
+
+    `release` defaults to the installed one. `written_for` is the release that the input meant.
+    Names in `passthrough` are handed on untouched. With `strict=False`, unsupported and unknown
+    inputs are dropped with a warning. Raises `CompatError`; never changes its arguments.
+    """
+    target = get_release(release)
+    source = source_release(written_for, target)
+    result = translate_quietly(kwargs, argv, env, target, source, passthrough, strict)
+    announce(result.changes)
+    return result
+
+
+def adapt_sglang_server_args_kwargs(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """`kwargs` as the installed `ServerArgs` takes them."""
+    return translate(kwargs).kwargs
+
+
+def source_release(written_for: ReleaseLike | None, release: Release) -> Release:
+    if written_for is None:
+        return release
+    if isinstance(written_for, Release):
+        source = written_for
+    else:
+        source = named_release(written_for, "written_for")
+    return release if source.basis == release.basis else source
+
+
+def announce(changes: Iterable[Change]) -> None:
+    for change in changes:
+        if not change.exact:
+            (warn if change.kind == "dropped" else warn_once)(str(change))
+
+
+def translate_quietly(
+    kwargs: object,
+    argv: object,
+    env: object,
+    release: Release,
+    source: Release,
+    passthrough: object,
+    strict: bool,
+) -> Translation:
+    if kwargs is not None and argv is not None:
+        raise refusal("invalid", "argv", "Give kwargs or argv, not both.")
+    patched = inputs.passthrough_names(passthrough)
+    if argv is None:
+        given = argv_in.Parsed(
+            {} if kwargs is None else inputs.as_dict("kwargs", kwargs), {}, [], []
+        )
+    else:
+        given = _parse(inputs.as_words("argv", argv), release, source, patched)
+    environment = {} if env is None else inputs.as_dict("env", env)
+    untouched = {name: given.options.pop(name) for name in list(given.options) if name in patched}
+    options = inputs.checked_options(given.options, release)
+    variables = inputs.checked_variables(environment, patched)
+    context = Context(
+        release,
+        source,
+        None if kwargs is None and argv is None else options.values,
+        None if env is None else variables.values,
+    )
+    outcome = _settle(context, [*given.problems, *options.problems, *variables.problems], strict)
+    written = {name: value for name, value in outcome.values.items() if not is_variable(name)}
+    changes = [*given.changes, *options.changes, *outcome.changes]
+    if argv is not None:
+        changes += for_command_line(written, release).changes
+    if context.options is not None and source is not release:
+        changes += changed_defaults(context, outcome.values)
+    unset = sorted(variables.values.keys() - outcome.values.keys())
+    environment.update({name: text for name, text in outcome.values.items() if name not in written})
+    for name in unset:
+        del environment[name]
+    as_flags = partial(write_argv, release, {name: given.verbatim.get(name) for name in patched})
+    return Translation({**written, **untouched}, environment, unset, changes, as_flags, patched)
+
+
+def _parse(
+    words: list[str], release: Release, source: Release, passthrough: frozenset[str]
+) -> argv_in.Parsed:
+    reader, arguments = argv_in.FlagReader(source, release), argv_in.split(words)
+    if "config" not in passthrough and any(argument.flag == "--config" for argument in arguments):
+        from .config_file import expand
+
+        arguments = expand(arguments, reader)
+    return argv_in.read_arguments(arguments, reader, passthrough)
+
+
+def _settle(context: Context, found: list[Problem], strict: bool) -> Outcome:
+    """Raises every problem at once, or drops the inputs at fault and tries again."""
+    dropped: list[Change] = []
+    while True:
+        outcome = translate_settings(context)
+        problems, found = [*found, *outcome.problems], []
+        fatal = [p for p in problems if strict or p.kind in ("conflict", "invalid")]
+        if fatal:
+            raise error_for(fatal)
+        stated = {**(context.options or {}), **(context.env or {})}
+        for problem in sorted(problems):
+            old = redact({name: stated.get(name, REDACTED) for name in problem.names})
+            dropped.append(Change(old, {}, "dropped", False, problem.message))
+        if not outcome.problems:
+            return outcome._replace(changes=[*dropped, *outcome.changes])
+        names = {name for problem in problems for name in problem.names}
+        if names.isdisjoint(stated):
+            raise error_for(outcome.problems)
+        context = context._replace(
+            options=_without(context.options, names), env=_without(context.env, names)
+        )
+
+
+def _without(values: Values | None, names: set[str]) -> Values | None:
+    return None if values is None else {n: v for n, v in values.items() if n not in names}

@@ -1,0 +1,80 @@
+"""The text of a flag's values, parsed as SGLang's own parser would."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._releases.records import Record
+
+_SIZE = re.compile(r"(\d+)(?:\.(\d+))?([kMGT])|(\d+)([KMGT])i")
+_NEGATIVE_NUMBER = re.compile(r"-\d+|-\d*\.\d+")
+_EXPECTED = {
+    "int": "a whole number",
+    "int_or_auto": "a whole number or auto",
+    "size": "a whole number such as 4096, 4k or 4Ki",
+    "float": "a number",
+    "json": "JSON",
+    "bool": "true or false",
+}
+
+
+def is_flag(token: str) -> bool:
+    """Whether argparse takes this word for a flag rather than a value."""
+    name = token.partition("=")[0]
+    return (
+        len(token) > 1
+        and token[0] == "-"
+        and " " not in name
+        and not _NEGATIVE_NUMBER.fullmatch(token)
+    )
+
+
+def _size(text: str) -> int:
+    match = _SIZE.fullmatch(text.strip())
+    if match is None:
+        return int(text)
+    if match[4]:
+        return int(match[4]) << 10 * ("KMGT".index(match[5]) + 1)
+    decimals = match[2] or ""
+    zeros = "000" * ("kMGT".index(match[3]) + 1)
+    return int((match[1] + decimals + zeros)[: len(match[1]) + len(zeros)])
+
+
+def _lora(text: str) -> Any:
+    text = text.strip()
+    return json.loads(text) if text.startswith("{") and text.endswith("}") else text
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "int": int,
+    "float": float,
+    "size": _size,
+    "json": json.loads,
+    "lora": _lora,
+    "bool": lambda text: bool(("false", "true").index(text.lower())),
+    "int_or_auto": lambda text: None if text == "auto" else int(text),
+    "str_or_none": lambda text: None if text in ("", "None") else text,
+    "none_choice": lambda text: None if text == "none" else text,
+}
+
+
+def parse_values(record: Record, texts: Sequence[str]) -> Any:
+    """Raises a ValueError that says what was expected, and never quotes the input."""
+    nargs, parser = record.get("nargs"), record.get("parser", "")
+    noun = _EXPECTED.get(parser, "a value")
+    if not texts and nargs in (0, "?"):
+        return record.get("const")
+    if nargs == 0:
+        raise ValueError("it takes no value")
+    single = nargs in (None, "?")
+    counted = {None: 1, "?": 1, "*": len(texts), "+": len(texts) or 1}.get(nargs, nargs)
+    if len(texts) != counted:
+        raise ValueError(f"it takes {noun if single else 'a list'}, and got {len(texts)} words")
+    try:
+        values = [_PARSERS.get(parser, str)(text) for text in texts]
+    except (ValueError, RecursionError):
+        raise ValueError(f"it takes {noun}" + ("" if single else " for each item")) from None
+    return values[0] if single else values

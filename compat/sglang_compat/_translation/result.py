@@ -1,0 +1,64 @@
+"""What a translation returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, NamedTuple
+
+from .._redaction import redact, show
+
+ChangeKind = Literal["rewritten", "dropped", "pinned", "default_changed"]
+
+
+class Change(NamedTuple):
+    """One difference between input and output. `exact` is False if it approximates the input."""
+
+    old: Mapping[str, Any]
+    new: Mapping[str, Any]
+    kind: ChangeKind
+    exact: bool
+    reason: str
+
+    def __str__(self) -> str:
+        old, new = show(self.old), show(self.new)
+        if self.kind == "default_changed":
+            return f"the default {old} is now {new}: {self.reason}"
+        what = f"{old} -> {new}" if old and new else f"dropped {old}" if old else f"added {new}"
+        return f"{what}{'' if self.exact else ' (inexact)'}: {self.reason}"
+
+
+class Translation:
+    """Options and variables in the spelling of one release, and how they got there."""
+
+    def __init__(
+        self,
+        kwargs: dict[str, Any],
+        env: dict[str, str],
+        unset: Iterable[str],
+        changes: Iterable[Change],
+        write_argv: Callable[[dict[str, Any]], list[str]],
+        hidden: frozenset[str] = frozenset(),
+    ) -> None:
+        self.kwargs = kwargs
+        self.env = env
+        self.unset = tuple(unset)
+        self.changes = tuple(changes)
+        self._write_argv = write_argv
+        self._hidden = hidden
+
+    @property
+    def argv(self) -> list[str]:
+        """`kwargs` as flags. Raises `UnsupportedError` if no flags can state one of them."""
+        return self._write_argv(self.kwargs)
+
+    def _compared(self) -> tuple[object, ...]:
+        return self.kwargs, self.env, self.unset, self.changes
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Translation) and self._compared() == other._compared()
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        kwargs = redact(self.kwargs, self._hidden)
+        return f"Translation(kwargs={kwargs!r}, unset={self.unset!r}, changes={self.changes!r})"

@@ -1,0 +1,125 @@
+"""The heart of translation: hand each input to its setting and collect what comes back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from .._errors import Problem
+from .._redaction import redact
+from .._releases import Release
+from .._rules import RULES, setting_of
+from .._rules.graphs import SWITCHES
+from .._rules.model import NOTHING, Context, RefusedError, Setting, Values, Written
+from .problems import describe
+from .result import Change, ChangeKind
+
+
+class Outcome(NamedTuple):
+    values: dict[str, Any]  # options and variables together, in the order of the input
+    changes: list[Change]
+    problems: list[Problem]
+
+
+def translate_settings(context: Context) -> Outcome:
+    inputs = {**(context.options or NOTHING), **(context.env or NOTHING)}
+    outcome = Outcome({}, [], [])
+    replaced: dict[str, Values] = {}
+    needs: list[tuple[Values, Written]] = []
+    for setting, given in _grouped(inputs, context).items():
+        try:
+            written = setting.translate(given, context)
+        except RefusedError as refused:
+            outcome.problems.append(describe(refused, setting, given, context))
+            continue
+        if written.values is given and written.exact:
+            continue
+        if written.needs:
+            needs.append((given, written))
+        outcome.changes.extend(_changes(given, written))
+        replaced.update(dict.fromkeys(given, NOTHING))
+        replaced[next(iter(given), "")] = written.values
+    for name, value in inputs.items():
+        outcome.values.update(replaced.get(name, {name: value}))
+    outcome.values.update(replaced.get("", NOTHING))
+    for given, written in needs:
+        _add_needs(outcome, given, written, context.release)
+    outcome.changes.sort(key=lambda change: (sorted(change.old), sorted(change.new)))
+    return outcome
+
+
+def _grouped(inputs: Values, context: Context) -> dict[Setting, dict[str, Any]]:
+    release = context.release
+    groups: dict[Setting, dict[str, Any]] = {}
+    for name, value in inputs.items():
+        needs_no_rule = name not in RULES and name in release and name not in release.choices
+        if value is None or not needs_no_rule:
+            groups.setdefault(setting_of(name), {})[name] = value
+    if context.options is not None and context.source is not release:
+        groups.setdefault(SWITCHES, {})  # the one setting that is pinned when it is omitted
+    for setting in [setting for setting in groups if setting.absorbs]:
+        for absorbed in setting.absorbs:
+            groups[setting].update(groups.pop(absorbed, NOTHING))
+    return groups
+
+
+def _same(first: Any, second: Any) -> bool:
+    return first is second or (type(first) is type(second) and first == second)
+
+
+def _changes(given: Values, written: Written) -> Iterator[Change]:
+    values = {**written.values, **written.needs}
+    old = {n: given[n] for n in sorted(given) if n not in values or not _same(values[n], given[n])}
+    new = {n: raw for n, raw in values.items() if n not in given or n in old}
+    if not old and not new:
+        if written.exact:
+            return
+        old = new = {name: given[name] for name in sorted(given)}
+    kind: ChangeKind = "pinned" if written.pinned else "rewritten" if new else "dropped"
+    yield Change(redact(old), redact(new), kind, written.exact, written.reason)
+
+
+def _add_needs(outcome: Outcome, given: Values, written: Written, release: Release) -> None:
+    for name, needed in written.needs.items():
+        stated = outcome.values.get(name)
+        if name in release and stated in (None, needed, release.fields[name].default):
+            outcome.values[name] = needed
+            if stated not in (None, needed):
+                outcome.changes.append(
+                    Change({name: stated}, {name: needed}, "rewritten", False, written.reason)
+                )
+        else:
+            message = f"On {release}, {' and '.join(given)} needs {name}={needed!r}. Set it so."
+            outcome.problems.append(Problem("unsupported", tuple(sorted(given)), message))
+
+
+def changed_defaults(context: Context, written: Values) -> list[Change]:
+    """The defaults that differ from the source's, among the settings that were left to them."""
+    stated = {*(context.options or ()), *(context.env or ()), *written}
+    found = default_changes(context.source, context.release)
+    return [
+        Change(dict(change.old), dict(change.new), *change[2:])
+        for names, change in found
+        if stated.isdisjoint(names)
+    ]
+
+
+@lru_cache(maxsize=256)
+def default_changes(source: Release, release: Release) -> list[tuple[tuple[str, ...], Change]]:
+    differing = (n for n, field in source.fields.items() if release.fields.get(n) != field)
+    found = []
+    for setting in dict.fromkeys(map(setting_of, differing)):
+        (*old,), (*new,) = setting.omitted(source).values(), setting.omitted(release).values()
+        if old and new and old != new:
+            before, after = _default(setting, source), _default(setting, release)
+            reason = f"it differs between {source} and {release}, and is not pinned"
+            found.append((setting.names, Change(before, after, "default_changed", True, reason)))
+    return found
+
+
+def _default(setting: Setting, release: Release) -> Values:
+    return {
+        name: release.fields[name].default if name in release else value
+        for name, value in setting.omitted(release).items()
+    }

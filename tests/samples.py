@@ -1,0 +1,81 @@
+"""Inputs that exercise every rule, drawn from the catalogue so that a new rule is covered too."""
+
+from sglang_compat._releases import catalogue
+from sglang_compat._rules import RULES
+from sglang_compat._rules.model import is_variable
+from sglang_compat._rules.scalar import Scalar
+
+RELEASES = catalogue.versions()
+OPTIONS = sorted(name for name in RULES if not is_variable(name))
+VARIABLES = sorted(name for name in RULES if is_variable(name))
+
+_BY_TYPE = {
+    "bool": [True, False],
+    "int": [1, 4],
+    "float": [0.5],
+    "str": ["text"],
+    "list[int]": [[0, 1], [2, 8]],
+    "list": [["a", "b"]],
+}
+_BY_NAME = {
+    "dtype": ["bf16", "torch.float32", "half", None],
+    "cuda_graph_config": [
+        {"decode": {"max_bs": 64}},
+        {"prefill": {"backend": "disabled"}, "decode": {"backend": "disabled"}},
+        {"prefill": {"backend": "tc_piecewise", "tc_compiler": "eager", "bs": [8, 16]}},
+        {"prefill": {"backend": "full", "full_prefill_max_req": 2}},
+    ],
+    "engram_config": [{"placement": "cpu"}, {"lookup": "peer_read"}, {"lookup": "all_to_all"}],
+    "json_model_override_args": ['{"a": 1}', {"a": 1}],
+    "preferred_sampling_params": [{"top_k": 1}],
+    "speculative_draft_attention_backend": ["nsa", "dsa", "triton"],
+    "SGLANG_FLASHINFER_FP4_GEMM_BACKEND": ["cutlass", "trtllm"],
+    "SGLANG_DSV41_ENGRAM_HOST_TABLE_LAYOUT": ["shared", "per_rank"],
+}
+_TEXT = {"bool": ["1", "false"], "int": ["3"], "float": ["2", "1500"], "str": ["1"]}
+
+
+def values_of(name):
+    known = _BY_NAME.get(name.replace("SGL_", "SGLANG_"))
+    if known:
+        return known
+    if is_variable(name):
+        rule = RULES[name]
+        return _TEXT[rule.variable_type(name) if isinstance(rule, Scalar) else "bool"]
+    types = {kind for r in catalogue.history("fields", name) for kind in r["type"].split("|")}
+    prefix = f"{name}="
+    choices = [key[len(prefix) :] for key in catalogue.table("choices") if key.startswith(prefix)]
+    if choices and types <= {"str", "None"}:
+        return choices
+    return [] if choices else [v for kind in sorted(types) for v in _BY_TYPE.get(kind, ())]
+
+
+def single_inputs():
+    """`(kwargs, env)` with one entry between them."""
+    yield from (({name: value}, {}) for name in OPTIONS for value in values_of(name))
+    yield from (({}, {name: value}) for name in VARIABLES for value in values_of(name))
+
+
+# SpecForge's options for its EAGLE3 target, as written for SGLang 0.5.9.
+SPECFORGE = {
+    "trust_remote_code": False,
+    "dtype": "torch.bfloat16",
+    "enable_return_hidden_states": True,
+    "disable_cuda_graph": True,
+    "tp_size": 1,
+    "pp_size": 1,
+    "attention_backend": "flashinfer",
+    "mem_fraction_static": 0.4,
+    "context_length": None,
+    "enable_nccl_nvls": False,
+    "enable_symm_mem": False,
+    "enable_torch_compile": False,
+    "enable_dp_attention": False,
+    "enable_dp_lm_head": False,
+    "ep_size": 1,
+    "max_running_requests": 1,
+    "max_total_tokens": 2048,
+    "enable_piecewise_cuda_graph": False,
+    "piecewise_cuda_graph_max_tokens": 4096,
+    "piecewise_cuda_graph_tokens": None,
+}
