@@ -1,0 +1,1 @@
+"""Target models for speculative-decoding trainers, on the stock `ModelRunner`."""

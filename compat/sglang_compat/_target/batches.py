@@ -1,0 +1,79 @@
+"""The batches seam: requests as the `ForwardBatch` of one prefill pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .._runtime.builders import sglang
+from .seams import call, choose, optional, required, taken_by
+
+_SCHEDULE_KEYWORDS = (
+    *("reqs", "req_to_token_pool", "token_to_kv_pool_allocator", "tree_cache"),
+    *("model_config", "enable_overlap", "spec_algorithm"),
+)
+
+
+def _as_worker_batch(batch: Any) -> Any:
+    return batch.get_model_worker_batch()
+
+
+def _with_ids_on_device(batch: Any) -> Any:
+    if batch.input_ids is None:
+        batch.input_ids = batch.prefill_input_ids_cpu.to(batch.device, non_blocking=True)
+        batch.prefill_input_ids_cpu = None
+    return batch
+
+
+class Batches:
+    """Checks the seam when it is made, which is before any weights load."""
+
+    def __init__(self) -> None:
+        schedule = required("batches", "managers.schedule_batch", "ScheduleBatch")
+        forward = required("batches", "model_executor.forward_batch_info", "ForwardBatch")
+        self._schedule, self._forward = schedule.init_new, forward.init_new
+        self._hand_over = choose(
+            "batches",
+            {
+                _as_worker_batch: hasattr(schedule, "get_model_worker_batch"),
+                _with_ids_on_device: "prefill_input_ids_cpu" in schedule.__annotations__,
+            },
+        )
+        self._schedule_takes = taken_by(
+            "batches", self._schedule, dict.fromkeys(_SCHEDULE_KEYWORDS)
+        )
+        offered = {"batch": None, "model_runner": None, "return_hidden_states_before_norm": False}
+        self._forward_takes = taken_by("batches", self._forward, offered)
+
+    def maker(self, runner: Any) -> Callable[[list[Any]], Any]:
+        pools = {
+            "req_to_token_pool": runner.req_to_token_pool,
+            "token_to_kv_pool_allocator": runner.token_to_kv_pool_allocator,
+        }
+        offered = {
+            **pools,
+            "tree_cache": _disabled_cache({**pools, "page_size": runner.page_size}),
+            "model_config": runner.model_config,
+            "enable_overlap": False,
+            "spec_algorithm": sglang("speculative.spec_info").SpeculativeAlgorithm.NONE,
+        }
+        fixed = {name: offered[name] for name in self._schedule_takes if name in offered}
+        extra = dict.fromkeys(self._forward_takes[2:], False)
+        every_token = sglang("model_executor.forward_batch_info").CaptureHiddenMode.FULL
+
+        def make(requests: list[Any]) -> Any:
+            batch = self._schedule(reqs=requests, **fixed)
+            batch.prepare_for_extend()
+            forward_batch = self._forward(self._hand_over(batch), runner, **extra)
+            forward_batch.capture_hidden_mode = every_token
+            return forward_batch
+
+        return make
+
+
+def _disabled_cache(pools: dict[str, Any]) -> Any:
+    cache = required("batches", "mem_cache.radix_cache", "RadixCache")
+    bundle = optional("mem_cache.cache_init_params", "CacheInitParams")
+    if bundle is None:
+        return call("batches", cache, disable=True, **pools)
+    return cache(call("batches", bundle, disable=True, **pools))

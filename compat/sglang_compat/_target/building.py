@@ -1,0 +1,134 @@
+"""The building seam: from `ServerArgs` to a `ModelRunner` that is ready for a pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+
+from .._runtime.builders import sglang
+from .._runtime.resolution import lookup_in
+from .groups import Groups
+from .seams import call, choose, optional, parameters, required, taken_by
+
+# The scheduler calls these before it builds a runner; without them the backend options are ignored.
+_KERNEL_CHOICES = (
+    ("layers.moe.utils", "initialize_moe_config"),
+    ("layers.quantization.fp8_utils", "initialize_fp8_gemm_config"),
+    ("layers.quantization.fp4_utils", "initialize_fp4_gemm_config"),
+    ("layers.quantization.unquant", "initialize_bf16_gemm_config"),
+)
+_START_UP = ("alloc_memory_pool", "init_attention_backends", "init_cuda_graphs")
+# Caches of tensors that would outlive the model, or be handed to the next one.
+_CACHES = (
+    ("layers.rotary_embedding", "_ROPE_DICT"),
+    ("layers.rotary_embedding.factory", "_ROPE_DICT"),
+    ("model_executor.input_buffers", "_forward_input_buffer_pool"),
+)
+
+
+class Builder:
+    """Checks the seam and reads the model's config. No weights load before `build`."""
+
+    def __init__(self, server_args: Any, groups: Groups) -> None:
+        self._args, self._groups = server_args, groups
+        self._runner_class = required("building", "model_executor.model_runner", "ModelRunner")
+        declared = parameters(self._runner_class)
+        self._bootstrap = optional("distributed.bootstrap", "init_parallel_runtime")
+        self._ranks = choose(
+            "building",
+            {
+                self._ranks_as_keywords: "tp_rank" in declared,
+                self._ranks_as_state: "ps" in declared,
+                self._ranks_as_published: self._bootstrap
+                and optional("runtime_context", "SpawnRanks"),
+            },
+        )
+        if hasattr(server_args, "resolve_once"):
+            server_args.resolve_once()
+        self.option = lookup_in(server_args)
+        kind = self.option("device")
+        index = None if kind == "cpu" else torch.get_device_module(kind).current_device()
+        self.device = torch.device(kind, index)
+        self._gpu_id = groups.rank if index is None else index
+        self._keywords = {
+            "server_args": server_args,
+            "mem_fraction_static": self.option("mem_fraction_static"),
+            "gpu_id": self._gpu_id,
+            "nccl_port": 0,  # unused: the default group always exists already
+            **self._ranks(),
+        }
+        taken_by("building", self._runner_class, {**self._keywords, "model_config": None})
+        self.model_config = sglang("configs.model_config").ModelConfig.from_server_args(server_args)
+
+    def _ranks_as_keywords(self) -> dict[str, Any]:
+        return {
+            **{"tp_rank": self._groups.rank, "tp_size": self._groups.size},
+            **{"moe_ep_rank": 0, "moe_ep_size": 1, "pp_rank": 0, "pp_size": 1},
+            **{"attn_cp_rank": 0, "moe_dp_rank": 0},
+        }
+
+    def _ranks_as_state(self) -> dict[str, Any]:
+        if hasattr(self._args, "resolve_once"):
+            sglang("runtime_context").publish(self._args, role="scheduler")
+        state = required("building", "distributed.parallel_state_wrapper", "ParallelState")
+        rank, size = self._groups.rank, self._groups.size
+        ranks = {"tp_rank": rank, "tp_size": size, "attn_tp_rank": rank, "attn_tp_size": size}
+        return {"ps": state.trivial(**ranks, dp_rank=None, gpu_id=self._gpu_id)}
+
+    def _ranks_as_published(self) -> dict[str, Any]:
+        context = sglang("runtime_context")
+        ranks = context.SpawnRanks(world_rank=self._groups.rank, gpu_id=self._gpu_id)
+        context.publish(self._args, role="scheduler", ranks=ranks)
+        return {}
+
+    def build(self, on_loaded: Callable[[Any], None]) -> Any:
+        """`on_loaded` gets the model after its weights load, and before any graph is captured."""
+        groups, kind = self._groups, self.device.type
+        builds_groups = self._ranks != self._ranks_as_published
+
+        class Runner(self._runner_class):  # type: ignore[name-defined,misc]
+            def init_torch_distributed(self) -> Any:
+                with groups.confined(kind) if builds_groups else nullcontext():
+                    return super().init_torch_distributed()
+
+            def load_model(self) -> None:
+                super().load_model()
+                on_loaded(self.model)
+
+        for module, name in _KERNEL_CHOICES:
+            if initialise := optional(module, name):
+                call("building", initialise, server_args=self._args)
+        if not builds_groups:
+            with groups.confined(kind):
+                call("building", self._bootstrap, server_args=self._args, device=kind, dist_port=0)
+            sglang("distributed.bootstrap").init_layer_runtime(model_config=self.model_config)
+        with self._as_target_model():
+            runner = call("building", Runner, model_config=self.model_config, **self._keywords)
+            # Up to 0.5.13 the constructor does all of this itself.
+            if hasattr(runner, _START_UP[0]):
+                for step in _START_UP:
+                    getattr(runner, step)()
+        return runner
+
+    def _as_target_model(self) -> AbstractContextManager[object]:
+        install = optional("runtime_context", "install_model_execution_configs")
+        if install is None:
+            return nullcontext()
+        execution = sglang("configs.model_execution")
+        role = execution.ModelRole.TARGET
+        install(execution.resolve_model_execution_configs({role: self.model_config}))
+        scope: AbstractContextManager[object] = execution.model_role_scope(role)
+        return scope
+
+
+def forget_model() -> None:
+    """Clears the process-wide state that SGLang keeps for its one model."""
+    for module, name in _CACHES:
+        (optional(module, name) or {}).clear()
+    if optional("eplb.expert_location", "_global_expert_location_metadata") is not None:
+        sglang("eplb.expert_location")._global_expert_location_metadata = None
+    if reset := optional("runtime_context", "reset_context"):
+        reset()

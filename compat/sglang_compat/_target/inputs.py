@@ -1,0 +1,109 @@
+"""A trainer's padded batch, as the sequences that are really there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from .._errors import CompatError, refusal
+
+
+class Limits(NamedTuple):
+    vocabulary: int
+    media_tokens: tuple[int, ...]
+    context: int
+    tokens: int  # in one pass
+    sequences: int  # in one pass
+    page: int
+
+
+class Sequence(NamedTuple):
+    row: int
+    start: int
+    ids: list[int]
+
+
+def _invalid(name: str, message: str) -> CompatError:
+    return refusal("invalid", name, message)
+
+
+def sequences_of(input_ids: Any, attention_mask: Any, limits: Limits) -> list[Sequence]:
+    """Rows that are all padding are left out. Ids under the padding may be anything."""
+    _check_tensors(input_ids, attention_mask)
+    rows = input_ids.tolist()
+    masks = [None] * len(rows) if attention_mask is None else attention_mask.tolist()
+    found = []
+    for row, (ids, mask) in enumerate(zip(rows, masks, strict=True)):
+        start, end = (0, len(ids)) if mask is None else _extent(row, mask)
+        if end > start:
+            found.append(Sequence(row, start, ids[start:end]))
+            _check_sequence(found[-1], limits)
+    return found
+
+
+def _check_tensors(input_ids: Any, mask: Any) -> None:
+    if not isinstance(input_ids, torch.Tensor):
+        kind = type(input_ids).__name__
+        raise _invalid("input_ids", f"input_ids must be a tensor, not {kind}. Use torch.tensor.")
+    if input_ids.dim() != 2:
+        shape = list(input_ids.shape)
+        raise _invalid("input_ids", f"input_ids has the shape {shape}. Give [batch, sequence].")
+    if input_ids.is_floating_point() or input_ids.is_complex() or input_ids.dtype == torch.bool:
+        raise _invalid("input_ids", f"input_ids is {input_ids.dtype}. Give integer token ids.")
+    if mask is not None and (not isinstance(mask, torch.Tensor) or mask.shape != input_ids.shape):
+        found = list(mask.shape) if isinstance(mask, torch.Tensor) else type(mask).__name__
+        message = f"attention_mask is {found}. Give a tensor of the shape {list(input_ids.shape)}."
+        raise _invalid("attention_mask", message)
+
+
+def _extent(row: int, mask: list[Any]) -> tuple[int, int]:
+    length = mask.count(1)
+    if length + mask.count(0) != len(mask):
+        message = (
+            f"Row {row} of attention_mask has values other than 0 and 1. Unpack its sequences."
+        )
+        raise _invalid("attention_mask", message)
+    start = mask.index(1) if length else 0
+    if 0 in mask[start : start + length]:
+        message = f"Row {row} of attention_mask has a hole. Pad on the left or the right only."
+        raise _invalid("attention_mask", message)
+    return start, start + length
+
+
+def _check_sequence(sequence: Sequence, limits: Limits) -> None:
+    row, _, ids = sequence
+    for token in (min(ids), max(ids)):
+        if not 0 <= token < limits.vocabulary:
+            raise _invalid(
+                "input_ids",
+                f"Row {row} of input_ids holds {token}, outside the vocabulary of 0 to "
+                f"{limits.vocabulary - 1}. Use this model's tokenizer, and mask any padding.",
+            )
+    if any(token in ids for token in limits.media_tokens):
+        message = f"Row {row} holds an image, video or audio token. capture takes text only."
+        raise refusal("unsupported", "input_ids", message)
+    for option, limit in (("context_length", limits.context), ("max_total_tokens", limits.tokens)):
+        if len(ids) > limit:
+            message = (
+                f"Row {row} has {len(ids)} tokens, and {option} allows {limit}. Shorten it, or "
+                f"load the target with a larger {option}"
+            )
+            memory = " and, if memory is the bound, mem_fraction_static" * (limit == limits.tokens)
+            raise _invalid("input_ids", f"{message}{memory}.")
+
+
+def passes(sequences: list[Sequence], limits: Limits) -> Iterator[list[Sequence]]:
+    """Consecutive sequences, as many at a time as the pools hold."""
+    current: list[Sequence] = []
+    used = 0
+    for sequence in sequences:
+        slots = -(-len(sequence.ids) // limits.page) * limits.page
+        if current and (used + slots > limits.tokens or len(current) == limits.sequences):
+            yield current
+            current, used = [], 0
+        current.append(sequence)
+        used += slots
+    if current:
+        yield current

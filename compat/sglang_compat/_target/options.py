@@ -1,0 +1,137 @@
+"""The options that a target fixes, defaults and refuses."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._errors import Problem, error_for
+from .._releases import Release, ReleaseLike, get_release
+from .._rules.graph_config import CONFIG
+from .._rules.graphs import (
+    ALL_OFF,
+    DECODE_BACKEND,
+    DECODE_OFF,
+    PREFILL_BACKEND,
+    PREFILL_OFF,
+    SWITCHES,
+    all_off_stops_prefill,
+)
+from .._rules.graph_config import SIZES, split_config
+from .._rules.model import Context, Lookup
+from .._runtime import environment
+from .._translation import translate_quietly
+from .._translation.result import Translation
+
+FIRST_RELEASE = "0.5.4"
+_FIXED = {
+    "pp_size": 1,
+    "chunked_prefill_size": -1,
+    "enable_return_hidden_states": True,
+    "return_hidden_states_mode": "full",
+    "disable_radix_cache": True,
+}
+_PREFILL_GRAPH_TOKENS = 4096
+# What needs SGLang's scheduler, or has not been shown to match Transformers. Each option comes
+# with the values, besides None and False, at which it is idle.
+_REFUSED: dict[str, dict[str, tuple[object, ...]]] = {
+    "data-parallel attention": {"enable_dp_attention": (), "attn_dp_size": (1,)},
+    "replicas (each tp_group is one already)": {"dp_size": (1,)},
+    "expert parallelism": {
+        "ep_size": (1,),
+        "moe_a2a_backend": ("none",),
+        "moe_dp_size": (1,),
+        "dwdp_size": (1,),
+        "dense_dwdp_size": (1,),
+        "shared_experts_dwdp_size": (1,),
+        "elastic_ep_backend": ("none",),
+    },
+    "splitting a sequence over ranks": {
+        "attn_cp_size": (1,),
+        "dcp_size": (1,),
+        "enable_prefill_cp": (),
+        "enable_prefill_context_parallel": (),
+        "enable_dsa_prefill_context_parallel": (),
+        "enable_nsa_prefill_context_parallel": (),
+        "enable_attn_tp_input_scattered": (),
+        "enable_layernorm_sp": (),
+        "enable_scattered_sconv": (),
+        "moe_dense_tp_size": (),
+    },
+    "LoRA adapters (merge them into the weights)": {"enable_lora": (), "lora_paths": ([],)},
+    "speculative decoding": {"speculative_algorithm": ()},
+    "diffusion decoding": {"dllm_algorithm": ()},
+    "embedding models": {"is_embedding": ()},
+    "disaggregation": {"disaggregation_mode": ("null",)},
+    "overlapped batches": {"enable_two_batch_overlap": ()},
+    "deferred weight loading": {"startup_weight_load_mode": ("serial",)},
+    "SGLang's own choice of layers (pass layers=)": {
+        "enable_return_aux_hidden_states": (),
+        "return_aux_hidden_state_layer_ids": (),
+    },
+}
+
+
+def target_options(
+    options: Mapping[str, Any],
+    tp_size: int,
+    written_for: ReleaseLike | None,
+    passthrough: object,
+    strict: bool,
+) -> Translation:
+    release = get_release()
+    if not release.since(FIRST_RELEASE):
+        message = f"load_target does not support {release}. It works on {FIRST_RELEASE} and later."
+        raise error_for([Problem("unsupported", ("release",), message)])
+    fixed = {**_FIXED, "tp_size": tp_size}
+    stated = {
+        name: value for name, value in options.items() if value is not None or name not in fixed
+    }
+    conflicts = [
+        _conflict(n, stated[n], fixed[n]) for n in fixed if stated.get(n, fixed[n]) != fixed[n]
+    ]
+    if conflicts:
+        raise error_for(conflicts)
+    result = environment.prepare({**fixed, **stated}, written_for, passthrough, strict)
+    refuse_unsupported(result.kwargs.get)
+    completed = {**result.kwargs, **_graph_defaults(result.kwargs, release)}
+    if completed.get("mem_fraction_static") is None:
+        completed["mem_fraction_static"] = 0.4
+    result.kwargs = translate_quietly(
+        completed, None, None, release, release, passthrough, True
+    ).kwargs
+    return result
+
+
+def _conflict(name: str, stated: object, fixed: object) -> Problem:
+    why = f"tp_group has {fixed} rank(s)" if name == "tp_size" else f"a target needs {name}={fixed}"
+    return Problem("conflict", (name,), f"{name}={stated!r} cannot be used: {why}. Leave it out.")
+
+
+def refuse_unsupported(option: Lookup) -> None:
+    problems = [
+        Problem(
+            "unsupported",
+            (name,),
+            f"load_target does not support {feature}, which {name} turns on. Turn it off.",
+        )
+        for feature, names in _REFUSED.items()
+        for name, idle in names.items()
+        if option(name) not in (None, False, *idle)
+    ]
+    if problems:
+        raise error_for(problems)
+
+
+def _graph_defaults(options: Mapping[str, Any], release: Release) -> dict[str, Any]:
+    flat = {**options, **split_config(options.get(CONFIG), release)[0]}
+    graphs = Context(release, release, flat, None).value_of(SWITCHES)
+    wanted = graphs.runner is not None
+    defaults: dict[str, Any] = {} if wanted or flat.get(PREFILL_BACKEND) else {PREFILL_OFF: True}
+    inseparable = wanted and DECODE_OFF not in release and all_off_stops_prefill(release)
+    if not inseparable and all(flat.get(n) is None for n in (ALL_OFF, DECODE_OFF, DECODE_BACKEND)):
+        defaults[DECODE_OFF] = True
+    # Without chunked prefill, SGLang would find no size to capture.
+    if wanted and not any(flat.get(name) for size in SIZES[2:4] for name in size.names):
+        defaults["cuda_graph_max_bs_prefill"] = _PREFILL_GRAPH_TOKENS
+    return defaults

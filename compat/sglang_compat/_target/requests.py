@@ -1,0 +1,60 @@
+"""The requests seam: one sequence as a `Req` that is to be prefilled whole."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Callable
+from typing import Any
+
+from .seams import choose, required, taken_by
+
+
+def _with_fill_ids(request: Any) -> None:
+    request.fill_ids = request.origin_input_ids
+    request.extend_input_len = len(request.fill_ids)
+
+
+def _with_fill_length(request: Any) -> None:
+    request.full_untruncated_fill_ids = request.origin_input_ids
+    request.fill_len = request.extend_input_len = len(request.origin_input_ids)
+
+
+def _with_extend_range(request: Any) -> None:
+    request.full_untruncated_fill_ids = request.origin_input_ids
+    request.set_extend_range(0, len(request.origin_input_ids))
+
+
+def _with_extend_end(request: Any) -> None:
+    request.full_untruncated_fill_ids = request.origin_input_ids
+    request.extend_end = len(request.origin_input_ids)
+
+
+def request_maker() -> Callable[[int, list[int]], Any]:
+    request_class = required("requests", "managers.schedule_batch", "Req")
+    attributes = {*request_class.__init__.__code__.co_names, *dir(request_class)}
+    whole = "full_untruncated_fill_ids" in attributes
+    mark_extent = choose(
+        "requests",
+        {
+            _with_extend_range: whole and "set_extend_range" in attributes,
+            _with_extend_end: whole and "extend_end" in attributes,
+            _with_fill_length: whole and "fill_len" in attributes,
+            _with_fill_ids: not whole and {"fill_ids", "extend_input_len"} <= attributes,
+        },
+    )
+    sampling = required("requests", "sampling.sampling_params", "SamplingParams")
+    # One new token, though none is sampled: SGLang skips work for requests that want none.
+    shared = {
+        "origin_input_text": "",
+        "sampling_params": sampling(temperature=0, max_new_tokens=1),
+        "return_hidden_states": True,
+    }
+    taken_by("requests", request_class, {**shared, "rid": "", "origin_input_ids": []})
+
+    def make(index: int, ids: list[int]) -> Any:
+        tokens = array("q", ids) if whole else ids
+        request = request_class(rid=str(index), origin_input_ids=tokens, **shared)
+        mark_extent(request)
+        return request
+
+    return make

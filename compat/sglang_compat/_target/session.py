@@ -1,0 +1,196 @@
+"""A loaded model: everything that needs torch and SGLang, from loading to closing."""
+
+from __future__ import annotations
+
+import gc
+import zlib
+from array import array
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from .._errors import CompatError, refusal
+from .._runtime.builders import sglang
+from .._runtime.environment import commit, tracking_sglangs_writes
+from .._translation.result import Translation
+from . import inputs, layers, trainer_state
+from .batches import Batches
+from .building import Builder, forget_model
+from .groups import Groups
+from .options import refuse_unsupported
+from .prefill import Prefill, States
+from .requests import request_maker
+
+_MEDIA_TOKENS = ("image_token_id", "image_token_index", "video_token_id", "audio_token_id")
+
+
+class Session:
+    def __init__(self) -> None:
+        self._groups: Groups | None = None
+        self._prefill: Prefill | None = None
+
+    def load(
+        self,
+        options: Translation,
+        ranks: list[int],
+        method: str,
+        choose_layers: Callable[[int], tuple[int, ...]],
+    ) -> None:
+        commit(options)
+        with trainer_state.preserved(), tracking_sglangs_writes():
+            self._groups = Groups(ranks)
+            try:
+                builder = Builder(sglang("server_args").ServerArgs(**options.kwargs), self._groups)
+            except OSError as error:  # how Transformers and the hub say that a model is missing
+                path = options.kwargs["model_path"]
+                message = f"Cannot load {path}. Check the path or the hub name. ({error})"
+                raise refusal("invalid", "model_path", message) from error
+            refuse_unsupported(builder.option)
+            make_request, batches = request_maker(), Batches()
+            model_config = builder.model_config
+            text = model_config.hf_text_config
+            hook = layers.hook_name(_native_class(model_config), method)
+            self.layers = choose_layers(text.num_hidden_layers)
+            self.config, self.device, self.dtype = (
+                model_config.hf_config,
+                builder.device,
+                model_config.dtype,
+            )
+            self._hidden, vocabulary = text.hidden_size, text.vocab_size
+            self._logits_dtype = (
+                torch.float32 if builder.option("enable_fp32_lm_head") else self.dtype
+            )
+            with trainer_state.isolated(self.device):
+                runner = builder.build(lambda model: layers.mark(model, hook, self.layers))
+                shape = (len(self.layers), self._hidden)
+                self._prefill = Prefill(runner, make_request, batches.maker(runner), shape)
+                self._limits = _limits(runner, vocabulary)
+                self._check_passes_are_independent(self._prefill)
+
+    def _check_passes_are_independent(self, prefill: Prefill) -> None:
+        """Also finds, at load rather than mid-training, a model that captures the wrong width."""
+        tokens = min(4, self._limits.context, self._limits.tokens)
+        probe, other = (list(range(start, start + tokens)) for start in (1, 5))
+        first, _, again = (
+            prefill.run([ids], False).aux.float().clone() for ids in (probe, other, probe)
+        )
+        if (first - again).norm() > 0.05 * first.norm():
+            name = type(prefill.runner.model).__name__
+            message = f"{name} carries state from one pass to the next here. Try another release."
+            raise refusal("unsupported", "model_path", message)
+
+    def capture(self, input_ids: Any, attention_mask: Any, logits: bool) -> States:
+        assert self._prefill is not None
+        sequences = self._agreed_sequences(input_ids, attention_mask, logits)
+        order = [sorted(self.layers).index(layer) for layer in self.layers]
+        batch, length = input_ids.shape
+        padded = sum(len(sequence.ids) for sequence in sequences) < batch * length
+        allocate = torch.zeros if padded else torch.empty
+        with trainer_state.isolated(self.device):
+            output = partial(allocate, batch, length, dtype=self.dtype, device=self.device)
+            vocabulary = self._limits.vocabulary
+            result = States(
+                output(len(order), self._hidden),
+                output(self._hidden),
+                output(vocabulary, dtype=self._logits_dtype) if logits else None,
+            )
+            for group in inputs.passes(sequences, self._limits):
+                ids = [sequence.ids for sequence in group]
+                _place(group, self._prefill.run(ids, logits), result, order)
+            return result._replace(aux=result.aux.flatten(2))
+
+    def _agreed_sequences(self, input_ids: Any, mask: Any, logits: bool) -> list[inputs.Sequence]:
+        """Ranks with different batches would hang, or sum unrelated states without a word."""
+        assert self._groups is not None
+        if self._groups.size == 1:
+            return inputs.sequences_of(input_ids, mask, self._limits)
+        try:
+            sequences = inputs.sequences_of(input_ids, mask, self._limits)
+        except CompatError:
+            self._groups.agree(-1)
+            raise
+        digest = int(logits)
+        for sequence in sequences:
+            digest = zlib.crc32(array("q", [len(sequence.ids), *sequence.ids]), digest)
+        if not self._groups.agree(digest):
+            message = "The ranks of tp_group passed different batches. Pass the same one on each."
+            raise refusal("invalid", "input_ids", message)
+        return sequences
+
+    def embedding_weight(self) -> torch.Tensor:
+        assert self._prefill is not None and self._groups is not None
+        modules = self._prefill.runner.model.named_modules()
+        names = ("embed_tokens", "word_embeddings")
+        embedding = next((m for name, m in modules if name.endswith(names)), None)
+        weight = getattr(embedding, "weight", None)
+        if weight is None or weight.dtype != self.dtype:
+            message = "This model has no plain input embedding. Read it from the checkpoint."
+            raise refusal("unsupported", "model_path", message)
+        with trainer_state.isolated(self.device):
+            if getattr(embedding, "tp_size", 1) > 1:
+                shards = [torch.empty_like(weight) for _ in range(self._groups.size)]
+                group = self._groups.tensor_parallel.device_group
+                torch.distributed.all_gather(shards, weight.detach(), group=group)
+                return torch.cat(shards)[: self._limits.vocabulary]
+            whole: torch.Tensor = weight[: self._limits.vocabulary].detach().clone()
+            return whole
+
+    def close(self) -> None:
+        groups, prefill, self._groups, self._prefill = self._groups, self._prefill, None, None
+        if groups is None:
+            return
+        if prefill is not None:
+            # Errors that SGLang keeps from its imports hold our frames, and so these objects.
+            vars(prefill.runner).clear()
+            vars(prefill).clear()
+        groups.close()
+        forget_model()
+        gc.collect()
+        if torch.cuda.is_initialized():
+            torch.cuda.empty_cache()
+
+
+def _native_class(model_config: Any) -> type:
+    model_class: type = sglang("model_loader.utils").get_model_architecture(model_config)[0]
+    architecture = ", ".join(model_config.hf_config.architectures)
+    if model_class.__name__.startswith("Transformers"):
+        problem = (
+            "SGLang falls back to the Transformers implementation, which has no sure layer ids"
+        )
+    elif not model_config.is_generation or model_config.is_encoder_decoder:
+        problem = "it is not a decoder-only language model"
+    elif (getattr(model_config.hf_text_config, "hc_mult", None) or 1) > 1:
+        problem = "its layers carry several residual streams, so a layer has no one output"
+    else:
+        return model_class
+    message = f"Cannot capture from {architecture}: {problem}. Use another model or release."
+    raise refusal("unsupported", "model_path", message)
+
+
+def _limits(runner: Any, vocabulary: int) -> inputs.Limits:
+    config, requests = runner.model_config, runner.req_to_token_pool
+    media = (getattr(config.hf_config, name, None) for name in _MEDIA_TOKENS)
+    slots = requests.available_size()
+    return inputs.Limits(
+        vocabulary=vocabulary,
+        media_tokens=tuple(token for token in media if isinstance(token, int)),
+        context=config.context_len,
+        tokens=runner.token_to_kv_pool_allocator.available_size(),
+        sequences=min(slots, getattr(runner, "max_running_requests", None) or slots),
+        page=runner.page_size,
+    )
+
+
+def _place(group: list[inputs.Sequence], states: States, result: States, order: list[int]) -> None:
+    """Copies each sequence's rows to where its tokens are in the padded batch."""
+    offset = 0
+    for row, start, ids in group:
+        packed, padded = slice(offset, offset + len(ids)), slice(start, start + len(ids))
+        for position, captured in enumerate(order):
+            result.aux[row, padded, position] = states.aux[packed, captured]
+        result.last_hidden[row, padded] = states.last_hidden[packed]
+        if result.logits is not None and states.logits is not None:
+            result.logits[row, padded] = states.logits[packed, : result.logits.shape[-1]]
+        offset += len(ids)

@@ -1,0 +1,69 @@
+"""The target model as a trainer sees it."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .._errors import refusal
+
+if TYPE_CHECKING:
+    import torch
+
+    from .session import Session
+
+
+class Capture(NamedTuple):
+    """Unshifted and detached, with zeros where the mask is 0."""
+
+    aux: torch.Tensor  # [batch, sequence, len(layers) * hidden], in the order of `layers`
+    last_hidden: torch.Tensor  # [batch, sequence, hidden], after the final norm
+    logits: torch.Tensor | None  # [batch, sequence, vocabulary]
+
+
+class Target:
+    """A model that returns its hidden states. Get one from `load_target`."""
+
+    def __init__(self, session: Session) -> None:
+        self.config: Any = session.config
+        self._session = session
+        self._lock = threading.Lock()  # the pools serve one pass at a time
+        self._close = weakref.finalize(self, session.close)
+        self._close.atexit = False
+
+    @property
+    def layers(self) -> list[int]:
+        return list(self._session.layers)
+
+    def capture(
+        self,
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor | None = None,
+        *,
+        logits: bool = False,
+    ) -> Capture:
+        """Every rank of `tp_group` passes the same batch, and each gets the whole result."""
+        with self._lock:
+            return Capture(*self._open().capture(input_ids, attention_mask, bool(logits)))
+
+    def embedding_weight(self) -> torch.Tensor:
+        """A copy of the whole input embedding. Every rank of `tp_group` must call it."""
+        with self._lock:
+            return self._open().embedding_weight()
+
+    def close(self) -> None:
+        """Free the model and its process groups. Closing twice is harmless."""
+        with self._lock:
+            self._close()
+
+    def _open(self) -> Session:
+        if not self._close.alive:
+            raise refusal("invalid", "target", "This target is closed. Load another one.")
+        return self._session
+
+    def __enter__(self) -> Target:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
