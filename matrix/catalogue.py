@@ -15,9 +15,17 @@ from sglang_compat._releases.source import read_server_args
 from sglang_compat._releases.variable_source import read_variables
 
 from .imports import read_imports
+from .paths import CATALOGUE, MATRIX, ROOT
+from .seams import read_seams
 from .wheels import unpacked
 
-TABLES = ("fields", "flags", "choices", "variables", "imports")
+TABLES = ("fields", "flags", "choices", "variables", "imports", "seams")
+
+
+def _file(root: Path, name: str) -> Path:
+    """The seams matter to the matrix alone, so they are not shipped."""
+    folder = MATRIX if name == "seams" else CATALOGUE
+    return root / folder.relative_to(ROOT) / f"{name}.json"
 
 
 def read_wheel(version: str) -> Tables:
@@ -26,6 +34,7 @@ def read_wheel(version: str) -> Tables:
         **read_server_args(root),
         "variables": read_variables(root),
         "imports": read_imports(root),
+        "seams": read_seams(root),
     }
 
 
@@ -34,16 +43,14 @@ def read_wheels(versions: Sequence[str]) -> dict[str, Tables]:
         return dict(zip(versions, pool.map(read_wheel, versions), strict=True))
 
 
-def load(folder: Path) -> dict[str, Tables]:
-    """The catalogue in `folder`, release by release: the inverse of `save`."""
+def load(root: Path = ROOT) -> dict[str, Tables]:
+    """The catalogue of the checkout at `root`, release by release: the inverse of `save`."""
     releases: dict[str, Tables] = {
         version: {name: {} for name in TABLES}
-        for version in json.loads((folder / "releases.json").read_text())
+        for version in json.loads(_file(root, "releases").read_text())
     }
     for name in TABLES:
-        for key, timeline in expand(
-            name, json.loads((folder / f"{name}.json").read_text())
-        ).items():
+        for key, timeline in expand(name, json.loads(_file(root, name).read_text())).items():
             record = None
             for version, tables in releases.items():
                 record = timeline.get(version, record)
@@ -52,7 +59,7 @@ def load(folder: Path) -> dict[str, Tables]:
     return releases
 
 
-def save(releases: Mapping[str, Tables], folder: Path) -> None:
+def save(releases: Mapping[str, Tables], root: Path = ROOT) -> None:
     versions = sorted(releases, key=Version)
     files = {"releases": _one_line_each({version: {} for version in versions})}
     for name in TABLES:
@@ -65,7 +72,7 @@ def save(releases: Mapping[str, Tables], folder: Path) -> None:
                     timelines[key][version] = previous = record
         files[name] = _one_line_each(_by_module(timelines) if name == "imports" else timelines)
     for name, text in files.items():
-        (folder / f"{name}.json").write_text(text)
+        _file(root, name).write_text(text)
 
 
 def _by_module(timelines: Mapping[str, Timeline]) -> dict[str, Timeline]:

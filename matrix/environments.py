@@ -7,9 +7,10 @@ import hashlib
 import os
 import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
-from .paths import CACHE, MATRIX, REQUIREMENTS
+from .paths import CACHE, MATRIX, REQUIREMENTS, ROOT
 
 PYTHON = "3.11"
 TORCH = "torch==2.13.0"  # serves every release on a CPU, whatever the release pins
@@ -24,13 +25,29 @@ VARIABLES = {
 }
 
 
-def create(version: str) -> Path:
-    """A reusable environment for `version`. Returns its interpreter."""
-    python = CACHE / "envs" / version / "bin" / "python"
+def create(version: str, extra: Sequence[str] = ()) -> Path:
+    """A reusable environment with the release, this package and `extra`. Returns its python."""
+    suffix = hashlib.sha256(repr(extra).encode()).hexdigest()[:8] if extra else ""
+    python = CACHE / "envs" / f"{version}{suffix and '-'}{suffix}" / "bin" / "python"
     if not python.exists():
         subprocess.run(["uv", "venv", "-q", "--python", PYTHON, python.parent.parent], check=True)
     install(version, python)
+    _pip_install(python, "--no-deps", "--editable", str(ROOT)).check_returncode()
+    if extra:
+        # Whatever these require, the release and its pins stay.
+        pins = (REQUIREMENTS / name for name in ("common.txt", f"{version}.txt"))
+        lines = [line for path in pins for line in path.read_text().splitlines()]
+        kept = ["torch", "sglang-compat", *(line.partition("==")[0] for line in lines)]
+        excludes = python.parent.parent / "excludes.txt"
+        excludes.write_text("\n".join(kept))
+        _pip_install(python, f"--excludes={excludes}", *extra).check_returncode()
     return python
+
+
+def run(python: Path, command: Sequence[str]) -> int:
+    path = f"{python.parent}{os.pathsep}{os.environ['PATH']}"
+    env = {**os.environ, **VARIABLES, "PATH": path, "VIRTUAL_ENV": str(python.parent.parent)}
+    return subprocess.run(command, env=env, check=False).returncode
 
 
 def install(version: str, python: Path) -> None:
@@ -44,6 +61,10 @@ def install(version: str, python: Path) -> None:
     # A .pth file also reaches the processes that Engine spawns.
     lines = [*map(str, layers), "import cpu_standins; cpu_standins.install()"]
     (site / "sglang_on_cpu.pth").write_text("\n".join(lines) + "\n")
+    for program, module in (("pytest", "pytest"), ("torchrun", "torch.distributed.run")):
+        launcher = python.with_name(program)
+        launcher.write_text(f'#!/bin/sh\nexec "$(dirname "$0")/python" -m {module} "$@"\n')
+        launcher.chmod(0o755)
 
 
 def _shared_packages(python: Path) -> Path:

@@ -5,9 +5,37 @@ import pytest
 
 import sglang_compat as sc
 from sglang_compat import _errors
+from sglang_compat._releases import catalogue
+from sglang_compat._runtime import environment
+from sglang_compat._target.options import FIRST_RELEASE
+from tests.builds import install  # noqa: F401
 
-# The tests in real/ need a release, which the matrix installs and names.
-collect_ignore = [] if os.environ.get("EXPECTED_SGLANG") else ["real"]
+# These need a real release, so they run only when named, as the matrix does.
+collect_ignore = ["real", "probed"]
+
+
+def pytest_collection_modifyitems(items):
+    release = os.environ.get("EXPECTED_SGLANG", "").removeprefix("sglang-")
+    newest = catalogue.versions()[-1]
+    for item in items:
+        marks = {mark.name: mark.args for mark in item.iter_markers()}
+        # The support table is made from these, through the JUnit report.
+        item.user_properties += [(name, "") for name in ("collected", *marks)]
+        chosen = [newest if name == "newest" else name for name in marks.get("on", [release])]
+        if release not in chosen:
+            item.add_marker(pytest.mark.skip(reason=f"runs on {', '.join(chosen)} only"))
+        elif "target" in marks and not sc.get_release().since(FIRST_RELEASE):
+            item.add_marker(pytest.mark.skip(reason=f"load_target needs {FIRST_RELEASE}"))
+
+
+@pytest.fixture(autouse=True)
+def _fresh_environment():
+    before = dict(os.environ)
+    yield
+    os.environ.clear()
+    os.environ.update(before)
+    environment._consumed.clear()
+    environment._derived.clear()
 
 
 @pytest.fixture(autouse=True)

@@ -91,7 +91,18 @@ class _TorchvisionSchemas:
                 torch.library.define(f"torchvision::{operator}", schema)
 
 
+class _AmxProbe:
+    """The oldest releases ask torch about AMX through a function that it has since dropped."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "sglang.srt.utils":
+            import torch
+
+            if not hasattr(torch._C._cpu, "_is_amx_tile_supported"):
+                torch._C._cpu._is_amx_tile_supported = lambda: False
+
+
 def install() -> None:
     if not any(isinstance(finder, _MissingModules) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _TorchvisionSchemas())
+        sys.meta_path[:0] = [_TorchvisionSchemas(), _AmxProbe()]
         sys.meta_path.append(_MissingModules())

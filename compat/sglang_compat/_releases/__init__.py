@@ -7,6 +7,8 @@ from packaging.version import Version
 from .named import named_release
 from .release import Release
 
+__all__ = ["Release", "ReleaseLike", "get_release"]
+
 ReleaseLike = str | Version | Release
 
 

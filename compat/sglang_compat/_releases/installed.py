@@ -97,8 +97,9 @@ def _basis(version: Version, fields: Set[str]) -> str:
     nearest = min(distances, key=lambda candidate: (distances[candidate], candidate != stated))
     if stated and distances[nearest] > len(fields):
         return stated  # the fields resemble no release, so they are no evidence
+    floor = catalogue.versions()[0]
     # Builds without a tag call themselves 0.0.0 or 0.1.dev.
-    if not stated and version >= Version("0.2") and nearest == catalogue.versions()[0]:
+    if not stated and version >= Version("0.2") and distances[floor] == distances[nearest]:
         raise too_old(version)
     return nearest
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from packaging.version import InvalidVersion, Version
 
@@ -63,7 +63,7 @@ def _from_text(text: str, argument: str) -> Release:
     return published if version == published.version else Release(version, basis)
 
 
-@lru_cache(maxsize=None)
+@cache
 def catalogued(version: str) -> Release:
     return Release(catalogue.parse_version(version), version)
 

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 from packaging.version import Version
 
 from . import catalogue
+from .config_keys import refused_keys
 from .records import OLD_PREFIX, Record, Tables, implied_field, implied_flag
 
 
 class Field(NamedTuple):
-    """One keyword of `ServerArgs`. `default` is `...` if it is required or depends on the machine."""
+    """One keyword of `ServerArgs`. `default` is `...` if there is no fixed one."""
 
     default: Any
     type: str
@@ -55,8 +56,7 @@ class Release:
         return catalogue.snapshot(name, self.basis) if inspected is None else inspected
 
     def since(self, version: str) -> bool:
-        positions = catalogue.positions()
-        return positions[self.basis] >= positions[version]
+        return catalogue.parse_version(self.basis) >= catalogue.parse_version(version)
 
     @cached_property
     def choices(self) -> Mapping[str, frozenset[str]]:
@@ -102,6 +102,19 @@ class Release:
     @cached_property
     def on_command_line(self) -> Release:
         """This release without the fields that no flag sets."""
+        return self._with_flags(self.flags_of)
+
+    @cached_property
+    def in_config_file(self) -> Release:
+        """This release without the flags and fields that a `--config` file cannot state."""
+        if not self.since("0.5.8"):
+            return self.on_command_line
+        refused = refused_keys(self.table("flags"), by_destination=not self.since("0.5.23"))
+        usable = {n: [f for f in flags if f not in refused] for n, flags in self.flags_of.items()}
+        return self._with_flags({name: flags for name, flags in usable.items() if flags})
+
+    def _with_flags(self, flags_of: Mapping[str, list[str]]) -> Release:
         view = copy.copy(self)
-        view._fields = {name: f for name, f in self._fields.items() if name in self.flags_of}
+        view.flags_of = flags_of
+        view._fields = {name: field for name, field in self._fields.items() if name in flags_of}
         return view

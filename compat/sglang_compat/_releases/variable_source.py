@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from .evaluator import Definition, Package, last_word
@@ -87,7 +87,7 @@ def _mentions_environment(function: ast.expr) -> bool:
     return "env" in (last_word(owner) + last_word(function)).lower()
 
 
-def _text(node: ast.expr, constants: dict[str, object]) -> object:
+def _text(node: ast.expr, constants: Mapping[str, object]) -> object:
     return node.value if isinstance(node, ast.Constant) else constants.get(last_word(node))
 
 

@@ -11,7 +11,9 @@ from .scalar import Scalar
 
 _DTYPES = {
     **{name: name for name in ("auto", "half", "float16", "bfloat16", "float", "float32")},
-    **{"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"},
+    "bf16": "bfloat16",
+    "fp16": "float16",
+    "fp32": "float32",
 }
 
 

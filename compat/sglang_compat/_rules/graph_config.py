@@ -29,7 +29,7 @@ _NESTED = {
     "max_context_size": "0.5.21",
     "max_seq_len": "0.5.21",
 }
-_TYPES = {"backend": str, "tc_compiler": str, "max_bs": int, "bs": (list, tuple)}
+_TYPES: dict[str, Any] = {"backend": str, "tc_compiler": str, "max_bs": int, "bs": (list, tuple)}
 
 
 class GraphSize(Scalar):

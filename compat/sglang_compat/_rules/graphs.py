@@ -67,6 +67,7 @@ class GraphSwitches(ValueSetting):
         *(ALL_OFF, DECODE_OFF, DECODE_BACKEND, PREFILL_OFF, PREFILL_BACKEND),
         *(ENABLE, DISABLE, ENFORCE, BREAKABLE),
     )
+    former_values = (COMPILED,)
     summary = (
         "prefill graphs are opt-in up to 0.5.9, on by default from 0.5.10, and a per-phase backend "
         "from 0.5.14; disable_cuda_graph leaves them alone from 0.5.6 to 0.5.13.post1"
@@ -145,8 +146,11 @@ class GraphSwitches(ValueSetting):
         return {
             **dict.fromkeys((ALL_OFF, DECODE_OFF), decode == "disabled"),
             **dict.fromkeys((DISABLE, PREFILL_OFF), not on),
-            **{DECODE_BACKEND: decode, PREFILL_BACKEND: prefill},
-            **{ENABLE: on, ENFORCE: on and forced, BREAKABLE: prefill == "breakable"},
+            DECODE_BACKEND: decode,
+            PREFILL_BACKEND: prefill,
+            ENABLE: on,
+            ENFORCE: on and forced,
+            BREAKABLE: prefill == "breakable",
         }[name]
 
     def omitted(self, release: Release) -> Values:

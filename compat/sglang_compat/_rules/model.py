@@ -71,6 +71,7 @@ class Written(NamedTuple):
 class Setting:
     names: tuple[str, ...] = ()
     summary = ""  # for `explain` and the rules page
+    former_values: tuple[str, ...] = ()  # choices that were removed, and that this rule handles
     absorbs: tuple[Setting, ...] = ()  # settings that this one translates too, when it is given
 
     def translate(self, given: Values, context: Context) -> Written:

@@ -46,6 +46,8 @@ class Scalar(ValueSetting):
                 twin = spelling.with_old_prefix()
                 self.spellings[twin.name] = twin
         self.names = tuple(self.spellings)
+        for spelling in self.spellings.values():
+            spelling.siblings = self.names
         self.unset, self.already, self.no_op, self.summary = unset, already, no_op, summary
 
     def read(self, given: Values, context: Context) -> Any:
@@ -155,9 +157,9 @@ class Scalar(ValueSetting):
         doubts = []
         if value and name not in given:
             doubts = [self.spellings[n].inexact for n in (*sorted(given), name)]
-        if isinstance(spelling, Choice) and given.get(name) != raw:
-            if any(side in spelling.approximate for side in (given.get(name), raw)):
-                doubts.append(f"it is the nearest value that {release} has")
+        approximate = spelling.approximate if isinstance(spelling, Choice) else ()
+        if given.get(name) != raw and (given.get(name) in approximate or raw in approximate):
+            doubts.append(f"it is the nearest value that {release} has")
         doubt = next(filter(None, doubts), "")
         verb = "reads" if is_variable(name) else "spells"
         return Written({name: raw}, doubt or f"{release} {verb} it this way", exact=not doubt)
@@ -187,5 +189,9 @@ def _takes_none(name: str, release: Release) -> bool:
 
 def _is_a_default(name: str, raw: Any) -> bool:
     records = catalogue.history("variables" if is_variable(name) else "fields", name)
+    if is_variable(
+        name
+    ):  # set by hand, it is an opt-in even if a later release made it the default
+        records = [record for record in records if "default" in record][:1]
     value = list(raw) if isinstance(raw, tuple) else raw
     return any("default" in record and record["default"] == value for record in records)

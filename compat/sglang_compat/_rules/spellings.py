@@ -23,6 +23,7 @@ class Spelling:
 
     def __init__(self, name: str, *, until: str = "", inexact: str = "") -> None:
         self.name, self.until, self.inexact = name, until, inexact
+        self.siblings: tuple[str, ...] = ()  # the setting's other names, which share its values
 
     def read(self, raw: Any) -> Any:
         """The neutral value, or None for "not set"."""
@@ -33,7 +34,7 @@ class Spelling:
         return value if self.takes(value, release) else CANNOT
 
     def takes(self, raw: Any, release: Release) -> bool:
-        return listed(self.name, raw, release)
+        return listed(self.name, raw, release, self.siblings)
 
     def express(self, value: Any) -> Any:
         """What this name would hold for a neutral value, whatever the release."""
@@ -58,14 +59,15 @@ class Spelling:
         return twin
 
 
-def listed(field: str, raw: Any, release: Release) -> bool:
+def listed(field: str, raw: Any, release: Release, siblings: tuple[str, ...] = ()) -> bool:
     """False for a value that other releases list and this one does not."""
     choices = release.choices.get(field)
     if choices is None:
         return True
     known = catalogue.table("choices")
     items = map(str, raw if isinstance(raw, (list, tuple)) else [raw])
-    return all(item in choices or f"{field}={item}" not in known for item in items)
+    lacking = [item for item in items if item not in choices]
+    return not any(f"{name}={item}" in known for item in lacking for name in (field, *siblings))
 
 
 class Choice(Spelling):
@@ -110,7 +112,7 @@ class Choice(Spelling):
         choices = release.choices.get(self.choices_of)
         if choices and (raw in self.renamed or raw in self.renamed.values()):
             return raw in choices
-        return listed(self.choices_of, raw, release)
+        return listed(self.choices_of, raw, release, self.siblings)
 
 
 class Inverted(Spelling):

@@ -18,6 +18,7 @@ from .._translation.result import Change, Translation
 
 _IMBALANCE_OLD = "SGL_DISABLE_TP_MEMORY_INBALANCE_CHECK"
 _IMBALANCE_NEW = "SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK"
+_TRANSPORT = "SGLANG_USE_CUDA_IPC_TRANSPORT"
 
 _lock = threading.RLock()
 # Variables that became options: gone from os.environ, but still input for later builders.
@@ -67,8 +68,11 @@ def commit(result: Translation) -> None:
     release = get_release()
     with _lock:
         own = _users_variables(release, {**_consumed, **os.environ})
-        for name in _derived.keys() - own.keys() - result.env.keys():
-            os.environ.pop(name, None)  # an earlier builder's options implied it; these do not
+        for name in _derived.keys() - result.env.keys():
+            # An earlier builder's options implied it, and these do not.
+            users = _derived.pop(name)[1]
+            os.environ.pop(name, None)
+            os.environ.update({} if users is None else {name: users})
         for change in result.changes:
             _remember(change, own, result)
         _write(result, release)
@@ -110,6 +114,9 @@ def _users_variables(release: Release, environment: dict[str, str]) -> dict[str,
     copies = release.since("0.5.7") and not release.since("0.5.18") and _sglang_is_imported()
     if copies and environment.get(_IMBALANCE_NEW, 0) == environment.get(_IMBALANCE_OLD):
         del environment[_IMBALANCE_NEW]
+    # Every resolution sets this one, and from 0.5.19 that may happen long after the builder.
+    if "mm_feature_transport" in release and release.reads(_TRANSPORT) and _sglang_is_imported():
+        environment.pop(_TRANSPORT, None)
     return environment
 
 

@@ -65,9 +65,14 @@ class Builder:
 
     def _ranks_as_keywords(self) -> dict[str, Any]:
         return {
-            **{"tp_rank": self._groups.rank, "tp_size": self._groups.size},
-            **{"moe_ep_rank": 0, "moe_ep_size": 1, "pp_rank": 0, "pp_size": 1},
-            **{"attn_cp_rank": 0, "moe_dp_rank": 0},
+            "tp_rank": self._groups.rank,
+            "tp_size": self._groups.size,
+            "moe_ep_rank": 0,
+            "moe_ep_size": 1,
+            "pp_rank": 0,
+            "pp_size": 1,
+            "attn_cp_rank": 0,
+            "moe_dp_rank": 0,
         }
 
     def _ranks_as_state(self) -> dict[str, Any]:
@@ -130,5 +135,8 @@ def forget_model() -> None:
         (optional(module, name) or {}).clear()
     if optional("eplb.expert_location", "_global_expert_location_metadata") is not None:
         sglang("eplb.expert_location")._global_expert_location_metadata = None
+    # Loading edits the model's config in place, and SGLang would hand that copy out again.
+    if clear := getattr(optional("configs.model_config", "get_config"), "cache_clear", None):
+        clear()
     if reset := optional("runtime_context", "reset_context"):
         reset()

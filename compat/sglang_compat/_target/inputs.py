@@ -9,6 +9,8 @@ import torch
 
 from .._errors import CompatError, refusal
 
+_MEDIA_TOKENS = ("image_token_id", "image_token_index", "video_token_id", "audio_token_id")
+
 
 class Limits(NamedTuple):
     vocabulary: int
@@ -23,6 +25,20 @@ class Sequence(NamedTuple):
     row: int
     start: int
     ids: list[int]
+
+
+def limits_of(runner: Any, vocabulary: int) -> Limits:
+    config, requests = runner.model_config, runner.req_to_token_pool
+    media = (getattr(config.hf_config, name, None) for name in _MEDIA_TOKENS)
+    slots = requests.available_size()
+    return Limits(
+        vocabulary=vocabulary,
+        media_tokens=tuple(token for token in media if isinstance(token, int)),
+        context=config.context_len,
+        tokens=runner.token_to_kv_pool_allocator.available_size(),
+        sequences=min(slots, getattr(runner, "max_running_requests", None) or slots),
+        page=runner.page_size,
+    )
 
 
 def _invalid(name: str, message: str) -> CompatError:

@@ -10,9 +10,9 @@ from functools import partial
 from typing import Any
 
 from .._errors import refusal
-from .._releases import ReleaseLike, get_release
+from .._releases import ReleaseLike
 from . import layers as layer_rules
-from .options import target_options
+from .options import require_supported_release, target_options
 from .target import Target
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -37,7 +37,7 @@ def load_target(
     group, or None for this rank alone. `options` are SGLang's, in any release's spelling.
     """
     explicit = layer_rules.checked_request(method, layers, num_draft_layers)
-    get_release()  # without SGLang, say so before torch is missed
+    require_supported_release()  # before torch is missed
     path = _checked_path(model_path)
     from .groups import ranks_of
     from .session import Session
@@ -52,10 +52,20 @@ def load_target(
             session.load(
                 translated, ranks, method, partial(layer_rules.select, explicit, num_draft_layers)
             )
-        except BaseException:
+        except BaseException as error:
             session.close()
+            if _means_missing_model(error):
+                message = f"Cannot load {path}. Check the path or hub name, and its files: {error}"
+                raise refusal("invalid", "model_path", message) from error
             raise
     return Target(session)
+
+
+def _means_missing_model(error: BaseException) -> bool:
+    """Transformers and the hub raise OSError without an errno; the system's own has one."""
+    if isinstance(error, OSError):
+        return error.errno is None or isinstance(error, FileNotFoundError)
+    return isinstance(error, RuntimeError) and "Cannot find any model weights" in str(error)
 
 
 def _checked_path(model_path: object) -> str:

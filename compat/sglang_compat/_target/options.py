@@ -7,7 +7,7 @@ from typing import Any
 
 from .._errors import Problem, error_for
 from .._releases import Release, ReleaseLike, get_release
-from .._rules.graph_config import CONFIG
+from .._rules.graph_config import CONFIG, SIZES, split_config
 from .._rules.graphs import (
     ALL_OFF,
     DECODE_BACKEND,
@@ -17,7 +17,6 @@ from .._rules.graphs import (
     SWITCHES,
     all_off_stops_prefill,
 )
-from .._rules.graph_config import SIZES, split_config
 from .._rules.model import Context, Lookup
 from .._runtime import environment
 from .._translation import translate_quietly
@@ -72,6 +71,13 @@ _REFUSED: dict[str, dict[str, tuple[object, ...]]] = {
 }
 
 
+def require_supported_release() -> None:
+    release = get_release()
+    if not release.since(FIRST_RELEASE):
+        message = f"load_target does not support {release}. It works on {FIRST_RELEASE} and later."
+        raise error_for([Problem("unsupported", ("release",), message)])
+
+
 def target_options(
     options: Mapping[str, Any],
     tp_size: int,
@@ -80,9 +86,6 @@ def target_options(
     strict: bool,
 ) -> Translation:
     release = get_release()
-    if not release.since(FIRST_RELEASE):
-        message = f"load_target does not support {release}. It works on {FIRST_RELEASE} and later."
-        raise error_for([Problem("unsupported", ("release",), message)])
     fixed = {**_FIXED, "tp_size": tp_size}
     stated = {
         name: value for name, value in options.items() if value is not None or name not in fixed

@@ -35,12 +35,15 @@ class Prefill:
         """`shape` is the number of captured layers and the hidden size."""
         self.runner, self._shape = runner, shape
         self._make_request, self._make_batch = make_request, make_batch
-        self._scope = getattr(runner, "model_context", nullcontext)
+        self.scope = getattr(runner, "model_context", nullcontext)
         self._metadata = required("result", "layers.logits_processor", "LogitsMetadata")
         processor = required("result", "layers.logits_processor", "LogitsProcessor")
         if not hasattr(processor, "_get_logits"):
             raise unknown_seam("result", "LogitsProcessor has no _get_logits")
         self._processors = [m for m in runner.model.modules() if isinstance(m, processor)]
+
+    def batch_of(self, sequences: list[list[int]]) -> Any:
+        return self._make_batch([self._make_request(*pair) for pair in enumerate(sequences)])
 
     def run(self, sequences: list[list[int]], logits: bool) -> States:
         seen: dict[str, Any] = {}
@@ -50,11 +53,8 @@ class Prefill:
 
         hooks = [p.register_forward_pre_hook(watch, with_kwargs=True) for p in self._processors]
         try:
-            with self._scope():
-                batch = self._make_batch(
-                    [self._make_request(*pair) for pair in enumerate(sequences)]
-                )
-                result = self.runner.forward(batch)
+            with self.scope():
+                result = self.runner.forward(self.batch_of(sequences))
                 output = result[0] if isinstance(result, tuple) else result.logits_output
                 tokens = sum(map(len, sequences))
                 aux, last_hidden = self._checked(output.hidden_states, seen, tokens)

@@ -15,15 +15,13 @@ from .._errors import CompatError, refusal
 from .._runtime.builders import sglang
 from .._runtime.environment import commit, tracking_sglangs_writes
 from .._translation.result import Translation
-from . import inputs, layers, trainer_state
+from . import architecture, inputs, layers, trainer_state
 from .batches import Batches
 from .building import Builder, forget_model
 from .groups import Groups
 from .options import refuse_unsupported
 from .prefill import Prefill, States
 from .requests import request_maker
-
-_MEDIA_TOKENS = ("image_token_id", "image_token_index", "video_token_id", "audio_token_id")
 
 
 class Session:
@@ -41,45 +39,25 @@ class Session:
         commit(options)
         with trainer_state.preserved(), tracking_sglangs_writes():
             self._groups = Groups(ranks)
-            try:
-                builder = Builder(sglang("server_args").ServerArgs(**options.kwargs), self._groups)
-            except OSError as error:  # how Transformers and the hub say that a model is missing
-                path = options.kwargs["model_path"]
-                message = f"Cannot load {path}. Check the path or the hub name. ({error})"
-                raise refusal("invalid", "model_path", message) from error
+            builder = Builder(sglang("server_args").ServerArgs(**options.kwargs), self._groups)
             refuse_unsupported(builder.option)
             make_request, batches = request_maker(), Batches()
-            model_config = builder.model_config
-            text = model_config.hf_text_config
-            hook = layers.hook_name(_native_class(model_config), method)
+            config = builder.model_config
+            text = config.hf_text_config
+            hook = layers.hook_name(architecture.native_class(config), method)
             self.layers = choose_layers(text.num_hidden_layers)
-            self.config, self.device, self.dtype = (
-                model_config.hf_config,
-                builder.device,
-                model_config.dtype,
-            )
+            self.config, self.device, self.dtype = config.hf_config, builder.device, config.dtype
             self._hidden, vocabulary = text.hidden_size, text.vocab_size
-            self._logits_dtype = (
-                torch.float32 if builder.option("enable_fp32_lm_head") else self.dtype
-            )
+            wide_logits = builder.option("enable_fp32_lm_head")
+            self._logits_dtype = torch.float32 if wide_logits else self.dtype
+            rotary_base = architecture.expose_rotary_base(text)
             with trainer_state.isolated(self.device):
                 runner = builder.build(lambda model: layers.mark(model, hook, self.layers))
                 shape = (len(self.layers), self._hidden)
                 self._prefill = Prefill(runner, make_request, batches.maker(runner), shape)
-                self._limits = _limits(runner, vocabulary)
-                self._check_passes_are_independent(self._prefill)
-
-    def _check_passes_are_independent(self, prefill: Prefill) -> None:
-        """Also finds, at load rather than mid-training, a model that captures the wrong width."""
-        tokens = min(4, self._limits.context, self._limits.tokens)
-        probe, other = (list(range(start, start + tokens)) for start in (1, 5))
-        first, _, again = (
-            prefill.run([ids], False).aux.float().clone() for ids in (probe, other, probe)
-        )
-        if (first - again).norm() > 0.05 * first.norm():
-            name = type(prefill.runner.model).__name__
-            message = f"{name} carries state from one pass to the next here. Try another release."
-            raise refusal("unsupported", "model_path", message)
+                self._limits = inputs.limits_of(runner, vocabulary)
+                architecture.check_rotary_base(runner.model, rotary_base)
+                architecture.check_passes_are_independent(self._prefill, self._limits)
 
     def capture(self, input_ids: Any, attention_mask: Any, logits: bool) -> States:
         assert self._prefill is not None
@@ -120,7 +98,8 @@ class Session:
         return sequences
 
     def embedding_weight(self) -> torch.Tensor:
-        assert self._prefill is not None and self._groups is not None
+        assert self._prefill is not None
+        assert self._groups is not None
         modules = self._prefill.runner.model.named_modules()
         names = ("embed_tokens", "word_embeddings")
         embedding = next((m for name, m in modules if name.endswith(names)), None)
@@ -150,37 +129,6 @@ class Session:
         gc.collect()
         if torch.cuda.is_initialized():
             torch.cuda.empty_cache()
-
-
-def _native_class(model_config: Any) -> type:
-    model_class: type = sglang("model_loader.utils").get_model_architecture(model_config)[0]
-    architecture = ", ".join(model_config.hf_config.architectures)
-    if model_class.__name__.startswith("Transformers"):
-        problem = (
-            "SGLang falls back to the Transformers implementation, which has no sure layer ids"
-        )
-    elif not model_config.is_generation or model_config.is_encoder_decoder:
-        problem = "it is not a decoder-only language model"
-    elif (getattr(model_config.hf_text_config, "hc_mult", None) or 1) > 1:
-        problem = "its layers carry several residual streams, so a layer has no one output"
-    else:
-        return model_class
-    message = f"Cannot capture from {architecture}: {problem}. Use another model or release."
-    raise refusal("unsupported", "model_path", message)
-
-
-def _limits(runner: Any, vocabulary: int) -> inputs.Limits:
-    config, requests = runner.model_config, runner.req_to_token_pool
-    media = (getattr(config.hf_config, name, None) for name in _MEDIA_TOKENS)
-    slots = requests.available_size()
-    return inputs.Limits(
-        vocabulary=vocabulary,
-        media_tokens=tuple(token for token in media if isinstance(token, int)),
-        context=config.context_len,
-        tokens=runner.token_to_kv_pool_allocator.available_size(),
-        sequences=min(slots, getattr(runner, "max_running_requests", None) or slots),
-        page=runner.page_size,
-    )
 
 
 def _place(group: list[inputs.Sequence], states: States, result: States, order: list[int]) -> None:

@@ -27,7 +27,7 @@ def translate(
     passthrough: Iterable[str] = (),
     strict: bool = True,
 ) -> Translation:
-    """Spell options (`kwargs` or `argv`) and variables (`env`) for `release`, keeping their meaning.
+    """Spell options (`kwargs` or `argv`) and variables (`env`) for `release`, with their meaning.
 
     `release` defaults to the installed one. `written_for` is the release that the input meant.
     Names in `passthrough` are handed on untouched. With `strict=False`, unsupported and unknown

@@ -43,8 +43,8 @@ def translate_settings(context: Context) -> Outcome:
     for name, value in inputs.items():
         outcome.values.update(replaced.get(name, {name: value}))
     outcome.values.update(replaced.get("", NOTHING))
-    for given, written in needs:
-        _add_needs(outcome, given, written, context.release)
+    for needing, written in needs:
+        _add_needs(outcome, needing, written, context.release)
     outcome.changes.sort(key=lambda change: (sorted(change.old), sorted(change.new)))
     return outcome
 

@@ -1,0 +1,97 @@
+"""`check` on a generated repository, against reading it and parsing what mentions SGLang."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import os
+import subprocess
+import tempfile
+import tracemalloc
+from functools import partial
+from pathlib import Path
+
+from timing import compare
+
+from sglang_compat._cli import main as cli
+
+FUNCTION = '''
+def step_{n}(batch, scale={n}.5, *, names=("loss", "accuracy")):
+    """Combines the metrics of one step."""
+    totals = {{name: sum(row[name] for row in batch) * scale for name in names}}
+    for name, value in sorted(totals.items()):
+        if value > {n} and not name.startswith("_"):
+            logger.info("step %d: %s is %.3f", {n}, name, value / max(len(batch), 1))
+    return totals
+
+'''
+SGLANG = """
+import sglang as sgl
+from sglang.srt.utils import kill_process_tree
+
+def start(args):
+    os.environ["SGL_DG_CACHE_DIR"] = args.cache
+    options = dict(model_path=args.model, mem_fraction_static=0.8, tp_size=args.tp)
+    return sgl.Engine(cuda_graph_max_bs=32, dp_size=2, enable_dp_attention=True, **options)
+
+"""
+
+
+def make_tree(root: Path, files: int) -> None:
+    """250 lines a file. One file in twenty uses SGLang, and has three findings."""
+    functions = [FUNCTION.format(n=n) for n in range(27)]
+    for index in range(files):
+        head = SGLANG if index % 20 == 0 else FUNCTION.format(n=99)
+        text = "".join(["import logging\nimport os\n", head, *functions[1:]]) + "\n" * 5
+        path = root / f"package_{index // 50}" / f"module_{index}.py"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    subprocess.run(["git", "init", "-q", root], check=True)
+    subprocess.run(["git", "add", "."], cwd=root, check=True)
+
+
+def read_and_parse(root: Path) -> None:
+    for folder, folders, names in os.walk(root):
+        folders[:] = [name for name in folders if name != ".git"]
+        for name in names:
+            with open(os.path.join(folder, name), "rb") as file:
+                data = file.read()
+            if b"sglang" in data:
+                ast.parse(data)
+
+
+def check(root: Path) -> None:
+    with open(os.devnull, "w") as sink, contextlib.redirect_stdout(sink):
+        if cli(["check", str(root), "--release=1.0.1"]) != 1:
+            raise SystemExit("the check found nothing, so its time means nothing")
+
+
+def peak_megabytes(root: Path) -> float:
+    tracemalloc.start()
+    check(root)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        small, large = Path(scratch, "small"), Path(scratch, "large")
+        make_tree(small, 2_000)
+        make_tree(large, 20_000)
+        once, tenfold = partial(check, small), partial(check, large)
+        compare(
+            "2,000 files: check / read and parse",
+            once,
+            partial(read_and_parse, small),
+            15,
+            "at most 2",
+        )
+        compare("20,000 files / 2,000 files", tenfold, once, 5, "about 10")
+        print(
+            f"Peak allocation: {peak_megabytes(small):.1f} MB, then {peak_megabytes(large):.1f} MB"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,217 @@
+"""The command line.
+
+Exit status 0: fine; 1: findings or a refused translation; 2: bad usage or unreadable input.
+"""
+
+from __future__ import annotations
+
+import argparse
+import io
+import json
+import os
+import shlex
+import sys
+import warnings
+from collections.abc import Sequence
+
+from . import __version__
+from ._errors import CompatError, CompatWarning
+from ._files import UnreadableError, replace_file
+from ._releases import Release, get_release
+from ._translation import source_release, translate_quietly
+from ._translation.inputs import passthrough_names
+
+_BAD_USAGE = ("release", "written_for", "--config")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    # A flag is a fair thing to explain, and argparse would take it for one of its own.
+    if words[:1] == ["explain"] and words[1:2] not in (["-h"], ["--help"], ["--"]):
+        words.insert(1, "--")
+    parser = _parser()
+    arguments = parser.parse_args(words)
+    if (
+        arguments.run is _check
+        and (arguments.fix or arguments.diff)
+        and len(set(arguments.release)) > 1
+    ):
+        parser.error("--fix and --diff write for one release, so give one --release")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names and values may be any bytes
+        sys.stdout.reconfigure(
+            errors="surrogateescape"
+            if sys.stdout.encoding.lower() == "utf-8"
+            else "backslashreplace"
+        )
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", CompatWarning)
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            status: int = arguments.run(arguments)
+            sys.stdout.flush()
+            return status
+    except CompatError as error:
+        if getattr(arguments, "json", False):
+            print(json.dumps({"problems": [problem._asdict() for problem in error.problems]}))
+        for problem in error.problems:
+            _say(f"error: {problem.message.replace('release=' + repr('0.5.9'), '--release 0.5.9')}")
+        usage = any(name in _BAD_USAGE for problem in error.problems for name in problem.names)
+        return 2 if usage and arguments.run is not _doctor else 1
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+
+
+def _say(message: str) -> None:
+    from ._check.report import printable
+
+    print(printable(message), file=sys.stderr)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="sglang-compat", description="Find and fix drift between SGLang releases."
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    shared = argparse.ArgumentParser(add_help=False)
+    shared.add_argument(
+        "--written-for", metavar="V", help="the release that the input was written for"
+    )
+    shared.add_argument(
+        "--passthrough",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="an option of a patched build, to leave as it is",
+    )
+    release_help = "the release to run on (default: the installed one)"
+
+    command = commands.add_parser(
+        "translate", parents=[shared], allow_abbrev=False, help="rewrite flags for a release"
+    )
+    command.add_argument("--release", metavar="V", help=release_help)
+    command.add_argument(
+        "--json", action="store_true", help="print options, flags, variables and changes"
+    )
+    command.add_argument(
+        "flags", nargs="*", metavar="-- FLAGS", help="SGLang's flags, or a whole launch command"
+    )
+    command.set_defaults(run=_translate)
+
+    command = commands.add_parser("check", parents=[shared], help="find drift in files and folders")
+    command.add_argument("paths", nargs="+", metavar="PATH")
+    command.add_argument(
+        "--release",
+        metavar="V",
+        action="append",
+        default=[],
+        help=f"{release_help}; may be repeated",
+    )
+    edits = command.add_mutually_exclusive_group()
+    edits.add_argument("--fix", action="store_true", help="apply the exact translations")
+    edits.add_argument("--diff", action="store_true", help="show what --fix would change")
+    command.add_argument("--format", choices=("text", "json", "github"), default="text")
+    command.set_defaults(run=_check)
+
+    command = commands.add_parser("explain", help="the history of an option, flag or variable")
+    command.add_argument("name", metavar="NAME")
+    command.set_defaults(run=_explain)
+
+    command = commands.add_parser("diff", help="what breaks between two releases")
+    command.add_argument("old", metavar="V1")
+    command.add_argument("new", metavar="V2")
+    command.set_defaults(run=_diff)
+
+    command = commands.add_parser(
+        "doctor", help="the installed release, and what this environment gets wrong for it"
+    )
+    command.set_defaults(run=_doctor)
+    return parser
+
+
+def _translate(arguments: argparse.Namespace) -> int:
+    from ._translation.command import split_command
+
+    release = get_release(arguments.release)
+    source = source_release(arguments.written_for, release)
+    env, launcher, flags = split_command(arguments.flags)
+    result = translate_quietly(None, flags, env, release, source, arguments.passthrough, True)
+    argv = result.argv
+    if arguments.json:
+        changes = [change._asdict() for change in result.changes]
+        fields = {"kwargs": result.kwargs, "argv": argv, "env": result.env, "unset": result.unset}
+        print(json.dumps({"release": str(release.version), **fields, "changes": changes}, indent=2))
+        return 0
+    for change in result.changes:
+        _say(str(change))
+    assignments = [f"{name}={shlex.quote(value)}" for name, value in result.env.items()]
+    print(*assignments, shlex.join([*launcher, *argv]))
+    return 0
+
+
+def _check(arguments: argparse.Namespace) -> int:
+    from ._check import Checker
+    from ._check.judge import Judge
+    from ._check.model import Finding
+    from ._check.report import FORMATS, unified_diff
+
+    releases: list[Release] = list(dict.fromkeys(map(get_release, arguments.release or [None])))
+    patched = passthrough_names(arguments.passthrough)
+    judges = [Judge(r, source_release(arguments.written_for, r), patched) for r in releases]
+    # With --diff, standard output is a patch and nothing else.
+    out = sys.stderr if arguments.diff else sys.stdout
+    report = FORMATS[arguments.format](out, [str(release.version) for release in releases])
+    for path, findings, text, fixed, remaining in Checker(
+        judges, arguments.fix or arguments.diff
+    ).run(arguments.paths):
+        if text and fixed is not None and arguments.diff:
+            mark = "\ufeff" if text.mark and text.encoding == "utf-8" else ""
+            sys.stdout.write(unified_diff(path, mark + text.content, mark + fixed))
+        elif text and fixed is not None:
+            try:
+                replace_file(path, text.encode(text.content), text.encode(fixed))
+                report.fixed += sum(finding.fixable for finding in findings)
+                findings = list(remaining)
+            except UnreadableError as error:
+                message = f"cannot write this file: {error}"
+                findings.append(
+                    Finding(path, 1, 1, "error", "unreadable", (), message, None, False)
+                )
+        for finding in findings:
+            report.add(finding)
+    report.finish()
+    return report.status
+
+
+def _explain(arguments: argparse.Namespace) -> int:
+    from ._history import explain
+
+    print(*list(explain(arguments.name)), sep="\n")
+    return 0
+
+
+def _diff(arguments: argparse.Namespace) -> int:
+    from ._history import differences
+
+    old, new = get_release(arguments.old), get_release(arguments.new)
+    sections = {title: lines for title, lines in differences(old, new).items() if lines}
+    print(f"From {old} to {new.version}{'' if sections else ': nothing breaks.'}")
+    for title, lines in sections.items():
+        print(f"\n{title} ({len(lines)})", *(f"  {line}" for line in lines), sep="\n")
+    return 0
+
+
+def _doctor(arguments: argparse.Namespace) -> int:
+    from ._check.report import printable
+    from ._doctor import diagnose
+
+    facts, problems = diagnose()
+    lines = [*facts, *(f"problem: {problem}" for problem in problems)]
+    print(*map(printable, lines), sep="\n")
+    print(
+        "Fix these, or call sglang_compat.apply_env() first."
+        if problems
+        else "The environment is fine."
+    )
+    return int(bool(problems))

@@ -1,0 +1,176 @@
+"""What the catalogue and the rules know about one name, or about two releases."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ._errors import Problem, error_for
+from ._releases import Release, catalogue
+from ._releases.named import every_release
+from ._releases.records import Record, implied_field
+from ._rules import RULES, setting_of
+from ._rules.graphs import ALL_OFF, all_off_stops_prefill
+from ._rules.model import Context, RefusedError, Setting, is_variable
+from ._rules.scalar import Scalar
+from ._rules.variables import OUTPUT_ONLY
+from ._translation.argv_in import FlagError, FlagReader
+from ._translation.argv_out import for_command_line
+from ._translation.problems import nearest, unknown_option
+from ._translation.result import Change
+from ._translation.settings import default_changes
+
+
+def _eras(describe: Callable[[Release], str | None]) -> Iterator[str]:
+    """One line for each state, with the releases that are in it."""
+    states: dict[str, list[str]] = {}
+    for release in every_release():
+        if (state := describe(release)) is not None:
+            states.setdefault(state, []).append(release.basis)
+    for state, releases in states.items():
+        yield f"  {catalogue.spans(releases)}: {state}"
+
+
+def _field_state(name: str, release: Release) -> str:
+    if name not in release:
+        others = successors(setting_of(name), release)
+        return f"absent; see {', '.join(others)}" if others else "absent"
+    default, kind = release.fields[name]
+    flags = ", ".join(release.flags_of.get(name, ())) or "no flag"
+    return f"{kind}, {'no fixed default' if default is ... else f'default {default!r}'}; {flags}"
+
+
+def _variable_state(name: str, release: Release) -> str:
+    rule = setting_of(name)
+    spelling = rule.spellings.get(name) if isinstance(rule, Scalar) else None
+    if release.reads(name) and (spelling is None or spelling.works_on(release)):
+        return "read at import" if release.variable(name)["read"] == "import" else "read"
+    others = [other for other in successors(rule, release) if other != name]
+    state = "stops start-up" if release.rejects(name) else "not read"
+    return f"{state}; see {', '.join(others)}" if others else state
+
+
+def _flag_state(record: Record | None) -> str:
+    if record is None:
+        return "absent"
+    words = {
+        None: "works",
+        "deprecated": "deprecated alias",
+        "ignored": "sets nothing",
+        "rejected": "an error",
+    }
+    return words[record.get("use")] + (f" for {record['field']}" if "field" in record else "")
+
+
+def successors(setting: Setting, release: Release) -> list[str]:
+    """The names under which the release has the setting."""
+    if isinstance(setting, Scalar):
+        return [name for name, spelling in setting.spellings.items() if spelling.works_on(release)]
+    return [n for n in setting.names if (release.reads(n) if is_variable(n) else n in release)]
+
+
+def explain(name: str) -> Iterator[str]:
+    newest = every_release()[-1]
+    if name.startswith("-") or (not is_variable(name) and name not in catalogue.table("fields")):
+        reader = FlagReader(newest, newest)
+        try:
+            flag = reader.full_name("--" + name.lstrip("-").replace("_", "-"))
+        except FlagError as error:
+            problem = error.problem if name.startswith("-") else unknown_option(name, newest)
+            raise error_for([problem]) from None
+        yield f"Flag {flag}"
+        yield from _eras(lambda release: _flag_state(release.table("flags").get(flag)))
+        name = next((field for field, _ in reader.records(flag)), implied_field(flag))
+        if name not in catalogue.table("fields"):
+            return
+    if is_variable(name):
+        yield from _explain_variable(name)
+    else:
+        yield f"Option {name}"
+        yield from _eras(lambda release: _field_state(name, release))
+        for key in catalogue.table("choices"):
+            if key.startswith(f"{name}="):
+                releases = catalogue.spans(catalogue.releases_with("choices", key))
+                yield f"  value {key.partition('=')[2]}: {releases}"
+    if name in RULES and RULES[name].summary:
+        yield f"Rule: {RULES[name].summary}"
+
+
+def _explain_variable(name: str) -> Iterator[str]:
+    known = catalogue.table("variables").keys() | {n for n in RULES if is_variable(n)}
+    if known.isdisjoint((name, name.replace("SGL_", "SGLANG_", 1))):
+        close = nearest(name, known)
+        message = f"No SGLang release has the variable {name}." + (
+            f" Did you mean {close}?" if close else ""
+        )
+        raise error_for([Problem("unknown", (name,), message)])
+    yield f"Variable {name}"
+    yield from _eras(lambda release: _variable_state(name, release))
+    if name in OUTPUT_ONLY:
+        yield f"Rule: SGLang overwrites it from the option {OUTPUT_ONLY[name]}, so set that"
+
+
+def _fate(name: str, release: Release) -> str:
+    setting = setting_of(name)
+    others = [other for other in successors(setting, release) if other != name]
+    if others:
+        return f"use {', '.join(others)}"
+    if isinstance(setting, Scalar) and setting.no_op:
+        return f"drop it: {setting.summary}"
+    return f"unsupported{f': {setting.summary}' if setting.summary else ''}"
+
+
+def _value_fate(name: str, value: Any, old: Release, new: Release) -> str:
+    try:
+        written = setting_of(name).translate({name: value}, Context(new, old, {name: value}, {}))
+    except RefusedError as refused:
+        return f"unsupported{f': {refused.reason}' if refused.reason else ''}"
+    return f"use {written.values[name]}" if name in written.values else "leave it out"
+
+
+def _flag_fate(name: str, release: Release) -> str:
+    """For a flag that is gone although its option is not."""
+    if name in release.flags_of:
+        return f"use {release.flags_of[name][0]}"
+    if "bool" not in release.fields[name].type:
+        return "pass it as a keyword"
+    values, _, problems = for_command_line({name: True}, release)
+    flags = [release.flags_of[option][0] for option in values if option in release.flags_of]
+    if problems or name in values:
+        return "pass it as a keyword"
+    return f"use {' '.join(flags)}" if flags else "drop it"
+
+
+def _sides(change: Change) -> str:
+    pairs = (*change.old.items(), *change.new.items())
+    return " -> ".join(f"{name}={value!r}" for name, value in pairs)
+
+
+def differences(old: Release, new: Release) -> dict[str, list[str]]:
+    """What works on `old` and does not, or means something else, on `new`."""
+    working = {flag for flags in new.flags_of.values() for flag in flags}
+    unread = [name for name in old.table("variables") if old.reads(name) and not new.reads(name)]
+    before, after = all_off_stops_prefill(old), all_off_stops_prefill(new)
+    effect = "also stops" if after else "no longer stops"
+    return {
+        "Options removed": [
+            f"{name}: {_fate(name, new)}" for name in old.fields if name not in new
+        ],
+        "Flags removed from options that remain": [
+            f"{flag}: {_flag_fate(name, new)}"
+            for name, flags in old.flags_of.items()
+            for flag in flags
+            if flag not in working and name in new
+        ],
+        "Values removed": [
+            f"{name}={value}: {_value_fate(name, value, old, new)}"
+            for name, values in old.choices.items()
+            for value in sorted(values - new.choices.get(name, values))
+        ],
+        "Defaults changed": [_sides(change) for _, change in default_changes(old, new)],
+        "Meanings changed": [f"{ALL_OFF}: it {effect} prefill graphs"] if before != after else [],
+        "Variables no longer read": [
+            f"{name}: {_fate(name, new) if name in RULES else 'no known successor'}"
+            for name in unread
+        ],
+    }

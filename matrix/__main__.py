@@ -1,0 +1,121 @@
+"""`python -m matrix`: keeps the catalogue and the matrix current, and runs commands in it."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from packaging.version import Version
+
+from sglang_compat._releases import catalogue as shipped
+
+from . import boundaries, catalogue, environments, generated, pins, review, support, wheels
+from .paths import ROOT
+
+
+def add(arguments: argparse.Namespace) -> int:
+    """Add releases (default: all that are new), and list what needs a decision."""
+    releases = catalogue.load()
+    oldest = min(releases, key=Version)
+    wanted = arguments.versions or [v for v in wheels.published(oldest) if v not in releases]
+    undecided = 0
+    for version in sorted(wanted, key=Version):
+        earlier = [known for known in releases if Version(known) < Version(version)]
+        if not earlier or Version(version).is_prerelease:
+            raise SystemExit(f"Give a final or post release that is newer than {oldest}.")
+        previous = max(earlier, key=Version)
+        releases[version] = catalogue.read_wheel(version)
+        notes = review.upstream_notes(wheels.unpacked(version))
+        report, count = review.review(releases[previous], releases[version], notes)
+        print(f"# SGLang {previous} -> {version}\n{report}\n")
+        undecided += count
+        pins.pin_release(version)
+    if wanted:
+        catalogue.save(releases)
+        # This process has the old catalogue in memory.
+        subprocess.run([sys.executable, "-m", "matrix", "generate"], check=True, cwd=ROOT)
+    print(f"{undecided} verdict(s) needed." if wanted else "The catalogue has every release.")
+    return int(undecided > 0)
+
+
+def reread(arguments: argparse.Namespace) -> int:
+    """Rebuild the catalogue from all of its wheels, after a change to a reader."""
+    catalogue.save(catalogue.read_wheels(shipped.versions()))
+    return 0
+
+
+def pin(arguments: argparse.Namespace) -> int:
+    """Resolve the requirements of every release afresh."""
+    pins.pin_common()
+    for version in shipped.versions():
+        pins.pin_release(version)
+    return 0
+
+
+def generate(arguments: argparse.Namespace) -> int:
+    """Rewrite tox.ini, the support tables and the rules page."""
+    generated.write()
+    return 0
+
+
+def record(arguments: argparse.Namespace) -> int:
+    """Take the results of the last tox run into the support tables."""
+    support.record()
+    return generate(arguments)
+
+
+def show(arguments: argparse.Namespace) -> int:
+    """Print the releases of the matrix, as JSON."""
+    print(json.dumps(boundaries.matrix_releases()))
+    return 0
+
+
+def install(arguments: argparse.Namespace) -> int:
+    """Install a release into the environment that runs this command."""
+    environments.install(arguments.version.removeprefix("sglang-"), Path(sys.executable))
+    return 0
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Run a command of your own against each of some releases."""
+    versions = [shipped.versions()[-1] if v == "newest" else v for v in arguments.release]
+    unknown = [version for version in versions if version not in shipped.versions()]
+    if unknown:
+        raise SystemExit(f"No SGLang {unknown[0]}. Choose from: {', '.join(shipped.versions())}")
+    statuses = {}
+    for version in versions:
+        print(f"== SGLang {version}", flush=True)
+        python = environments.create(version, arguments.install)
+        statuses[version] = environments.run(python, arguments.command)
+    for version, status in statuses.items():
+        print(f"SGLang {version}: {f'failed with status {status}' if status else 'passed'}")
+    return int(any(statuses.values()))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m matrix", description=__doc__)
+    commands = parser.add_subparsers(required=True)
+    parsers = {}
+    for action in (add, reread, pin, generate, record, show, install, run):
+        parsers[action] = commands.add_parser(action.__name__, help=action.__doc__)
+        parsers[action].set_defaults(action=action)
+    parsers[add].add_argument("versions", nargs="*", type=lambda text: str(Version(text)))
+    parsers[install].add_argument("version")
+    parsers[run].add_argument("--release", action="append", required=True, help="or 'newest'")
+    parsers[run].add_argument(
+        "--install", action="append", default=[], help="a requirement or folder"
+    )
+    parsers[run].add_argument("command", nargs="+")
+    arguments = parser.parse_args()
+    try:
+        status: int = arguments.action(arguments)
+    except (subprocess.CalledProcessError, FileNotFoundError) as error:
+        raise SystemExit(str(error)) from None
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

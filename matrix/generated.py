@@ -1,0 +1,50 @@
+"""The parts of the checkout that are generated, each between a pair of marker lines."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from . import rules_page, support
+from .boundaries import matrix_releases, quick_releases
+from .environments import VARIABLES
+from .paths import ROOT
+
+
+def _environments(versions: list[str]) -> list[str]:
+    return [f"sglang-{version}" for version in versions]
+
+
+def _blocks() -> dict[str, dict[str, str]]:
+    quick = ", ".join(["lint", "unit", "project", *_environments(quick_releases())])
+    return {
+        "tox.ini": {
+            "releases": "\n".join(f"    {name}" for name in _environments(matrix_releases())),
+            "quick": f"    quick = {quick}",
+            "variables": "\n".join(f"    {name}={value}" for name, value in VARIABLES.items()),
+        },
+        "README.md": {"support": support.summary()},
+        "docs/support.md": {"support": support.table()},
+        "docs/rules.md": {"rules": rules_page.tables()},
+    }
+
+
+def expected() -> dict[Path, str]:
+    """Each generated file, as it should be."""
+    files = {}
+    for name, blocks in _blocks().items():
+        text = (ROOT / name).read_text(encoding="utf-8")
+        for label, content in blocks.items():
+            match = re.search(
+                rf"generated: {label}\b[^\n]*\n(.*?)^[^\n]*end generated", text, re.S | re.M
+            )
+            if match is None:
+                raise SystemExit(f"{name} has lost its `generated: {label}` markers. Restore them.")
+            text = f"{text[: match.start(1)]}{content}\n{text[match.end(1) :]}"
+        files[ROOT / name] = text
+    return files
+
+
+def write() -> None:
+    for path, text in expected().items():
+        path.write_text(text, encoding="utf-8")

@@ -1,0 +1,148 @@
+"""What a release changed that needs a decision."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sglang_compat._releases.records import Tables, implied_field, implied_flag
+from sglang_compat._rules import RULES
+from sglang_compat._rules.options import FLAGS_WITHOUT_OPTION
+from sglang_compat._rules.scalar import Scalar
+from sglang_compat._rules.spellings import Choice
+
+# Where SGLang keeps its own notes on what it renamed or removed.
+_UPSTREAM_TABLES = {
+    "server_args.py": ("RENAMED_KWARGS", "REMOVED_FLAGS"),
+    "arg_groups/choices.py": ("REMOVED_CHOICES",),
+    "environ.py": ("REMOVED_ENVS",),
+}
+Item = tuple[str, bool]  # a name, and whether the rules have a verdict on it
+
+
+def _working_flags(tables: Tables) -> dict[str, str]:
+    return {
+        flag: record.get("field", implied_field(flag))
+        for flag, record in tables["flags"].items()
+        if record.get("use") in (None, "deprecated")
+    }
+
+
+def removed_options(old: Tables, new: Tables) -> list[Item]:
+    return [(name, name in RULES) for name in sorted(old["fields"].keys() - new["fields"].keys())]
+
+
+def removed_flags(old: Tables, new: Tables) -> list[Item]:
+    """A flag is covered if it is read as an option that is still there or has a rule."""
+    before, after = _working_flags(old), _working_flags(new)
+    return [
+        (flag, flag in FLAGS_WITHOUT_OPTION or field in RULES or field in new["fields"])
+        for flag, field in sorted(before.items())
+        if flag not in after
+    ]
+
+
+def removed_choices(old: Tables, new: Tables) -> list[Item]:
+    listing = {key.partition("=")[0] for key in new["choices"]}
+    gone = sorted(old["choices"].keys() - new["choices"].keys())
+    return [(key, _has_verdict(*key.split("=", 1))) for key in gone if key.split("=")[0] in listing]
+
+
+def _has_verdict(field: str, value: str) -> bool:
+    rule = RULES.get(field)
+    if not isinstance(rule, Scalar):
+        return rule is not None and value in rule.former_values
+    choice = rule.spellings[field]
+    return isinstance(choice, Choice) and (value in choice.successors or value in choice.removed)
+
+
+def removed_variables(old: Tables, new: Tables) -> list[Item]:
+    def read(tables: Tables) -> set[str]:
+        return {name for name, record in tables["variables"].items() if "read" in record}
+
+    rejected = {name for name, record in new["variables"].items() if "rejected" in record}
+    newly = {name for name in rejected if "rejected" not in old["variables"].get(name, {})}
+    return [(name, name in RULES) for name in sorted((read(old) - read(new)) | newly - {"SGL_*"})]
+
+
+def _changed(old: Tables, new: Tables, table: str, key: str, either: bool) -> Iterator[str]:
+    names = (
+        old[table].keys() | new[table].keys() if either else old[table].keys() & new[table].keys()
+    )
+    for name in sorted(names):
+        before, after = (side[table].get(name, {}).get(key, "(none)") for side in (old, new))
+        if before != after:
+            yield f"{name}: {before!r} -> {after!r}"
+
+
+def upstream_notes(root: Path) -> dict[str, str]:
+    """Names, and `field=value` pairs, with what the wheel's own tables say of each."""
+    notes: dict[str, str] = {}
+    for file, tables in _UPSTREAM_TABLES.items():
+        path = root / "sglang" / "srt" / file
+        body = ast.parse(path.read_bytes()).body if path.exists() else []
+        assigned = {
+            ast.unparse(
+                node.targets[0] if isinstance(node, ast.Assign) else node.target
+            ): node.value
+            for node in body
+            if isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value
+        }
+        for table in assigned.keys() & tables:
+            for name, note in _literal(assigned[table], assigned).items():
+                nested = note.items() if isinstance(note, dict) else ()
+                notes.update({f"{name}={value}": text for value, text in nested} or {name: note})
+    return notes
+
+
+def _literal(node: ast.expr, assigned: dict[str, ast.expr]) -> Any:
+    if isinstance(node, ast.Name) and node.id in assigned:
+        return _literal(assigned[node.id], assigned)
+    if isinstance(node, ast.Dict):
+        pairs = zip(node.keys, node.values, strict=True)
+        return {_literal(key, assigned): _literal(value, assigned) for key, value in pairs if key}
+    return node.value if isinstance(node, ast.Constant) else ast.unparse(node)
+
+
+def _proposal(name: str, new: Tables, notes: dict[str, str]) -> str:
+    alias = new["flags"].get(implied_flag(name), {})
+    note = notes.get(name) or notes.get(implied_flag(name)) or ""
+    successor = alias.get("field") or note.removeprefix("use ")
+    if "=" in name and note.isidentifier():
+        field, value = name.split("=", 1)
+        return f'proposed: Choice("{field}", {{"{value}": "{note}"}})'
+    if isinstance(alias.get("const"), str):
+        return f'proposed: Scalar("{successor}", Switch("{name}", "{alias["const"]}"))'
+    if successor in new["fields"] or successor in new["variables"]:
+        return f'proposed: Scalar("{successor}", "{name}")'
+    return f"SGLang says: {note}" if note else ""
+
+
+def review(old: Tables, new: Tables, notes: dict[str, str]) -> tuple[str, int]:
+    """The report, and how many options, flags and choices have no verdict."""
+    lines, undecided = [], 0
+    for title, find in (
+        ("Removed options", removed_options),
+        ("Removed flags", removed_flags),
+        ("Removed choices", removed_choices),
+        ("Variables no longer read", removed_variables),
+    ):
+        items = find(old, new)
+        lines.append(f"\n{title} ({len(items)})")
+        for name, decided in items:
+            # A variable without a rule is passed on as it is, so it blocks nothing.
+            optional = find is removed_variables
+            state = "has a verdict" if decided else "no rule" if optional else "NEEDS A VERDICT"
+            undecided += not decided and not optional
+            lines.append(
+                "; ".join(filter(None, (f"  {name}: {state}", _proposal(name, new, notes))))
+            )
+    for title, changes in (
+        ("Changed defaults", list(_changed(old, new, "fields", "default", either=False))),
+        ("Changed types", list(_changed(old, new, "fields", "type", either=False))),
+        ("Changed seams", list(_changed(old, new, "seams", "needs", either=True))),
+    ):
+        lines += [f"\n{title} ({len(changes)})", *(f"  {change}" for change in changes)]
+    return "\n".join(lines), undecided

@@ -1,0 +1,78 @@
+"""The shape, in a wheel's source, of each thing that `load_target` relies on."""
+
+from __future__ import annotations
+
+import ast
+from pathlib import Path
+
+from sglang_compat._releases.evaluator import Definition, Package
+from sglang_compat._releases.records import Record
+
+_RUNNER = "model_executor.model_runner:ModelRunner"
+_BATCH = "managers.schedule_batch"
+# Watched for whether they exist, and for the arguments that they require.
+_CALLED = {
+    "building": (
+        "server_args:ServerArgs.resolve_once",
+        *(f"{_RUNNER}.{name}" for name in ("__init__", "init_torch_distributed", "load_model")),
+        *(f"{_RUNNER}.{name}" for name in ("alloc_memory_pool", "init_cuda_graphs")),
+        "distributed.bootstrap:init_parallel_runtime",
+        "runtime_context:install_model_execution_configs",
+        "runtime_context:reset_context",
+        "layers.moe.utils:initialize_moe_config",
+        "layers.quantization.fp8_utils:initialize_fp8_gemm_config",
+        "layers.quantization.fp4_utils:initialize_fp4_gemm_config",
+        "layers.quantization.unquant:initialize_bf16_gemm_config",
+    ),
+    "groups": (
+        "distributed.parallel_state:GroupCoordinator.__init__",
+        "distributed.parallel_state:destroy_model_parallel",
+    ),
+    "requests": (f"{_BATCH}:Req.__init__", f"{_BATCH}:Req.set_extend_range"),
+    "batches": (
+        f"{_BATCH}:ScheduleBatch.init_new",
+        f"{_BATCH}:ScheduleBatch.get_model_worker_batch",
+        "model_executor.forward_batch_info:ForwardBatch.init_new",
+        "mem_cache.radix_cache:RadixCache.__init__",
+    ),
+    "result": (
+        "model_executor.model_runner:ModelRunnerOutput",
+        f"{_RUNNER}.model_context",
+        "layers.logits_processor:LogitsProcessor.forward",
+        "layers.logits_processor:LogitsProcessor._get_logits",
+    ),
+}
+_EXTENT = {"fill_ids", "extend_input_len", "full_untruncated_fill_ids", "fill_len", "extend_end"}
+
+
+def read_seams(root: Path) -> dict[str, Record]:
+    package = Package(root)
+    table: dict[str, Record] = {}
+    for seam, places in _CALLED.items():
+        for place in places:
+            node = _find(package, place)
+            if node is not None:
+                table[f"{seam} {place}"] = {"needs": _required(node)}
+    request = _find(package, f"{_BATCH}:Req.__init__")
+    stored = {n.attr for n in ast.walk(request) if isinstance(n, ast.Attribute)} if request else ()
+    table["requests extent"] = {"needs": " ".join(sorted(_EXTENT.intersection(stored)))}
+    return table
+
+
+def _find(package: Package, place: str) -> ast.ClassDef | ast.FunctionDef | None:
+    module, _, dotted = place.partition(":")
+    scope, found = package.module(f"sglang.srt.{module}"), None
+    for name in dotted.split("."):
+        found = scope.lookup(name) if scope else None
+        scope = found.inner() if isinstance(found, Definition) else None
+    return found.node if isinstance(found, Definition) else None
+
+
+def _required(node: ast.ClassDef | ast.FunctionDef) -> str:
+    if isinstance(node, ast.ClassDef):
+        return ""
+    arguments = node.args
+    positional = arguments.args[: len(arguments.args) - len(arguments.defaults)]
+    pairs = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+    needed = [*positional, *(argument for argument, default in pairs if default is None)]
+    return " ".join(argument.arg for argument in needed if argument.arg not in ("self", "cls"))

@@ -1,0 +1,29 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from sglang_compat._cli import main
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch, capsys):
+    """Writes files into an empty folder and checks them. Returns the JSON report and the status."""
+    monkeypatch.chdir(tmp_path)
+
+    def check(files, *options, release="1.0.1", paths=(".",)):
+        for name, content in files.items():
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        status = main(["check", *paths, "--release", release, "--format", "json", *options])
+        return {**json.loads(capsys.readouterr().out), "status": status}
+
+    return check
+
+
+def found(report, severities=("error", "warning")):
+    return [
+        (f["line"], f["column"], f["replacement"])
+        for f in report["findings"]
+        if f["severity"] in severities
+    ]

@@ -1,0 +1,77 @@
+"""Tiny models with random weights, and what Transformers computes with them."""
+
+import functools
+import tempfile
+from pathlib import Path
+
+import torch
+import transformers
+
+VOCABULARY, HIDDEN, DEPTH = 250, 64, 8
+CPU = {"device": "cpu", "attention_backend": "torch_native", "dtype": torch.float32}
+_SHAPE = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": HIDDEN,
+    "intermediate_size": 128,
+    "num_hidden_layers": DEPTH,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "max_position_embeddings": 256,
+    "initializer_range": 0.1,  # large enough that neighbouring layers differ plainly
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+_EXTRA = {
+    "Qwen3Moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32},
+    "Qwen3Next": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32},
+}
+_FOLDER = tempfile.TemporaryDirectory()
+
+
+@functools.cache
+def saved(architecture="Llama", *, weights=True, **changes):
+    """The folder of a tiny model."""
+    shape = {**_SHAPE, **_EXTRA.get(architecture, {}), **changes}
+    config = getattr(transformers, f"{architecture}Config")(**shape)
+    config.architectures = [f"{architecture}ForCausalLM"]
+    folder = Path(tempfile.mkdtemp(dir=_FOLDER.name))
+    if not weights:
+        config.save_pretrained(folder)
+        return str(folder)
+    with torch.random.fork_rng([]), torch.no_grad():
+        torch.manual_seed(0)
+        model = getattr(transformers, config.architectures[0])(config)
+        for name, parameter in model.named_parameters():
+            if "norm" in name or "bias" in name:  # as ones and zeros they would hide mistakes
+                parameter.add_(0.2 * torch.randn_like(parameter))
+    model.save_pretrained(folder)
+    return str(folder)
+
+
+@functools.cache
+def reference(path):
+    return transformers.AutoModelForCausalLM.from_pretrained(path).float().eval()
+
+
+def token_ids(rows, length, seed=0):
+    return torch.randint(VOCABULARY, (rows, length), generator=torch.Generator().manual_seed(seed))
+
+
+@torch.no_grad()
+def distance(path, layers, captured, ids, mask=None):
+    """The largest difference from Transformers, which runs each row alone and without padding."""
+    mask = torch.ones_like(ids).bool() if mask is None else mask.bool()
+    outputs = [output.cpu().float() for output in captured if output is not None]
+    assert all(output.shape[:2] == ids.shape and not output[~mask].any() for output in outputs)
+    worst = 0.0
+    for row in (row for row in range(len(ids)) if mask[row].any()):
+        result = reference(path)(ids[row][mask[row]][None].long(), output_hidden_states=True)
+        aux = torch.cat([result.hidden_states[layer + 1] for layer in layers], dim=-1)
+        for output, expected in zip(
+            outputs, (aux, result.hidden_states[-1], result.logits), strict=False
+        ):
+            difference = (output[row][mask[row]] - expected[0]).abs().nan_to_num(torch.inf)
+            worst = max(worst, difference.max().item())
+    return worst

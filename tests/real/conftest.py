@@ -1,0 +1,35 @@
+import gc
+
+import pytest
+import torch
+
+import sglang_compat as sc
+from tests import models
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _imported_once():
+    if sc.get_release().since("0.5.4"):
+        from sglang.srt.model_executor import model_runner  # noqa: F401
+        from sglang.srt.models import registry  # noqa: F401
+    gc.freeze()  # each close() collects, and would walk all of SGLang's modules
+
+
+@pytest.fixture
+def load():
+    """`load_target` for a CPU. Whatever is still open is closed afterwards."""
+    targets = []
+
+    def load(path=None, **options):
+        options = {**models.CPU, "max_total_tokens": 512, **options}
+        targets.append(sc.load_target(path or models.saved(), **options))
+        return targets[-1]
+
+    yield load
+    for target in targets:
+        target.close()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")

@@ -1,0 +1,169 @@
+"""Loading, refusing and closing."""
+
+import json
+import random
+import weakref
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy
+import pytest
+import torch
+import torch.distributed as dist
+
+import sglang_compat as sc
+from sglang_compat._target import layers
+from tests.models import distance, saved, token_ids
+
+pytestmark = [pytest.mark.target, pytest.mark.runs]
+
+
+def test_closing_frees_everything_and_a_second_target_loads(load):
+    target, ids = load(), token_ids(1, 5)
+    runner = target._session._prefill.runner
+    held = [
+        weakref.ref(part)
+        for part in (runner.model, next(runner.model.parameters()), runner.token_to_kv_pool)
+    ]
+    del runner
+    with pytest.raises(sc.UnsupportedError, match="Close it first"):
+        load()
+    assert distance(saved(), target.layers, target.capture(ids), ids) < 1e-4
+    target.close()
+    target.close()
+    assert [reference() for reference in held] == [None] * 3
+    assert not dist.is_initialized()
+    with pytest.raises(sc.CompatError, match="closed"):
+        target.capture(ids)
+    path = saved("Qwen3")
+    assert distance(path, [2], load(path, layers=[2]).capture(ids), ids) < 1e-4
+
+
+def test_the_trainers_state_is_as_it_was(load):
+    def draws():
+        return random.random(), numpy.random.rand(), torch.rand(1).item()
+
+    def seed():
+        random.seed(1), numpy.random.seed(1), torch.manual_seed(1)
+
+    path = saved()
+    seed()
+    expected = draws()
+    seed()
+    target = load(path)
+    target.capture(token_ids(1, 3))
+    target.close()
+    assert draws() == expected
+    assert torch.is_grad_enabled()
+    assert torch.get_default_dtype() == torch.float32
+
+
+def test_layers_are_set_before_graphs_are_captured_and_graphs_default_to_off(load, monkeypatch):
+    from sglang.srt.model_executor.model_runner import ModelRunner
+
+    name = "init_cuda_graphs" if hasattr(ModelRunner, "init_cuda_graphs") else "init_device_graphs"
+    original, seen = getattr(ModelRunner, name), []
+
+    def spy(runner, *args, **kwargs):
+        seen.append((list(runner.model.model.layers_to_capture), runner.server_args))
+        return original(runner, *args, **kwargs)
+
+    monkeypatch.setattr(ModelRunner, name, spy)
+    load(layers=[3, 0])
+    ((marked, args),) = seen
+    assert marked == [1, 4]
+    assert sc.resolved(args, "disable_decode_cuda_graph")
+    assert sc.resolved(args, "disable_prefill_cuda_graph")
+    assert sc.resolved(args, "mem_fraction_static") == pytest.approx(0.4)
+
+
+@pytest.mark.parametrize("ids", [[1, 4], [2, 5], [0, 3], [5, 1]])
+def test_deepseek_marks_the_layers_asked_for_whatever_the_first_id(ids):
+    deepseek = pytest.importorskip("sglang.srt.models.deepseek_v2", exc_type=ModuleNotFoundError)
+    model_class = deepseek.DeepseekV2ForCausalLM
+    if not hasattr(model_class, "set_eagle3_layers_to_capture"):
+        pytest.skip("this release cannot capture from DeepSeek")
+    # Its attention needs a GPU kernel, so the real hook runs on a model without layers.
+    model = model_class.__new__(model_class)
+    torch.nn.Module.__init__(model)
+    model.model, model.pp_group = torch.nn.Module(), SimpleNamespace(is_last_rank=True)
+    layers.mark(model, layers.hook_name(model_class, "eagle3"), ids)
+    assert model.model.layers_to_capture == [layer + 1 for layer in sorted(ids)]
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"layers": [1, 7]}, sc.CompatError, "from 0 to 6"),
+        ({"layers": [-1]}, sc.CompatError, "from 0 to 6"),
+        ({"method": "dflash", "num_draft_layers": 6}, sc.CompatError, "do not fit"),
+        ({"tp_size": 2}, sc.ConflictError, "tp_group has 1 rank"),
+        ({"chunked_prefill_size": 512}, sc.ConflictError, "chunked_prefill_size=-1"),
+        ({"disable_radix_cache": False}, sc.ConflictError, "disable_radix_cache=True"),
+        ({"ep_size": 2}, sc.UnsupportedError, "expert parallelism"),
+        ({"attn_dp_size": 2}, sc.UnsupportedError, "data-parallel attention"),
+        (
+            {"enable_dp_attention": True, "dp_size": 2},
+            sc.UnsupportedError,
+            "data-parallel attention",
+        ),
+        ({"lora_paths": ["a"]}, sc.UnsupportedError, "LoRA"),
+        ({"model_impl": "transformers"}, sc.UnsupportedError, "falls back to the Transformers"),
+    ],
+)
+def test_refusals_come_before_the_weights(load, options, error, message):
+    with pytest.raises(error, match=message):
+        load(saved(weights=False), **options)
+    assert not dist.is_initialized()
+
+
+def test_an_architecture_without_a_hook_is_refused(load):
+    with pytest.raises(sc.UnsupportedError, match=r"no hook .* OlmoForCausalLM"):
+        load(saved("Olmo", weights=False))
+
+
+def test_a_missing_or_broken_model_is_named_and_the_next_load_works(load, tmp_path):
+    for path, message in ((tmp_path / "absent", "does not exist"), (tmp_path, "no config.json")):
+        with pytest.raises(sc.CompatError, match=message):
+            load(path)
+    with pytest.raises(sc.CompatError, match="Cannot load"):
+        load(saved(weights=False))
+    config = json.loads(Path(saved(), "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config)[:-9])
+    with pytest.raises(sc.CompatError, match="Cannot load"):
+        load(tmp_path)
+    ids = token_ids(1, 3)
+    assert distance(saved(), [1, 3, 4], load().capture(ids), ids) < 1e-4
+
+
+def test_a_model_that_sglang_builds_with_another_rotary_base_is_refused(load, monkeypatch):
+    from sglang.srt.models import llama
+
+    original = llama.get_rope
+    monkeypatch.setattr(llama, "get_rope", lambda *a, **k: original(*a, **{**k, "base": 500}))
+    with pytest.raises(sc.UnsupportedError, match="rope_theta=10000"):
+        load()
+
+
+def test_a_hook_that_captures_the_wrong_width_is_refused(load, monkeypatch):
+    from sglang.srt.models.llama import LlamaForCausalLM
+
+    hook = LlamaForCausalLM.set_eagle3_layers_to_capture
+    monkeypatch.setattr(LlamaForCausalLM, hook.__name__, lambda model, ids: hook(model, ids[1:]))
+    with pytest.raises(sc.UnsupportedError, match="128 values a token, not 3 layers of 64"):
+        load()
+
+
+@pytest.mark.parametrize(
+    ("seam", "place"),
+    [
+        ("building", "model_executor.model_runner.ModelRunner.__init__"),
+        ("groups", "distributed.parallel_state.GroupCoordinator.__init__"),
+        ("requests", "managers.schedule_batch.Req.__init__"),
+        ("batches", "model_executor.forward_batch_info.ForwardBatch.init_new"),
+    ],
+)
+def test_a_seam_that_matches_no_variant_is_named(load, monkeypatch, seam, place):
+    monkeypatch.setattr(f"sglang.srt.{place}", lambda self, something_new: None)
+    with pytest.raises(sc.UnsupportedError, match=f"'{seam}' seam"):
+        load(saved(weights=False))

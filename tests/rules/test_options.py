@@ -1,0 +1,247 @@
+"""Each rule, on both sides of its boundaries and in both directions. Outputs are given whole."""
+
+import itertools
+
+import pytest
+
+import sglang_compat as sc
+from sglang_compat._releases import catalogue
+from tests.samples import RELEASES
+
+ENABLE, ENFORCE, DISABLE = (
+    f"{verb}_piecewise_cuda_graph" for verb in ("enable", "enforce", "disable")
+)
+OFF, BACKEND, BREAKABLE = (
+    "disable_prefill_cuda_graph",
+    "cuda_graph_backend_prefill",
+    "enable_breakable_cuda_graph",
+)
+ALL_OFF, DECODE_OFF = "disable_cuda_graph", "disable_decode_cuda_graph"
+SAME = object()
+
+
+def between(span):
+    first, _, last = span.partition("..")
+    start = RELEASES.index(first or RELEASES[0])
+    return RELEASES[start : RELEASES.index(last or RELEASES[-1]) + 1] if ".." in span else [first]
+
+
+def outcome(kwargs, release, **how):
+    try:
+        return sc.translate(kwargs, release=release, **how).kwargs
+    except sc.CompatError as error:
+        (kind,) = {problem.kind for problem in error.problems}
+        return kind
+
+
+OFF_IS = {
+    "..0.5.3.post1": {},
+    "0.5.3.post2..0.5.9": {ENABLE: False},
+    "0.5.10..0.5.13.post1": {DISABLE: True},
+    "0.5.14..": {OFF: True},
+}
+ON_IS = {
+    "..0.5.3.post1": "unsupported",
+    "0.5.3.post2..0.5.9": {ENABLE: True},
+    "0.5.10..0.5.13.post1": {ENFORCE: True},
+    "0.5.14..0.5.21": {BACKEND: "tc_piecewise"},
+    "0.5.22..": {BACKEND: "breakable"},
+}
+SIZES = {
+    "cuda_graph_max_bs": 32,
+    "cuda_graph_bs": [1, 32],
+    "piecewise_cuda_graph_max_tokens": 64,
+    "piecewise_cuda_graph_tokens": [64],
+}
+NEW_SIZES = {
+    "cuda_graph_max_bs_decode": 32,
+    "cuda_graph_bs_decode": [1, 32],
+    "cuda_graph_max_bs_prefill": 64,
+    "cuda_graph_bs_prefill": [64],
+}
+PAIR = {"enable_dp_attention": True, "dp_size": 4}
+LORA = {"max_loras_per_batch": 4, "max_loaded_loras": 16, "lora_eviction_policy": "fifo"}
+NEW_LORA = {"max_device_loras": 4, "max_host_loras": 16, "device_lora_eviction_policy": "fifo"}
+ZIGZAG = {"enable_prefill_cp": True, "cp_strategy": "zigzag"}
+INTERLEAVE = {"enable_prefill_cp": True, "cp_strategy": "interleave"}
+NSA_CP = "enable_nsa_prefill_context_parallel"
+
+CASES = [
+    ({ENABLE: False}, OFF_IS),
+    ({DISABLE: True}, OFF_IS),
+    ({OFF: True}, OFF_IS),
+    ({BACKEND: "disabled"}, {**OFF_IS, "0.5.14..": SAME}),
+    ({ENABLE: True}, ON_IS),
+    ({ENFORCE: True}, ON_IS),
+    ({ENABLE: True, ENFORCE: True}, ON_IS),
+    ({BACKEND: "tc_piecewise"}, ON_IS),
+    ({ENFORCE: False}, {"..0.5.9": {}, "0.5.10..0.5.13.post1": SAME, "0.5.14..": {}}),
+    ({DISABLE: False}, {"..0.5.9": {}, "0.5.14..": {}}),
+    ({ENABLE: True, ENFORCE: False}, {"..": "conflict"}),
+    ({ENABLE: False, ENFORCE: True}, {"..": "conflict"}),
+    ({DISABLE: True, ENFORCE: True}, {"..": "conflict"}),
+    ({ENABLE: False, BACKEND: "breakable"}, {"..": "conflict"}),
+    ({OFF: True, BACKEND: "breakable"}, {"0.5.12": {BREAKABLE: True, ENFORCE: True}, "0.5.14..": SAME}),
+    ({DISABLE: True, BREAKABLE: True}, {"0.5.9": {ENABLE: False}, "0.5.12": SAME, "0.5.14..": {OFF: True}}),
+    ({BACKEND: "breakable"}, {"..0.5.10.post1": "unsupported", "0.5.11": {BREAKABLE: True, ENFORCE: True}}),
+    ({BACKEND: "full"}, {"..0.5.14": "unsupported", "0.5.15..": SAME}),
+    ({"cuda_graph_backend_decode": "tc_piecewise"}, {"0.5.13": "unsupported", "0.5.21": SAME, "0.5.22": "unsupported"}),
+    ({DECODE_OFF: True}, {"..0.5.13.post1": {ALL_OFF: True}, "0.5.14..": SAME}),
+    ({ALL_OFF: True}, {"..": SAME}),
+    ({ALL_OFF: True, ENABLE: False}, {"0.5.12": {ALL_OFF: True, DISABLE: True}, "1.0.1": {ALL_OFF: True, OFF: True}}),
+    ({ALL_OFF: True, ENABLE: True}, {"0.5.4..0.5.9": SAME, "0.5.14": {ALL_OFF: True, BACKEND: "tc_piecewise"}}),
+    *(
+        ({ENABLE: True, **declined}, {"0.5.9": SAME, "0.5.10..": declined})
+        for declined in ({"enable_torch_compile": True}, {"pp_size": 2}, {"moe_a2a_backend": "mooncake"})
+    ),
+    ({ENABLE: True, "enable_deepep_moe": True}, {"0.5.10..": {"moe_a2a_backend": "deepep"}}),
+    (SIZES, {"0.5.3": "unsupported", "0.5.4..0.5.13.post1": SAME, "0.5.14..": NEW_SIZES}),
+    (NEW_SIZES, {"0.5.4..0.5.13.post1": SIZES, "0.5.14..": SAME}),
+    ({"piecewise_cuda_graph_max_tokens": 64, OFF: True}, {"0.5.2": {}}),
+    ({"cuda_graph_max_bs": 8, "cuda_graph_max_bs_decode": 16}, {"..": "conflict"}),
+    ({"cuda_graph_bs": (8,), "cuda_graph_bs_decode": [8]}, {"0.5.9": {"cuda_graph_bs": (8,)}}),
+    ({"cuda_graph_max_bs": None, "cuda_graph_max_bs_decode": 8}, {"0.5.9": {"cuda_graph_max_bs": 8}}),
+    ({"piecewise_cuda_graph_compiler": "inductor"}, {"0.5.14..0.5.21": {"cuda_graph_tc_compiler": "inductor"}, "0.5.22..": "unsupported"}),
+    ({"cuda_graph_tc_compiler": "eager"}, {"0.5.9": {"piecewise_cuda_graph_compiler": "eager"}, "0.5.22..": {}}),
+    (
+        {"cuda_graph_config": {"decode": {"max_bs": 64}, "prefill": {"backend": "disabled"}}, "cuda_graph_max_bs_decode": 256},
+        {"0.5.12": {"cuda_graph_max_bs": 64, DISABLE: True}, "0.5.14..": SAME},
+    ),
+    (
+        {"cuda_graph_config": {"prefill": {"backend": "tc_piecewise", "max_seq_len": 9}}},
+        {"0.5.20": "unsupported", "0.5.21": SAME, "0.5.22..": {BACKEND: "breakable", "cuda_graph_config": {"prefill": {"max_seq_len": 9}}}},
+    ),
+    ({"cuda_graph_config": {"prefill": {"backend": "full"}}, ENABLE: False}, {"..": "conflict"}),
+    ({"cuda_graph_config": {"prefil": {"bs": [1]}}}, {"..": "invalid"}),
+    (PAIR, {"..0.5.23": SAME, "1.0.1": {"attn_dp_size": 4}}),
+    ({"attn_dp_size": 4, "dp_size": 1}, {"..0.5.21": PAIR, "0.5.22..": SAME}),
+    ({**PAIR, "attn_dp_size": 4}, {"..0.5.21": PAIR, "0.5.22..": {"attn_dp_size": 4}}),
+    ({"enable_dp_attention": True, "tp_size": 2}, {"0.5.1": {"tp_size": 2}, "0.5.2": SAME, "1.0.1": {"tp_size": 2}}),
+    ({"enable_dp_attention": False, "dp_size": 4}, {"1.0.1": {"dp_size": 4}}),
+    ({"attn_dp_size": 1}, {"..0.5.21": {}}),
+    ({"attn_dp_size": 2, "dp_size": 2}, {"..": "conflict"}),
+    ({**PAIR, "attn_dp_size": 2}, {"..": "conflict"}),
+    ({"enable_ep_moe": True, "tp_size": 4, "ep_size": 1}, {"0.5.2": SAME, "0.5.3..": {"ep_size": 4, "tp_size": 4}}),
+    ({"enable_ep_moe": True, "tp_size": 4, "ep_size": 2}, {"..": "conflict"}),
+    ({"enable_triton_kernel_moe": True}, {"0.5.3..0.5.23": {"moe_runner_backend": "triton_kernel"}, "1.0.1": "unsupported"}),
+    ({"enable_flashinfer_trtllm_moe": True, "moe_runner_backend": "auto"}, {"0.5.3..": {"moe_runner_backend": "flashinfer_trtllm"}}),
+    ({"enable_flashinfer_trtllm_moe": True, "enable_flashinfer_cutlass_moe": True}, {"..": "conflict"}),
+    ({"moe_a2a_backend": "flashinfer"}, {"0.5.8": "unsupported", "0.5.9": SAME, "1.0.1": {"moe_a2a_backend": "flashinfer_nvlink_one_sided"}}),
+    ({"moe_a2a_backend": "flashinfer_nvlink_one_sided"}, {"0.5.9..0.5.23": {"moe_a2a_backend": "flashinfer"}}),
+    ({"moe_a2a_backend": None, "max_prefill_tokens": None}, {"..0.5.23": {}, "1.0.1": SAME}),
+    ({"kt_method": None}, {"0.5.13": SAME, "0.5.14..": {}}),
+    ({"enable_flashinfer_autotune": False}, {"..0.5.5.post3": {}, "0.5.6": SAME, "0.5.7..": {"disable_flashinfer_autotune": True}}),
+    ({"disable_flashinfer_autotune": True}, {"..0.5.5.post3": {}, "0.5.6": {"enable_flashinfer_autotune": False}}),
+    ({"enable_flashinfer_autotune": True}, {"0.5.5": "unsupported"}),
+    (LORA, {"0.5.4..0.5.23": SAME, "1.0.1": NEW_LORA}),
+    (NEW_LORA, {"0.5.3": "unsupported", "0.5.4..0.5.23": LORA}),
+    ({"nsa_prefill": "flashmla_prefill"}, {"0.5.4": {"nsa_prefill_backend": "flashmla_sparse"}, "0.5.13..": {"dsa_prefill_backend": "flashmla_sparse"}}),
+    ({"dsa_decode_backend": "flashmla_kv"}, {"0.5.2": "unsupported", "0.5.3": {"nsa_decode": "flashmla_decode"}}),
+    ({"dsa_decode_backend": "flashinfer_sparse_mla"}, {"0.5.3..0.5.12": "unsupported"}),
+    ({"attention_backend": "nsa"}, {"0.5.2": "unsupported", "0.5.3..0.5.23": SAME, "1.0.1": {"attention_backend": "dsa"}}),
+    ({"speculative_draft_attention_backend": "dsa"}, {"0.5.12": {"speculative_draft_attention_backend": "nsa"}}),
+    ({"attention_backend": "a_plugin"}, {"..": SAME}),
+    ({"attention_backend": "cutlass_mla"}, {"0.5.19": SAME, "0.5.20..": "unsupported"}),
+    ({"attention_backend": "tokenspeed_mla"}, {"1.0.1": {"attention_backend": "cutedsl_mla", "kv_cache_dtype": "fp8_e4m3"}}),
+    ({"attention_backend": "tokenspeed_mla", "kv_cache_dtype": "fp8_e5m2"}, {"1.0.1": "unsupported"}),
+    ({"enable_prefill_context_parallel": True}, {"0.5.9": "unsupported", "0.5.10..0.5.19": SAME, "0.5.20..": ZIGZAG}),
+    ({NSA_CP: True}, {"0.5.14..": INTERLEAVE}),
+    ({NSA_CP: True, "nsa_prefill_cp_mode": "in-seq-split"}, {"0.5.7": {NSA_CP: True}, "1.0.1": ZIGZAG}),
+    (INTERLEAVE, {"0.5.7": "unsupported", "0.5.9": {NSA_CP: True, "nsa_prefill_cp_mode": "round-robin-split"}}),
+    (ZIGZAG, {"0.5.12": {"enable_prefill_context_parallel": True, "prefill_cp_mode": "in-seq-split"}}),
+    ({"mamba_scheduler_strategy": "extra_buffer"}, {"0.5.14..": {"mamba_radix_cache_strategy": "extra_buffer"}}),
+    ({"mamba_scheduler_strategy": "no_buffer"}, {"0.5.13": SAME, "0.5.14..": {"mamba_radix_cache_strategy": "no_buffer", "disable_overlap_schedule": True}}),
+    ({"mamba_radix_cache_strategy": "no_buffer"}, {"0.5.13": {"mamba_scheduler_strategy": "no_buffer"}, "0.5.14..": SAME}),
+    ({"enable_flashinfer_allreduce_fusion": True}, {"..0.5.23": SAME, "1.0.1": {"flashinfer_allreduce_fusion_backend": "auto"}}),
+    ({"enable_flashinfer_allreduce_fusion": True, "flashinfer_allreduce_fusion_backend": "mnnvl"}, {"0.5.13": "unsupported", "1.0.1": {"flashinfer_allreduce_fusion_backend": "mnnvl"}}),
+    ({"flashinfer_allreduce_fusion_backend": "auto"}, {"..0.5.13.post1": {"enable_flashinfer_allreduce_fusion": True}}),
+    ({"return_hidden_states_mode": "full"}, {"..0.5.16": {"enable_return_hidden_states": True}}),
+    ({"return_hidden_states_mode": "last", "enable_return_hidden_states": True}, {"..0.5.16": "unsupported", "0.5.17..": SAME}),
+    ({"enable_return_aux_hidden_states": True}, {"..0.5.22": "unsupported", "0.5.23..": SAME}),
+    ({"tool_call_parser": "qwen25"}, {"..0.5.23": SAME, "1.0.1": {"tool_call_parser": "qwen"}}),
+    ({"tool_call_parser": "glm"}, {"..0.5.3": {"tool_call_parser": "glm45"}, "0.5.3.post1..": SAME}),
+    ({"reasoning_parser": "nano_v3"}, {"0.5.10..": {"reasoning_parser": "nemotron_3"}}),
+    ({"kv_cache_dtype": "fp4_e2m1"}, {"0.5.15": SAME, "0.5.16..": {"kv_cache_dtype": "fp4_mx_block16"}}),
+    ({"kv_cache_dtype": "fp4_mx_block16"}, {"0.5.4": "unsupported", "0.5.15": {"kv_cache_dtype": "fp4_e2m1"}}),
+    ({"load_balance_method": "auto"}, {"..0.5.7": {}, "0.5.8..": SAME}),
+    ({"elastic_ep_backend": "none"}, {"1.0.1": {}}),
+    ({"speculative_algorithm": "eagle3"}, {"..0.5.11": {"speculative_algorithm": "EAGLE3"}, "0.5.12..": SAME}),
+    ({"debug_tensor_dump_layers": 2}, {"0.5.4.post3": SAME, "0.5.5..": {"debug_tensor_dump_layers": [0, 1]}}),
+    ({"debug_tensor_dump_layers": [3]}, {"0.5.4.post3": "unsupported"}),
+    ({"grpc_mode": True}, {"0.5.23": SAME, "1.0.1": "unsupported"}),
+    ({"smg_grpc_mode": True}, {"0.5.15": {"grpc_mode": True}, "1.0.1": "unsupported"}),
+    ({"enable_expert_distribution_metrics": True}, {"0.5.18..": {"expert_balancedness_report_mode": "server_log"}}),
+    ({"disable_fast_image_processor": True, "image_processor_backend": "torchvision"}, {"..": "conflict"}),
+    ({"json_model_override_args": {"a": 1}}, {"..": {"json_model_override_args": '{"a": 1}'}}),
+    ({"torchao_config": "int8wo"}, {"..0.5.17": SAME, "0.5.18..": "unsupported"}),
+    ({"show_time_cost": True, "triton_attention_reduce_in_fp32": True, "torchao_config": ""}, {"1.0.1": {}}),
+    ({"sm_group_num": 3}, {"1.0.1": {}}),
+    ({"sampling_defaults": "openai"}, {"..0.5.3": {}}),
+    ({"allow_local_media_files": False}, {"..0.5.23": "unsupported"}),
+    *(({"dtype": raw}, {"..": {"dtype": "bfloat16"}}) for raw in ("bf16", "BF16", "torch.bfloat16")),
+    ({"dtype": None}, {"..": {"dtype": "auto"}}),
+    *(({"dtype": raw}, {"..": "invalid"}) for raw in ("int8", "", 16)),
+    ({"mem_fraction_statik": 0.5}, {"..": "unknown"}),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("kwargs", "expected"), CASES, ids=lambda case: str(case)[:60])
+def test_case(kwargs, expected):
+    for span, wanted in expected.items():
+        for release in between(span):
+            assert outcome(kwargs, release) == (kwargs if wanted is SAME else wanted), release
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "written_for", "release", "expected"),
+    [
+        ({}, "0.5.9", "0.5.10", {DISABLE: True}),
+        ({}, "0.4.6.post5", "1.0.1", {OFF: True}),
+        ({}, "0.5.10", "1.0.1", {}),
+        ({}, "0.5.4", "0.5.9", {}),
+        ({ALL_OFF: True}, "0.5.12", "0.5.14", {DECODE_OFF: True}),
+        ({ALL_OFF: True}, "0.5.14", "0.5.12", {ALL_OFF: True, DISABLE: True}),
+        ({ALL_OFF: True, ENABLE: True}, "0.5.4", "0.5.9", {ALL_OFF: True, ENABLE: False}),
+        ({NSA_CP: True, OFF: True}, "0.5.8", "1.0.1", {**ZIGZAG, OFF: True}),
+        ({NSA_CP: True}, "0.5.8", "0.5.9", {NSA_CP: True, "nsa_prefill_cp_mode": "in-seq-split"}),
+        ({"attn_dp_size": 4}, "0.5.1", "0.5.9", PAIR),
+    ],
+)
+def test_written_for(kwargs, written_for, release, expected):
+    assert outcome(kwargs, release, written_for=written_for) == expected
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "release", "exact"),
+    [
+        ({ENABLE: False}, "0.5.10", True),
+        ({ENABLE: True}, "0.5.10", False),
+        ({ENFORCE: True}, "0.5.9", False),
+        ({ENFORCE: True}, "0.5.21", True),
+        ({ENFORCE: True}, "0.5.22", False),
+        ({ENABLE: True, DECODE_OFF: True}, "0.5.4", False),
+        ({"mamba_scheduler_strategy": "auto"}, "0.5.14", False),
+        ({"stream_output": True}, "0.5.10", False),
+        ({"stream_output": False}, "0.5.10", True),
+        ({"load_balance_method": "shortest_queue"}, "0.5.8", False),
+    ],
+)
+def test_exactness(kwargs, release, exact):
+    assert [change.exact for change in sc.translate(kwargs, release=release).changes] == [exact]
+
+
+def test_every_option_at_its_default_works_on_every_release():
+    """Trainers that mirror SGLang's parser pass every option."""
+    for source, release in itertools.product(("0.5.1", "0.5.9", "0.5.17", "1.0.1"), RELEASES):
+        fields = sc.get_release(source).fields
+        defaults = {
+            name: field.default for name, field in fields.items() if field.default is not ...
+        }
+        result = sc.translate(defaults, env={}, release=release, written_for=source, strict=False)
+        refused = {name for c in result.changes if not c.exact and not c.new for name in c.old}
+        # These defaults name kernels and layouts that the oldest releases lack.
+        assert refused <= {"lora_backend", "hicache_mem_layout", "fp4_gemm_runner_backend"}, (
+            source,
+            release,
+        )
+        assert result.kwargs.keys() <= catalogue.snapshot("fields", release).keys()

@@ -1,0 +1,115 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from sglang_compat._cli import main
+from tests.builds import server_args_source
+
+
+@pytest.fixture
+def cli(capsys):
+    return lambda *words: (main(words), *capsys.readouterr())
+
+
+def test_translate_prints_the_command_and_explains_apart(cli):
+    status, out, err = cli(
+        "translate", "--release=1.0.1", "--", "--dp", "4", "--enable-dp-attention"
+    )
+    assert (status, out) == (0, "python -m sglang.launch_server --attn-dp-size 4\n")
+    assert "-> attn_dp_size=4" in err
+
+
+def test_translate_takes_a_whole_command(cli):
+    words = ["SGL_DG_CACHE_DIR=a b", "sglang", "serve", "m", "--max-loaded-loras", "2"]
+    out = cli("translate", "--release=1.0.1", "--", *words)[1]
+    assert out == "SGLANG_DG_CACHE_DIR='a b' sglang serve --model-path m --max-host-loras 2\n"
+
+
+@pytest.mark.parametrize("value", ["a b", "$(exit 1)`x`", "'; echo \"", "a\nb", "-x", "", "*~!é"])
+def test_the_printed_command_is_safe_to_paste(cli, value):
+    out = cli("translate", "--release=0.5.9", "--", f"--served-model-name={value}")[1]
+    pasted = subprocess.check_output(
+        ["bash", "-c", f"python() {{ printf '%s\\0' \"$@\"; }}; {out}"]
+    )
+    assert "=".join(pasted.decode().split("\0")[2:-1]) == f"--served-model-name={value}"
+
+
+def test_translate_as_json(cli):
+    result = json.loads(
+        cli("translate", "--release=0.5.4.post1", "--json", "--", "--enable-beta-spec")[1]
+    )
+    assert (result["argv"], result["env"]) == ([], {"SGLANG_ENABLE_SPEC_V2": "1"})
+    assert result["changes"][0]["kind"] == "rewritten"
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        ("translate --release 1.0.1 -- --torchao-config x", 1, "It works on 0.5.1 to 0.5.17"),
+        ("translate --release 1.0.1 -- --config absent.yaml", 2, "Cannot read absent.yaml"),
+        ("translate --release soon --", 2, "is not a version"),
+        ("translate -- --tp 2", 2, "--release 0.5.9"),
+        ("diff 0.4.0 0.5.9", 2, "older than 0.5.1"),
+        ("explain tp_sise", 1, "Did you mean tp_size?"),
+        ("explain SGLANG_DG_CACHE_DIT", 1, "Did you mean SGLANG_DG_CACHE_DIR?"),
+        ("doctor", 1, "not installed"),
+    ],
+)
+def test_exit_statuses(cli, words, status, message):
+    got, out, err = cli(*words.split())
+    assert (got, out, message in err) == (status, "", True)
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("cuda_graph_max_bs", "  0.5.14 and later: absent; see cuda_graph_max_bs_decode"),
+        (
+            "--cuda-graph-max-bs",
+            "  0.5.14 to 0.5.19: deprecated alias for cuda_graph_max_bs_decode",
+        ),
+        ("--mem-frac", "Option mem_fraction_static"),
+        ("SGL_DG_CACHE_DIR", "  1.0.1 and later: stops start-up; see SGLANG_DG_CACHE_DIR"),
+        ("attention_backend", "  value nsa: 0.5.3 to 0.5.23"),
+    ],
+)
+def test_explain(cli, name, line):
+    assert line in cli("explain", name)[1].splitlines()
+
+
+def test_diff(cli):
+    status, out, _ = cli("diff", "0.5.9", "1.0.1")
+    assert status == 0
+    assert {
+        "  max_loaded_loras: use max_host_loras",
+        "  show_time_cost: drop it: it has no effect",
+        "  tool_call_parser=qwen25: use qwen",
+        "  disable_cuda_graph: it also stops prefill graphs",
+        "  SGL_FORCE_SHUTDOWN: use SGLANG_FORCE_SHUTDOWN",
+    } <= set(out.splitlines())
+    assert (
+        "--disable-cuda-graph: use --disable-decode-cuda-graph --disable-prefill-cuda-graph" in out
+    )
+    assert cli("diff", "0.5.9", "0.5.9")[:2] == (0, "From SGLang 0.5.9 to 0.5.9: nothing breaks.\n")
+
+
+def test_doctor(cli, install):
+    install("0.0.0.dev0", server_args_source("0.5.9", add=["patched"]))
+    assert cli("doctor")[0] == 0
+    os.environ.update(
+        SGL_DISABLE_TP_MEMORY_INBALANCE_CHECK="1", SGLANG_DEFAULT_THINKING="1", SGLANG_LOG_GCC="1"
+    )
+    status, out, _ = cli("doctor")
+    assert status == 1
+    for part in (
+        "those of 0.5.9",
+        "adds: patched",
+        "INBALANCE_CHECK='0'",
+        "cannot do SGLANG_DEFAULT",
+        "mean SGLANG_LOG_GC?",
+    ):
+        assert part in out
+    assert "sglang" not in sys.modules
