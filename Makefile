@@ -5,7 +5,7 @@ JOBS ?= 2
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 TOX := .venv/bin/tox run-parallel --parallel $(JOBS) --parallel-no-spinner
 
-.PHONY: test demo matrix add bench pins tools
+.PHONY: test demo matrix release add bench pins tools
 
 test: tools
 	$(TOX) -m quick
@@ -17,6 +17,9 @@ demo:
 matrix: tools
 	rm -rf .tox/reports
 	$(TOX); status=$$?; .venv/bin/python -m matrix record && exit $$status
+
+release: tools
+	.venv/bin/tox -e sglang-$(SGLANG); status=$$?; .venv/bin/python -m matrix record && exit $$status
 
 add: tools
 	.venv/bin/python -m matrix add $(VERSION)

@@ -7,13 +7,14 @@ from functools import partial
 
 import torch
 import transformers
+from huggingface_hub import snapshot_download
 from timing import compare
 from torch.profiler import ProfilerActivity, profile
 
 import sglang_compat as sc
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-LENGTHS = (128, 40, 24, 13)  # padded to 128, the batch is 60% padding
+LENGTHS = (256, 80, 48, 26)  # padded to 256, the batch is 60% padding
 
 
 def peak_megabytes(call: Callable[[], object]) -> float:
@@ -29,21 +30,22 @@ def peak_megabytes(call: Callable[[], object]) -> float:
 
 
 def main() -> None:
+    torch.set_grad_enabled(False)
     ids = torch.randint(49152, (len(LENGTHS), max(LENGTHS)), generator=torch.manual_seed(0))
     mask = torch.arange(max(LENGTHS)) < torch.tensor(LENGTHS)[:, None]
-    reference = transformers.AutoModelForCausalLM.from_pretrained(MODEL).float().model
+    path = snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+    reference = transformers.AutoModelForCausalLM.from_pretrained(path).float().model
     target = sc.load_target(
-        MODEL,
+        path,
         device="cpu",
         attention_backend="torch_native",
         dtype="float32",
-        max_total_tokens=1024,
+        max_total_tokens=2048,
     )
     prefill = target._session._prefill
     assert prefill is not None
     runner, rows = prefill.runner, ids.tolist()
 
-    @torch.no_grad()
     def bare() -> object:
         """SGLang's part alone: build the batch, run it, free the pools."""
         with prefill.scope():
@@ -52,7 +54,6 @@ def main() -> None:
         runner.token_to_kv_pool_allocator.clear()
         return result
 
-    @torch.no_grad()
     def with_transformers(mask: torch.Tensor | None) -> object:
         return reference(ids, attention_mask=mask, output_hidden_states=True, use_cache=False)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import transformers
+from huggingface_hub import snapshot_download
 
 import sglang_compat as sc
 
@@ -32,12 +33,13 @@ def main() -> int:
     print(*(f"  {change}" for change in stated), sep="\n")
     print(f"  {len(changes) - len(stated)} other defaults differ; see `sglang-compat diff`.\n")
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    path = snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(path)
     ids = tokenizer("The capital of France is", return_tensors="pt").input_ids
-    with sc.load_target(MODEL, written_for="0.5.9", **OPTIONS) as target:
+    with sc.load_target(path, written_for="0.5.9", **OPTIONS) as target:
         out, layers = target.capture(ids, logits=True), target.layers
     with torch.no_grad():
-        model = transformers.AutoModelForCausalLM.from_pretrained(MODEL).float()
+        model = transformers.AutoModelForCausalLM.from_pretrained(path).float()
         expected = model(ids, output_hidden_states=True)
 
     aux = torch.cat([expected.hidden_states[layer + 1] for layer in layers], dim=-1)

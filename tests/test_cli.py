@@ -66,7 +66,7 @@ def test_exit_statuses(cli, words, status, message):
 @pytest.mark.parametrize(
     ("name", "line"),
     [
-        ("cuda_graph_max_bs", "  0.5.14 and later: absent; see cuda_graph_max_bs_decode"),
+        ("cuda_graph_max_bs", "  0.5.14 and later: absent; use cuda_graph_max_bs_decode"),
         (
             "--cuda-graph-max-bs",
             "  0.5.14 to 0.5.19: deprecated alias for cuda_graph_max_bs_decode",
@@ -86,6 +86,7 @@ def test_diff(cli):
     assert {
         "  max_loaded_loras: use max_host_loras",
         "  show_time_cost: drop it: it has no effect",
+        "  enable_piecewise_cuda_graph: for True, use cuda_graph_backend_prefill='breakable'; for False, use disable_prefill_cuda_graph=True",
         "  tool_call_parser=qwen25: use qwen",
         "  disable_cuda_graph: it also stops prefill graphs",
         "  SGL_FORCE_SHUTDOWN: use SGLANG_FORCE_SHUTDOWN",

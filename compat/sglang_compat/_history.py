@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ._errors import Problem, error_for
+from ._redaction import show
 from ._releases import Release, catalogue
 from ._releases.named import every_release
 from ._releases.records import Record, implied_field
 from ._rules import RULES, setting_of
-from ._rules.graphs import ALL_OFF, all_off_stops_prefill
+from ._rules.graphs import ALL_OFF, SWITCHES, all_off_stops_prefill
 from ._rules.model import Context, RefusedError, Setting, is_variable
 from ._rules.scalar import Scalar
 from ._rules.variables import OUTPUT_ONLY
@@ -33,8 +34,9 @@ def _eras(describe: Callable[[Release], str | None]) -> Iterator[str]:
 
 def _field_state(name: str, release: Release) -> str:
     if name not in release:
-        others = successors(setting_of(name), release)
-        return f"absent; see {', '.join(others)}" if others else "absent"
+        return (
+            f"absent; {_fate(name, release)}" if successors(setting_of(name), release) else "absent"
+        )
     default, kind = release.fields[name]
     flags = ", ".join(release.flags_of.get(name, ())) or "no flag"
     return f"{kind}, {'no fixed default' if default is ... else f'default {default!r}'}; {flags}"
@@ -113,11 +115,21 @@ def _explain_variable(name: str) -> Iterator[str]:
 def _fate(name: str, release: Release) -> str:
     setting = setting_of(name)
     others = [other for other in successors(setting, release) if other != name]
+    if setting is SWITCHES:  # it has too many spellings for a list of them to help
+        return "; ".join(f"for {on}, {_switch_fate(name, on, release)}" for on in (True, False))
     if others:
         return f"use {', '.join(others)}"
     if isinstance(setting, Scalar) and setting.no_op:
         return f"drop it: {setting.summary}"
     return f"unsupported{f': {setting.summary}' if setting.summary else ''}"
+
+
+def _switch_fate(name: str, on: bool, release: Release) -> str:
+    try:
+        written = SWITCHES.translate({name: on}, Context(release, release, {name: on}, None))
+    except RefusedError:
+        return "unsupported"
+    return f"use {show(written.values)}" if written.values else "leave it out"
 
 
 def _value_fate(name: str, value: Any, old: Release, new: Release) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping
+from functools import lru_cache
 from typing import Any
 
 REDACTED = "<redacted>"
@@ -16,6 +17,7 @@ _SECRET_ENDINGS = (
 )
 
 
+@lru_cache(maxsize=1024)
 def is_secret(name: str) -> bool:
     lowered = name.lower().replace("-", "_")
     if lowered.endswith("key_scheme"):

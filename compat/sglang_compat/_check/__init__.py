@@ -91,7 +91,8 @@ class Checker:
             return [], []
         starts = [0, *(match.end() for match in _LINE_END.finditer(text))]
         on_line, above = _silenced_lines(text, starts)
-        findings, kept = {}, []
+        findings: dict[Finding, None] = {}
+        kept = []
         for remark in sorted(by_remark, key=lambda remark: remark.position):
             line, first, *others = (
                 bisect_right(starts, p)

@@ -95,10 +95,8 @@ def scopes(path: Path) -> list[ast.AST]:
 
 
 def has_parameter(scope: ast.AST, name: str) -> bool:
-    arguments = getattr(scope, "args", None)
-    return bool(arguments) and any(
-        getattr(n, "arg", None) == name for n in ast.iter_child_nodes(arguments)
-    )
+    arguments = getattr(scope, "args", ast.Pass())
+    return any(getattr(node, "arg", None) == name for node in ast.iter_child_nodes(arguments))
 
 
 def is_text(node: ast.AST | None) -> bool:

@@ -39,7 +39,9 @@ def remark_on(
     deprecated = bool(old) and all(_is_kept_as_alias(entry, verdict, release) for entry in old)
     state = "is deprecated in" if deprecated else "does not work as written on"
     subject = f"{_as_typed(old)} {state}" if old else "a default changes on"
-    message = f"{subject} {release}: {verdict.reason}" + (f" (not fixed: {held})" if held else "")
+    plain = verdict.reason.endswith("this way")  # the replacement says all there is to say
+    message = f"{subject} {release}" + ("" if plain else f": {verdict.reason}")
+    message += f" (not fixed: {held})" if held else ""
     replacement = _replacement(verdict.new, anchor.style, release)
     severity: Severity = "warning" if deprecated else "error"
     applied = () if held else edits or ()

@@ -8,6 +8,7 @@ from typing import Any
 
 from .._releases import Release
 from .._rules.model import Values
+from .._translation.settings import identical
 from .model import Edit, Entry, Span
 
 _COMMENT = re.compile(r"(^|\s)#")
@@ -20,7 +21,9 @@ def edits_for(
     """Edits that replace `old` by `new`, or None. What replaces nothing goes after `anchor`."""
     spare, placed, unplaced = list(old), [], {}
     for name, value in new.items():
-        heirs = [e for e in spare if e.name == name] or [e for e in spare if _same(e.value, value)]
+        heirs = [e for e in spare if e.name == name] or [
+            e for e in spare if identical(e.value, value)
+        ]
         if heirs:
             spare.remove(heirs[0])
             placed.append((heirs[0], name, value))
@@ -44,15 +47,11 @@ def edits_for(
     return tuple(edit for step in steps for edit in step or ())
 
 
-def _same(first: Any, second: Any) -> bool:
-    return first is second or (type(first) is type(second) and first == second)
-
-
 def _replace(text: str, entry: Entry, name: str, value: Any, release: Release) -> list[Edit] | None:
     style, new_name = entry.style, entry.style.name(name, release)
     keeps_name = name == entry.name and not entry.stale
     renamed = [] if keeps_name else [Edit(entry.name_span, new_name)]
-    if new_name and _same(entry.value, value) and style.carries(entry, name, release):
+    if new_name and identical(entry.value, value) and style.carries(entry, name, release):
         return renamed
     item = style.item(name, value, release)
     if item == "":

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._releases import Release, catalogue
-from .graphs import DECODE_BACKEND, PREFILL_BACKEND, SWITCHES
+from .graphs import DECODE_BACKEND, PREFILL_BACKEND, SWITCHES, resolved_config
 from .model import NOTHING, Context, Lookup, RefusedError, Setting, Values, Written
 from .scalar import Scalar
 
@@ -48,7 +48,7 @@ class GraphSize(Scalar):
         if CONFIG not in context.release:
             return super().effective(name, lookup, context)
         phase, key = self._place()
-        return getattr(getattr(lookup(CONFIG), phase), key)
+        return getattr(getattr(resolved_config(name, lookup), phase), key)
 
 
 SIZES = (

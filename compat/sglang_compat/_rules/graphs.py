@@ -62,6 +62,13 @@ def _old_runner_declines(context: Context) -> bool:
     )
 
 
+def resolved_config(name: str, lookup: Lookup) -> Any:
+    config = lookup("cuda_graph_config")
+    if not hasattr(config, "decode"):
+        raise RefusedError("invalid", [name], "SGLang resolves no graphs for the model 'dummy'")
+    return config
+
+
 class GraphSwitches(ValueSetting):
     names = (
         *(ALL_OFF, DECODE_OFF, DECODE_BACKEND, PREFILL_OFF, PREFILL_BACKEND),
@@ -134,7 +141,7 @@ class GraphSwitches(ValueSetting):
     def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
         release = context.release
         if "cuda_graph_config" in release:
-            config = lookup("cuda_graph_config")
+            config = resolved_config(name, lookup)
             decode, prefill = config.decode.backend, config.prefill.backend
             forced = ("prefill", "backend") in (lookup("_cuda_graph_config_locked") or ())
         else:

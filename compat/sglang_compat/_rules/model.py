@@ -54,7 +54,8 @@ class Context(NamedTuple):
             return None
 
     def as_release(self) -> Context:
-        return self if self.source is self.release else self._replace(source=self.release)
+        release = self.release
+        return self if self.source is release else Context(release, release, self.options, self.env)
 
 
 class Written(NamedTuple):
@@ -108,9 +109,12 @@ class ValueSetting(Setting):
         if len(accepted) == len(given) and (own is context or self._means(given, value, own)):
             return Written(given)
         written = self.write(value, given, context)
+        spare = [name for name in accepted if name not in written.values]
+        if not spare:
+            return written
+        # Inputs that the release takes stay, as long as they leave the meaning as it is.
         values = dict(written.values)
-        spare = [name for name in accepted if name not in values]
-        meaning = self.read(values, own) if spare else None
+        meaning = self.read(values, own)
         for name in spare:
             if self._means({**values, name: given[name]}, meaning, own):
                 values[name] = given[name]
@@ -126,7 +130,9 @@ class ValueSetting(Setting):
 def agreed(claims: Values, reason: str = "") -> Any:
     """The one value that all claims share, or None if there are none."""
     stated = {name: value for name, value in claims.items() if value is not None}
+    if len(stated) < 2:
+        return next(iter(stated.values()), None)
     values = [list(value) if isinstance(value, tuple) else value for value in stated.values()]
     if any(value != values[0] for value in values[1:]):
         raise RefusedError("conflict", stated, reason)
-    return stated[min(stated)] if stated else None
+    return stated[min(stated)]

@@ -51,9 +51,10 @@ class Scalar(ValueSetting):
         self.unset, self.already, self.no_op, self.summary = unset, already, no_op, summary
 
     def read(self, given: Values, context: Context) -> Any:
+        if len(given) == 1:
+            (name,) = given
+            return self.spellings[name].read(self._raw(name, given))
         claims = {name: self.spellings[name].read(self._raw(name, given)) for name in given}
-        if len(claims) == 1:
-            return next(iter(claims.values()))
         weak = [n for n, value in claims.items() if self.spellings[n].weak or value in self.unset]
         firm = agreed({name: value for name, value in claims.items() if name not in weak})
         if firm is not None:

@@ -25,7 +25,9 @@ def resolved(args: Any, name: str) -> Any:
     context = Context(release, release, None, os.environ)
     try:
         return setting_of(name).effective(name, lookup_in(_resolved_copy(args)), context)
-    except RefusedError:
+    except RefusedError as refused:
+        if refused.kind == "invalid":
+            raise refusal("invalid", name, f"{name} has no value: {refused.reason}.") from None
         working = catalogue.spans(catalogue.releases_with("fields", name))
         message = f"{release} has nothing that {name} could be read from. It exists on {working}."
         raise refusal("unsupported", name, message) from None

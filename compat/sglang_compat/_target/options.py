@@ -58,6 +58,7 @@ _REFUSED: dict[str, dict[str, tuple[object, ...]]] = {
         "moe_dense_tp_size": (),
     },
     "LoRA adapters (merge them into the weights)": {"enable_lora": (), "lora_paths": ([],)},
+    "choosing a device (it takes the current one)": {"base_gpu_id": (), "gpu_id_step": (1,)},
     "speculative decoding": {"speculative_algorithm": ()},
     "diffusion decoding": {"dllm_algorithm": ()},
     "embedding models": {"is_embedding": ()},
@@ -116,7 +117,7 @@ def refuse_unsupported(option: Lookup) -> None:
         Problem(
             "unsupported",
             (name,),
-            f"load_target does not support {feature}, which {name} turns on. Turn it off.",
+            f"load_target does not support {feature}, which {name} asks for. Leave it out.",
         )
         for feature, names in _REFUSED.items()
         for name, idle in names.items()

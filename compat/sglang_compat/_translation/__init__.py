@@ -90,14 +90,14 @@ def translate_quietly(
         None if env is None else variables.values,
     )
     outcome = _settle(context, [*given.problems, *options.problems, *variables.problems], strict)
-    written = {name: value for name, value in outcome.values.items() if not is_variable(name)}
+    written = dict(outcome.values)
+    environment.update({name: written.pop(name) for name in filter(is_variable, outcome.values)})
     changes = [*given.changes, *options.changes, *outcome.changes]
     if argv is not None:
         changes += for_command_line(written, release).changes
     if context.options is not None and source is not release:
         changes += changed_defaults(context, outcome.values)
     unset = sorted(variables.values.keys() - outcome.values.keys())
-    environment.update({name: text for name, text in outcome.values.items() if name not in written})
     for name in unset:
         del environment[name]
     as_flags = partial(write_argv, release, {name: given.verbatim.get(name) for name in patched})

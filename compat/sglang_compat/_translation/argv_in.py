@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from .._errors import Problem
@@ -59,8 +60,9 @@ class FlagReader:
 
     def __init__(self, source: Release, release: Release) -> None:
         self.source, self.release = source, release
+        self.full_name, self.records = cache(self._full_name), cache(self._records)
 
-    def full_name(self, flag: str) -> str:
+    def _full_name(self, flag: str) -> str:
         own = self.source.table("flags")
         everywhere = (own, self.release.table("flags"), catalogue.table("flags"))
         if any(flag in flags for flags in everywhere):
@@ -73,7 +75,7 @@ class FlagReader:
                 return matches[0]
         raise FlagError(unknown_flag(flag, self.release))
 
-    def records(self, flag: str) -> list[tuple[str, Record]]:
+    def _records(self, flag: str) -> list[tuple[str, Record]]:
         """Each way to read a full flag, likeliest first, with the option that it sets."""
         own = self.source.table("flags").get(flag)
         others = [self.release.table("flags").get(flag), *catalogue.history("flags", flag)[::-1]]

@@ -41,7 +41,10 @@ def translate_settings(context: Context) -> Outcome:
         replaced.update(dict.fromkeys(given, NOTHING))
         replaced[next(iter(given), "")] = written.values
     for name, value in inputs.items():
-        outcome.values.update(replaced.get(name, {name: value}))
+        if name in replaced:
+            outcome.values.update(replaced[name])
+        else:
+            outcome.values[name] = value
     outcome.values.update(replaced.get("", NOTHING))
     for needing, written in needs:
         _add_needs(outcome, needing, written, context.release)
@@ -51,9 +54,10 @@ def translate_settings(context: Context) -> Outcome:
 
 def _grouped(inputs: Values, context: Context) -> dict[Setting, dict[str, Any]]:
     release = context.release
+    fields, choices = release.fields, release.choices
     groups: dict[Setting, dict[str, Any]] = {}
     for name, value in inputs.items():
-        needs_no_rule = name not in RULES and name in release and name not in release.choices
+        needs_no_rule = name not in RULES and name in fields and name not in choices
         if value is None or not needs_no_rule:
             groups.setdefault(setting_of(name), {})[name] = value
     if context.options is not None and context.source is not release:
@@ -64,13 +68,15 @@ def _grouped(inputs: Values, context: Context) -> dict[Setting, dict[str, Any]]:
     return groups
 
 
-def _same(first: Any, second: Any) -> bool:
+def identical(first: Any, second: Any) -> bool:
     return first is second or (type(first) is type(second) and first == second)
 
 
 def _changes(given: Values, written: Written) -> Iterator[Change]:
     values = {**written.values, **written.needs}
-    old = {n: given[n] for n in sorted(given) if n not in values or not _same(values[n], given[n])}
+    old = {
+        n: given[n] for n in sorted(given) if n not in values or not identical(values[n], given[n])
+    }
     new = {n: raw for n, raw in values.items() if n not in given or n in old}
     if not old and not new:
         if written.exact:
@@ -99,8 +105,8 @@ def changed_defaults(context: Context, written: Values) -> list[Change]:
     stated = {*(context.options or ()), *(context.env or ()), *written}
     found = default_changes(context.source, context.release)
     return [
-        Change(dict(change.old), dict(change.new), *change[2:])
-        for names, change in found
+        Change({**old}, {**new}, kind, exact, reason)
+        for names, (old, new, kind, exact, reason) in found
         if stated.isdisjoint(names)
     ]
 

@@ -1,0 +1,130 @@
+"""What programs are written against. A change here must keep them working: see docs/api.md."""
+
+import ast
+import inspect
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import sglang_compat as sc
+from matrix.paths import ROOT
+from sglang_compat._cli import _parser, main
+from tests.docs import examples_in
+
+SHARED = "written_for=None, passthrough=(), strict=True"
+SIGNATURES = {
+    "translate": f"(kwargs=None, *, argv=None, env=None, release=None, {SHARED})",
+    "adapt_sglang_server_args_kwargs": "(kwargs)",
+    "get_release": "(version=None)",
+    "apply_env": "(*, written_for=None)",
+    "server_args": f"(*, {SHARED}, **options)",
+    "engine": f"(*, server_args=None, {SHARED}, **options)",
+    "resolved": "(args, name)",
+    "load_target": f"(model_path, *, method='eagle3', layers=None, num_draft_layers=None, tp_group=None, {SHARED}, **options)",
+}
+RECORDS = {
+    "Change": ("old", "new", "kind", "exact", "reason"),
+    "Problem": ("kind", "names", "message"),
+    "Capture": ("aux", "last_hidden", "logits"),
+}
+BASES = {
+    "CompatError": ValueError,
+    **dict.fromkeys(
+        ("ConflictError", "UnsupportedError", "UnknownOptionError", "NotInstalledError"),
+        sc.CompatError,
+    ),
+    "CompatWarning": UserWarning,
+}
+
+
+def untyped(function):
+    parameters = inspect.signature(function).parameters.values()
+    return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+
+
+def test_names_and_signatures():
+    assert set(sc.__all__) == {*SIGNATURES, *RECORDS, *BASES, "Release", "Target", "Translation"}
+    assert {name: untyped(getattr(sc, name)) for name in SIGNATURES} == SIGNATURES
+    assert {name: getattr(sc, name)._fields for name in RECORDS} == RECORDS
+    assert all(issubclass(getattr(sc, name), base) for name, base in BASES.items())
+    assert untyped(sc.Target.capture) == "(self, input_ids, attention_mask=None, *, logits=False)"
+    assert {"layers", "embedding_weight", "close", "__enter__"} <= set(dir(sc.Target))
+    assert {"kwargs", "argv", "env", "unset", "changes"} <= set(dir(sc.translate(release="0.5.9")))
+
+
+def test_commands_and_flags():
+    (commands,) = _parser()._subparsers._group_actions
+    flags = {
+        name: {f for a in p._actions for f in a.option_strings} - {"-h", "--help"}
+        for name, p in commands.choices.items()
+    }
+    shared = {"--release", "--written-for", "--passthrough"}
+    assert flags == {
+        "translate": {*shared, "--json"},
+        "check": {*shared, "--fix", "--diff", "--format"},
+        **{name: set() for name in ("explain", "diff", "doctor")},
+    }
+
+
+def test_every_public_name_is_documented():
+    page = (ROOT / "docs" / "api.md").read_text("utf-8")
+    assert [name for name in sc.__all__ if f"`{name}" not in page] == []
+
+
+LAYERS = [
+    "_errors",
+    "_redaction",
+    "_files",
+    "_releases",
+    "_rules",
+    "_translation",
+    "_runtime",
+    "_target",
+    "_check",
+    "_history",
+    "_doctor",
+    "_cli",
+]
+
+
+def test_imports_point_one_way():
+    package = Path(sc.__file__).parent
+    for path in package.rglob("*.py"):
+        parts = path.relative_to(package).with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_bytes())) if parts[0] in LAYERS else ():
+            if isinstance(node, ast.ImportFrom) and node.level == len(parts) and node.module:
+                used = node.module.split(".")[0]
+                assert LAYERS.index(used) <= LAYERS.index(parts[0]), path
+                assert parts[0] != "_check" or used not in ("_runtime", "_target"), path
+
+
+@pytest.mark.parametrize(
+    ("page", "code"), list(examples_in(ROOT, needing_sglang=False)), ids=lambda text: text[:12]
+)
+def test_python_examples_print_what_their_comments_say(page, code, capsys):
+    exec(code, {"sc": sc})
+    assert capsys.readouterr().out.splitlines() == re.findall(r"^\s*# (.*)", code, re.M)
+
+
+def sessions():
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+        yield from re.findall(r"^```console\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
+
+
+@pytest.mark.parametrize("session", list(sessions()), ids=lambda text: text[:40])
+def test_console_examples(session, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for step in re.split(r"^\$ ", session, flags=re.M)[1:]:
+        command, _, shown = step.partition("\n")
+        program, *words = shlex.split(command)
+        if program == "cat" and not Path(words[0]).exists():
+            Path(words[0]).write_text(shown)
+        elif program == "cat":
+            assert Path(words[0]).read_text() == shown
+        else:
+            main(words)
+            out, err = capsys.readouterr()
+            pattern = re.escape(shown).replace(re.escape("...\n"), r"(.*\n)*")
+            assert re.fullmatch(pattern, err + out), err + out
