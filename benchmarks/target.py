@@ -66,7 +66,12 @@ def main() -> None:
     compare("Unpadded: capture / Transformers", full, theirs, 11, "none")
     compare("60% padding: capture / bare pass over the pads too", padded, bare, 15, "at most 0.5")
     compare("60% padding: capture / Transformers", padded, theirs_padded, 11, "at most 0.5")
-    calls = {"capture": full, "capture, padded": padded, "bare pass": bare, "Transformers": theirs}
+    calls: dict[str, Callable[[], object]] = {
+        "capture": full,
+        "capture, padded": padded,
+        "bare pass": bare,
+        "Transformers": theirs,
+    }
     print("Peak memory:", "; ".join(f"{n} {peak_megabytes(c):.1f} MB" for n, c in calls.items()))
     target.close()
 

@@ -13,6 +13,8 @@ def _imported_once():
         from sglang.srt.model_executor import model_runner  # noqa: F401
         from sglang.srt.models import registry  # noqa: F401
     gc.freeze()  # each close() collects, and would walk all of SGLang's modules
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture
