@@ -29,10 +29,11 @@ def native_class(model_config: Any) -> type:
 
 def expose_rotary_base(config: Any) -> float | None:
     """Transformers 5 moved `rope_theta`. Models that miss it use a default of their own."""
-    base = (getattr(config, "rope_parameters", None) or {}).get("rope_theta")
-    if base is not None and not hasattr(config, "rope_theta"):
+    old = getattr(config, "rope_theta", None)
+    base = (getattr(config, "rope_parameters", None) or {}).get("rope_theta", old)
+    if base is not None and old is None:
         config.rope_theta = base
-    return None if base is None else float(base)
+    return float(base) if isinstance(base, (int, float)) else None
 
 
 def check_rotary_base(model: Any, base: float | None) -> None:
