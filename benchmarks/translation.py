@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import statistics
 import subprocess
@@ -9,36 +10,14 @@ import sys
 import timeit
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from pathlib import Path
 
 from timing import compare
 
 import sglang_compat as sc
 
-# SpecForge's 20 options for 0.5.9, of which five need a rule on the newest release.
-OPTIONS: dict[str, Any] = {
-    "trust_remote_code": False,
-    "dtype": "torch.bfloat16",
-    "enable_return_hidden_states": True,
-    "disable_cuda_graph": True,
-    "tp_size": 1,
-    "pp_size": 1,
-    "attention_backend": "flashinfer",
-    "mem_fraction_static": 0.4,
-    "context_length": None,
-    "enable_nccl_nvls": False,
-    "enable_symm_mem": False,
-    "enable_torch_compile": False,
-    "enable_dp_attention": False,
-    "enable_dp_lm_head": False,
-    "ep_size": 1,
-    "max_running_requests": 1,
-    "max_total_tokens": 2048,
-    "enable_piecewise_cuda_graph": False,
-    "piecewise_cuda_graph_max_tokens": 4096,
-    "piecewise_cuda_graph_tokens": None,
-}
 RELEASE = "1.0.1"
+OPTIONS = json.loads((Path(__file__).parents[1] / "tests" / "specforge.json").read_text())
 
 
 def process(program: str) -> Callable[[], object]:

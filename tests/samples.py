@@ -1,5 +1,8 @@
 """Inputs that exercise every rule, drawn from the catalogue so that a new rule is covered too."""
 
+import json
+from pathlib import Path
+
 from sglang_compat._releases import catalogue
 from sglang_compat._rules import RULES
 from sglang_compat._rules.model import is_variable
@@ -57,25 +60,4 @@ def single_inputs():
 
 
 # SpecForge's options for its EAGLE3 target, as written for SGLang 0.5.9.
-SPECFORGE = {
-    "trust_remote_code": False,
-    "dtype": "torch.bfloat16",
-    "enable_return_hidden_states": True,
-    "disable_cuda_graph": True,
-    "tp_size": 1,
-    "pp_size": 1,
-    "attention_backend": "flashinfer",
-    "mem_fraction_static": 0.4,
-    "context_length": None,
-    "enable_nccl_nvls": False,
-    "enable_symm_mem": False,
-    "enable_torch_compile": False,
-    "enable_dp_attention": False,
-    "enable_dp_lm_head": False,
-    "ep_size": 1,
-    "max_running_requests": 1,
-    "max_total_tokens": 2048,
-    "enable_piecewise_cuda_graph": False,
-    "piecewise_cuda_graph_max_tokens": 4096,
-    "piecewise_cuda_graph_tokens": None,
-}
+SPECFORGE = json.loads(Path(__file__).with_name("specforge.json").read_text())

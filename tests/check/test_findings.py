@@ -29,6 +29,7 @@ def shadowed(sglang):
 ''',
     "other.sh": f"""vllm serve m --enable-dp-attention --cuda-graph-bs 1
 python -m sglang_router.launch_server --cuda-graph-bs 1
+sglang serve --model-path flux --num-gpus 2
 python -m sglang.bench_serving --num-prompts 1
 echo "{LAUNCH} --cuda-graph-bs 1" SGL_DG_CACHE_DIR=1
 # {LAUNCH} --cuda-graph-bs 1
@@ -79,6 +80,7 @@ def test_a_finding_says_where_what_and_instead(check):
         ("a.py", "from sglang import *\ndef f(kw):\n    Engine(**kw)"),
         ("a.py", "from sglang.srt.layers.linear import Anything"),
         ("a.py", "c = ['sglang', 'serve']\nc.append('--port')"),
+        ("a.py", "c = ['sglang', 'serve']\nif x:\n  c = ['other']\nc += ['--its-own']"),
         ("a.py", "run(['sglang', 'serve'] + more)"),
         ("a.sh", f"{LAUNCH} --trust-remote-code $MORE"),
         ("a.sh", f'{LAUNCH} --port 1 "${{ARGS[@]}}"'),

@@ -243,6 +243,19 @@ def test_what_is_inexact_or_ambiguous_is_reported_and_left(check, name, content,
     assert (report["status"], len(found(report)), Path(name).read_text()) == (1, 1, content)
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.sh", f"{LAUNCH} --dp-sise 4 --enable-dp-attention"),
+        ("a.json", '{"dp-size": 4.0, "enable-dp-attention": true}'),
+        ("a.py", "import sglang\nsglang.Engine(dp_size='4', enable_dp_attention=True)"),
+    ],
+)
+def test_a_switch_is_not_dropped_because_its_size_is_malformed(check, name, content):
+    assert len(found(check({name: content}, "--fix"))) == 2
+    assert Path(name).read_text() == content
+
+
 def test_the_mode_and_links_survive_and_a_failed_write_leaves_the_file_whole(check, monkeypatch):
     before, after = FIXES["borrowed.sh"]
     check({"a.sh": before})

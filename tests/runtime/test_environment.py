@@ -54,6 +54,15 @@ def test_a_variable_that_became_an_option_waits_for_a_builder_and_then_serves_al
         assert ours() == {}
 
 
+def test_a_dropped_duplicate_does_not_haunt_later_builders(on):
+    on("0.5.9")
+    os.environ.update(SGL_DG_CACHE_DIR="a", SGLANG_DG_CACHE_DIR="a")
+    sc.server_args(model_path="m")
+    os.environ["SGLANG_DG_CACHE_DIR"] = "b"
+    sc.server_args(model_path="m")
+    assert ours() == {"SGLANG_DG_CACHE_DIR": "b"}
+
+
 def test_an_option_that_became_a_variable_does_not_leak_into_the_next_builder(on):
     on("0.5.9")
     for options, expected in (

@@ -94,16 +94,13 @@ class Checker:
         findings: dict[Finding, None] = {}
         kept = []
         for remark in sorted(by_remark, key=lambda remark: remark.position):
-            line, first, *others = (
-                bisect_right(starts, p)
-                for p in (remark.position, *(remark.also_at or [remark.position]))
-            )
+            position, severity, kind, message, replacement = remark[:5]
+            line = bisect_right(starts, position)
+            first, *others = [bisect_right(starts, place) for place in remark.also_at] or [line]
             if {line, *others}.isdisjoint(on_line | above) and first not in above:
-                column = remark.position - starts[line - 1] + 1
-                facts = (remark.severity, remark.kind, tuple(by_remark[remark]), remark.message)
-                findings[
-                    Finding(path, line, column, *facts, remark.replacement, bool(remark.edits))
-                ] = None
+                place = path, line, position - starts[line - 1] + 1
+                verdict = severity, kind, tuple(by_remark[remark]), message, replacement
+                findings[Finding(*place, *verdict, bool(remark.edits))] = None
                 kept.append(remark)
         return list(findings), kept
 

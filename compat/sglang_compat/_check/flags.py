@@ -16,6 +16,10 @@ from .styles import SHELL, FlagStyle
 
 # Flags of the launcher rather than of ServerArgs.
 _LAUNCHER = ("-h", "--help", "--model-type")
+# `sglang serve` also starts the diffusion server, which has flags of its own.
+_DIFFUSION = frozenset(
+    ("diffusion", "--num-gpus", "--sp-degree", "--ulysses-degree", "--webui", "--scheduler-port")
+)
 _ELISIONS = ("...", "…", "%s", "%d")
 
 
@@ -28,7 +32,7 @@ def add_launch(
         pair = (first.rpartition("/")[2], second)
         if pair in (("-m", "sglang.launch_server"), ("sglang", "serve")):
             rest = list(words[index + 2 :])
-            if "diffusion" not in texts[index:] and "--model-type=diffusion" not in texts:
+            if _DIFFUSION.isdisjoint(part for text in texts[index:] for part in text.split("=")):
                 found.sites.append(
                     FlagSite(words[0].span.start, text=text, words=rest, style=style, **how)
                 )
@@ -130,19 +134,8 @@ class FlagSite(Site):
         divided = any(span.start < position < span.end for position in self.breaks)
         held = self.held or ("it is split over several strings" if divided or start < 0 else "")
         stale = not taken_as_typed(argument, name, value, reader)
-        return Entry(
-            name,
-            value,
-            span,
-            name_span,
-            value_span,
-            self.style,
-            span,
-            held,
-            typed,
-            tuple(argument.texts),
-            stale,
-        )
+        where = span, name_span, value_span
+        return Entry(name, value, *where, self.style, span, held, typed, (*argument.texts,), stale)
 
 
 def _as_typed(text: str) -> str:

@@ -33,6 +33,10 @@ class Judge:
         found = verdicts(values, release, source, as_variables=False)
         # Without sight of every option, an omitted setting may well be stated elsewhere.
         found = [verdict for verdict in found if verdict.names or (complete and entries)]
+        # An option that is misspelt or malformed is as good as unseen.
+        unread = {name for v in found if v.kind in ("invalid", "unknown") for name in v.names}
+        complete = complete and not unread and not any(remark.about for remark in remarks)
+        seen = {name: value for name, value in values.items() if name not in unread}
         changed = {name for verdict in found for name in verdict.names}
         found += [
             Verdict((e.name,), {e.name: e.value}, "rewritten", True, "it is spelt another way here")
@@ -40,7 +44,7 @@ class Judge:
             if e.stale and e.name not in changed
         ]
         for verdict in found:
-            held = "" if complete else _needs_every_option(verdict, values)
+            held = "" if complete else _needs_every_option(verdict, seen)
             held = held or _unstable(verdict, values, release, source)
             yield from remark_on(
                 text, self._explained(verdict, release), entries, held, release, site.start
@@ -72,7 +76,7 @@ class Judge:
 
 
 def _needs_every_option(verdict: Verdict, values: Values) -> str:
-    switches = [name for name in verdict.names if name in _SIZED_BY and values[name]]
+    switches = [name for name in verdict.names if name in _SIZED_BY and values.get(name)]
     unsized = any(_SIZED_BY[name] not in values for name in switches)
     split = any(isinstance(setting_of(name), ContextParallel) for name in verdict.names)
     depends = unsized or split or verdict.kind == "pinned"

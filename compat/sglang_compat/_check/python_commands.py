@@ -133,6 +133,10 @@ def _additions(source: PythonSource, node: ast.expr, path: Path) -> Iterator[ast
             uses = source.uses(name, scopes(path)[0])
         case _:
             return
+    stores = [above[-1] for use, above in uses if isinstance(use.ctx, ast.Store)]
+    if sum(not isinstance(store, ast.AugAssign) for store in stores) > 1:
+        yield uses[0][0]  # what is added may belong to another command
+        return
     for use, above in uses:
         match above[-2:]:
             case (_, ast.AugAssign(value=added)):

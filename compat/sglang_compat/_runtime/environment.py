@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
 import threading
@@ -11,7 +12,7 @@ from typing import Any
 
 from .._errors import warn_once
 from .._releases import Release, ReleaseLike, get_release
-from .._rules import is_sglang_variable
+from .._rules import is_sglang_variable, setting_of
 from .._rules.model import is_variable
 from .._translation import announce, source_release, translate_quietly
 from .._translation.result import Change, Translation
@@ -81,7 +82,10 @@ def commit(result: Translation) -> None:
 def _remember(change: Change, own: Mapping[str, str], result: Translation) -> None:
     # Whether a variable may be dropped can depend on the options, so later builders see it too.
     if not any(map(is_variable, change.new)):
-        _consumed.update({name: own[name] for name in change.old if name in own})
+        gone = (name for name in change.old if name in own)
+        _consumed.update(
+            {n: own[n] for n in gone if not all(map(is_variable, setting_of(n).names))}
+        )
     elif not all(map(is_variable, change.old)):
         for name in filter(is_variable, change.new):
             _derived[name] = (result.env[name], own.get(name))
@@ -90,6 +94,7 @@ def _remember(change: Change, own: Mapping[str, str], result: Translation) -> No
 @contextmanager
 def tracking_sglangs_writes() -> Iterator[None]:
     """Resolving `ServerArgs` sets variables, which a later builder must not take for input."""
+    importlib.import_module("sglang.srt.server_args")  # what the import sets holds for all
     before = dict(os.environ)
     try:
         yield

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -34,6 +35,13 @@ def ranks_of(tp_group: Any) -> list[int]:
     return ranks
 
 
+def refuse_second_model() -> None:
+    state = sys.modules.get(f"sglang.srt.{_STATE}")
+    if state is not None and state.model_parallel_is_initialized():
+        message = "SGLang keeps one model per process, and one is loaded. Close it first."
+        raise refusal("unsupported", "target", message)
+
+
 class Groups:
     """SGLang expects to own the world. Here it is shown one block of ranks as the world.
 
@@ -49,9 +57,6 @@ class Groups:
             raise unknown_seam("groups", "GroupCoordinator does not start with group_ranks")
         if not hasattr(dist.distributed_c10d, "_process_group_name"):
             raise unknown_seam("groups", f"torch {torch.__version__} names its groups another way")
-        if sglang(_STATE).model_parallel_is_initialized():
-            message = "SGLang keeps one model per process, and one is loaded. Close it first."
-            raise refusal("unsupported", "target", message)
         self._made: list[Any] = []
         self._own_world = False
 

@@ -18,7 +18,7 @@ from .._translation.result import Translation
 from . import architecture, inputs, layers, trainer_state
 from .batches import Batches
 from .building import Builder, forget_model
-from .groups import Groups
+from .groups import Groups, refuse_second_model
 from .options import refuse_unsupported
 from .prefill import Prefill, States
 from .requests import request_maker
@@ -36,6 +36,7 @@ class Session:
         method: str,
         choose_layers: Callable[[int], tuple[int, ...]],
     ) -> None:
+        refuse_second_model()
         commit(options)
         with trainer_state.preserved(), tracking_sglangs_writes():
             self._groups = Groups(ranks)
