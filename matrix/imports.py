@@ -55,7 +55,7 @@ def _file(root: Path, module: str) -> Path | None:
 
 
 def _children(folder: Path) -> list[str]:
-    paths = (path for path in folder.iterdir() if path.suffix == ".py" or path.is_dir())
+    paths = (path for path in folder.iterdir() if path.suffix == ".py" or any(path.glob("**/*.py")))
     return [path.stem for path in paths if not path.stem.startswith("__")]
 
 

@@ -42,6 +42,7 @@ train --sglang-server-concurrency 4 MY_SGL_DG_CACHE_DIR=1
 """,
     "vllm.yaml": "model: m\ntensor-parallel-size: 2\nport: 1\nmax-model-len: 4096\ngpu-memory-utilization: 0.9\n",
     "train.yaml": "lr: 0.1\nepochs: 2\nwarmup: 1\nshow_time_cost: true\n",
+    "sharded.yaml": "model_path: m\ntp_size: 2\nlr: 0.1\n",
     "template.yaml": "{{ not yaml\n",
     "package.json": '{"name": "sglang", "config": {"cuda-graph-bs": [1]}}',
     "notes.md": f"Once, `{LAUNCH} --cuda-graph-bs 1`.\n```diff\n- {LAUNCH} --cuda-graph-bs 1\n```\n",
@@ -143,8 +144,14 @@ def test_passthrough(check):
     assert check({}, "--passthrough=enable_spec_capture")["findings"] == []
 
 
+@pytest.mark.parametrize("key", ["model-path", "model_path"])
+def test_a_config_of_ordinary_keys_is_recognised(check, key):
+    report = check({"a.yaml": f"{key}: m\nattention-backend: nsa\n"})
+    assert found(report) == [(2, 1, "attention-backend: dsa")]
+
+
 def test_a_config_is_known_by_the_command_that_loads_it(check):
-    assert check({"c.yaml": "tp-size: 2\nport: x\n"})["findings"] == []
+    assert check({"c.yaml": "host: a\nport: x\n"})["findings"] == []
     (finding,) = check({"a.sh": f"{LAUNCH} --config c.yaml"})["findings"]
     assert (finding["file"], finding["line"], finding["kind"]) == ("c.yaml", 2, "invalid")
 

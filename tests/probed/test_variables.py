@@ -96,10 +96,7 @@ def test_no_translated_environment_stops_start_up(monkeypatch):
         validate_removed_options(ServerArgs(**result.kwargs))
         validate_env_values()
     monkeypatch.undo()
-    assert set(refused) <= {
-        "SGLANG_DISAGGREGATION_SAMPLING_MASK_MAX_TOKENS",
-        "SGL_DSA_TOPK_ROW_SPLIT",
-    }
+    assert refused == ["SGLANG_DISAGGREGATION_SAMPLING_MASK_MAX_TOKENS"]
 
 
 def test_a_builder_removes_the_names_that_the_release_refuses():

@@ -19,6 +19,7 @@ CASES = [
     ({"SGL_DG_CACHE_DIR": "a", "SGLANG_DG_CACHE_DIR": "b"}, {"..": "conflict"}),
     ({"SGL_NEVER_HEARD_OF": "a", "SGLANG_NEVER_HEARD_OF": "b"}, {"..": "conflict"}),
     ({"SGL_NEVER_HEARD_OF": "a", "PATH": "b"}, {"..": SAME}),
+    ({"SGL_DSA_TOPK_ROW_SPLIT": "1"}, {"..0.5.23": SAME, "1.0.1": {"SGLANG_DSA_TOPK_ROW_SPLIT": "1"}}),
     ({"SGL_TIMEOUT_KEEP_ALIVE": "9"}, {"1.0.1": {"SGLANG_TIMEOUT_KEEP_ALIVE": "9"}}),
     ({"SGLANG_TIMEOUT_KEEP_ALIVE": "soon"}, {"..0.5.23": SAME, "1.0.1": "invalid"}),
     ({OLD_CHECK: "1"}, NO_CHECK_IS),

@@ -98,9 +98,9 @@ class Checker:
             line = bisect_right(starts, position)
             first, *others = [bisect_right(starts, place) for place in remark.also_at] or [line]
             if {line, *others}.isdisjoint(on_line | above) and first not in above:
-                place = path, line, position - starts[line - 1] + 1
-                verdict = severity, kind, tuple(by_remark[remark]), message, replacement
-                findings[Finding(*place, *verdict, bool(remark.edits))] = None
+                column, releases = position - starts[line - 1] + 1, tuple(by_remark[remark])
+                said = releases, message, replacement, bool(remark.edits)
+                findings[Finding(path, line, column, severity, kind, *said)] = None
                 kept.append(remark)
         return list(findings), kept
 

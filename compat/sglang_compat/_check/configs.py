@@ -19,58 +19,16 @@ from .styles import ConfigStyle
 _BLOCK_KEY = re.compile(r"""(?:^|(?<=\r))([ \t]*)["']?([\w-]+)["']?[ \t]*:(?=\s|$)""", re.MULTILINE)
 _FLOW_TOKEN = re.compile(r""""((?:[^"\\]|\\.)*)"(\s*:)?|([\w-]+)(:)|[{}\[\]]""")
 _SAMPLE = 20_000  # characters that decide whether a file is a config
-# Names that other servers and trainers use too, and so are no evidence of SGLang.
-_COMMON = frozenset(
-    [
-        "api-key",
-        "chat-template",
-        "config",
-        "context-length",
-        "cpu-offload-gb",
-        "data-parallel-size",
-        "device",
-        "download-dir",
-        "dp-size",
-        "dtype",
-        "enable-eplb",
-        "enable-lora",
-        "enable-metrics",
-        "ep-size",
-        "expert-parallel-size",
-        "host",
-        "kv-cache-dtype",
-        "kv-events-config",
-        "load-format",
-        "log-level",
-        "max-lora-rank",
-        "model",
-        "model-impl",
-        "model-loader-extra-config",
-        "model-path",
-        "nnodes",
-        "node-rank",
-        "page-size",
-        "pipeline-parallel-size",
-        "port",
-        "pp-size",
-        "quantization",
-        "random-seed",
-        "reasoning-parser",
-        "revision",
-        "served-model-name",
-        "skip-tokenizer-init",
-        "tensor-parallel-size",
-        "tokenizer-mode",
-        "tokenizer-path",
-        "tool-call-parser",
-        "tp-size",
-        "trust-remote-code",
-        "disable-custom-all-reduce",
-        "attention-backend",
-        "ssl-keyfile",
-        "ssl-certfile",
-    ]
+# Names that other servers use too, and so are no evidence of SGLang.
+_OTHER_SERVERS = re.compile(
+    r"api-key|attention-backend|chat-template|config|cpu-offload-gb|device|download-dir|dtype|host"
+    r"|disable-custom-all-reduce|enable-(eplb|lora|metrics)|kv-(cache-dtype|events-config)"
+    r"|load-format|log-level|max-lora-rank|model(-impl|-loader-extra-config)?|nnodes|node-rank"
+    r"|(data|expert|pipeline|tensor)-parallel-size|port|quantization|(reasoning|tool-call)-parser"
+    r"|revision|served-model-name|skip-tokenizer-init|ssl-.*|tokenizer-mode|trust-remote-code"
 )
+# Names that trainers use for settings of their own.
+_TRAINERS = re.compile(r"[dept]p_size|(model|tokenizer)_path|context_length|page_size|random_seed")
 
 
 def _top_level_keys(sample: str) -> list[str]:
@@ -87,10 +45,13 @@ def _top_level_keys(sample: str) -> list[str]:
 
 def looks_like_config(text: str, hinted: bool = False) -> bool:
     """Most keys are SGLang's, and one is SGLang's alone or something else points to SGLang."""
-    keys = [implied_flag(key)[2:] for key in _top_level_keys(text[:_SAMPLE])]
+    keys = _top_level_keys(text[:_SAMPLE])
     flags, fields = catalogue.table("flags"), catalogue.table("fields")
-    known = [key for key in keys if f"--{key}" in flags or implied_field(key) in fields]
-    return len(known) * 2 > len(keys) and (hinted or not _COMMON.issuperset(known))
+    known = [key for key in keys if implied_flag(key) in flags or implied_field(key) in fields]
+    telling = [key for key in known if not _OTHER_SERVERS.fullmatch(implied_flag(key)[2:])]
+    if len(known) < len(keys):
+        telling = [key for key in telling if not _TRAINERS.fullmatch(key)]
+    return len(known) * 2 > len(keys) and (hinted or bool(telling))
 
 
 @dataclass
