@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 import warnings
 from typing import Any
@@ -26,12 +27,14 @@ OPTIONS: dict[str, Any] = {
 
 
 def main() -> int:
-    warnings.simplefilter("ignore", UserWarning)  # SGLang reports each GPU library that it misses
+    # SGLang reports each GPU library that it misses.
+    warnings.simplefilter("ignore", UserWarning)
+    logging.disable(logging.WARNING)
     print(f"Options written for SGLang 0.5.9, translated for {sc.get_release()}:")
     changes = sc.translate(OPTIONS, written_for="0.5.9").changes
     stated = [change for change in changes if change.kind != "default_changed"]
     print(*(f"  {change}" for change in stated), sep="\n")
-    print(f"  {len(changes) - len(stated)} other defaults differ; see `sglang-compat diff`.\n")
+    print(f"  {len(changes) - len(stated)} other default(s) differ; see `sglang-compat diff`.\n")
 
     path = snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
     tokenizer = transformers.AutoTokenizer.from_pretrained(path)

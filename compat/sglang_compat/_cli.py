@@ -9,15 +9,16 @@ import argparse
 import io
 import json
 import os
+import re
 import shlex
 import sys
 import warnings
 from collections.abc import Sequence
 
 from . import __version__
-from ._errors import CompatError, CompatWarning
-from ._files import UnreadableError, replace_file
-from ._releases import Release, get_release
+from ._errors import CompatError, CompatWarning, refusal
+from ._redaction import printable
+from ._releases import get_release
 from ._translation import source_release, translate_quietly
 from ._translation.inputs import passthrough_names
 
@@ -29,20 +30,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     # A flag is a fair thing to explain, and argparse would take it for one of its own.
     if words[:1] == ["explain"] and words[1:2] not in (["-h"], ["--help"], ["--"]):
         words.insert(1, "--")
-    parser = _parser()
-    arguments = parser.parse_args(words)
-    if (
-        arguments.run is _check
-        and (arguments.fix or arguments.diff)
-        and len(set(arguments.release)) > 1
-    ):
-        parser.error("--fix and --diff write for one release, so give one --release")
+    arguments = _parser().parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):  # names and values may be any bytes
-        sys.stdout.reconfigure(
-            errors="surrogateescape"
-            if sys.stdout.encoding.lower() == "utf-8"
-            else "backslashreplace"
-        )
+        unicode = sys.stdout.encoding.lower() == "utf-8"
+        sys.stdout.reconfigure(errors="surrogateescape" if unicode else "backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", CompatWarning)
@@ -54,7 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if getattr(arguments, "json", False):
             print(json.dumps({"problems": [problem._asdict() for problem in error.problems]}))
         for problem in error.problems:
-            _say(f"error: {problem.message.replace('release=' + repr('0.5.9'), '--release 0.5.9')}")
+            _say(
+                "error: " + re.sub(r"as in release='(.*?)'", r"as in --release \1", problem.message)
+            )
         usage = any(name in _BAD_USAGE for problem in error.problems for name in problem.names)
         return 2 if usage and arguments.run is not _doctor else 1
     except BrokenPipeError:
@@ -63,8 +56,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _say(message: str) -> None:
-    from ._check.report import printable
-
     print(printable(message), file=sys.stderr)
 
 
@@ -151,37 +142,15 @@ def _translate(arguments: argparse.Namespace) -> int:
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    from ._check import Checker
+    from ._check.command import run
     from ._check.judge import Judge
-    from ._check.model import Finding
-    from ._check.report import FORMATS, unified_diff
 
-    releases: list[Release] = list(dict.fromkeys(map(get_release, arguments.release or [None])))
+    releases = dict.fromkeys(map(get_release, arguments.release or [None]))
+    if len(releases) > 1 and (arguments.fix or arguments.diff):
+        raise refusal("invalid", "release", "--fix and --diff write for one release. Give one.")
     patched = passthrough_names(arguments.passthrough)
     judges = [Judge(r, source_release(arguments.written_for, r), patched) for r in releases]
-    # With --diff, standard output is a patch and nothing else.
-    out = sys.stderr if arguments.diff else sys.stdout
-    report = FORMATS[arguments.format](out, [str(release.version) for release in releases])
-    for path, findings, text, fixed, remaining in Checker(
-        judges, arguments.fix or arguments.diff
-    ).run(arguments.paths):
-        if text and fixed is not None and arguments.diff:
-            mark = "\ufeff" if text.mark and text.encoding == "utf-8" else ""
-            sys.stdout.write(unified_diff(path, mark + text.content, mark + fixed))
-        elif text and fixed is not None:
-            try:
-                replace_file(path, text.encode(text.content), text.encode(fixed))
-                report.fixed += sum(finding.fixable for finding in findings)
-                findings = list(remaining)
-            except UnreadableError as error:
-                message = f"cannot write this file: {error}"
-                findings.append(
-                    Finding(path, 1, 1, "error", "unreadable", (), message, None, False)
-                )
-        for finding in findings:
-            report.add(finding)
-    report.finish()
-    return report.status
+    return run(arguments.paths, judges, arguments.format, arguments.fix, arguments.diff)
 
 
 def _explain(arguments: argparse.Namespace) -> int:
@@ -203,7 +172,6 @@ def _diff(arguments: argparse.Namespace) -> int:
 
 
 def _doctor(arguments: argparse.Namespace) -> int:
-    from ._check.report import printable
     from ._doctor import diagnose
 
     facts, problems = diagnose()

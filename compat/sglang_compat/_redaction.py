@@ -1,7 +1,8 @@
-"""Keeps secrets out of everything that is shown or recorded."""
+"""Keeps secrets and control characters out of everything that is shown or recorded."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container, Mapping
 from functools import lru_cache
 from typing import Any
@@ -35,3 +36,8 @@ def redact(values: Mapping[str, Any], also: Container[str] = ()) -> dict[str, An
 def show(values: Mapping[str, Any], joint: str = ", ") -> str:
     """`a=1, b='x'`."""
     return joint.join(f"{name}={value!r}" for name, value in redact(values).items())
+
+
+def printable(text: str) -> str:
+    """File names and contents must not reach a terminal or a CI log as commands."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)

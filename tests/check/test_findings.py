@@ -121,8 +121,7 @@ def test_several_releases(check):
         (["0.5.14"], "warning"),
     ]
     assert report["works_on"] == ["0.5.9", "0.5.14"]
-    with pytest.raises(SystemExit, match="2"):
-        check({}, "--fix", *releases)
+    assert main(["check", ".", "--fix", *releases]) == 2
 
 
 def test_a_comment_silences_a_line(check):

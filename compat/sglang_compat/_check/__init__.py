@@ -41,7 +41,7 @@ class Checker:
                 for file in files_under(path) if os.path.isdir(path) else [path]:
                     yield from self._file(file, named=file == path)
             except OSError as error:
-                yield _unreadable(path, UnreadableError(error.strerror or "it cannot be listed"))
+                yield unreadable(path, UnreadableError(error.strerror or "it cannot be listed"))
         for real, path in list(self._configs.items()):
             if os.path.join(real, "").startswith(tuple(roots)):
                 yield from self._file(path, named=True, is_config=True)
@@ -56,9 +56,9 @@ class Checker:
                 self._done.add(real)
             yield self._check(path, *loaded)
         except UnreadableError as error:
-            yield _unreadable(path, error)
+            yield unreadable(path, error)
         except RecursionError:
-            yield _unreadable(path, UnreadableError("it is nested too deeply; simplify it"))
+            yield unreadable(path, UnreadableError("it is nested too deeply; simplify it"))
 
     def _check(self, path: str, kind: str, text: Text) -> Checked:
         found = readers.read(kind, text.content)
@@ -128,8 +128,8 @@ def _silenced_lines(text: str, starts: list[int]) -> tuple[set[int], set[int]]:
     return on_line, above
 
 
-def _unreadable(path: str, error: UnreadableError) -> Checked:
-    message = f"cannot check this file: {error}"
+def unreadable(path: str, error: UnreadableError, action: str = "check") -> Checked:
+    message = f"cannot {action} this file: {error}"
     return Checked(
         path, [Finding(path, error.line, 1, "error", "unreadable", (), message, None, False)]
     )

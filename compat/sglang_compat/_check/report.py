@@ -10,15 +10,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TextIO
 
+from .._redaction import printable
 from .model import Finding
 
 _COLOURS = {"error": "31", "warning": "33", "note": "36"}
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-
-
-def printable(text: str) -> str:
-    """File names and contents must not reach a terminal or a CI log as commands."""
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 class Report:

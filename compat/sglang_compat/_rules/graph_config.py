@@ -40,7 +40,7 @@ class GraphSize(Scalar):
 
     def unstatable(self, value: Any, given: Values, context: Context) -> Written:
         graphs = context.value_of(SWITCHES)
-        if self.names[0] != _COMPILER and graphs and graphs.prefill == "off":
+        if self in PREFILL_SIZES and graphs and graphs.prefill == "off":
             return Written(NOTHING, "it sizes prefill graphs, which are off")
         return super().unstatable(value, given, context)
 
@@ -51,11 +51,14 @@ class GraphSize(Scalar):
         return getattr(getattr(resolved_config(name, lookup), phase), key)
 
 
+PREFILL_SIZES = (
+    GraphSize("cuda_graph_max_bs_prefill", "piecewise_cuda_graph_max_tokens"),
+    GraphSize("cuda_graph_bs_prefill", "piecewise_cuda_graph_tokens"),
+)
 SIZES = (
     GraphSize("cuda_graph_max_bs_decode", "cuda_graph_max_bs"),
     GraphSize("cuda_graph_bs_decode", "cuda_graph_bs"),
-    GraphSize("cuda_graph_max_bs_prefill", "piecewise_cuda_graph_max_tokens"),
-    GraphSize("cuda_graph_bs_prefill", "piecewise_cuda_graph_tokens"),
+    *PREFILL_SIZES,
     GraphSize(
         _COMPILER,
         "piecewise_cuda_graph_compiler",

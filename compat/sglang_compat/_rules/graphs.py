@@ -135,8 +135,8 @@ class GraphSwitches(ValueSetting):
             if doubt:
                 return Written(values, doubt, exact=False)
         state = {None: "left to the release", "off": "off"}.get(value.prefill, "on")
-        decode = "decode graphs are off and " if value.decode == "disabled" else ""
-        return Written(values, f"{decode}prefill graphs are {state}, as {release} spells it")
+        decode = ", and decode graphs off" if value.decode == "disabled" else ""
+        return Written(values, f"prefill graphs are {state}{decode}, as {release} spells it")
 
     def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
         release = context.release

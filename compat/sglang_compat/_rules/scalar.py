@@ -18,7 +18,7 @@ from .model import (
     agreed,
     is_variable,
 )
-from .spellings import CANNOT, Choice, Spelling, variable_text
+from .spellings import CANNOT, Choice, Digit, Spelling
 
 
 class Scalar(ValueSetting):
@@ -149,7 +149,8 @@ class Scalar(ValueSetting):
 
     def _text(self, spelling: Spelling, raw: Any, given: Values) -> str:
         same = (given[n] for n in sorted(given) if is_variable(n) and self._raw(n, given) == raw)
-        return variable_text(spelling, raw, self.variable_type(spelling.name), next(same, None))
+        original = None if isinstance(spelling, Digit) else next(same, None)
+        return text.spell(raw, self.variable_type(spelling.name), original)
 
     def _moved(
         self, given: Values, spelling: Spelling, raw: Any, value: Any, release: Release

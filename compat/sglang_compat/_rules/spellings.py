@@ -6,7 +6,6 @@ import copy
 from typing import Any
 
 from .._releases import Release, catalogue
-from . import text
 from .model import NOTHING, Values, is_variable
 
 CANNOT: Any = object()
@@ -197,7 +196,3 @@ class Digit(Spelling):
 
     def variable_type(self) -> str:
         return "bool"
-
-
-def variable_text(spelling: Spelling, raw: Any, kind: str, original: str | None) -> str:
-    return text.spell(raw, kind, None if isinstance(spelling, Digit) else original)

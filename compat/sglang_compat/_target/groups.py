@@ -67,11 +67,11 @@ class Groups:
             backend = dist.get_default_backend_for_device(device)
             dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
             self._own_world = True
-        initialise, world_size, new_group = (
-            self._coordinator.__init__,
-            dist.get_world_size,
-            dist.new_group,
-        )
+        initialise, new_group = self._coordinator.__init__, dist.new_group
+        world_size = dist.get_world_size
+
+        def block_size(group: Any = None) -> Any:
+            return self.size if group is None else world_size(group)
 
         def in_block(
             coordinator: Any, group_ranks: list[list[int]], *args: Any, **kwargs: Any
@@ -86,11 +86,7 @@ class Groups:
         with ExitStack() as stack:
             for owner, name, value in (
                 (self._coordinator, "__init__", in_block),
-                (
-                    dist,
-                    "get_world_size",
-                    lambda group=None: self.size if group is None else world_size(group),
-                ),
+                (dist, "get_world_size", block_size),
                 (dist, "new_group", among_members),
                 # Torch would reuse the name of a destroyed group, and meet its stale addresses.
                 (dist.distributed_c10d, "_process_group_name", _fresh_name),

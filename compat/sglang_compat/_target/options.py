@@ -7,7 +7,7 @@ from typing import Any
 
 from .._errors import Problem, error_for
 from .._releases import Release, ReleaseLike, get_release
-from .._rules.graph_config import CONFIG, SIZES, split_config
+from .._rules.graph_config import CONFIG, PREFILL_SIZES, split_config
 from .._rules.graphs import (
     ALL_OFF,
     DECODE_BACKEND,
@@ -20,6 +20,7 @@ from .._rules.graphs import (
 from .._rules.model import Context, Lookup
 from .._runtime import environment
 from .._translation import translate_quietly
+from .._translation.inputs import passthrough_names
 from .._translation.result import Translation
 
 FIRST_RELEASE = "0.5.4"
@@ -96,6 +97,7 @@ def target_options(
     ]
     if conflicts:
         raise error_for(conflicts)
+    passthrough = passthrough_names(passthrough)  # it is used twice, and may be an iterator
     result = environment.prepare({**fixed, **stated}, written_for, passthrough, strict)
     refuse_unsupported(result.kwargs.get)
     completed = {**result.kwargs, **_graph_defaults(result.kwargs, release)}
@@ -136,6 +138,6 @@ def _graph_defaults(options: Mapping[str, Any], release: Release) -> dict[str, A
     if not inseparable and all(flat.get(n) is None for n in (ALL_OFF, DECODE_OFF, DECODE_BACKEND)):
         defaults[DECODE_OFF] = True
     # Without chunked prefill, SGLang would find no size to capture.
-    if wanted and not any(flat.get(name) for size in SIZES[2:4] for name in size.names):
+    if wanted and not any(flat.get(name) for size in PREFILL_SIZES for name in size.names):
         defaults["cuda_graph_max_bs_prefill"] = _PREFILL_GRAPH_TOKENS
     return defaults
