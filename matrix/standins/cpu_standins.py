@@ -62,11 +62,13 @@ class _MissingModules:
         parent = sys.modules.get(name.rpartition(".")[0])
         if name in _LEFT_MISSING or (parent is not None and not isinstance(parent, _StandIn)):
             return None
-        if name.partition(".")[0] in IMPORT_ONLY or (
-            (name in _VLLM or name in _OWN_LAYERS) and _borrows_from_vllm()
-        ):
-            return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
-        return None
+        wanted = (
+            name.partition(".")[0] in IMPORT_ONLY
+            or ((name in _VLLM or name in _OWN_LAYERS) and _borrows_from_vllm())
+            # Old releases import their own benchmarks on the way to downloading a model.
+            or (name == "datasets" and "sglang.bench_serving" in sys.modules)
+        )
+        return ModuleSpec(name, self, is_package=True) if wanted else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return _StandIn(spec.name)
