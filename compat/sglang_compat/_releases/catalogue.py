@@ -51,6 +51,11 @@ def positions() -> dict[str, int]:
     return {version: position for position, version in enumerate(versions())}
 
 
+@cache
+def is_at_least(version: str, other: str) -> bool:
+    return parse_version(version) >= parse_version(other)
+
+
 def at_or_before(version: Version) -> str | None:
     position = bisect_right(versions(), version, key=parse_version)
     return versions()[position - 1] if position else None

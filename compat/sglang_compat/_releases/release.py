@@ -32,6 +32,7 @@ class Release:
     def __init__(self, version: Version, basis: str, inspected: Tables | None = None) -> None:
         self.version = version
         self.basis = basis
+        self._label = f"SGLang {version}"
         self._inspected = inspected or {}
         self._fields = {
             name: Field(record.get("default", ...), record["type"])
@@ -49,14 +50,14 @@ class Release:
         return f"Release({str(self.version)!r})"
 
     def __str__(self) -> str:
-        return f"SGLang {self.version}"
+        return self._label
 
     def table(self, name: str) -> Mapping[str, Record]:
         inspected = self._inspected.get(name)
         return catalogue.snapshot(name, self.basis) if inspected is None else inspected
 
     def since(self, version: str) -> bool:
-        return catalogue.parse_version(self.basis) >= catalogue.parse_version(version)
+        return catalogue.is_at_least(self.basis, version)
 
     @cached_property
     def choices(self) -> Mapping[str, frozenset[str]]:

@@ -37,7 +37,8 @@ def all_off_stops_prefill(release: Release) -> bool:
 
 def _stated_prefill(given: Values) -> str | None:
     enable, enforce, backend = given.get(ENABLE), given.get(ENFORCE), given.get(PREFILL_BACKEND)
-    agreed({ENABLE: enable, ENFORCE: enforce})
+    if enforce is not None:
+        agreed({ENABLE: enable, ENFORCE: enforce})
     claims = {
         ENABLE: enable,
         ENFORCE: enforce or None,

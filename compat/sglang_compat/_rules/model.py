@@ -18,8 +18,7 @@ Lookup = Callable[[str], Any]
 NOTHING: Values = MappingProxyType({})
 
 
-def is_variable(name: str) -> bool:
-    return name.isupper()
+is_variable: Callable[[str], bool] = str.isupper
 
 
 class RefusedError(Exception):
@@ -118,7 +117,7 @@ class ValueSetting(Setting):
         for name in spare:
             if self._means({**values, name: given[name]}, meaning, own):
                 values[name] = given[name]
-        return written._replace(values=values)
+        return Written(values, *written[1:])
 
     def _means(self, values: Values, meaning: Any, context: Context) -> bool:
         try:

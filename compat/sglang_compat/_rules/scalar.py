@@ -50,6 +50,13 @@ class Scalar(ValueSetting):
             spelling.siblings = self.names
         self.unset, self.already, self.no_op, self.summary = unset, already, no_op, summary
 
+    def translate(self, given: Values, context: Context) -> Written:
+        name = next(iter(given)) if len(given) == 1 else ""
+        # The usual case: one option, which cannot conflict and means the same on every release.
+        if name and not is_variable(name) and self.accepts(name, given, context):
+            return Written(given)
+        return super().translate(given, context)
+
     def read(self, given: Values, context: Context) -> Any:
         if len(given) == 1:
             (name,) = given

@@ -61,7 +61,7 @@ class Spelling:
 def listed(field: str, raw: Any, release: Release, siblings: tuple[str, ...] = ()) -> bool:
     """False for a value that other releases list and this one does not."""
     choices = release.choices.get(field)
-    if choices is None:
+    if choices is None or (type(raw) is str and raw in choices):
         return True
     known = catalogue.table("choices")
     items = map(str, raw if isinstance(raw, (list, tuple)) else [raw])

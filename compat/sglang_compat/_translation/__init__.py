@@ -80,7 +80,8 @@ def translate_quietly(
     else:
         given = _parse(inputs.as_words("argv", argv), release, source, patched)
     environment = {} if env is None else inputs.as_dict("env", env)
-    untouched = {name: given.options.pop(name) for name in list(given.options) if name in patched}
+    present = [name for name in given.options if name in patched] if patched else []
+    untouched = {name: given.options.pop(name) for name in present}
     options = inputs.checked_options(given.options, release)
     variables = inputs.checked_variables(environment, patched)
     context = Context(
@@ -121,6 +122,8 @@ def _settle(context: Context, found: list[Problem], strict: bool) -> Outcome:
     while True:
         outcome = translate_settings(context)
         problems, found = [*found, *outcome.problems], []
+        if not problems and not dropped:
+            return outcome
         fatal = [p for p in problems if strict or p.kind in ("conflict", "invalid")]
         if fatal:
             raise error_for(fatal)

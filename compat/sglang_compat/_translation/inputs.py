@@ -22,6 +22,8 @@ def as_dict(argument: str, mapping: object) -> dict[str, Any]:
     if not isinstance(mapping, Mapping):
         kind = type(mapping).__name__
         raise refusal("invalid", argument, f"{argument} must be a mapping, not {kind}.")
+    if type(mapping) is dict and set(map(type, mapping)) <= {str}:
+        return dict(mapping)
     copied = {}
     for name in mapping:
         if not isinstance(name, str):

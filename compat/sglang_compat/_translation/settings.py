@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -23,7 +22,7 @@ class Outcome(NamedTuple):
 
 
 def translate_settings(context: Context) -> Outcome:
-    inputs = {**(context.options or NOTHING), **(context.env or NOTHING)}
+    inputs = {**(context.options or {}), **(context.env or {})}
     outcome = Outcome({}, [], [])
     replaced: dict[str, Values] = {}
     needs: list[tuple[Values, Written]] = []
@@ -38,14 +37,15 @@ def translate_settings(context: Context) -> Outcome:
         if written.needs:
             needs.append((given, written))
         outcome.changes.extend(_changes(given, written))
-        replaced.update(dict.fromkeys(given, NOTHING))
+        for name in given:
+            replaced[name] = {}
         replaced[next(iter(given), "")] = written.values
     for name, value in inputs.items():
         if name in replaced:
             outcome.values.update(replaced[name])
         else:
             outcome.values[name] = value
-    outcome.values.update(replaced.get("", NOTHING))
+    outcome.values.update(replaced.get("", ()))
     for needing, written in needs:
         _add_needs(outcome, needing, written, context.release)
     outcome.changes.sort(key=lambda change: (sorted(change.old), sorted(change.new)))
@@ -72,18 +72,19 @@ def identical(first: Any, second: Any) -> bool:
     return first is second or (type(first) is type(second) and first == second)
 
 
-def _changes(given: Values, written: Written) -> Iterator[Change]:
-    values = {**written.values, **written.needs}
-    old = {
-        n: given[n] for n in sorted(given) if n not in values or not identical(values[n], given[n])
-    }
-    new = {n: raw for n, raw in values.items() if n not in given or n in old}
+def _changes(given: Values, written: Written) -> list[Change]:
+    old, new = {}, {**written.values, **written.needs}
+    for name in sorted(given):
+        if name in new and identical(new[name], given[name]):
+            del new[name]
+        else:
+            old[name] = given[name]
     if not old and not new:
         if written.exact:
-            return
-        old = new = {name: given[name] for name in sorted(given)}
+            return []
+        old = new = dict(sorted(given.items()))
     kind: ChangeKind = "pinned" if written.pinned else "rewritten" if new else "dropped"
-    yield Change(redact(old), redact(new), kind, written.exact, written.reason)
+    return [Change(redact(old), redact(new), kind, written.exact, written.reason)]
 
 
 def _add_needs(outcome: Outcome, given: Values, written: Written, release: Release) -> None:
@@ -105,7 +106,7 @@ def changed_defaults(context: Context, written: Values) -> list[Change]:
     stated = {*(context.options or ()), *(context.env or ()), *written}
     found = default_changes(context.source, context.release)
     return [
-        Change({**old}, {**new}, kind, exact, reason)
+        Change._make(({**old}, {**new}, kind, exact, reason))
         for names, (old, new, kind, exact, reason) in found
         if stated.isdisjoint(names)
     ]

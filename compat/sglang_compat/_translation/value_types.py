@@ -22,6 +22,7 @@ _WORDS = {
     "list[int]": "a list of whole numbers",
     "dict": "a dict",
 }
+_SCALARS = {bool: "bool", int: "int", float: "float", str: "str"}
 _MAX_DEPTH = 50
 
 
@@ -39,9 +40,9 @@ def types_of(name: str, release: Release) -> frozenset[str]:
 
 
 def checked(name: str, value: Any, types: frozenset[str]) -> Any:
-    kind = type(value).__name__
-    if value is None or (kind in types and type(value) in (bool, int, float, str)):
+    if value is None or _SCALARS.get(type(value)) in types:
         return value
+    kind = type(value).__name__
     try:
         value = _plain(value, _MAX_DEPTH)
     except Exception as error:  # a lazy container, such as OmegaConf's, may raise anything
