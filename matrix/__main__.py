@@ -28,6 +28,7 @@ def add(arguments: argparse.Namespace) -> int:
             raise SystemExit(f"Give a final or post release that is newer than {oldest}.")
         previous = max(earlier, key=Version)
         releases[version] = catalogue.read_wheel(version)
+        catalogue.follow_moves(releases, previous, version)
         notes = review.upstream_notes(wheels.unpacked(version))
         report, count = review.review(releases[previous], releases[version], notes)
         print(f"# SGLang {previous} -> {version}\n{report}\n")

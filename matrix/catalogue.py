@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 from packaging.version import Version
@@ -15,6 +16,7 @@ from sglang_compat._releases.source import read_server_args
 from sglang_compat._releases.variable_source import read_variables
 
 from .imports import read_imports
+from .moves import new_homes
 from .paths import CATALOGUE, MATRIX, ROOT
 from .seams import read_seams
 from .wheels import unpacked
@@ -40,7 +42,15 @@ def read_wheel(version: str) -> Tables:
 
 def read_wheels(versions: Sequence[str]) -> dict[str, Tables]:
     with ProcessPoolExecutor() as pool:
-        return dict(zip(versions, pool.map(read_wheel, versions), strict=True))
+        releases = dict(zip(versions, pool.map(read_wheel, versions), strict=True))
+    for previous, version in pairwise(versions):
+        follow_moves(releases, previous, version)
+    return releases
+
+
+def follow_moves(releases: Mapping[str, Tables], previous: str, version: str) -> None:
+    homes = new_homes(releases[previous]["imports"], unpacked(previous), unpacked(version))
+    releases[version]["imports"] = {**homes, **releases[version]["imports"]}
 
 
 def load(root: Path = ROOT) -> dict[str, Tables]:

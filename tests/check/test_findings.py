@@ -100,6 +100,13 @@ def test_what_cannot_be_known_is_a_note(check, name, content):
         ("from sglang.srt.distributed import get_pp_group", "1.0.1", "from sglang.srt.distributed.parallel_state import get_pp_group"),
         ("from sglang.srt.layers.dp_attention import get_attention_tp_group", "0.5.16", "from sglang.srt.distributed.parallel_state import get_attn_tp_group"),
         ("from sglang.srt.server_args import get_global_server_args", "0.5.20", "from sglang.srt.runtime_context import get_server_args"),
+        ("from sglang.srt.utils.common import broadcast_pyobj", "1.0.1", "from sglang.srt.utils.process_group import broadcast_pyobj"),
+        ("from sglang.srt.utils.process_group import broadcast_pyobj", "0.5.9", "from sglang.srt.utils.common import broadcast_pyobj"),
+        ("from sglang.srt.entrypoints.http_server import _launch_subprocesses", "0.5.10", "from sglang.srt.entrypoints.engine import Engine"),
+        # These names exist elsewhere on the release, as other things.
+        ("from sglang.srt.runtime_context import get_device", "0.5.9", None),
+        ("from sglang.srt.layers import communicator", "1.0.1", None),
+        ("from sglang.srt.managers.scheduler_components.idle_sleeper import IdleSleeper", "0.5.1", "from sglang.srt.managers.scheduler import IdleSleeper"),
         ("from sglang.srt.utils import get_local_ip", "0.5.9", None),
         ("import sglang.srt.runtime_context", "0.5.9", None),
     ],
@@ -111,6 +118,18 @@ def test_imports(check, statement, release, replacement):
 def test_imports_that_resolve_through_another_module_are_fine(check):
     source = "from sglang.srt.utils import kill_process_tree, torch\nfrom sglang.srt.managers.schedule_batch import Req"
     assert check({"a.py": source})["findings"] == []
+
+
+@pytest.mark.parametrize(
+    ("statement", "fixed"),
+    [
+        ("from sglang.srt.utils import set_prometheus_multiproc_dir", 1),
+        ("from sglang.srt.managers.scheduler import set_prometheus_multiproc_dir", 0),
+    ],
+)
+def test_only_an_import_that_once_resolved_is_fixed(check, statement, fixed):
+    report = check({"a.py": statement}, "--fix")
+    assert (report["fixed"], len(report["findings"])) == (fixed, 1 - fixed)
 
 
 def test_several_releases(check):

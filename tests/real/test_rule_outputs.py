@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import runpy
 import shlex
 
 import pytest
@@ -149,3 +150,18 @@ def test_the_keys_that_we_write_in_configs_are_those_that_the_loader_takes():
     assert {
         flag for names in release.in_config_file.flags_of.values() for flag in names
     } == real_keys
+
+
+def test_fixed_imports_import(tmp_path):
+    script = tmp_path / "trainer.py"
+    script.write_text(
+        "from sglang.srt.distributed import get_pp_group\n"
+        "from sglang.srt.model_executor.model_runner import LocalSerializedTensor\n"
+        "from sglang.srt.patch_torch import monkey_patch_torch_reductions\n"
+        "from sglang.srt.utils import set_prometheus_multiproc_dir\n"
+        "from sglang.srt.utils.common import broadcast_pyobj\n"
+        "from sglang.srt.utils.process_group import init_custom_process_group\n"
+    )
+    assert main(["check", "--fix", str(script)]) == 0
+    names = runpy.run_path(str(script))
+    assert sum(callable(names[name]) for name in names if not name.startswith("__")) == 6

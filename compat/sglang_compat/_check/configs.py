@@ -124,9 +124,8 @@ def check_json(content: str) -> None:
 def _item(text: str, base: int, key: Any, value: Any, style: ConfigStyle) -> Entry:
     start = base + key.start_mark.index
     last = value
-    while (
-        last.id != "scalar" and not last.flow_style and last.value
-    ):  # a block ends at its last item
+    # A block ends at its last item.
+    while last.id != "scalar" and not last.flow_style and last.value:
         last = last.value[-1][1] if last.id == "mapping" else last.value[-1]
     value_span = Span(base + value.start_mark.index, base + last.end_mark.index)
     source = text[value_span.start : value_span.end]

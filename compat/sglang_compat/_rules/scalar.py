@@ -198,9 +198,8 @@ def _takes_none(name: str, release: Release) -> bool:
 
 def _is_a_default(name: str, raw: Any) -> bool:
     records = catalogue.history("variables" if is_variable(name) else "fields", name)
-    if is_variable(
-        name
-    ):  # set by hand, it is an opt-in even if a later release made it the default
+    if is_variable(name):
+        # Set by hand, it is an opt-in even if a later release made it the default.
         records = [record for record in records if "default" in record][:1]
     value = list(raw) if isinstance(raw, tuple) else raw
     return any("default" in record and record["default"] == value for record in records)
