@@ -28,6 +28,14 @@ def test_translate_takes_a_whole_command(cli):
     assert out == "SGLANG_DG_CACHE_DIR='a b' sglang serve --model-path m --max-host-loras 2\n"
 
 
+@pytest.mark.parametrize(
+    "launcher", ["uv run python -u -m sglang.launch_server", "python -msglang.launch_server"]
+)
+def test_translate_keeps_the_launcher(cli, launcher):
+    out = cli("translate", "--release=1.0.1", "--", *launcher.split(), "--tp=2")[1]
+    assert out == f"{launcher} --tp-size 2\n"
+
+
 @pytest.mark.parametrize("value", ["a b", "$(exit 1)`x`", "'; echo \"", "a\nb", "-x", "", "*~!é"])
 def test_the_printed_command_is_safe_to_paste(cli, value):
     out = cli("translate", "--release=0.5.9", "--", f"--served-model-name={value}")[1]

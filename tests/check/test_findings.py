@@ -57,6 +57,22 @@ def test_look_alikes_do_not_fire(check):
     assert (report["findings"], report["status"]) == ([], 0)
 
 
+@pytest.mark.parametrize("flag", ["--enable-ep-moe", "--enable-dp-attention"])
+def test_a_size_that_cannot_be_seen_is_not_guessed(check, flag):
+    finding = check({"a.sh": f"{LAUNCH} {flag} $MORE"})["findings"][0]
+    assert (finding["severity"], finding["replacement"], finding["fixable"]) == (
+        "error",
+        None,
+        False,
+    )
+    assert "_size" in finding["message"]
+
+
+def test_the_module_may_be_attached_to_its_flag(check):
+    report = check({"a.sh": "python -msglang.launch_server --cuda-graph-bs 1"})
+    assert found(report) == [(1, 31, "--cuda-graph-bs-decode 1")]
+
+
 def test_a_finding_says_where_what_and_instead(check):
     (finding,) = check({"a/b.py": "import sglang\nsglang.Engine('é', cuda_graph_bs=[1])"})[
         "findings"

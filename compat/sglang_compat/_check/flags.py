@@ -30,13 +30,15 @@ def add_launch(
     texts = [word.text for word in words]
     for index, (first, second) in enumerate(zip(texts, [*texts[1:], ""], strict=True)):
         pair = (first.rpartition("/")[2], second)
-        if pair in (("-m", "sglang.launch_server"), ("sglang", "serve")):
-            rest = list(words[index + 2 :])
+        attached = first == "-msglang.launch_server"
+        if attached or pair in (("-m", "sglang.launch_server"), ("sglang", "serve")):
+            flags = index + (1 if attached else 2)
+            rest = list(words[flags:])
             if _DIFFUSION.isdisjoint(part for text in texts[index:] for part in text.split("=")):
                 found.sites.append(
                     FlagSite(words[0].span.start, text=text, words=rest, style=style, **how)
                 )
-                configs = (a for a in split(texts[index + 2 :]) if a.flag == "--config")
+                configs = (a for a in split(texts[flags:]) if a.flag == "--config")
                 found.configs += [path for argument in configs for path in argument.texts[:1]]
             return True
     return False

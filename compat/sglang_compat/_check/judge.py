@@ -15,6 +15,7 @@ from .verdicts import Verdict, verdicts
 
 # A switch whose translation takes its value from another option.
 _SIZED_BY = {"enable_dp_attention": "dp_size", "enable_ep_moe": "tp_size"}
+_UNSEEN = "options that cannot be seen here may bear on it"
 
 
 class Judge:
@@ -44,11 +45,12 @@ class Judge:
             if e.stale and e.name not in changed
         ]
         for verdict in found:
-            held = "" if complete else _needs_every_option(verdict, seen)
-            held = held or _unstable(verdict, values, release, source)
-            yield from remark_on(
-                text, self._explained(verdict, release), entries, held, release, site.start
-            )
+            guessed = not complete and _assumes_defaults(verdict, seen)
+            open_ended = guessed or (not complete and verdict.kind == "pinned")
+            held = _UNSEEN if open_ended else _unstable(verdict, values, release, source)
+            explained = _in_general(verdict) if guessed else self._explained(verdict, release)
+            for remark in remark_on(text, explained, entries, held, release, site.start):
+                yield remark._replace(replacement=None) if guessed else remark
 
     def _explained(self, verdict: Verdict, view: Release) -> Verdict:
         hidden = [name for name in verdict.names if name in self.release and name not in view]
@@ -75,12 +77,16 @@ class Judge:
                     )
 
 
-def _needs_every_option(verdict: Verdict, values: Values) -> str:
+def _assumes_defaults(verdict: Verdict, values: Values) -> bool:
+    """Whether a translation took the options that it did not see to be at their defaults."""
     switches = [name for name in verdict.names if name in _SIZED_BY and values.get(name)]
     unsized = any(_SIZED_BY[name] not in values for name in switches)
     split = any(isinstance(setting_of(name), ContextParallel) for name in verdict.names)
-    depends = unsized or split or verdict.kind == "pinned"
-    return "options that cannot be seen here may bear on it" if depends else ""
+    return (unsized or split) and verdict.kind in ("rewritten", "dropped")
+
+
+def _in_general(verdict: Verdict) -> Verdict:
+    return verdict._replace(reason=setting_of(verdict.names[0]).summary)
 
 
 def _unstable(verdict: Verdict, values: Values, release: Release, source: Release) -> str:

@@ -15,9 +15,9 @@ def split_command(words: Sequence[str]) -> tuple[dict[str, str], list[str], list
     rest, env = list(words), {}
     while rest and re.match(r"[A-Za-z_]\w*=", rest[0], re.ASCII):
         name, _, env[name] = rest.pop(0).partition("=")
-    if "sglang.launch_server" in rest[:4]:
-        end = rest.index("sglang.launch_server") + 1
-        return env, rest[:end], rest[end:]
+    for end in range(1, len(rest) + 1):
+        if "-msglang.launch_server" in (rest[end - 1], "".join(rest[end - 2 : end])):
+            return env, rest[:end], rest[end:]
     if rest[1:2] == ["serve"] and rest[0].endswith("sglang"):
         # Only the newest releases take the model without its flag.
         named = ["--model-path"] if rest[2:] and not is_flag(rest[2]) else []
