@@ -34,7 +34,7 @@ _FOLDER = tempfile.TemporaryDirectory()
 def saved(architecture="Llama", *, weights=True, **changes):
     """The folder of a tiny model."""
     shape = {**_SHAPE, **_EXTRA.get(architecture, {}), **changes}
-    config = getattr(transformers, f"{architecture}Config")(**shape)
+    config = getattr(transformers, f"{architecture}ForCausalLM").config_class(**shape)
     config.architectures = [f"{architecture}ForCausalLM"]
     folder = Path(tempfile.mkdtemp(dir=_FOLDER.name))
     if not weights:

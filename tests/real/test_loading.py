@@ -136,24 +136,6 @@ def test_a_missing_or_broken_model_is_named_and_the_next_load_works(load, tmp_pa
     assert distance(saved(), [1, 3, 4], load().capture(ids), ids) < 1e-4
 
 
-def test_a_model_that_sglang_builds_with_another_rotary_base_is_refused(load, monkeypatch):
-    from sglang.srt.models import llama
-
-    original = llama.get_rope
-    monkeypatch.setattr(llama, "get_rope", lambda *a, **k: original(*a, **{**k, "base": 500}))
-    with pytest.raises(sc.UnsupportedError, match="rope_theta=10000"):
-        load()
-
-
-def test_a_hook_that_captures_the_wrong_width_is_refused(load, monkeypatch):
-    from sglang.srt.models.llama import LlamaForCausalLM
-
-    hook = LlamaForCausalLM.set_eagle3_layers_to_capture
-    monkeypatch.setattr(LlamaForCausalLM, hook.__name__, lambda model, ids: hook(model, ids[1:]))
-    with pytest.raises(sc.UnsupportedError, match="128 values a token, not 3 layers of 64"):
-        load()
-
-
 @pytest.mark.parametrize(
     ("seam", "place"),
     [

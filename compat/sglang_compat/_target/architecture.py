@@ -1,58 +1,81 @@
-"""Refuses the models whose hidden states SGLang would get wrong without saying so."""
+"""Refuses the models that SGLang would build otherwise than their config says, without a word."""
 
 from __future__ import annotations
 
+import inspect
+import math
+from collections.abc import Mapping
 from typing import Any
 
 from .._errors import CompatError, refusal
 from .._runtime.builders import sglang
-from .inputs import Limits
-from .prefill import Prefill
+
+# Backends that do their own attention and, on some releases, never read a layer's window.
+_MAY_IGNORE_WINDOWS = ("Torch", "IntelAMX", "Wave")
+_YARN = ("factor", "mscale", "mscale_all_dim")  # together they imply an attention factor
 
 
-def _refused(name: str, problem: str) -> CompatError:
-    message = f"Cannot capture from {name}: {problem}. Use another model or release."
-    return refusal("unsupported", "model_path", message)
+def refused(name: str, problem: str, remedy: str = "Use another model or release") -> CompatError:
+    return refusal("unsupported", "model_path", f"Cannot capture from {name}: {problem}. {remedy}.")
 
 
 def native_class(model_config: Any) -> type:
     name = ", ".join(model_config.hf_config.architectures)
     model_class: type = sglang("model_loader.utils").get_model_architecture(model_config)[0]
     if model_class.__name__.startswith("Transformers"):
-        raise _refused(name, "SGLang falls back to the Transformers implementation")
+        raise refused(name, "SGLang falls back to the Transformers implementation")
     if not model_config.is_generation or model_config.is_encoder_decoder:
-        raise _refused(name, "it is not a decoder-only language model")
+        raise refused(name, "it is not a decoder-only language model")
     if (getattr(model_config.hf_text_config, "hc_mult", None) or 1) > 1:
-        raise _refused(name, "its layers carry several residual streams, not one output")
+        raise refused(name, "its layers carry several residual streams, not one output")
     return model_class
 
 
-def expose_rotary_base(config: Any) -> float | None:
-    """Transformers 5 moved `rope_theta`. Models that miss it use a default of their own."""
+def expose_rotary(config: Any) -> dict[str, Any]:
+    """The rotary settings. Transformers 5 moved `rope_theta`, and some models miss it there."""
     old = getattr(config, "rope_theta", None)
-    base = (getattr(config, "rope_parameters", None) or {}).get("rope_theta", old)
-    if base is not None and old is None:
-        config.rope_theta = base
-    return float(base) if isinstance(base, (int, float)) else None
+    stated = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None)
+    rotary = {"rope_theta": old, **(stated if isinstance(stated, Mapping) else {})}
+    if old is None and rotary["rope_theta"] is not None:
+        config.rope_theta = rotary["rope_theta"]
+    if all(rotary.get(key) for key in _YARN) and rotary.get("attention_factor") is None:
+        factor, scale, overall = (rotary[key] for key in _YARN)
+        slope = 0.1 * math.log(max(factor, 1))
+        rotary["attention_factor"] = (1 + slope * scale) / (1 + slope * overall)
+    return rotary
 
 
-def check_rotary_base(model: Any, base: float | None) -> None:
-    rotary = (module for module in model.modules() if "Rotary" in type(module).__name__)
-    used = {float(module.base) for module in rotary if hasattr(module, "base")}
-    if base is not None and used and base not in used:
-        problem = (
-            f"its config says rope_theta={base:g}, but SGLang used {min(used):g} (a config saved "
-            "by Transformers 5 needs rope_theta at its top level for Transformers 4)"
-        )
-        raise _refused(type(model).__name__, problem)
+def check_built_as_configured(model: Any, config: Any, rotary: Mapping[str, Any]) -> None:
+    name = type(model).__name__
+    modules = [module for module in model.modules() if "Rotary" in type(module).__name__]
+    for key, attribute, hint in (
+        ("rope_theta", "base", " (Transformers 4 reads it only at the config's top level)"),
+        ("attention_factor", "mscale", ""),
+    ):
+        stated, held = rotary.get(key), (getattr(module, attribute, None) for module in modules)
+        used = [value for value in held if isinstance(value, (int, float))]
+        if stated and used and not any(math.isclose(stated, v, rel_tol=1e-4) for v in used):
+            problem = f"its config means {key}={stated:g}, but SGLang used {min(used):g}{hint}"
+            raise refused(name, problem)
+    if any(type(module).__name__ == "DynamicNTKScalingRotaryEmbedding" for module in modules):
+        problem = "SGLang applies its dynamic rope scaling to short sequences too"
+        raise refused(name, problem, "Remove the scaling from its config")
+    biases = (key for key, _ in model.named_parameters() if key.endswith("bias"))
+    if getattr(config, "mlp_bias", False) and all("attn" in key or "norm" in key for key in biases):
+        raise refused(name, "its config says mlp_bias, but SGLang built no such biases")
 
 
-def check_passes_are_independent(prefill: Prefill, limits: Limits) -> None:
-    """Also finds, at load rather than mid-training, a model that captures the wrong width."""
-    tokens = min(4, limits.context, limits.tokens)
-    probe, other = (list(range(start, start + tokens)) for start in (1, 5))
-    passes = (prefill.run([ids], logits=False) for ids in (probe, other, probe))
-    first, _, again = (states.aux.float().clone() for states in passes)
-    if (first - again).norm() > 0.05 * first.norm():
-        name = type(prefill.runner.model).__name__
-        raise _refused(name, "it carries state from one pass to the next")
+def ignored_window(runner: Any) -> int | None:
+    """The config's sliding window, if SGLang does not apply it. Shorter sequences are right."""
+    config = runner.model_config.hf_text_config
+    window = getattr(config, "sliding_window", None)
+    kinds = getattr(config, "layer_types", None) or ["sliding"]
+    slides = getattr(config, "use_sliding_window", True) and any("sliding" in k for k in kinds)
+    if not slides or not isinstance(window, int) or window < 1:
+        return None
+    sizes = (getattr(module, "sliding_window_size", None) for module in runner.model.modules())
+    if not any(isinstance(size, int) and size > 0 for size in sizes):
+        return window
+    backend = type(runner.attn_backend)
+    suspect = backend.__name__.startswith(_MAY_IGNORE_WINDOWS)
+    return window if suspect and "sliding_window" not in inspect.getsource(backend) else None

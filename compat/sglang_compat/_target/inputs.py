@@ -19,6 +19,7 @@ class Limits(NamedTuple):
     tokens: int  # in one pass
     sequences: int  # in one pass
     page: int
+    window: int | None  # a sliding window that SGLang would ignore
 
 
 class Sequence(NamedTuple):
@@ -27,7 +28,7 @@ class Sequence(NamedTuple):
     ids: list[int]
 
 
-def limits_of(runner: Any, vocabulary: int) -> Limits:
+def limits_of(runner: Any, vocabulary: int, window: int | None) -> Limits:
     config, requests = runner.model_config, runner.req_to_token_pool
     media = (getattr(config.hf_config, name, None) for name in _MEDIA_TOKENS)
     slots = requests.available_size()
@@ -38,6 +39,7 @@ def limits_of(runner: Any, vocabulary: int) -> Limits:
         tokens=runner.token_to_kv_pool_allocator.available_size(),
         sequences=min(slots, getattr(runner, "max_running_requests", None) or slots),
         page=runner.page_size,
+        window=window,
     )
 
 
@@ -99,6 +101,13 @@ def _check_sequence(sequence: Sequence, limits: Limits) -> None:
             )
     if any(token in ids for token in limits.media_tokens):
         message = f"Row {row} holds an image, video or audio token. capture takes text only."
+        raise refusal("unsupported", "input_ids", message)
+    if limits.window is not None and len(ids) > limits.window:
+        message = (
+            f"Row {row} has {len(ids)} tokens, and SGLang ignores this model's sliding window of "
+            f"{limits.window}. Shorten it or, to capture with full attention, load the target with "
+            """json_model_override_args='{"sliding_window": null}'."""
+        )
         raise refusal("unsupported", "input_ids", message)
     for option, limit in (("context_length", limits.context), ("max_total_tokens", limits.tokens)):
         if len(ids) > limit:

@@ -73,8 +73,12 @@ def call(seam: str, function: Callable[..., Any], **offered: Any) -> Any:
 @contextmanager
 def replaced(owner: object, name: str, value: object) -> Iterator[None]:
     original = getattr(owner, name)
+    inherited = isinstance(owner, type) and name not in vars(owner)
     setattr(owner, name, value)
     try:
         yield
     finally:
-        setattr(owner, name, original)
+        if inherited:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, original)

@@ -15,7 +15,7 @@ from .._errors import CompatError, refusal
 from .._runtime.builders import sglang
 from .._runtime.environment import commit, tracking_sglangs_writes
 from .._translation.result import Translation
-from . import architecture, inputs, layers, trainer_state
+from . import architecture, inputs, layers, probes, trainer_state, weights
 from .batches import Batches
 from .building import Builder, forget_model
 from .groups import Groups, refuse_second_model
@@ -45,20 +45,24 @@ class Session:
             make_request, batches = request_maker(), Batches()
             config = builder.model_config
             text = config.hf_text_config
-            hook = layers.hook_name(architecture.native_class(config), method)
+            model_class = architecture.native_class(config)
+            hook = layers.hook_name(model_class, method)
             self.layers = choose_layers(text.num_hidden_layers)
             self.config, self.device, self.dtype = config.hf_config, builder.device, config.dtype
             self._hidden, vocabulary = text.hidden_size, text.vocab_size
             wide_logits = builder.option("enable_fp32_lm_head")
             self._logits_dtype = torch.float32 if wide_logits else self.dtype
-            rotary_base = architecture.expose_rotary_base(text)
+            rotary = architecture.expose_rotary(text)
+            tied = any(getattr(c, "tie_word_embeddings", False) for c in (self.config, text))
             with trainer_state.isolated(self.device):
-                runner = builder.build(lambda model: layers.mark(model, hook, self.layers))
+                with weights.watched(model_class, tied) as unfilled:
+                    runner = builder.build(lambda model: layers.mark(model, hook, self.layers))
                 shape = (len(self.layers), self._hidden)
                 self._prefill = Prefill(runner, make_request, batches.maker(runner), shape)
-                self._limits = inputs.limits_of(runner, vocabulary)
-                architecture.check_rotary_base(runner.model, rotary_base)
-                architecture.check_passes_are_independent(self._prefill, self._limits)
+                window = architecture.ignored_window(runner)
+                self._limits = inputs.limits_of(runner, vocabulary, window)
+                architecture.check_built_as_configured(runner.model, text, rotary)
+                probes.check(self._prefill, self._limits, self.layers, unfilled)
 
     def capture(self, input_ids: Any, attention_mask: Any, logits: bool) -> States:
         assert self._prefill is not None

@@ -1,0 +1,149 @@
+"""Models that SGLang would get wrong without a word are repaired or refused."""
+
+import shutil
+
+import pytest
+import safetensors.torch
+import torch
+
+import sglang_compat as sc
+from tests.models import distance, saved, token_ids
+
+pytestmark = [pytest.mark.target, pytest.mark.runs]
+IDS = token_ids(2, 12)
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+
+
+def configured(architecture, **changes):
+    return saved.__wrapped__(architecture, **changes)  # the cache takes no dicts
+
+
+def damaged(folder, damage):
+    file = shutil.copytree(saved(), folder / "model") / "model.safetensors"
+    weights = safetensors.torch.load(file.read_bytes())
+    damage(weights)
+    safetensors.torch.save_file(weights, file, {"format": "pt"})
+    return file.parent
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes"),
+    [
+        ("Mistral", {"sliding_window": None}),
+        ("Phi3", {}),
+        ("Qwen3", {"rope_scaling": YARN}),
+        ("Qwen3Moe", {"tie_word_embeddings": True}),
+    ],
+)
+def test_these_match_transformers(load, architecture, changes):
+    path = configured(architecture, **changes)
+    assert distance(path, [5, 0], load(path, layers=[5, 0]).capture(IDS, logits=True), IDS) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes", "cause"),
+    [
+        ("Llama", {"mlp_bias": True}, "mlp_bias"),
+        ("Llama", {"rope_scaling": {"rope_type": "dynamic", "factor": 2.0}}, "dynamic rope"),
+        ("Llama", {"rope_scaling": {**YARN, "attention_factor": 1.5}}, "attention_factor=1.5"),
+        ("Llama", {"rope_scaling": {**YARN, "mscale": 1.0, "mscale_all_dim": 1.0}}, "attention_factor=1,"),
+        ("Qwen3Moe", {"mlp_only_layers": [1]}, "model.layers.1.mlp"),
+    ],
+)  # fmt: skip
+def test_these_match_transformers_or_are_refused(load, architecture, changes, cause):
+    path = configured(architecture, **changes)
+    try:
+        outcome = distance(path, [1, 3, 4], load(path).capture(IDS, logits=True), IDS) < 1e-4
+    except sc.UnsupportedError as error:
+        outcome = cause in str(error)
+    assert outcome
+
+
+def test_gemma_3_matches_until_its_hook_loses_the_residual(load):
+    release = sc.get_release()
+    if not release.since("0.5.12"):
+        pytest.skip("this release cannot capture from Gemma 3")
+    scaling = {"rope_type": "linear", "factor": 8.0}
+    path = configured("Gemma3", sliding_window=4, query_pre_attn_scalar=16, rope_scaling=scaling)
+    if release.since("0.5.17"):
+        with pytest.raises(sc.UnsupportedError, match="layer 1 is not its output"):
+            load(path)
+        return
+    target = load(path)
+    ids = IDS if release.since("0.5.13") else IDS[:, :4]
+    assert distance(path, target.layers, target.capture(ids, logits=True), ids) < 1e-4
+    if ids is not IDS:
+        with pytest.raises(sc.UnsupportedError, match="sliding window of 4"):
+            target.capture(IDS)
+
+
+def test_a_sliding_window_that_sglang_ignores_bounds_the_length(load):
+    path = saved("Mistral", sliding_window=5)
+    with load(path) as target:
+        assert distance(path, target.layers, target.capture(IDS[:, :5]), IDS[:, :5]) < 1e-4
+        with pytest.raises(sc.UnsupportedError, match=r"6 tokens.*sliding window of 5"):
+            target.capture(IDS[:, :6])
+    target = load(path, json_model_override_args='{"sliding_window": null}')
+    unbounded = saved("Mistral", sliding_window=None)
+    assert distance(unbounded, target.layers, target.capture(IDS), IDS) < 1e-4
+
+
+@pytest.mark.parametrize(
+    "weight",
+    ["lm_head.weight", "model.embed_tokens.weight", "model.layers.7.mlp.down_proj.weight"],
+)
+def test_a_checkpoint_that_lacks_a_weight_is_refused(load, tmp_path, weight):
+    from sglang.srt.models.llama import LlamaForCausalLM
+
+    path = damaged(tmp_path, lambda weights: weights.pop(weight))
+    original = LlamaForCausalLM.load_weights
+    with pytest.raises(sc.UnsupportedError, match=f"no values for 1 .*{weight}"):
+        load(path)
+    assert LlamaForCausalLM.load_weights is original
+
+
+def test_a_model_whose_states_are_not_numbers_is_refused(load, tmp_path):
+    path = damaged(tmp_path, lambda weights: weights["model.norm.weight"].fill_(torch.nan))
+    with pytest.raises(sc.UnsupportedError, match="states are NaN"):
+        load(path)
+
+
+def test_a_weight_that_is_never_used_may_be_absent(load, monkeypatch):
+    from sglang.srt.models.llama import LlamaMLP
+
+    def with_a_spare(mlp, *args, original=LlamaMLP.__init__, **kwargs):
+        original(mlp, *args, **kwargs)
+        mlp.spare = torch.nn.Linear(2, 2)
+
+    monkeypatch.setattr(LlamaMLP, "__init__", with_a_spare)
+    assert distance(saved(), [1, 3, 4], load().capture(IDS), IDS) < 1e-4
+
+
+@pytest.mark.parametrize("architecture", ["Llama", "Qwen3", "Qwen3Moe"])
+def test_a_hook_that_captures_other_layers_is_refused(load, monkeypatch, architecture):
+    from sglang_compat._target import layers
+
+    def one_early(model, hook, ids, mark=layers.mark):
+        mark(model, hook, [layer - 1 for layer in ids])
+
+    monkeypatch.setattr(layers, "mark", one_early)
+    with pytest.raises(sc.UnsupportedError, match="layer 2 is not its output"):
+        load(saved(architecture), layers=[5, 2])
+
+
+def test_a_model_that_sglang_builds_with_another_rotary_base_is_refused(load, monkeypatch):
+    from sglang.srt.models import llama
+
+    original = llama.get_rope
+    monkeypatch.setattr(llama, "get_rope", lambda *a, **k: original(*a, **{**k, "base": 500}))
+    with pytest.raises(sc.UnsupportedError, match="rope_theta=10000"):
+        load()
+
+
+def test_a_hook_that_captures_the_wrong_width_is_refused(load, monkeypatch):
+    from sglang.srt.models.llama import LlamaForCausalLM
+
+    hook = LlamaForCausalLM.set_eagle3_layers_to_capture
+    monkeypatch.setattr(LlamaForCausalLM, hook.__name__, lambda model, ids: hook(model, ids[1:]))
+    with pytest.raises(sc.UnsupportedError, match="128 values a token, not 3 layers of 64"):
+        load()
