@@ -62,7 +62,7 @@ def main() -> None:
     print(
         f"{sc.get_release()}, {MODEL}, {list(ids.shape)} tokens, {torch.get_num_threads()} threads"
     )
-    compare("Unpadded: capture / bare pass", full, bare, 41, "at most 1.03")
+    compare("Unpadded: capture / bare pass", full, bare, 121, "at most 1.03")
     compare("Unpadded: capture / Transformers", full, theirs, 11, "none")
     compare("60% padding: capture / bare pass over the pads too", padded, bare, 15, "at most 0.5")
     compare("60% padding: capture / Transformers", padded, theirs_padded, 11, "at most 0.5")
