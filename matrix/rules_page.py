@@ -10,13 +10,12 @@ from sglang_compat._rules import SETTINGS
 from sglang_compat._rules.model import Setting, is_variable
 from sglang_compat._rules.scalar import Scalar
 from sglang_compat._rules.spellings import Choice, Inverted, Milliseconds, Spelling, Switch
-from sglang_compat._rules.variables import readers
 
 
 def _works_on(setting: Setting, name: str) -> list[str]:
     if isinstance(setting, Scalar):
         return [r.basis for r in every_release() if setting.spellings[name].works_on(r)]
-    return readers(name) if is_variable(name) else catalogue.releases_with("fields", name)
+    return catalogue.readers(name) if is_variable(name) else catalogue.releases_with("fields", name)
 
 
 def _names(setting: Setting) -> Iterator[str]:

@@ -10,7 +10,7 @@ from ._errors import CompatError
 from ._releases import Release, catalogue, get_release
 from ._releases.installed import package_root, reported_version
 from ._rules import RULES, is_sglang_variable
-from ._rules.variables import OUTPUT_ONLY, readers
+from ._rules.variables import OUTPUT_ONLY
 from ._target.options import FIRST_RELEASE
 from ._translation import translate_quietly
 from ._translation.problems import nearest
@@ -61,8 +61,8 @@ def _idle_variables(env: dict[str, str], release: Release) -> Iterator[str]:
             yield f"{name} has no effect: SGLang sets it from the option {OUTPUT_ONLY[name]}"
         elif release.variable(current):
             continue
-        elif readers(current):
-            yield f"{name} is read only by {catalogue.spans(readers(current))}"
+        elif readers := catalogue.readers(current):
+            yield f"{name} is read only by {catalogue.spans(readers)}"
         else:
             close = nearest(current, release.table("variables"))
             yield f"{name} is read by no known release" + (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import json
 import os
 import stat
 from contextlib import suppress
@@ -68,6 +69,14 @@ def decode(data: bytes) -> Text | None:
         return Text(data[len(mark) :].decode(encoding, errors), mark, encoding)
     except UnicodeDecodeError:
         raise UnreadableError(f"it is not valid {encoding}; save it as UTF-8") from None
+
+
+def json_value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        cause, line = getattr(error, "msg", "it is nested too deeply"), getattr(error, "lineno", 1)
+        raise UnreadableError(f"it is not valid JSON: {cause}", line) from None
 
 
 def yaml_module() -> Any:

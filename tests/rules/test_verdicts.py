@@ -11,7 +11,6 @@ from matrix import review
 from sglang_compat._releases import catalogue
 from sglang_compat._rules import RULES, SETTINGS
 from sglang_compat._rules.model import is_variable
-from sglang_compat._rules.variables import readers
 
 TABLES = list(stored.load().values())
 FINDERS = [review.removed_options, review.removed_flags, review.removed_choices]
@@ -34,7 +33,7 @@ def test_a_removal_without_a_verdict_is_noticed():
 
 def test_every_variable_that_stops_start_up_and_was_ever_read_has_a_rule():
     rejected = [name for name, record in TABLES[-1]["variables"].items() if "rejected" in record]
-    assert [name for name in rejected if readers(name) and name not in RULES] == []
+    assert [name for name in rejected if catalogue.readers(name) and name not in RULES] == []
 
 
 def test_each_name_belongs_to_one_setting_and_is_real():
@@ -42,4 +41,6 @@ def test_each_name_belongs_to_one_setting_and_is_real():
     assert [name for name, count in counts.items() if count > 1] == []
     assert {name for name in counts if not is_variable(name)} <= catalogue.table("fields").keys()
     for setting in SETTINGS:
-        assert any(not is_variable(name) or readers(name) for name in setting.names), setting.names
+        assert any(not is_variable(name) or catalogue.readers(name) for name in setting.names), (
+            setting.names
+        )

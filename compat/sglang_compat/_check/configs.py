@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._files import UnreadableError, yaml_documents, yaml_value
+from .._files import json_value, yaml_documents, yaml_value
 from .._releases import Release, catalogue
 from .._releases.records import implied_field, implied_flag
 from .._translation.argv_in import FlagError, FlagReader
@@ -90,7 +90,7 @@ def _options(item: Entry, reader: FlagReader) -> list[Entry]:
 def read_config(found: Found, text: str, region: Span, is_json: bool) -> None:
     content = text[region.start : region.end]
     if is_json:
-        check_json(content)
+        json_value(content)  # YAML's parser is laxer
     for root in yaml_documents(content.replace("\t", " ") if is_json else content):
         if root.id != "mapping":
             continue
@@ -109,16 +109,6 @@ def read_config(found: Found, text: str, region: Span, is_json: bool) -> None:
             style = ConfigStyle(separator, key.style or "", underscores, is_json)
             site.items.append(_item(text, region.start, key, value, style))
         found.sites.append(site)
-
-
-def check_json(content: str) -> None:
-    try:
-        json.loads(content)
-    except (ValueError, RecursionError) as error:
-        cause = getattr(error, "msg", "it is nested too deeply")
-        raise UnreadableError(
-            f"it is not valid JSON: {cause}", getattr(error, "lineno", 1)
-        ) from None
 
 
 def _item(text: str, base: int, key: Any, value: Any, style: ConfigStyle) -> Entry:

@@ -9,6 +9,7 @@ from typing import Any
 from .._releases import Release, catalogue
 from .._releases.records import Record
 from .._translation.argv_in import Argument, FlagError, FlagReader, split
+from .._translation.command import module_launcher_length
 from .._translation.flag_values import parse_values
 from .model import Entry, Found, Reading, Site, Span, Unknown, refused_flag, unknowable
 from .shell import EXPANDED, Word
@@ -29,10 +30,9 @@ def add_launch(
     """Adds a site if the words start an SGLang server."""
     texts = [word.text for word in words]
     for index, (first, second) in enumerate(zip(texts, [*texts[1:], ""], strict=True)):
-        pair = (first.rpartition("/")[2], second)
-        attached = first == "-msglang.launch_server"
-        if attached or pair in (("-m", "sglang.launch_server"), ("sglang", "serve")):
-            flags = index + (1 if attached else 2)
+        serves = (first.rpartition("/")[2], second) == ("sglang", "serve")
+        if length := 2 if serves else module_launcher_length((first, second)):
+            flags = index + length
             rest = list(words[flags:])
             if _DIFFUSION.isdisjoint(part for text in texts[index:] for part in text.split("=")):
                 found.sites.append(

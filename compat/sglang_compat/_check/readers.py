@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 
-from .._files import Text, UnreadableError, decode, read_bytes, yaml_documents
-from .configs import check_json, looks_like_config, read_config
+from .._files import Text, UnreadableError, decode, json_value, read_bytes, yaml_documents
+from .configs import looks_like_config, read_config
 from .dockerfile import read_dockerfile
 from .markdown import read_markdown
 from .model import Found, Span
@@ -65,7 +65,7 @@ def load(path: str, named: bool, is_config: bool) -> tuple[str, Text] | None:
         if is_config or looks_like_config(text.content, hinted):
             return kind, text
         if named:  # not a config, but a file that was asked for must not fail in silence
-            check_json(text.content) if kind == "json" else yaml_documents(text.content)
+            json_value(text.content) if kind == "json" else yaml_documents(text.content)
         return None
     if not kind:
         shebang = _SHEBANG.match(text.content)

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from .._redaction import REDACTED, redact, show
 from .._releases import Release, catalogue
 from .._rules.model import Values, is_variable
-from .._rules.variables import readers
 from .model import Edit, Entry, Remark, Severity
 from .rewrite import edits_for
 from .styles import ConfigStyle, FlagStyle, Style
@@ -88,7 +87,9 @@ def _depends_on_value(old: list[Entry], lacking: list[Entry], release: Release) 
     if not lacking:
         return f"whether {_as_typed(old)} works on {release} {unknown}"
     name = lacking[0].name
-    releases = readers(name) if is_variable(name) else catalogue.releases_with("fields", name)
+    releases = (
+        catalogue.readers(name) if is_variable(name) else catalogue.releases_with("fields", name)
+    )
     elsewhere = f" (it does on {catalogue.spans(releases)})" if releases else ""
     return (
         f"{_as_typed(lacking[:1])} does not work on {release}{elsewhere}, and its translation "

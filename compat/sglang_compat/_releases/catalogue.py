@@ -92,6 +92,10 @@ def releases_with(
     return found
 
 
+def readers(variable: str) -> list[str]:
+    return releases_with("variables", variable, lambda record: "read" in record)
+
+
 def spans(releases: Iterable[str]) -> str:
     """`0.5.1 to 0.5.3, 0.5.9 and later`."""
     runs: list[list[int]] = []

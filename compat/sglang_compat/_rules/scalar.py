@@ -175,11 +175,7 @@ class Scalar(ValueSetting):
 
     def _predates(self, release: Release) -> bool:
         """Whether the release is older than every reader of this setting's variables."""
-        first = [
-            next(iter(catalogue.releases_with("variables", name, lambda r: "read" in r)), None)
-            for name in self.names
-            if is_variable(name)
-        ]
+        first = [next(iter(catalogue.readers(n)), None) for n in self.names if is_variable(n)]
         return bool(first) and not any(release.since(version) for version in first if version)
 
 

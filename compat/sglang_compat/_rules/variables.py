@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._releases import catalogue
 from . import text
 from .model import Context, RefusedError, Setting, Values, Written, agreed
 from .scalar import Scalar
@@ -145,7 +144,3 @@ OUTPUT_ONLY = {
     "SGLANG_ENABLE_DETERMINISTIC_INFERENCE": "enable_deterministic_inference",
     "SGLANG_DISABLE_OUTLINES_DISK_CACHE": "disable_outlines_disk_cache",
 }
-
-
-def readers(name: str) -> list[str]:
-    return catalogue.releases_with("variables", name, lambda record: "read" in record)

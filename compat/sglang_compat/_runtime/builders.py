@@ -8,7 +8,6 @@ from typing import Any
 
 from .._errors import refusal
 from .._releases import ReleaseLike
-from .._translation.result import Translation
 from . import environment
 
 
@@ -25,11 +24,9 @@ def server_args(
     **options: Any,
 ) -> Any:
     """The installed release's `ServerArgs`. Also rewrites `os.environ`, if translation succeeds."""
-    result = environment.prepare(options, written_for, passthrough, strict)
-    _require_model(result)
-    environment.commit(result)
+    arguments = _translate_and_commit(options, written_for, passthrough, strict)
     with environment.tracking_sglangs_writes():
-        return sglang("server_args").ServerArgs(**result.kwargs)
+        return sglang("server_args").ServerArgs(**arguments)
 
 
 def engine(
@@ -42,10 +39,7 @@ def engine(
 ) -> Any:
     """A running `sglang.Engine`, from options or from a `ServerArgs` that is already built."""
     if server_args is None:
-        result = environment.prepare(options, written_for, passthrough, strict)
-        _require_model(result)
-        environment.commit(result)
-        arguments = result.kwargs
+        arguments = _translate_and_commit(options, written_for, passthrough, strict)
     elif options:
         message = (
             f"SGLang ignores {', '.join(options)} beside server_args. "
@@ -59,7 +53,12 @@ def engine(
         return sglang("entrypoints.engine").Engine(**arguments)
 
 
-def _require_model(result: Translation) -> None:
+def _translate_and_commit(
+    options: dict[str, Any], written_for: ReleaseLike | None, passthrough: object, strict: bool
+) -> dict[str, Any]:
+    result = environment.prepare(options, written_for, passthrough, strict)
     if result.kwargs.get("model_path") is None:
         message = "model_path is required. Give a model's folder, or its name on the hub."
         raise refusal("invalid", "model_path", message)
+    environment.commit(result)
+    return result.kwargs

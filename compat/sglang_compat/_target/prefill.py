@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._errors import refusal
+from .architecture import refused
 from .seams import required, unknown_seam
 
 
@@ -83,9 +83,7 @@ class Prefill:
             problem = f"it returned {min(len(aux), len(last_hidden))} of {tokens} tokens"
         else:  # graphs pad the batch at its end
             return aux[:tokens].unflatten(1, self._shape), last_hidden[:tokens]
-        name = type(self.runner.model).__name__
-        message = f"Cannot capture from {name} on this SGLang: {problem}. Try another release."
-        raise refusal("unsupported", "model_path", message)
+        raise refused(type(self.runner.model).__name__, problem, "Try another release")
 
     def _logits(self, last_hidden: torch.Tensor, seen: dict[str, Any]) -> torch.Tensor:
         metadata = seen["logits_metadata"]

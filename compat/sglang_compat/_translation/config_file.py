@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from .._errors import refusal
-from .._files import UnreadableError, decode, read_bytes, yaml_documents, yaml_value
+from .._files import UnreadableError, decode, json_value, read_bytes, yaml_documents, yaml_value
 from .._releases import catalogue
 from .._releases.records import implied_field, implied_flag
 from .argv_in import Argument, FlagError, FlagReader
@@ -32,13 +32,7 @@ def _load(path: str) -> dict[Any, Any]:
     if text is None:
         raise UnreadableError("it is not a text file")
     if path.lower().endswith(".json"):
-        try:
-            documents = [json.loads(text.content)]
-        except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", "too deeply nested")
-            raise UnreadableError(
-                f"it is not valid JSON: {cause}", getattr(error, "lineno", 1)
-            ) from None
+        documents = [json_value(text.content)]
     else:
         documents = [yaml_value(node) for node in yaml_documents(text.content)]
     documents = [document for document in documents if document is not None] or [{}]
