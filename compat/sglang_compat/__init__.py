@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ._runtime.builders import engine, server_args
     from ._runtime.environment import apply_env
     from ._runtime.resolution import resolved
-    from ._target.loading import load_target
+    from ._target.api import load_target
     from ._target.target import Capture, Target
 
 __version__ = "0.1.0"
@@ -56,7 +56,7 @@ _LAZY = {
     "server_args": "._runtime.builders",
     "apply_env": "._runtime.environment",
     "resolved": "._runtime.resolution",
-    "load_target": "._target.loading",
+    "load_target": "._target.api",
     "Capture": "._target.target",
     "Target": "._target.target",
 }

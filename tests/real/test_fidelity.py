@@ -121,12 +121,12 @@ def test_a_weight_that_is_never_used_may_be_absent(load, monkeypatch):
 
 @pytest.mark.parametrize("architecture", ["Llama", "Qwen3", "Qwen3Moe"])
 def test_a_hook_that_captures_other_layers_is_refused(load, monkeypatch, architecture):
-    from sglang_compat._target import layers
+    from sglang_compat._target.families import hooks
 
-    def one_early(model, hook, ids, mark=layers.mark):
+    def one_early(model, hook, ids, mark=hooks.mark):
         mark(model, hook, [layer - 1 for layer in ids])
 
-    monkeypatch.setattr(layers, "mark", one_early)
+    monkeypatch.setattr(hooks, "mark", one_early)
     with pytest.raises(sc.UnsupportedError, match="layer 2 is not its output"):
         load(saved(architecture), layers=[5, 2])
 

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 import sglang_compat as sc
-from sglang_compat._target import layers
+from sglang_compat._target.families import hooks
 from tests.models import distance, saved, token_ids
 
 pytestmark = [pytest.mark.target, pytest.mark.runs]
@@ -87,7 +87,7 @@ def test_deepseek_marks_the_layers_asked_for_whatever_the_first_id(ids):
     model = model_class.__new__(model_class)
     torch.nn.Module.__init__(model)
     model.model, model.pp_group = torch.nn.Module(), SimpleNamespace(is_last_rank=True)
-    layers.mark(model, layers.hook_name(model_class, "eagle3"), ids)
+    hooks.mark(model, hooks.hook_name(model_class, "eagle3"), ids)
     assert model.model.layers_to_capture == [layer + 1 for layer in sorted(ids)]
 
 

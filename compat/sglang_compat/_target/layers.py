@@ -1,15 +1,14 @@
-"""Which layers are captured, and how a model is told so."""
+"""Which layers are captured."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Iterable
-from typing import Any
 
 from .._errors import CompatError, refusal
 
 # Each method's own hook first. They all mark the outputs of the layers that they are given.
-_HOOKS = {
+HOOKS = {
     "eagle3": ("eagle3", "dflash", "dspark"),
     "dflash": ("dflash", "eagle3", "dspark"),
     "dspark": ("dspark", "dflash", "eagle3"),
@@ -24,8 +23,8 @@ def checked_request(
     method: object, layers: object, num_draft_layers: object
 ) -> tuple[int, ...] | None:
     """What can be checked without the model. Returns the explicit layer ids, if any."""
-    if not isinstance(method, str) or method not in _HOOKS:
-        raise _invalid("method", f"method={method!r} is unknown. Choose from {', '.join(_HOOKS)}.")
+    if not isinstance(method, str) or method not in HOOKS:
+        raise _invalid("method", f"method={method!r} is unknown. Choose from {', '.join(HOOKS)}.")
     if num_draft_layers is not None and method != "dflash":
         raise _invalid("num_draft_layers", "num_draft_layers is for method='dflash'. Give layers.")
     if num_draft_layers is not None and (type(num_draft_layers) is not int or num_draft_layers < 1):
@@ -74,32 +73,3 @@ def select(
             f"0 to {depth - 2}; the last layer's output, normalised, is last_hidden.",
         )
     return ids
-
-
-def hook_name(model_class: type, method: str) -> str:
-    for kind in _HOOKS[method]:
-        if hasattr(model_class, f"set_{kind}_layers_to_capture"):
-            return f"set_{kind}_layers_to_capture"
-    message = (
-        f"This SGLang has no hook that captures hidden states from {model_class.__name__}. "
-        "Try a newer release, or another architecture."
-    )
-    raise refusal("unsupported", "model_path", message)
-
-
-def mark(model: Any, hook: str, layers: Iterable[int]) -> None:
-    """Makes the model capture the outputs of `layers`, which it returns in ascending order."""
-    ids, set_layers = sorted(layers), getattr(model, hook)
-    set_layers(list(ids))
-    holders = [
-        m for m in model.modules() if list(getattr(m, "layers_to_capture", None) or ()) == ids
-    ]
-    if not holders:
-        return
-    # The ids were stored as given. Either this model captures after a layer, or it captures before
-    # the next one and, like DeepSeek, adds the 1 only when the first id is 1.
-    set_layers([1])
-    shifts = [holder for holder in holders if list(holder.layers_to_capture) == [2]]
-    set_layers(list(ids))
-    for holder in shifts:
-        holder.layers_to_capture = [layer + 1 for layer in ids]

@@ -15,13 +15,17 @@ from .._errors import CompatError, refusal
 from .._runtime.builders import sglang
 from .._runtime.environment import commit, tracking_sglangs_writes
 from .._translation.result import Translation
-from . import architecture, inputs, layers, probes, trainer_state, weights
-from .batches import Batches
-from .building import Builder, forget_model
-from .groups import Groups, refuse_second_model
+from . import inputs, trainer_state
+from .adapters.batch import Batches
+from .adapters.groups import Groups, refuse_second_model
+from .adapters.prefill import Prefill, States
+from .adapters.request import request_maker
+from .adapters.runner import Builder, forget_model
+from .capture import place
+from .families import hooks
+from .families.rotary import expose_rotary
 from .options import refuse_unsupported
-from .prefill import Prefill, States
-from .requests import request_maker
+from .validation import architecture, behaviour, weights
 
 
 class Session:
@@ -46,23 +50,23 @@ class Session:
             config = builder.model_config
             text = config.hf_text_config
             model_class = architecture.native_class(config)
-            hook = layers.hook_name(model_class, method)
+            hook = hooks.hook_name(model_class, method)
             self.layers = choose_layers(text.num_hidden_layers)
             self.config, self.device, self.dtype = config.hf_config, builder.device, config.dtype
             self._hidden, vocabulary = text.hidden_size, text.vocab_size
             wide_logits = builder.option("enable_fp32_lm_head")
             self._logits_dtype = torch.float32 if wide_logits else self.dtype
-            rotary = architecture.expose_rotary(text)
+            rotary = expose_rotary(text)
             tied = any(getattr(c, "tie_word_embeddings", False) for c in (self.config, text))
             with trainer_state.isolated(self.device):
                 with weights.watched(model_class, tied) as unfilled:
-                    runner = builder.build(lambda model: layers.mark(model, hook, self.layers))
+                    runner = builder.build(lambda model: hooks.mark(model, hook, self.layers))
                 shape = (len(self.layers), self._hidden)
                 self._prefill = Prefill(runner, make_request, batches.maker(runner), shape)
                 window = architecture.ignored_window(runner)
                 self._limits = inputs.limits_of(runner, vocabulary, window)
                 architecture.check_built_as_configured(runner.model, text, rotary)
-                probes.check(self._prefill, self._limits, self.layers, unfilled)
+                behaviour.check(self._prefill, self._limits, self.layers, unfilled)
 
     def capture(self, input_ids: Any, attention_mask: Any, logits: bool) -> States:
         assert self._prefill is not None
@@ -81,7 +85,7 @@ class Session:
             )
             for group in inputs.passes(sequences, self._limits):
                 ids = [sequence.ids for sequence in group]
-                _place(group, self._prefill.run(ids, logits), result, order)
+                place(group, self._prefill.run(ids, logits), result, order)
             return result._replace(aux=result.aux.flatten(2))
 
     def _agreed_sequences(self, input_ids: Any, mask: Any, logits: bool) -> list[inputs.Sequence]:
@@ -134,16 +138,3 @@ class Session:
         gc.collect()
         if torch.cuda.is_initialized():
             torch.cuda.empty_cache()
-
-
-def _place(group: list[inputs.Sequence], states: States, result: States, order: list[int]) -> None:
-    """Copies each sequence's rows to where its tokens are in the padded batch."""
-    offset = 0
-    for row, start, ids in group:
-        packed, padded = slice(offset, offset + len(ids)), slice(start, start + len(ids))
-        for position, captured in enumerate(order):
-            result.aux[row, padded, position] = states.aux[packed, captured]
-        result.last_hidden[row, padded] = states.last_hidden[packed]
-        if result.logits is not None and states.logits is not None:
-            result.logits[row, padded] = states.logits[packed, : result.logits.shape[-1]]
-        offset += len(ids)

@@ -7,16 +7,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from .._errors import CompatError, refusal
-from .._runtime.builders import sglang
+from ..._runtime.builders import sglang
+from ..errors import refused
 
 # Backends that do their own attention and, on some releases, never read a layer's window.
 _MAY_IGNORE_WINDOWS = ("Torch", "IntelAMX", "Wave")
-_YARN = ("factor", "mscale", "mscale_all_dim")  # together they imply an attention factor
-
-
-def refused(name: str, problem: str, remedy: str = "Use another model or release") -> CompatError:
-    return refusal("unsupported", "model_path", f"Cannot capture from {name}: {problem}. {remedy}.")
 
 
 def native_class(model_config: Any) -> type:
@@ -29,20 +24,6 @@ def native_class(model_config: Any) -> type:
     if (getattr(model_config.hf_text_config, "hc_mult", None) or 1) > 1:
         raise refused(name, "its layers carry several residual streams, not one output")
     return model_class
-
-
-def expose_rotary(config: Any) -> dict[str, Any]:
-    """The rotary settings. Transformers 5 moved `rope_theta`, and some models miss it there."""
-    old = getattr(config, "rope_theta", None)
-    stated = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None)
-    rotary = {"rope_theta": old, **(stated if isinstance(stated, Mapping) else {})}
-    if old is None and rotary["rope_theta"] is not None:
-        config.rope_theta = rotary["rope_theta"]
-    if all(rotary.get(key) for key in _YARN) and rotary.get("attention_factor") is None:
-        factor, scale, overall = (rotary[key] for key in _YARN)
-        slope = 0.1 * math.log(max(factor, 1))
-        rotary["attention_factor"] = (1 + slope * scale) / (1 + slope * overall)
-    return rotary
 
 
 def check_built_as_configured(model: Any, config: Any, rotary: Mapping[str, Any]) -> None:

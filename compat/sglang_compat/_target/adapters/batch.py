@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .._runtime.builders import sglang
-from .seams import call, choose, optional, required, taken_by
+from ..._runtime.builders import sglang
+from ..._runtime.inspection import choose, required, taken_by
+from .cache import disabled_cache
 
 _SCHEDULE_KEYWORDS = (
     *("reqs", "req_to_token_pool", "token_to_kv_pool_allocator", "tree_cache"),
@@ -52,7 +53,7 @@ class Batches:
         }
         offered = {
             **pools,
-            "tree_cache": _disabled_cache({**pools, "page_size": runner.page_size}),
+            "tree_cache": disabled_cache({**pools, "page_size": runner.page_size}),
             "model_config": runner.model_config,
             "enable_overlap": False,
             "spec_algorithm": sglang("speculative.spec_info").SpeculativeAlgorithm.NONE,
@@ -69,11 +70,3 @@ class Batches:
             return forward_batch
 
         return make
-
-
-def _disabled_cache(pools: dict[str, Any]) -> Any:
-    cache = required("batches", "mem_cache.radix_cache", "RadixCache")
-    bundle = optional("mem_cache.cache_init_params", "CacheInitParams")
-    if bundle is None:
-        return call("batches", cache, disable=True, **pools)
-    return cache(call("batches", bundle, disable=True, **pools))

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from .architecture import refused
-from .inputs import Limits
-from .prefill import Prefill, States
-from .seams import replaced
+from ..._runtime.inspection import replaced
+from ..adapters.prefill import Prefill, States
+from ..errors import refused
+from ..inputs import Limits
 from .weights import BY_TOKEN
 
 _GRAPH_RUNNERS = ("piecewise_cuda_graph_runner", "prefill_cuda_graph_runner")

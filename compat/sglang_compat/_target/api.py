@@ -39,7 +39,7 @@ def load_target(
     explicit = layer_rules.checked_request(method, layers, num_draft_layers)
     require_supported_release()  # before torch is missed
     path = _checked_path(model_path)
-    from .groups import ranks_of
+    from .parallel import ranks_of
     from .session import Session
 
     ranks = ranks_of(tp_group)

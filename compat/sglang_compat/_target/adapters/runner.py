@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from .._runtime.builders import sglang
-from .._runtime.resolution import lookup_in
+from ..._runtime.builders import sglang
+from ..._runtime.inspection import call, choose, optional, parameters, required, taken_by
+from ..._runtime.resolution import lookup_in
 from .groups import Groups
-from .seams import call, choose, optional, parameters, required, taken_by
 
 # The scheduler calls these before it builds a runner; without them the backend options are ignored.
 _KERNEL_CHOICES = (

@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Callable
 from typing import Any
 
-from .seams import choose, required, taken_by
+from ..._runtime.inspection import choose, required, taken_by
 
 
 def _with_fill_ids(request: Any) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .seams import replaced
+from ..._runtime.inspection import replaced
 
 BY_TOKEN = ("lm_head.weight", "embed_tokens.weight")
 _IN_A_LAYER = re.compile(r"\blayers\.\d+\..*weight$")

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .architecture import refused
-from .seams import required, unknown_seam
+from ..._runtime.inspection import required, unknown_seam
+from ..errors import refused
 
 
 class States(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from .._errors import CompatError, refusal
 from .._releases import get_release
-from .._runtime.builders import sglang
+from .builders import sglang
 
 Variant = TypeVar("Variant")
 

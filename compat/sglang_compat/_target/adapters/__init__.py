@@ -1,0 +1,1 @@
+"""The parts of SGLang that differ between releases, each chosen by inspection."""

@@ -1,0 +1,1 @@
+"""Checks that refuse a model whose hidden states would be wrong."""
