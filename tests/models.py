@@ -25,6 +25,15 @@ _SHAPE = {
 }
 _EXTRA = {
     "Qwen3Moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32},
+    # With narrower experts, the CPU path pads them so that a second rank holds only zeros.
+    "Glm4Moe": {
+        "n_routed_experts": 4,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 128,
+        "first_k_dense_replace": 1,
+    },
+    "GptOss": {"num_local_experts": 4, "num_experts_per_tok": 2, "swiglu_limit": 7.0},
+    "Gemma3": {"query_pre_attn_scalar": 16},
     "Qwen3Next": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32},
 }
 _FOLDER = tempfile.TemporaryDirectory()
@@ -53,6 +62,10 @@ def saved(architecture="Llama", *, weights=True, **changes):
 @functools.cache
 def reference(path):
     return transformers.AutoModelForCausalLM.from_pretrained(path).float().eval()
+
+
+def runner_of(target):
+    return target._session._prefill.runner
 
 
 def token_ids(rows, length, seed=0):

@@ -5,14 +5,14 @@ import torch
 
 import sglang_compat as sc
 from tests import models
-from tests.models import CPU, HIDDEN, distance, saved, token_ids
+from tests.models import CPU, HIDDEN, distance, runner_of, saved, token_ids
 from tests.samples import SPECFORGE
 
 pytestmark = [pytest.mark.target, pytest.mark.runs]
 
 
 def model_of(target):
-    return target._session._prefill.runner.model
+    return runner_of(target).model
 
 
 def test_specforge_options_build_a_target_that_matches_transformers():
@@ -95,7 +95,7 @@ class TestOneTarget:
         assert target.capture(token_ids(0, 3)).aux.shape == (0, 3, 2 * HIDDEN)
 
     def test_a_batch_larger_than_the_pools_takes_several_passes(self, target):
-        runner = target._session._prefill.runner
+        runner = runner_of(target)
         before = runner.forward_pass_id
         self.check(target, token_ids(5, 30))
         self.check(target, token_ids(7, 2))

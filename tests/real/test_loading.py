@@ -1,6 +1,7 @@
 """Loading, refusing and closing."""
 
 import json
+import os
 import random
 import weakref
 from pathlib import Path
@@ -13,14 +14,14 @@ import torch.distributed as dist
 
 import sglang_compat as sc
 from sglang_compat._target.families import hooks
-from tests.models import distance, saved, token_ids
+from tests.models import distance, runner_of, saved, token_ids
 
 pytestmark = [pytest.mark.target, pytest.mark.runs]
 
 
 def test_closing_frees_everything_and_a_second_target_loads(load):
     target, ids = load(), token_ids(1, 5)
-    runner = target._session._prefill.runner
+    runner = runner_of(target)
     held = [
         weakref.ref(part)
         for part in (runner.model, next(runner.model.parameters()), runner.token_to_kv_pool)
@@ -56,6 +57,30 @@ def test_the_trainers_state_is_as_it_was(load):
     assert draws() == expected
     assert torch.is_grad_enabled()
     assert torch.get_default_dtype() == torch.float32
+
+
+@pytest.mark.parametrize("precision", ["highest", "medium"])
+def test_the_trainers_precision_and_nccl_variables_are_its_own(load, monkeypatch, precision):
+    from sglang.srt.model_executor.model_runner import ModelRunner
+
+    def as_for_glm_4(runner, load_model=ModelRunner.load_model):
+        torch.set_float32_matmul_precision("high")
+        os.environ["NCCL_ALGO"] = "allreduce:tree"
+        load_model(runner)
+
+    monkeypatch.setattr(ModelRunner, "load_model", as_for_glm_4)
+    torch.set_float32_matmul_precision(precision)
+    try:
+        target, in_a_pass = load(), []
+        runner_of(target).model.model.norm.register_forward_pre_hook(
+            lambda *_: in_a_pass.append(torch.get_float32_matmul_precision())
+        )
+        target.capture(token_ids(1, 3))
+        assert torch.get_float32_matmul_precision() == precision
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert in_a_pass == ["highest"]
+    assert "NCCL_ALGO" not in os.environ
 
 
 def test_layers_are_set_before_graphs_are_captured_and_graphs_default_to_off(load, monkeypatch):

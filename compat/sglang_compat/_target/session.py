@@ -53,12 +53,13 @@ class Session:
             hook = hooks.hook_name(model_class, method)
             self.layers = choose_layers(text.num_hidden_layers)
             self.config, self.device, self.dtype = config.hf_config, builder.device, config.dtype
+            self._tf32 = bool(options.kwargs.get("enable_tf32_matmul"))
             self._hidden, vocabulary = text.hidden_size, text.vocab_size
             wide_logits = builder.option("enable_fp32_lm_head")
             self._logits_dtype = torch.float32 if wide_logits else self.dtype
             rotary = expose_rotary(text)
             tied = any(getattr(c, "tie_word_embeddings", False) for c in (self.config, text))
-            with trainer_state.isolated(self.device):
+            with trainer_state.isolated(self.device, self._tf32):
                 with weights.watched(model_class, tied) as unfilled:
                     runner = builder.build(lambda model: hooks.mark(model, hook, self.layers))
                 shape = (len(self.layers), self._hidden)
@@ -75,7 +76,7 @@ class Session:
         batch, length = input_ids.shape
         padded = sum(len(sequence.ids) for sequence in sequences) < batch * length
         allocate = torch.zeros if padded else torch.empty
-        with trainer_state.isolated(self.device):
+        with trainer_state.isolated(self.device, self._tf32):
             output = partial(allocate, batch, length, dtype=self.dtype, device=self.device)
             vocabulary = self._limits.vocabulary
             result = States(
@@ -116,7 +117,7 @@ class Session:
         if weight is None or weight.dtype != self.dtype:
             message = "This model has no plain input embedding. Read it from the checkpoint."
             raise refusal("unsupported", "model_path", message)
-        with trainer_state.isolated(self.device):
+        with trainer_state.isolated(self.device, self._tf32):
             if getattr(embedding, "tp_size", 1) > 1:
                 shards = [torch.empty_like(weight) for _ in range(self._groups.size)]
                 group = self._groups.tensor_parallel.device_group
