@@ -99,7 +99,6 @@ def test_layers_are_set_before_graphs_are_captured_and_graphs_default_to_off(loa
     assert marked == [1, 4]
     assert sc.resolved(args, "disable_decode_cuda_graph")
     assert sc.resolved(args, "disable_prefill_cuda_graph")
-    assert sc.resolved(args, "mem_fraction_static") == pytest.approx(0.4)
 
 
 @pytest.mark.parametrize("ids", [[1, 4], [2, 5], [0, 3], [5, 1]])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._errors import Problem, error_for
 from .._releases import Release, ReleaseLike, get_release
@@ -22,6 +22,7 @@ from .._runtime import environment
 from .._translation import translate_quietly
 from .._translation.inputs import passthrough_names
 from .._translation.result import Translation
+from . import memory
 
 FIRST_RELEASE = "0.5.4"
 _FIXED = {
@@ -73,6 +74,11 @@ _REFUSED: dict[str, dict[str, tuple[object, ...]]] = {
 }
 
 
+class TargetOptions(NamedTuple):
+    translation: Translation  # what SGLang gets
+    stated: Mapping[str, Any]  # the same without the defaults of a target
+
+
 def require_supported_release() -> None:
     release = get_release()
     if not release.since(FIRST_RELEASE):
@@ -86,7 +92,7 @@ def target_options(
     written_for: ReleaseLike | None,
     passthrough: object,
     strict: bool,
-) -> Translation:
+) -> TargetOptions:
     release = get_release()
     fixed = {**_FIXED, "tp_size": tp_size}
     stated = {
@@ -100,13 +106,15 @@ def target_options(
     passthrough = passthrough_names(passthrough)  # it is used twice, and may be an iterator
     result = environment.prepare({**fixed, **stated}, written_for, passthrough, strict)
     refuse_unsupported(result.kwargs.get)
-    completed = {**result.kwargs, **_graph_defaults(result.kwargs, release)}
-    if completed.get("mem_fraction_static") is None:
-        completed["mem_fraction_static"] = 0.4
+    stated = result.kwargs
+    completed = {**stated, **_graph_defaults(stated, release)}
+    for name, default in memory.DEFAULTS.items():
+        if completed.get(name) is None:
+            completed[name] = default
     result.kwargs = translate_quietly(
         completed, None, None, release, release, passthrough, True
     ).kwargs
-    return result
+    return TargetOptions(result, stated)
 
 
 def _conflict(name: str, stated: object, fixed: object) -> Problem:

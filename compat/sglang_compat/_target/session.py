@@ -14,8 +14,7 @@ import torch
 from .._errors import CompatError, refusal
 from .._runtime.builders import sglang
 from .._runtime.environment import commit, tracking_sglangs_writes
-from .._translation.result import Translation
-from . import inputs, trainer_state
+from . import inputs, memory, trainer_state
 from .adapters.batch import Batches
 from .adapters.groups import Groups, refuse_second_model
 from .adapters.prefill import Prefill, States
@@ -24,7 +23,7 @@ from .adapters.runner import Builder, forget_model
 from .capture import place
 from .families import hooks
 from .families.rotary import expose_rotary
-from .options import refuse_unsupported
+from .options import TargetOptions, refuse_unsupported
 from .validation import architecture, behaviour, weights
 
 
@@ -35,16 +34,17 @@ class Session:
 
     def load(
         self,
-        options: Translation,
+        options: TargetOptions,
         ranks: list[int],
         method: str,
         choose_layers: Callable[[int], tuple[int, ...]],
     ) -> None:
         refuse_second_model()
-        commit(options)
+        commit(options.translation)
         with trainer_state.preserved(), tracking_sglangs_writes():
             self._groups = Groups(ranks)
-            builder = Builder(sglang("server_args").ServerArgs(**options.kwargs), self._groups)
+            kwargs = options.translation.kwargs
+            builder = Builder(sglang("server_args").ServerArgs(**kwargs), self._groups)
             refuse_unsupported(builder.option)
             make_request, batches = request_maker(), Batches()
             config = builder.model_config
@@ -53,14 +53,18 @@ class Session:
             hook = hooks.hook_name(model_class, method)
             self.layers = choose_layers(text.num_hidden_layers)
             self.config, self.device, self.dtype = config.hf_config, builder.device, config.dtype
-            self._tf32 = bool(options.kwargs.get("enable_tf32_matmul"))
+            self._tf32 = bool(options.stated.get("enable_tf32_matmul"))
             self._hidden, vocabulary = text.hidden_size, text.vocab_size
             wide_logits = builder.option("enable_fp32_lm_head")
             self._logits_dtype = torch.float32 if wide_logits else self.dtype
             rotary = expose_rotary(text)
             tied = any(getattr(c, "tie_word_embeddings", False) for c in (self.config, text))
             with trainer_state.isolated(self.device, self._tf32):
-                with weights.watched(model_class, tied) as unfilled:
+                page = builder.option("page_size") or 1
+                with (
+                    weights.watched(model_class, tied) as unfilled,
+                    memory.sized_by_need(config.context_len, page, options.stated),
+                ):
                     runner = builder.build(lambda model: hooks.mark(model, hook, self.layers))
                 shape = (len(self.layers), self._hidden)
                 self._prefill = Prefill(runner, make_request, batches.maker(runner), shape)

@@ -1,0 +1,60 @@
+"""Sizes SGLang's pools for training batches. A server would fill the device with cache."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from .._runtime.inspection import optional, replaced, unknown_seam
+
+BATCH_TOKENS = 16384
+DEFAULTS = {
+    "mem_fraction_static": 0.95,  # an upper bound: see `pool_tokens`
+    "max_running_requests": 32,  # sizes the request table, and a hybrid model's state pool
+    "swa_full_tokens_ratio": 1.0,  # a prefill puts every token in the sliding-window pool too
+}
+_RUNNER = ("model_executor.model_runner", "ModelRunner")
+# Where each release turns free memory into a number of tokens, newest first.
+_CAPACITY = (
+    ("mem_cache.kv_cache_configurator", "KVCacheConfigurator", "_apply_token_constraints"),
+    (*_RUNNER, "_apply_token_constraints"),
+    (*_RUNNER, "profile_max_num_token"),
+)
+# These size the sliding-window pool for a prefill in chunks, which a target does not use.
+_WINDOW_CAPS = ("SWAChunkCapPoolConfigurator", "SWARequestCapPoolConfigurator")
+
+
+def pool_tokens(fitting: int, context: int, page: int, stated: Mapping[str, Any]) -> int:
+    """How many of the tokens that fit are taken. `stated` holds the options that the user gave."""
+    if stated.get("max_total_tokens") is not None:
+        return fitting
+    if stated.get("mem_fraction_static") is None:
+        fitting //= 2  # the rest is for activations, results and the trainer
+    pages = -(-max(context, BATCH_TOKENS) // page)
+    return min(fitting, pages * page)
+
+
+@contextmanager
+def sized_by_need(context: int, page: int, stated: Mapping[str, Any]) -> Iterator[None]:
+    """Build the runner inside this."""
+    owner, name = _capacity_method()
+    capacity = getattr(owner, name)
+
+    def by_need(*args: Any, **kwargs: Any) -> int:
+        return pool_tokens(capacity(*args, **kwargs), context, page, stated)
+
+    with ExitStack() as stack:
+        stack.enter_context(replaced(owner, name, by_need))
+        for class_name in _WINDOW_CAPS:
+            if cap := optional("model_executor.pool_configurator", class_name):
+                stack.enter_context(replaced(cap, "is_applicable", staticmethod(lambda _: False)))
+        yield
+
+
+def _capacity_method() -> tuple[type, str]:
+    for module, class_name, method in _CAPACITY:
+        owner = optional(module, class_name)
+        if hasattr(owner, method):
+            return owner, method
+    raise unknown_seam("memory", "nothing known computes the number of tokens in its cache")
