@@ -1,54 +1,18 @@
 """Targets inside a trainer's world of gloo ranks."""
 
-import multiprocessing
 import os
-import sys
-import traceback
-from datetime import timedelta
 
 import pytest
 import torch
 import torch.distributed as dist
 
 import sglang_compat as sc
-from tests import models
+from tests import emulation, models
 from tests.models import CPU, distance, saved, token_ids
+from tests.ranks import on_ranks
 
 pytestmark = [pytest.mark.target, pytest.mark.runs]
 OPTIONS = {**CPU, "max_total_tokens": 256}
-
-
-def on_ranks(count, work, tmp_path):
-    """Forks the ranks, which saves importing SGLang in each."""
-
-    def rank_main(rank):
-        try:
-            store = dist.FileStore(str(tmp_path / "store"), count)
-            dist.init_process_group(
-                "gloo", store=store, rank=rank, world_size=count, timeout=timedelta(seconds=90)
-            )
-            work(rank)
-            dist.barrier()
-        except BaseException:
-            (tmp_path / f"failure-{rank}").write_text(traceback.format_exc())
-            os._exit(1)
-        os._exit(0)
-
-    ranks = [
-        multiprocessing.get_context("fork").Process(target=rank_main, args=(r,))
-        for r in range(count)
-    ]
-    for process in ranks:
-        process.start()
-    for process in ranks:
-        process.join(120)
-        process.kill()
-    assert [path.read_text() for path in tmp_path.glob("failure-*")] == []
-    assert [process.exitcode for process in ranks] == [0] * count
-
-
-def two_threads():
-    os.environ["SGLANG_CPU_OMP_THREADS_BIND"] = "0|1"
 
 
 def summed(rank, group=None):
@@ -61,7 +25,6 @@ def test_two_replicas_of_two_ranks_each_with_their_own_data(tmp_path):
     paths = [saved(), saved("Qwen3Moe")]
 
     def work(rank):
-        two_threads()
         group = [dist.new_group([0, 1]), dist.new_group([2, 3])][rank // 2]
         strided = [dist.new_group([0, 2]), dist.new_group([1, 3])][rank % 2]
         with pytest.raises(sc.CompatError, match="contiguous"):
@@ -92,6 +55,7 @@ def test_one_rank_alone_may_load_a_target(tmp_path):
 
     def work(rank):
         if rank == 1:
+            del os.environ["SGLANG_CPU_OMP_THREADS_BIND"]
             with sc.load_target(path, **OPTIONS) as target:
                 ids = token_ids(1, 5)
                 assert distance(path, target.layers, target.capture(ids), ids) < 1e-4
@@ -100,23 +64,37 @@ def test_one_rank_alone_may_load_a_target(tmp_path):
     on_ranks(2, work, tmp_path)
 
 
-def test_the_old_variable_really_turns_the_memory_imbalance_check_off(tmp_path):
+def test_uneven_free_memory_is_an_error_only_for_those_who_ask(tmp_path, monkeypatch):
     path = saved()
 
-    def uneven_memory(rank):
-        """The probe of free memory reports the least of all ranks as half of this one's."""
-        for module in [m for name, m in sys.modules.items() if name.startswith("sglang.srt.")]:
-            if "get_available_gpu_memory" in vars(module):
-                module.get_available_gpu_memory = lambda *_, distributed=False, **__: (
-                    16.0 if distributed else 32.0
-                )
-
     def work(rank):
-        two_threads()
-        uneven_memory(rank)
-        with pytest.raises((RuntimeError, ValueError), match="unbalanced"):
-            sc.load_target(path, tp_group=dist.group.WORLD, **OPTIONS)
+        own = (32.0, 16.0)[rank]
+        emulation.free_memory(monkeypatch, lambda distributed: 16.0 if distributed else own)
+        sc.load_target(path, tp_group=dist.group.WORLD, **OPTIONS).close()
+        assert not any("INBALANCE" in name for name in os.environ)
         os.environ["SGL_DISABLE_TP_MEMORY_INBALANCE_CHECK"] = "1"
         sc.load_target(path, tp_group=dist.group.WORLD, **OPTIONS).close()
+        for name in [name for name in os.environ if "INBALANCE" in name]:
+            del os.environ[name]
+        os.environ["SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK"] = "1"
+        with pytest.raises((RuntimeError, ValueError), match="unbalanced"):
+            sc.load_target(path, tp_group=dist.group.WORLD, **OPTIONS)
 
     on_ranks(2, work, tmp_path)
+
+
+def test_a_loader_that_needs_the_whole_world_is_replaced_in_a_part_of_it(tmp_path):
+    if "fastsafetensors" not in sc.get_release().choices["load_format"]:
+        pytest.skip("this release has no such loader")
+    path, ids = saved(), token_ids(1, 5)
+
+    def work(rank):
+        group = dist.new_group([1, 2])
+        if rank > 0:
+            with pytest.warns(sc.CompatWarning, match="needs every rank of the world"):
+                target = sc.load_target(
+                    path, tp_group=group, load_format="fastsafetensors", **OPTIONS
+                )
+            assert distance(path, target.layers, target.capture(ids), ids) < 1e-4
+
+    on_ranks(3, work, tmp_path)

@@ -5,15 +5,19 @@ from __future__ import annotations
 import os
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._errors import refusal
 from .._releases import ReleaseLike
 from . import layers as layer_rules
 from .options import require_supported_release, target_options
-from .target import Target
+from .target import Target, close_after_error
+
+if TYPE_CHECKING:
+    import torch
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _loading = threading.Lock()
@@ -36,29 +40,63 @@ def load_target(
     Layer `k` is the output of decoder layer `k`. `tp_group` is the trainer's tensor-parallel
     group, or None for this rank alone. `options` are SGLang's, in any release's spelling.
     """
-    explicit = layer_rules.checked_request(method, layers, num_draft_layers)
-    require_supported_release()  # before torch is missed
-    path = _checked_path(model_path)
-    from .parallel import ranks_of
+    if tp_group is None:  # these errors need no torch
+        layers = layer_rules.checked_request(method, layers, num_draft_layers)
+    require_supported_release()
+    from .parallel import layout_of
+    from .peers import Peers
     from .session import Session
 
-    ranks = ranks_of(tp_group)
-    translated = target_options(
-        {**options, "model_path": path}, len(ranks), written_for, passthrough, strict
-    )
     with _loading:
-        session = Session()
+        peers = Peers(layout_of(tp_group), tp_group)
+        session = Session(peers)
         try:
-            session.load(
-                translated, ranks, method, partial(layer_rules.select, explicit, num_draft_layers)
-            )
-        except BaseException as error:
-            session.close()
-            if _means_missing_model(error):
-                message = f"Cannot load {path}. Check the path or hub name, and its files: {error}"
-                raise refusal("invalid", "model_path", message) from error
+            # A path can be wrong on one machine alone, so the others must hear of any error.
+            with peers.together():
+                explicit = layer_rules.checked_request(method, layers, num_draft_layers)
+                path = _checked_path(model_path)
+                device, options = _split_device(options)
+                translated = target_options(
+                    {**options, "model_path": path}, peers.layout, written_for, passthrough, strict
+                )
+                choose_layers = partial(layer_rules.select, explicit, num_draft_layers)
+                with _naming_a_missing_model(path):
+                    session.load(translated, device, method, choose_layers)
+        except BaseException:
+            close_after_error(session.close)
             raise
     return Target(session)
+
+
+def _split_device(options: dict[str, Any]) -> tuple[torch.device | None, dict[str, Any]]:
+    """SGLang takes a kind of device, such as "cuda". Torch users also give "cuda:1"."""
+    import torch
+
+    given = options.get("device")
+    if not isinstance(given, torch.device) and not (isinstance(given, str) and ":" in given):
+        return None, options
+    try:
+        device = torch.device(given)
+    except RuntimeError as error:
+        raise refusal("invalid", "device", f"device={given!r} is not a device: {error}") from None
+    if device.type == "cpu":
+        return None, {**options, "device": "cpu"}
+    count = torch.get_device_module(device).device_count()
+    if (device.index or 0) >= count:
+        message = f"device={given!r} does not exist. This process sees {count} such device(s)."
+        raise refusal("invalid", "device", message)
+    return device, {**options, "device": device.type}
+
+
+@contextmanager
+def _naming_a_missing_model(path: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if _means_missing_model(error):
+            message = f"Cannot load {path}. Check the path or hub name, and its files: {error}"
+            raise refusal("invalid", "model_path", message) from error
+        raise
 
 
 def _means_missing_model(error: BaseException) -> bool:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._errors import Problem, error_for
+from .._errors import Problem, error_for, refusal, warn_once
 from .._releases import Release, ReleaseLike, get_release
+from .._rules import setting_of
 from .._rules.graph_config import CONFIG, PREFILL_SIZES, split_config
 from .._rules.graphs import (
     ALL_OFF,
@@ -22,7 +24,10 @@ from .._runtime import environment
 from .._translation import translate_quietly
 from .._translation.inputs import passthrough_names
 from .._translation.result import Translation
-from . import memory
+from . import memory, safe_options
+
+if TYPE_CHECKING:
+    from .parallel import Layout
 
 FIRST_RELEASE = "0.5.4"
 _FIXED = {
@@ -32,6 +37,11 @@ _FIXED = {
     "return_hidden_states_mode": "full",
     "disable_radix_cache": True,
 }
+# These wait in kernels that have no timeout, and some index by global rank.
+_OWN_COLLECTIVES = ("enable_mscclpp", "enable_symm_mem", "enable_torch_symm_mem")
+_LOADS_OVER_THE_WORLD = ("fastsafetensors", "instanttensor")
+# A trainer's ranks rarely have the same free memory.
+_IMBALANCE_CHECK = "SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK"
 _PREFILL_GRAPH_TOKENS = 4096
 # What needs SGLang's scheduler, or has not been shown to match Transformers. Each option comes
 # with the values, besides None and False, at which it is idle.
@@ -77,6 +87,8 @@ _REFUSED: dict[str, dict[str, tuple[object, ...]]] = {
 class TargetOptions(NamedTuple):
     translation: Translation  # what SGLang gets
     stated: Mapping[str, Any]  # the same without the defaults of a target
+    variables: Mapping[str, str]  # defaults that hold while the model loads
+    timeout: timedelta | None
 
 
 def require_supported_release() -> None:
@@ -88,13 +100,13 @@ def require_supported_release() -> None:
 
 def target_options(
     options: Mapping[str, Any],
-    tp_size: int,
+    layout: Layout,
     written_for: ReleaseLike | None,
     passthrough: object,
     strict: bool,
 ) -> TargetOptions:
     release = get_release()
-    fixed = {**_FIXED, "tp_size": tp_size}
+    fixed = {**_FIXED, "tp_size": layout.size}
     stated = {
         name: value for name, value in options.items() if value is not None or name not in fixed
     }
@@ -108,13 +120,42 @@ def target_options(
     refuse_unsupported(result.kwargs.get)
     stated = result.kwargs
     completed = {**stated, **_graph_defaults(stated, release)}
+    completed = _for_ranks(safe_options.without_fusion(completed, release), layout)
     for name, default in memory.DEFAULTS.items():
         if completed.get(name) is None:
             completed[name] = default
     result.kwargs = translate_quietly(
         completed, None, None, release, release, passthrough, True
     ).kwargs
-    return TargetOptions(result, stated)
+    return TargetOptions(result, stated, _default_variables(result.env, release), _timeout(stated))
+
+
+def _for_ranks(options: Mapping[str, Any], layout: Layout) -> dict[str, Any]:
+    reason = "a rank that fails would leave the others waiting forever"
+    safe = safe_options.without(options, _OWN_COLLECTIVES, reason)
+    safe["disable_custom_all_reduce"] = True
+    if safe.get("load_format") in _LOADS_OVER_THE_WORLD and not layout.is_whole_world:
+        warn_once(
+            f"load_format={safe['load_format']!r} needs every rank of the world, "
+            "so this target loads with 'safetensors'."
+        )
+        safe["load_format"] = "safetensors"
+    return safe
+
+
+def _default_variables(env: Mapping[str, str], release: Release) -> dict[str, str]:
+    defaults = safe_options.default_variables(release)
+    if env.keys().isdisjoint(setting_of(_IMBALANCE_CHECK).names):
+        check_off = {_IMBALANCE_CHECK: "0"}
+        defaults |= translate_quietly(None, None, check_off, release, release, (), True).env
+    return defaults
+
+
+def _timeout(options: Mapping[str, Any]) -> timedelta | None:
+    seconds = options.get("dist_timeout")
+    if seconds is not None and seconds <= 0:
+        raise refusal("invalid", "dist_timeout", "dist_timeout must be at least 1 second.")
+    return None if seconds is None else timedelta(seconds=seconds)
 
 
 def _conflict(name: str, stated: object, fixed: object) -> Problem:
@@ -122,12 +163,17 @@ def _conflict(name: str, stated: object, fixed: object) -> Problem:
     return Problem("conflict", (name,), f"{name}={stated!r} cannot be used: {why}. Leave it out.")
 
 
-def refuse_unsupported(option: Lookup) -> None:
+def refuse_unsupported(option: Lookup, *, set_by_sglang: bool = False) -> None:
+    remedy = (
+        "SGLang sets it by itself for this model and these options. Try another tp_group or release"
+        if set_by_sglang
+        else "Leave it out"
+    )
     problems = [
         Problem(
             "unsupported",
             (name,),
-            f"load_target does not support {feature}, which {name} asks for. Leave it out.",
+            f"load_target does not support {feature}, which {name} asks for. {remedy}.",
         )
         for feature, names in _REFUSED.items()
         for name, idle in names.items()

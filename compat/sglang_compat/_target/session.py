@@ -11,41 +11,49 @@ from typing import Any
 
 import torch
 
-from .._errors import CompatError, refusal
+from .._errors import refusal
 from .._runtime.builders import sglang
 from .._runtime.environment import commit, tracking_sglangs_writes
 from . import inputs, memory, trainer_state
 from .adapters.batch import Batches
+from .adapters.cleanup import forget_model
 from .adapters.groups import Groups, refuse_second_model
 from .adapters.prefill import Prefill, States
 from .adapters.request import request_maker
-from .adapters.runner import Builder, forget_model
+from .adapters.runner import Builder
 from .capture import place
 from .families import hooks
 from .families.rotary import expose_rotary
 from .options import TargetOptions, refuse_unsupported
+from .peers import Peers
 from .validation import architecture, behaviour, weights
 
 
 class Session:
-    def __init__(self) -> None:
+    def __init__(self, peers: Peers) -> None:
+        self._peers = peers
         self._groups: Groups | None = None
         self._prefill: Prefill | None = None
 
     def load(
         self,
         options: TargetOptions,
-        ranks: list[int],
+        device: torch.device | None,
         method: str,
         choose_layers: Callable[[int], tuple[int, ...]],
     ) -> None:
         refuse_second_model()
         commit(options.translation)
-        with trainer_state.preserved(), tracking_sglangs_writes():
-            self._groups = Groups(ranks)
+        with (
+            trainer_state.on_device(device),
+            trainer_state.preserved(),
+            trainer_state.default_variables(options.variables),
+            tracking_sglangs_writes(),
+        ):
+            self._groups = Groups(self._peers, options.timeout)
             kwargs = options.translation.kwargs
             builder = Builder(sglang("server_args").ServerArgs(**kwargs), self._groups)
-            refuse_unsupported(builder.option)
+            refuse_unsupported(builder.option, set_by_sglang=True)
             make_request, batches = request_maker(), Batches()
             config = builder.model_config
             text = config.hf_text_config
@@ -75,12 +83,12 @@ class Session:
 
     def capture(self, input_ids: Any, attention_mask: Any, logits: bool) -> States:
         assert self._prefill is not None
-        sequences = self._agreed_sequences(input_ids, attention_mask, logits)
+        sequences = self._peers.agreed(partial(self._sequences, input_ids, attention_mask, logits))
         order = [sorted(self.layers).index(layer) for layer in self.layers]
         batch, length = input_ids.shape
         padded = sum(len(sequence.ids) for sequence in sequences) < batch * length
         allocate = torch.zeros if padded else torch.empty
-        with trainer_state.isolated(self.device, self._tf32):
+        with trainer_state.isolated(self.device, self._tf32), self._peers.together():
             output = partial(allocate, batch, length, dtype=self.dtype, device=self.device)
             vocabulary = self._limits.vocabulary
             result = States(
@@ -93,23 +101,12 @@ class Session:
                 place(group, self._prefill.run(ids, logits), result, order)
             return result._replace(aux=result.aux.flatten(2))
 
-    def _agreed_sequences(self, input_ids: Any, mask: Any, logits: bool) -> list[inputs.Sequence]:
-        """Ranks with different batches would hang, or sum unrelated states without a word."""
-        assert self._groups is not None
-        if self._groups.size == 1:
-            return inputs.sequences_of(input_ids, mask, self._limits)
-        try:
-            sequences = inputs.sequences_of(input_ids, mask, self._limits)
-        except CompatError:
-            self._groups.agree(-1)
-            raise
-        digest = int(logits)
+    def _sequences(self, input_ids: Any, mask: Any, logits: bool) -> tuple[Any, int]:
+        sequences = inputs.sequences_of(input_ids, mask, self._limits)
+        digest = 1 + int(logits)
         for sequence in sequences:
             digest = zlib.crc32(array("q", [len(sequence.ids), *sequence.ids]), digest)
-        if not self._groups.agree(digest):
-            message = "The ranks of tp_group passed different batches. Pass the same one on each."
-            raise refusal("invalid", "input_ids", message)
-        return sequences
+        return sequences, digest
 
     def embedding_weight(self) -> torch.Tensor:
         assert self._prefill is not None
@@ -121,7 +118,8 @@ class Session:
         if weight is None or weight.dtype != self.dtype:
             message = "This model has no plain input embedding. Read it from the checkpoint."
             raise refusal("unsupported", "model_path", message)
-        with trainer_state.isolated(self.device, self._tf32):
+        self._peers.agreed(lambda: (None, 0))
+        with trainer_state.isolated(self.device, self._tf32), self._peers.together():
             if getattr(embedding, "tp_size", 1) > 1:
                 shards = [torch.empty_like(weight) for _ in range(self._groups.size)]
                 group = self._groups.tensor_parallel.device_group

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._errors import refusal
@@ -66,4 +68,15 @@ class Target:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
+        if exception and exception[0] is not None:
+            close_after_error(self.close)
+        else:
+            self.close()
+
+
+def close_after_error(close: Callable[[], None]) -> None:
+    """A broken device makes closing fail too, and that must not replace the first error."""
+    try:
+        close()
+    except Exception:
+        logging.getLogger(__name__).exception("Closing the target failed as well.")

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import sys
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -15,10 +15,9 @@ import torch.distributed as dist
 from ..._errors import refusal
 from ..._runtime.builders import sglang
 from ..._runtime.inspection import parameters, replaced, required, unknown_seam
+from ..peers import Peers
 
 _STATE = "distributed.parallel_state"
-# Members of a block count alike, so they agree on each group's name without talking.
-_serials: defaultdict[tuple[int, ...], Iterator[int]] = defaultdict(itertools.count)
 
 
 def refuse_second_model() -> None:
@@ -34,10 +33,12 @@ class Groups:
     Only the members of the block take part, and the trainer's own groups are not touched.
     """
 
-    def __init__(self, ranks: list[int]) -> None:
-        self.size = len(ranks)
-        self.rank = ranks.index(dist.get_rank()) if dist.is_initialized() else 0
-        self._first = ranks[0]
+    def __init__(self, peers: Peers, timeout: timedelta | None) -> None:
+        """Without a `timeout`, each group keeps the one that SGLang gives it."""
+        self.size, self.rank = peers.layout.size, peers.layout.rank
+        self._first = peers.layout.ranks[0]
+        self._peers, self._timeout = peers, timeout
+        self._named: Counter[tuple[int, ...]] = Counter()
         self._coordinator = required("groups", _STATE, "GroupCoordinator")
         if list(parameters(self._coordinator))[:1] != ["group_ranks"]:
             raise unknown_seam("groups", "GroupCoordinator does not start with group_ranks")
@@ -47,10 +48,10 @@ class Groups:
         self._own_world = False
 
     @contextmanager
-    def confined(self, device: str) -> Iterator[None]:
+    def confined(self, device: torch.device) -> Iterator[None]:
         """Within this, the groups that SGLang makes span the block."""
         if not dist.is_initialized():
-            backend = dist.get_default_backend_for_device(device)
+            backend = dist.get_default_backend_for_device(device.type)
             dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
             self._own_world = True
         initialise, new_group = self._coordinator.__init__, dist.new_group
@@ -64,10 +65,19 @@ class Groups:
         ) -> None:
             own = [[self._first + r for r in ranks] for ranks in group_ranks if self.rank in ranks]
             self._made.append(coordinator)
+            # Only the scheduler needs this queue, and its set-up waits with no timeout.
+            if "use_message_queue_broadcaster" in kwargs:
+                kwargs["use_message_queue_broadcaster"] = False
             initialise(coordinator, own, *args, **kwargs)
 
-        def among_members(*args: Any, **kwargs: Any) -> Any:
-            return new_group(*args, **{**kwargs, "use_local_synchronization": True})
+        def among_members(ranks: list[int], **kwargs: Any) -> Any:
+            timeout = self._timeout or kwargs.get("timeout")
+            if len(ranks) == self.size:  # making a group cannot be interrupted
+                self._peers.meet(timeout or dist.default_pg_timeout)
+            kwargs.update(timeout=timeout, use_local_synchronization=True)
+            group = new_group(ranks, **kwargs)
+            self._peers.watch(group)
+            return group
 
         with ExitStack() as stack:
             for owner, name, value in (
@@ -75,24 +85,27 @@ class Groups:
                 (dist, "get_world_size", block_size),
                 (dist, "new_group", among_members),
                 # Torch would reuse the name of a destroyed group, and meet its stale addresses.
-                (dist.distributed_c10d, "_process_group_name", _fresh_name),
+                (dist.distributed_c10d, "_process_group_name", self._fresh_name),
                 # A bound device makes NCCL split the world's communicator, which needs every rank.
                 (dist.group.WORLD, "bound_device_id", None),
             ):
                 stack.enter_context(replaced(owner, name, value))
             yield
+        made = self.tensor_parallel
+        self._peers.connect(made.cpu_group, made.device_group, device)
+
+    def _fresh_name(self, ranks: list[int], use_hashed_name: bool) -> str:
+        self._named[tuple(ranks)] += 1
+        return f"{self._peers.name}_{'_'.join(map(str, ranks))}_{self._named[tuple(ranks)]}"
 
     @property
     def tensor_parallel(self) -> Any:
         return sglang(_STATE)._TP
 
-    def agree(self, digest: int) -> bool:
-        """Whether every rank of the block holds the same number."""
-        extremes = torch.tensor([digest, -digest], device="cpu")
-        dist.all_reduce(extremes, dist.ReduceOp.MAX, group=self.tensor_parallel.cpu_group)
-        return bool(extremes[0] == -extremes[1])
-
     def close(self) -> None:
+        self._peers.leave()
+        for coordinator in self._made:
+            _free_communicator(getattr(coordinator, "pynccl_comm", None))
         if dist.is_initialized():
             sglang(_STATE).destroy_model_parallel()
             # Most releases leave some groups behind, which breaks the next model.
@@ -107,8 +120,11 @@ class Groups:
         self._made.clear()
 
 
-def _fresh_name(ranks: list[int], use_hashed_name: bool) -> str:
-    return f"sglang_compat_{'_'.join(map(str, ranks))}_{next(_serials[tuple(ranks)])}"
+def _free_communicator(pynccl: Any) -> None:
+    """SGLang never frees its own NCCL communicators. Unlike destroying, aborting does not wait."""
+    if getattr(pynccl, "available", False):
+        pynccl.available, pynccl.disabled = False, True
+        pynccl.nccl.lib.ncclCommAbort(pynccl.comm)
 
 
 def _destroy(coordinator: Any) -> None:

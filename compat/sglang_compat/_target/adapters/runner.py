@@ -11,6 +11,7 @@ import torch
 from ..._runtime.builders import sglang
 from ..._runtime.inspection import call, choose, optional, parameters, required, taken_by
 from ..._runtime.resolution import lookup_in
+from ..safe_options import keep_fusion_off
 from .groups import Groups
 
 # The scheduler calls these before it builds a runner; without them the backend options are ignored.
@@ -21,12 +22,6 @@ _KERNEL_CHOICES = (
     ("layers.quantization.unquant", "initialize_bf16_gemm_config"),
 )
 _START_UP = ("alloc_memory_pool", "init_attention_backends", "init_cuda_graphs")
-# Caches of tensors that would outlive the model, or be handed to the next one.
-_CACHES = (
-    ("layers.rotary_embedding", "_ROPE_DICT"),
-    ("layers.rotary_embedding.factory", "_ROPE_DICT"),
-    ("model_executor.input_buffers", "_forward_input_buffer_pool"),
-)
 
 
 class Builder:
@@ -48,6 +43,7 @@ class Builder:
         )
         if hasattr(server_args, "resolve_once"):
             server_args.resolve_once()
+        keep_fusion_off(server_args)
         self.option = lookup_in(server_args)
         kind = self.option("device")
         index = None if kind == "cpu" else torch.get_device_module(kind).current_device()
@@ -91,12 +87,12 @@ class Builder:
 
     def build(self, on_loaded: Callable[[Any], None]) -> Any:
         """`on_loaded` gets the model after its weights load, and before any graph is captured."""
-        groups, kind = self._groups, self.device.type
+        groups, device, kind = self._groups, self.device, self.device.type
         builds_groups = self._ranks != self._ranks_as_published
 
         class Runner(self._runner_class):  # type: ignore[name-defined,misc]
             def init_torch_distributed(self) -> Any:
-                with groups.confined(kind) if builds_groups else nullcontext():
+                with groups.confined(device) if builds_groups else nullcontext():
                     return super().init_torch_distributed()
 
             def load_model(self) -> None:
@@ -107,7 +103,7 @@ class Builder:
             if initialise := optional(module, name):
                 call("building", initialise, server_args=self._args)
         if not builds_groups:
-            with groups.confined(kind):
+            with groups.confined(device):
                 call("building", self._bootstrap, server_args=self._args, device=kind, dist_port=0)
             sglang("distributed.bootstrap").init_layer_runtime(model_config=self.model_config)
         with self._as_target_model():
@@ -127,16 +123,3 @@ class Builder:
         install(execution.resolve_model_execution_configs({role: self.model_config}))
         scope: AbstractContextManager[object] = execution.model_role_scope(role)
         return scope
-
-
-def forget_model() -> None:
-    """Clears the process-wide state that SGLang keeps for its one model."""
-    for module, name in _CACHES:
-        (optional(module, name) or {}).clear()
-    if optional("eplb.expert_location", "_global_expert_location_metadata") is not None:
-        sglang("eplb.expert_location")._global_expert_location_metadata = None
-    # Loading edits the model's config in place, and SGLang would hand that copy out again.
-    if clear := getattr(optional("configs.model_config", "get_config"), "cache_clear", None):
-        clear()
-    if reset := optional("runtime_context", "reset_context"):
-        reset()

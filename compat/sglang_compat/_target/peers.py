@@ -1,0 +1,223 @@
+"""Keeps the ranks of one target in step, and ends their waiting when one of them fails.
+
+A rank that fails writes its error to the trainer's store, and cuts its connections. The store
+stays usable, so the others can read why.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from .._errors import CompatError, refusal
+from .errors import raised_in, summary
+from .parallel import Layout
+
+Prepared = TypeVar("Prepared")
+_POLL_SECONDS = 0.2
+_REFUSED = -1  # a digest is never negative
+_UNUSED_TAG = 0x5C0
+_RELOAD = "The target must be reloaded: close it on every rank, and call load_target again."
+# The ranks of a group count their loads alike, so they agree on a name without talking.
+_loads: defaultdict[tuple[int, ...], Iterator[int]] = defaultdict(itertools.count)
+
+
+class Peers:
+    """With one rank, nothing here waits or fails."""
+
+    def __init__(self, layout: Layout, tp_group: Any) -> None:
+        self.layout = layout
+        self.name = f"sglang_compat_{layout.ranks[0]}_{layout.size}_{next(_loads[layout.ranks])}"
+        self._alone = layout.size == 1
+        self._store = None if self._alone else tp_group.get_group_store()
+        self._meetings = itertools.count()
+        self._groups: list[tuple[Any, str]] = []
+        self._cutting = threading.Lock()
+        self._cpu_group: Any = None
+        self._device_group: Any = None
+        self._device = torch.device("cpu")
+        self._refusal_in_flight: tuple[Any, str] | None = None
+        self._broken_by: str | None = None
+
+    def watch(self, group: Any) -> None:
+        """`group` is cut when a rank fails."""
+        if group.size() > 1:
+            with self._cutting:
+                self._groups.append((group, dist.get_backend(group)))
+
+    def connect(self, cpu_group: Any, device_group: Any, device: torch.device) -> None:
+        self._cpu_group, self._device_group, self._device = cpu_group, device_group, device
+        if not self._alone:
+            # NCCL connects at its first call, and cannot be interrupted while it does.
+            self._finish_step()
+
+    def meet(self, timeout: timedelta) -> None:
+        """A barrier that needs no group, and that another rank's failure ends."""
+        if self._store is None:
+            return
+        key = f"{self.name}/meeting/{next(self._meetings)}"
+        deadline = time.monotonic() + timeout.total_seconds()
+        self._store.add(key, 1)
+        pause = 0.001
+        while self._store.add(key, 0) < self.layout.size:
+            if failure := self._note("failure"):
+                raise refusal("invalid", "tp_group", f"{failure} {_RELOAD}")
+            if time.monotonic() > deadline:
+                message = (
+                    f"Not every rank of tp_group called load_target within {timeout}. "
+                    "Call it on each of them, or give a larger dist_timeout."
+                )
+                raise refusal("invalid", "tp_group", message)
+            time.sleep(pause)
+            pause = min(2 * pause, _POLL_SECONDS)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """A step that every rank runs. It ends well on all of them, or raises on all of them."""
+        if self._alone:
+            yield
+            return
+        with self._failing_together():
+            finished = threading.Event()
+            threading.Thread(target=self._cut_on_failure, args=(finished,), daemon=True).start()
+            try:
+                yield
+                self._finish_step()
+            finally:
+                finished.set()
+
+    def agreed(self, prepare: Callable[[], tuple[Prepared, int]]) -> Prepared:
+        """Runs `prepare`, which talks to no rank, and returns a value and a digest of its input.
+
+        If it fails anywhere, or the digests differ, every rank raises and the target still works.
+        """
+        if self._alone:
+            return prepare()[0]
+        self._require_unbroken()
+        digests = torch.zeros(self.layout.size, dtype=torch.int64, device="cpu")
+        try:
+            prepared, digests[self.layout.rank] = prepare()
+        except Exception as error:
+            digests[self.layout.rank] = _REFUSED
+            with suppress(RuntimeError):  # the ranks that are gone need not be told
+                assert self._store is not None
+                self._store.set(f"{self.name}/refusal/{self.layout.rank}", self._describe(error))
+                work = dist.all_reduce(digests, group=self._cpu_group, async_op=True)
+                self._refusal_in_flight = (work, self._describe(error))
+            raise
+        with self._failing_together():
+            dist.all_reduce(digests, group=self._cpu_group)
+        found = digests.tolist()
+        if _REFUSED in found:
+            cause = self._note(f"refusal/{found.index(_REFUSED)}") or "Another rank failed."
+            raise refusal("invalid", "input_ids", f"{cause} The target can still be used.")
+        if len(set(found)) > 1:
+            message = (
+                "The ranks of tp_group passed different batches, or made different calls. "
+                "Pass the same batch on each."
+            )
+            raise refusal("invalid", "input_ids", message)
+        return prepared
+
+    def gathered(self, value: Any) -> list[Any]:
+        """Every rank's `value`, which is small and on the CPU. Call it inside `together`."""
+        values = [value] * self.layout.size
+        if not self._alone:
+            dist.all_gather_object(values, value, group=self._cpu_group)
+        return values
+
+    def leave(self) -> None:
+        """After this, destroying the groups waits for no other rank."""
+        if self._refusal_in_flight and not self._refusal_in_flight[0].is_completed():
+            self._report(self._refusal_in_flight[1])
+            self._cut()
+        self._cut(only="nccl")
+        self._groups.clear()
+        self._cpu_group = self._device_group = self._refusal_in_flight = None
+
+    @contextmanager
+    def _failing_together(self) -> Iterator[None]:
+        self._require_unbroken()
+        try:
+            yield
+        except BaseException as error:
+            lost_contact = not isinstance(error, CompatError) and raised_in(
+                error, module="torch.distributed."
+            )
+            if not lost_contact:
+                self._broken_by = self._describe(error)
+            else:
+                self._broken_by = self._note("failure") or (
+                    f"Rank {self.layout.global_rank} lost contact with another rank of tp_group, "
+                    "which died, closed its target, or took longer than dist_timeout. "
+                    f"The error was {summary(error)}"
+                )
+            self._report(self._broken_by)
+            self._cut()
+            if lost_contact:
+                raise refusal("invalid", "tp_group", f"{self._broken_by} {_RELOAD}") from error
+            raise
+
+    def _require_unbroken(self) -> None:
+        if self._broken_by is not None:
+            raise refusal("invalid", "target", f"{_RELOAD} Earlier: {self._broken_by}")
+
+    def _finish_step(self) -> None:
+        if self._device.type != "cpu":
+            # Kernels run behind the host, and an aborted collective leaves garbage, not an error.
+            done = torch.ones(1, device=self._device)
+            dist.all_reduce(done, group=self._device_group)
+            done.item()
+        dist.barrier(group=self._cpu_group)
+
+    def _cut_on_failure(self, finished: threading.Event) -> None:
+        """A rank that waits in an NCCL kernel does not notice that its peer has gone."""
+        while not finished.wait(_POLL_SECONDS):
+            if self._note("failure"):
+                self._cut()
+                return
+
+    def _cut(self, only: str | None = None) -> None:
+        with self._cutting:
+            # Gloo first: a rank whose NCCL work was aborted must not pass the closing barrier.
+            for group, backend in sorted(self._groups, key=lambda pair: pair[1] != "gloo"):
+                if only in (None, backend):
+                    self._groups.remove((group, backend))
+                    if backend == "gloo":
+                        _cut_gloo(group)
+                    else:
+                        group.abort()
+
+    def _describe(self, error: BaseException) -> str:
+        return f"Rank {self.layout.global_rank} failed with {summary(error)}"
+
+    def _report(self, failure: str) -> None:
+        """The first report stands, because later failures may only follow from it."""
+        assert self._store is not None
+        with suppress(RuntimeError):  # the store ends with the rank that hosts it
+            self._store.compare_set(f"{self.name}/failure", "", failure)
+
+    def _note(self, name: str) -> str | None:
+        assert self._store is not None
+        with suppress(RuntimeError):
+            if self._store.check([f"{self.name}/{name}"]):
+                return str(self._store.get(f"{self.name}/{name}").decode())
+        return None
+
+
+def _cut_gloo(group: Any) -> None:
+    """Gloo has no abort, but it closes all of a group's connections when a receive times out."""
+    for peer in range(group.size()):
+        if peer != group.rank():
+            with suppress(RuntimeError):
+                nothing = torch.empty(1, device="cpu")
+                group.recv([nothing], peer, _UNUSED_TAG).wait(timedelta(milliseconds=1))
