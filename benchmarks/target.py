@@ -43,7 +43,6 @@ def main() -> None:
         max_total_tokens=2048,
     )
     prefill = target._session._prefill
-    assert prefill is not None
     runner, rows = prefill.runner, ids.tolist()
 
     def bare() -> object:

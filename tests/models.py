@@ -1,5 +1,6 @@
 """Tiny models with random weights, and what Transformers computes with them."""
 
+import copy
 import functools
 import tempfile
 from pathlib import Path
@@ -33,7 +34,7 @@ _EXTRA = {
         "first_k_dense_replace": 1,
     },
     "GptOss": {"num_local_experts": 4, "num_experts_per_tok": 2, "swiglu_limit": 7.0},
-    "Gemma3": {"query_pre_attn_scalar": 16},
+    "Gemma3": {"query_pre_attn_scalar": 16, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
     "Qwen3Next": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32},
 }
 _FOLDER = tempfile.TemporaryDirectory()
@@ -42,7 +43,7 @@ _FOLDER = tempfile.TemporaryDirectory()
 @functools.cache
 def saved(architecture="Llama", *, weights=True, **changes):
     """The folder of a tiny model."""
-    shape = {**_SHAPE, **_EXTRA.get(architecture, {}), **changes}
+    shape = copy.deepcopy({**_SHAPE, **_EXTRA.get(architecture, {}), **changes})
     config = getattr(transformers, f"{architecture}ForCausalLM").config_class(**shape)
     config.architectures = [f"{architecture}ForCausalLM"]
     folder = Path(tempfile.mkdtemp(dir=_FOLDER.name))
@@ -65,7 +66,7 @@ def reference(path):
 
 
 def runner_of(target):
-    return target._session._prefill.runner
+    return target._session._runner
 
 
 def token_ids(rows, length, seed=0):

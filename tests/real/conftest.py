@@ -1,7 +1,6 @@
 import gc
 
 import pytest
-import torch
 
 import sglang_compat as sc
 from tests import models
@@ -30,8 +29,3 @@ def load():
     yield load
     for target in targets:
         target.close()
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("no CUDA device")

@@ -7,6 +7,7 @@ import safetensors.torch
 import torch
 
 import sglang_compat as sc
+from tests import emulation
 from tests.models import distance, saved, token_ids
 
 pytestmark = [pytest.mark.target, pytest.mark.runs]
@@ -59,18 +60,11 @@ def test_these_match_transformers_or_are_refused(load, architecture, changes, ca
     assert outcome
 
 
-def test_gemma_3_matches_until_its_hook_loses_the_residual(load):
-    release = sc.get_release()
-    if not release.since("0.5.12"):
-        pytest.skip("this release cannot capture from Gemma 3")
-    scaling = {"rope_type": "linear", "factor": 8.0}
-    path = configured("Gemma3", sliding_window=4, query_pre_attn_scalar=16, rope_scaling=scaling)
-    if release.since("0.5.17"):
-        with pytest.raises(sc.UnsupportedError, match="layer 1 is not its output"):
-            load(path)
-        return
+def test_gemma_3_matches_also_where_its_hook_loses_the_residual(load):
+    emulation.require("0.5.12")
+    path = saved("Gemma3", sliding_window=4)
     target = load(path)
-    ids = IDS if release.since("0.5.13") else IDS[:, :4]
+    ids = IDS if sc.get_release().since("0.5.13") else IDS[:, :4]
     assert distance(path, target.layers, target.capture(ids, logits=True), ids) < 1e-4
     if ids is not IDS:
         with pytest.raises(sc.UnsupportedError, match="sliding window of 4"):
@@ -124,7 +118,7 @@ def test_a_hook_that_captures_other_layers_is_refused(load, monkeypatch, archite
     from sglang_compat._target.families import hooks
 
     def one_early(model, hook, ids, mark=hooks.mark):
-        mark(model, hook, [layer - 1 for layer in ids])
+        return mark(model, hook, [layer - 1 for layer in ids])
 
     monkeypatch.setattr(hooks, "mark", one_early)
     with pytest.raises(sc.UnsupportedError, match="layer 2 is not its output"):

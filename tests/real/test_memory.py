@@ -4,6 +4,7 @@ import pytest
 
 import sglang_compat as sc
 from sglang_compat._target.memory import BATCH_TOKENS
+from sglang_compat._target.preparation import Preparation
 from tests import emulation
 from tests.models import CPU, runner_of, saved
 
@@ -71,7 +72,7 @@ def test_a_short_context_still_gets_a_whole_batch():
 
 def test_the_sliding_window_pool_is_as_large_as_the_other(load, monkeypatch):
     # Only the pools are looked at: this attention needs Triton.
-    monkeypatch.setattr("sglang_compat._target.validation.behaviour.check", lambda *_, **__: None)
+    monkeypatch.setattr(Preparation, "check", lambda *_: (None, None, None))
     path = saved("GptOss", weights=False, sliding_window=8)
     options = {"attention_backend": "triton", "max_running_requests": 8, "max_total_tokens": 8192}
     assert tokens_of(load(path, load_format="dummy", **options)) == 8192

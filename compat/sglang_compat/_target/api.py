@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -43,6 +42,7 @@ def load_target(
     if tp_group is None:  # these errors need no torch
         layers = layer_rules.checked_request(method, layers, num_draft_layers)
     require_supported_release()
+    from .load_errors import explained
     from .parallel import layout_of
     from .peers import Peers
     from .session import Session
@@ -60,7 +60,7 @@ def load_target(
                     {**options, "model_path": path}, peers.layout, written_for, passthrough, strict
                 )
                 choose_layers = partial(layer_rules.select, explicit, num_draft_layers)
-                with _naming_a_missing_model(path):
+                with explained(path, translated.stated):
                     session.load(translated, device, method, choose_layers)
         except BaseException:
             close_after_error(session.close)
@@ -86,24 +86,6 @@ def _split_device(options: dict[str, Any]) -> tuple[torch.device | None, dict[st
         message = f"device={given!r} does not exist. This process sees {count} such device(s)."
         raise refusal("invalid", "device", message)
     return device, {**options, "device": device.type}
-
-
-@contextmanager
-def _naming_a_missing_model(path: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if _means_missing_model(error):
-            message = f"Cannot load {path}. Check the path or hub name, and its files: {error}"
-            raise refusal("invalid", "model_path", message) from error
-        raise
-
-
-def _means_missing_model(error: BaseException) -> bool:
-    """Transformers and the hub raise OSError without an errno; the system's own has one."""
-    if isinstance(error, OSError):
-        return error.errno is None or isinstance(error, FileNotFoundError)
-    return isinstance(error, RuntimeError) and "Cannot find any model weights" in str(error)
 
 
 def _checked_path(model_path: object) -> str:

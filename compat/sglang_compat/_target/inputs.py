@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
+import zlib
+from array import array
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 
 from .._errors import CompatError, refusal
+from .._runtime.builders import sglang
 
 _MEDIA_TOKENS = ("image_token_id", "image_token_index", "video_token_id", "audio_token_id")
+
+
+class IgnoredWindow(NamedTuple):
+    """A bound on how far back the model looks, which SGLang does not apply."""
+
+    kind: str
+    size: int
+    remedy: str
 
 
 class Limits(NamedTuple):
     vocabulary: int
     media_tokens: tuple[int, ...]
     context: int
+    models_context: int  # the most that context_length can be
     tokens: int  # in one pass
     sequences: int  # in one pass
     page: int
-    window: int | None  # a sliding window that SGLang would ignore
+    window: IgnoredWindow | None = None
 
 
 class Sequence(NamedTuple):
@@ -28,7 +40,7 @@ class Sequence(NamedTuple):
     ids: list[int]
 
 
-def limits_of(runner: Any, vocabulary: int, window: int | None) -> Limits:
+def limits_of(runner: Any, vocabulary: int) -> Limits:
     config, requests = runner.model_config, runner.req_to_token_pool
     media = (getattr(config.hf_config, name, None) for name in _MEDIA_TOKENS)
     slots = requests.available_size()
@@ -36,10 +48,10 @@ def limits_of(runner: Any, vocabulary: int, window: int | None) -> Limits:
         vocabulary=vocabulary,
         media_tokens=tuple(token for token in media if isinstance(token, int)),
         context=config.context_len,
+        models_context=sglang("configs.model_config").get_context_length(config.hf_text_config),
         tokens=runner.token_to_kv_pool_allocator.available_size(),
         sequences=min(slots, getattr(runner, "max_running_requests", None) or slots),
         page=runner.page_size,
-        window=window,
     )
 
 
@@ -59,6 +71,14 @@ def sequences_of(input_ids: Any, attention_mask: Any, limits: Limits) -> list[Se
             found.append(Sequence(row, start, ids[start:end]))
             _check_sequence(found[-1], limits)
     return found
+
+
+def digest_of(sequences: list[Sequence], logits: bool) -> int:
+    """Ranks with different batches would hang, or silently add up unrelated states."""
+    digest = 1 + int(logits)
+    for sequence in sequences:
+        digest = zlib.crc32(array("q", [len(sequence.ids), *sequence.ids]), digest)
+    return digest
 
 
 def _check_tensors(input_ids: Any, mask: Any) -> None:
@@ -102,21 +122,28 @@ def _check_sequence(sequence: Sequence, limits: Limits) -> None:
     if any(token in ids for token in limits.media_tokens):
         message = f"Row {row} holds an image, video or audio token. capture takes text only."
         raise refusal("unsupported", "input_ids", message)
-    if limits.window is not None and len(ids) > limits.window:
+    if limits.window is not None and len(ids) > limits.window.size:
+        kind, size, remedy = limits.window
         message = (
-            f"Row {row} has {len(ids)} tokens, and SGLang ignores this model's sliding window of "
-            f"{limits.window}. Shorten it or, to capture with full attention, load the target with "
-            """json_model_override_args='{"sliding_window": null}'."""
+            f"Row {row} has {len(ids)} tokens, and SGLang ignores this model's {kind} of {size}. "
+            f"Shorten it, or {remedy}."
         )
         raise refusal("unsupported", "input_ids", message)
-    for option, limit in (("context_length", limits.context), ("max_total_tokens", limits.tokens)):
-        if len(ids) > limit:
-            message = (
-                f"Row {row} has {len(ids)} tokens, and {option} allows {limit}. Shorten it, or "
-                f"load the target with a larger {option}"
-            )
-            memory = " and, if memory is the bound, mem_fraction_static" * (limit == limits.tokens)
-            raise _invalid("input_ids", f"{message}{memory}.")
+    if len(ids) > limits.context:
+        remedy = (
+            f"or load the target with a context_length of up to {limits.models_context}"
+            if len(ids) <= limits.models_context
+            else f"since the model itself takes at most {limits.models_context}"
+        )
+        message = f"Row {row} has {len(ids)} tokens, and context_length allows {limits.context}."
+        raise _invalid("input_ids", f"{message} Shorten it, {remedy}.")
+    if len(ids) > limits.tokens:
+        message = (
+            f"Row {row} has {len(ids)} tokens, and max_total_tokens allows {limits.tokens}. "
+            "Shorten it, or load the target with a larger max_total_tokens and, if memory is the "
+            "bound, with a larger mem_fraction_static or tp_group."
+        )
+        raise _invalid("input_ids", message)
 
 
 def passes(sequences: list[Sequence], limits: Limits) -> Iterator[list[Sequence]]:

@@ -1,12 +1,10 @@
-"""A loaded model: everything that needs torch and SGLang, from loading to closing."""
+"""A model in this process, from loading to closing. Everything here needs torch and SGLang."""
 
 from __future__ import annotations
 
 import gc
-import zlib
-from array import array
 from collections.abc import Callable
-from functools import partial
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -15,25 +13,22 @@ from .._errors import refusal
 from .._runtime.builders import sglang
 from .._runtime.environment import commit, tracking_sglangs_writes
 from . import inputs, memory, trainer_state
-from .adapters.batch import Batches
 from .adapters.cleanup import forget_model
 from .adapters.groups import Groups, refuse_second_model
-from .adapters.prefill import Prefill, States
-from .adapters.request import request_maker
 from .adapters.runner import Builder
-from .capture import place
-from .families import hooks
-from .families.rotary import expose_rotary
+from .capture import Head, Padded, allocate, fill_logits, fill_states
 from .options import TargetOptions, refuse_unsupported
 from .peers import Peers
-from .validation import architecture, behaviour, weights
+from .preparation import Preparation, warn_of_narrow_cache
+
+_EMBEDDING_CALL = 0  # stands for the digest of a batch
 
 
 class Session:
     def __init__(self, peers: Peers) -> None:
         self._peers = peers
         self._groups: Groups | None = None
-        self._prefill: Prefill | None = None
+        self._runner: Any = None
 
     def load(
         self,
@@ -51,75 +46,77 @@ class Session:
             tracking_sglangs_writes(),
         ):
             self._groups = Groups(self._peers, options.timeout)
-            kwargs = options.translation.kwargs
-            builder = Builder(sglang("server_args").ServerArgs(**kwargs), self._groups)
+            server_args = sglang("server_args").ServerArgs(**options.translation.kwargs)
+            builder = Builder(server_args, self._groups)
             refuse_unsupported(builder.option, set_by_sglang=True)
-            make_request, batches = request_maker(), Batches()
             config = builder.model_config
-            text = config.hf_text_config
-            model_class = architecture.native_class(config)
-            hook = hooks.hook_name(model_class, method)
-            self.layers = choose_layers(text.num_hidden_layers)
+            preparation = Preparation(config, method, choose_layers)
+            self.layers, self._hidden = preparation.layers, preparation.hidden_size
             self.config, self.device, self.dtype = config.hf_config, builder.device, config.dtype
-            self._tf32 = bool(options.stated.get("enable_tf32_matmul"))
-            self._hidden, vocabulary = text.hidden_size, text.vocab_size
             wide_logits = builder.option("enable_fp32_lm_head")
             self._logits_dtype = torch.float32 if wide_logits else self.dtype
-            rotary = expose_rotary(text)
-            tied = any(getattr(c, "tie_word_embeddings", False) for c in (self.config, text))
-            with trainer_state.isolated(self.device, self._tf32):
-                page = builder.option("page_size") or 1
-                with (
-                    weights.watched(model_class, tied) as unfilled,
-                    memory.sized_by_need(config.context_len, page, options.stated),
-                ):
-                    runner = builder.build(lambda model: hooks.mark(model, hook, self.layers))
-                shape = (len(self.layers), self._hidden)
-                self._prefill = Prefill(runner, make_request, batches.maker(runner), shape)
-                window = architecture.ignored_window(runner)
-                self._limits = inputs.limits_of(runner, vocabulary, window)
-                architecture.check_built_as_configured(runner.model, text, rotary)
-                behaviour.check(self._prefill, self._limits, self.layers, unfilled)
+            self._tf32 = bool(options.stated.get("enable_tf32_matmul"))
+            page = builder.option("page_size") or 1
+            with (
+                self._isolated(),
+                preparation.loading_weights(),
+                memory.sized_by_need(config.context_len, page, options.stated),
+            ):
+                self._runner = builder.build(preparation.on_model, preparation.on_attention)
+            with self._isolated():
+                checked = preparation.check(self._runner, self._peers.gathered)
+            self._prefill, self._limits, self.serving = checked
+            if options.stated.get("kv_cache_dtype") in (None, "auto"):
+                warn_of_narrow_cache(self._runner)
 
-    def capture(self, input_ids: Any, attention_mask: Any, logits: bool) -> States:
-        assert self._prefill is not None
-        sequences = self._peers.agreed(partial(self._sequences, input_ids, attention_mask, logits))
-        order = [sorted(self.layers).index(layer) for layer in self.layers]
-        batch, length = input_ids.shape
-        padded = sum(len(sequence.ids) for sequence in sequences) < batch * length
-        allocate = torch.zeros if padded else torch.empty
-        with trainer_state.isolated(self.device, self._tf32), self._peers.together():
-            output = partial(allocate, batch, length, dtype=self.dtype, device=self.device)
-            vocabulary = self._limits.vocabulary
-            result = States(
-                output(len(order), self._hidden),
-                output(self._hidden),
-                output(vocabulary, dtype=self._logits_dtype) if logits else None,
+    def _isolated(self) -> AbstractContextManager[None]:
+        return trainer_state.isolated(self.device, self._tf32)
+
+    def capture(
+        self, input_ids: Any, attention_mask: Any, logits: bool
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
+        def prepare() -> tuple[tuple[list[inputs.Sequence], Padded], int]:
+            sequences = inputs.sequences_of(input_ids, attention_mask, self._limits)
+            shapes = [(len(self.layers), self._hidden), (self._hidden,)]
+            padded = (
+                allocate(sequences, (*input_ids.shape, *shape), self.dtype, self.device)
+                for shape in shapes
             )
-            for group in inputs.passes(sequences, self._limits):
-                ids = [sequence.ids for sequence in group]
-                place(group, self._prefill.run(ids, logits), result, order)
-            return result._replace(aux=result.aux.flatten(2))
+            return (sequences, Padded(*padded)), inputs.digest_of(sequences, logits)
 
-    def _sequences(self, input_ids: Any, mask: Any, logits: bool) -> tuple[Any, int]:
-        sequences = inputs.sequences_of(input_ids, mask, self._limits)
-        digest = 1 + int(logits)
-        for sequence in sequences:
-            digest = zlib.crc32(array("q", [len(sequence.ids), *sequence.ids]), digest)
-        return sequences, digest
+        with self._isolated():
+            sequences, result = self._peers.agreed(prepare)
+            with self._peers.together():
+                head = fill_states(result, sequences, self._prefill, self._limits, self.layers)
+            scores = self._logits(result.last_hidden, sequences, head) if logits else None
+            if self._prefill.last_hidden_scale != 1:
+                result.last_hidden.mul_(self._prefill.last_hidden_scale)
+            return result.aux.flatten(2), result.last_hidden, scores
+
+    def _logits(
+        self, last_hidden: torch.Tensor, sequences: list[inputs.Sequence], head: Head | None
+    ) -> torch.Tensor:
+        """They are allocated after the passes, whose activations are then gone."""
+        shape = (*last_hidden.shape[:2], self._limits.vocabulary)
+        logits = self._peers.agreed(
+            lambda: (allocate(sequences, shape, self._logits_dtype, self.device), 0)
+        )
+        if head is not None:
+            with self._peers.together():
+                fill_logits(logits, last_hidden, sequences, head)
+        return logits
 
     def embedding_weight(self) -> torch.Tensor:
-        assert self._prefill is not None
         assert self._groups is not None
-        modules = self._prefill.runner.model.named_modules()
+        modules = self._runner.model.named_modules()
         names = ("embed_tokens", "word_embeddings")
         embedding = next((m for name, m in modules if name.endswith(names)), None)
         weight = getattr(embedding, "weight", None)
         if weight is None or weight.dtype != self.dtype:
             message = "This model has no plain input embedding. Read it from the checkpoint."
             raise refusal("unsupported", "model_path", message)
-        self._peers.agreed(lambda: (None, 0))
-        with trainer_state.isolated(self.device, self._tf32), self._peers.together():
+        self._peers.agreed(lambda: (None, _EMBEDDING_CALL))
+        with self._isolated(), self._peers.together():
             if getattr(embedding, "tp_size", 1) > 1:
                 shards = [torch.empty_like(weight) for _ in range(self._groups.size)]
                 group = self._groups.tensor_parallel.device_group
@@ -129,15 +126,17 @@ class Session:
             return whole
 
     def close(self) -> None:
-        groups, prefill, self._groups, self._prefill = self._groups, self._prefill, None, None
+        groups, self._groups = self._groups, None
         if groups is None:
             return
-        if prefill is not None:
-            # Errors that SGLang keeps from its imports hold our frames, and so these objects.
-            vars(prefill.runner).clear()
-            vars(prefill).clear()
-        groups.close()
-        forget_model()
+        # Errors that SGLang keeps from its imports hold our frames, and so these objects.
+        for holder in (self._runner, getattr(self, "_prefill", None)):
+            if holder is not None:
+                vars(holder).clear()
+        try:
+            groups.close()
+        finally:
+            forget_model()
         gc.collect()
         if torch.cuda.is_initialized():
             torch.cuda.empty_cache()

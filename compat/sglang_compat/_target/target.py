@@ -38,6 +38,11 @@ class Target:
     def layers(self) -> list[int]:
         return list(self._session.layers)
 
+    @property
+    def serving_layers(self) -> list[int]:
+        """The ids for the draft's config, with which this release's server captures `layers`."""
+        return self._session.serving.layers()
+
     def capture(
         self,
         input_ids: torch.Tensor,

@@ -77,7 +77,10 @@ def on_device(device: torch.device | None) -> Iterator[None]:
 @contextmanager
 def _matmul_precision(precision: str) -> Iterator[None]:
     """Torch 2.9 added a setting for each backend. The older one may then be unreadable."""
-    backends: tuple[Any, ...] = (torch.backends.cuda.matmul, getattr(torch.backends.mkldnn, "matmul", None))
+    backends: tuple[Any, ...] = (
+        torch.backends.cuda.matmul,
+        getattr(torch.backends.mkldnn, "matmul", None),
+    )
     newer = [(b, b.fp32_precision) for b in backends if hasattr(b, "fp32_precision")]
     try:
         older = torch.get_float32_matmul_precision()

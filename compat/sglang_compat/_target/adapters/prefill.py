@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
 
-from ..._runtime.inspection import required, unknown_seam
+from ..._runtime.inspection import replaced, required, unknown_seam
 from ..errors import refused
+from ..families.repairs import last_hidden_scale
 
 
 class States(NamedTuple):
     """One row per token. These may be SGLang's own buffers, so they must be copied."""
 
     aux: torch.Tensor  # [tokens, layers, hidden], by ascending layer
-    last_hidden: torch.Tensor
-    logits: torch.Tensor | None
+    last_hidden: torch.Tensor  # as the head gets it: see `Prefill.last_hidden_scale`
+    head: Callable[[torch.Tensor], torch.Tensor]  # the logits of any such rows
 
 
 # The parameters of LogitsProcessor.forward, which is where the last hidden state can be seen.
 _SEEN = ("input_ids", "hidden_states", "lm_head", "logits_metadata", "aux_hidden_states")
+_GRAPH_RUNNERS = ("piecewise_cuda_graph_runner", "prefill_cuda_graph_runner")
 
 
 class Prefill:
@@ -35,6 +37,8 @@ class Prefill:
         """`shape` is the number of captured layers and the hidden size."""
         self.runner, self._shape = runner, shape
         self._make_request, self._make_batch = make_request, make_batch
+        self.last_hidden_scale = last_hidden_scale(runner.model_config.hf_text_config)
+        self._graphs = [name for name in _GRAPH_RUNNERS if getattr(runner, name, None) is not None]
         self.scope = getattr(runner, "model_context", nullcontext)
         self._metadata = required("result", "layers.logits_processor", "LogitsMetadata")
         processor = required("result", "layers.logits_processor", "LogitsProcessor")
@@ -42,10 +46,22 @@ class Prefill:
             raise unknown_seam("result", "LogitsProcessor has no _get_logits")
         self._processors = [m for m in runner.model.modules() if isinstance(m, processor)]
 
+    @property
+    def has_graphs(self) -> bool:
+        return bool(self._graphs)
+
+    @contextmanager
+    def without_graphs(self) -> Iterator[None]:
+        """A graph is replayed without its modules' hooks."""
+        with ExitStack() as stack:
+            for name in self._graphs:
+                stack.enter_context(replaced(self.runner, name, None))
+            yield
+
     def batch_of(self, sequences: list[list[int]]) -> Any:
         return self._make_batch([self._make_request(*pair) for pair in enumerate(sequences)])
 
-    def run(self, sequences: list[list[int]], logits: bool) -> States:
+    def run(self, sequences: list[list[int]]) -> States:
         seen: dict[str, Any] = {}
 
         def watch(processor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -58,7 +74,7 @@ class Prefill:
                 output = result[0] if isinstance(result, tuple) else result.logits_output
                 tokens = sum(map(len, sequences))
                 aux, last_hidden = self._checked(output.hidden_states, seen, tokens)
-                return States(aux, last_hidden, self._logits(last_hidden, seen) if logits else None)
+                return States(aux, last_hidden, self._head(seen))
         finally:
             for hook in hooks:
                 hook.remove()
@@ -85,10 +101,14 @@ class Prefill:
             return aux[:tokens].unflatten(1, self._shape), last_hidden[:tokens]
         raise refused(type(self.runner.model).__name__, problem, "Try another release")
 
-    def _logits(self, last_hidden: torch.Tensor, seen: dict[str, Any]) -> torch.Tensor:
-        metadata = seen["logits_metadata"]
-        if not isinstance(metadata, self._metadata):
-            metadata = self._metadata.from_forward_batch(metadata)
-        metadata.next_token_logits_buffer = None  # it is sized for one token a sequence
-        logits: torch.Tensor = seen["processor"]._get_logits(last_hidden, seen["lm_head"], metadata)
-        return logits
+    def _head(self, seen: dict[str, Any]) -> Callable[[torch.Tensor], torch.Tensor]:
+        processor, lm_head, given = seen["processor"], seen["lm_head"], seen["logits_metadata"]
+
+        def logits_of(last_hidden: torch.Tensor) -> Any:
+            with self.scope():
+                is_metadata = isinstance(given, self._metadata)
+                metadata = given if is_metadata else self._metadata.from_forward_batch(given)
+                metadata.next_token_logits_buffer = None  # it is sized for one token a sequence
+                return processor._get_logits(last_hidden, lm_head, metadata)
+
+        return logits_of

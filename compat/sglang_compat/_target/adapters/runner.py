@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -21,6 +23,8 @@ _KERNEL_CHOICES = (
     ("layers.quantization.fp4_utils", "initialize_fp4_gemm_config"),
     ("layers.quantization.unquant", "initialize_bf16_gemm_config"),
 )
+_DEEP_GEMM = "sglang.srt.layers.deep_gemm_wrapper.compile_utils"
+_PRECOMPILE = "SGLANG_JIT_DEEPGEMM_PRECOMPILE"
 _START_UP = ("alloc_memory_pool", "init_attention_backends", "init_cuda_graphs")
 
 
@@ -85,8 +89,11 @@ class Builder:
         context.publish(self._args, role="scheduler", ranks=ranks)
         return {}
 
-    def build(self, on_loaded: Callable[[Any], None]) -> Any:
-        """`on_loaded` gets the model after its weights load, and before any graph is captured."""
+    def build(self, on_model: Callable[[Any], None], on_attention: Callable[[Any], None]) -> Any:
+        """The callbacks get the loaded model, and the runner once it has its attention backend.
+
+        Both come before any graph is captured.
+        """
         groups, device, kind = self._groups, self.device, self.device.type
         builds_groups = self._ranks != self._ranks_as_published
 
@@ -97,8 +104,19 @@ class Builder:
 
             def load_model(self) -> None:
                 super().load_model()
-                on_loaded(self.model)
+                on_model(self.model)
 
+            def init_attention_backend(self) -> None:
+                super().init_attention_backend()
+                on_attention(self)
+
+            def init_attention_backends(self) -> None:
+                super().init_attention_backends()
+                on_attention(self)
+
+        # One GPU would compile 65,536 sizes of each FP8 product while the other ranks wait.
+        if _PRECOMPILE not in os.environ and (deep_gemm := sys.modules.get(_DEEP_GEMM)):
+            vars(deep_gemm)["_ENABLE_JIT_DEEPGEMM_PRECOMPILE"] = False
         for module, name in _KERNEL_CHOICES:
             if initialise := optional(module, name):
                 call("building", initialise, server_args=self._args)

@@ -20,19 +20,28 @@ def hook_name(model_class: type, method: str) -> str:
     raise refusal("unsupported", "model_path", message)
 
 
-def mark(model: Any, hook: str, layers: Iterable[int]) -> None:
-    """Makes the model capture the outputs of `layers`, which it returns in ascending order."""
+def mark(model: Any, hook: str, layers: Iterable[int]) -> list[int] | None:
+    """Makes the model capture the outputs of `layers`, which it returns in ascending order.
+
+    Returns the ids with which the hook alone does the same, if there are any.
+    """
     ids, set_layers = sorted(layers), getattr(model, hook)
     set_layers(list(ids))
     holders = [
         m for m in model.modules() if list(getattr(m, "layers_to_capture", None) or ()) == ids
     ]
     if not holders:
-        return
+        return ids
     # The ids were stored as given. Either this model captures after a layer, or it captures before
     # the next one and, like DeepSeek, adds the 1 only when the first id is 1.
     set_layers([1])
     shifts = [holder for holder in holders if list(holder.layers_to_capture) == [2]]
-    set_layers(list(ids))
+    if not shifts:
+        set_layers(list(ids))
+        return ids
+    following = [layer + 1 for layer in ids]
+    set_layers(list(following))
+    taken_as_given = all(list(holder.layers_to_capture) == following for holder in shifts)
     for holder in shifts:
-        holder.layers_to_capture = [layer + 1 for layer in ids]
+        holder.layers_to_capture = list(following)
+    return following if taken_as_given else None

@@ -1,17 +1,13 @@
-"""Refuses the models that SGLang would build otherwise than their config says, without a word."""
+"""Refuses the models that SGLang would build differently from their config, silently."""
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Mapping
 from typing import Any
 
 from ..._runtime.builders import sglang
 from ..errors import refused
-
-# Backends that do their own attention and, on some releases, never read a layer's window.
-_MAY_IGNORE_WINDOWS = ("Torch", "IntelAMX", "Wave")
 
 
 def native_class(model_config: Any) -> type:
@@ -23,6 +19,8 @@ def native_class(model_config: Any) -> type:
         raise refused(name, "it is not a decoder-only language model")
     if (getattr(model_config.hf_text_config, "hc_mult", None) or 1) > 1:
         raise refused(name, "its layers carry several residual streams, not one output")
+    if getattr(model_config.hf_text_config, "use_bidirectional_attention", None) in (True, "all"):
+        raise refused(name, "its attention is not causal")
     return model_class
 
 
@@ -44,19 +42,3 @@ def check_built_as_configured(model: Any, config: Any, rotary: Mapping[str, Any]
     biases = (key for key, _ in model.named_parameters() if key.endswith("bias"))
     if getattr(config, "mlp_bias", False) and all("attn" in key or "norm" in key for key in biases):
         raise refused(name, "its config says mlp_bias, but SGLang built no such biases")
-
-
-def ignored_window(runner: Any) -> int | None:
-    """The config's sliding window, if SGLang does not apply it. Shorter sequences are right."""
-    config = runner.model_config.hf_text_config
-    window = getattr(config, "sliding_window", None)
-    kinds = getattr(config, "layer_types", None) or ["sliding"]
-    slides = getattr(config, "use_sliding_window", True) and any("sliding" in k for k in kinds)
-    if not slides or not isinstance(window, int) or window < 1:
-        return None
-    sizes = (getattr(module, "sliding_window_size", None) for module in runner.model.modules())
-    if not any(isinstance(size, int) and size > 0 for size in sizes):
-        return window
-    backend = type(runner.attn_backend)
-    suspect = backend.__name__.startswith(_MAY_IGNORE_WINDOWS)
-    return window if suspect and "sliding_window" not in inspect.getsource(backend) else None

@@ -2,75 +2,165 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from itertools import count, islice
+from typing import Any, NamedTuple
 
 import torch
 
-from ..._runtime.inspection import replaced
-from ..adapters.prefill import Prefill, States
+from ..._errors import CompatError
+from ..adapters.prefill import Prefill
 from ..errors import refused
+from ..families.structure import final_norms, modules_named
 from ..inputs import Limits
-from .weights import BY_TOKEN
+from .weights import WeightWatch
 
-_GRAPH_RUNNERS = ("piecewise_cuda_graph_runner", "prefill_cuda_graph_runner")
-_TOLERANCE = 0.05  # relative, and well above the rounding of bfloat16
-
-
-def check(prefill: Prefill, limits: Limits, layers: Sequence[int], unfilled: list[str]) -> None:
-    """The first pass also finds states of the wrong width."""
-    name = type(prefill.runner.model).__name__
-    tokens = min(4, limits.context, limits.tokens)
-    probe, other = (list(range(start, start + tokens)) for start in (1, 5))
-    passes = (prefill.run([ids], logits=False) for ids in (probe, other, probe))
-    first, _, again = (states.aux.float().clone() for states in passes)
-    if (first - again).norm() > _TOLERANCE * first.norm():
-        raise refused(name, "it carries state from one pass to the next")
-
-    states, entering = _pass_with_layer_inputs(prefill, probe, layers)
-    # The mark of a matrix that has a row per token is in a row that the probe does not touch.
-    spoilt = states.last_hidden.isnan().any() or any(w.endswith(BY_TOKEN) for w in unfilled)
-    if spoilt and unfilled:
-        problem = f"SGLang found no values for {len(unfilled)} weight(s), such as {unfilled[0]}"
-        raise refused(name, problem, "Check that the checkpoint is whole, and fits its config")
-    if spoilt:
-        raise refused(name, "its states are NaN", "Check the checkpoint, or give a wider dtype")
-    for layer, captured in zip(sorted(layers), states.aux.unbind(1), strict=True):
-        if entering[layer] and all(_differs(captured, seen) for seen in entering[layer]):
-            raise refused(name, f"what this SGLang captures for layer {layer} is not its output")
+_PART = 4  # tokens in the shared prefix, in each ending and in each neighbour
+_SAME_TENSOR = 0.02  # relative: two roundings of bfloat16 stay well below it
 
 
-def _pass_with_layer_inputs(
-    prefill: Prefill, ids: list[int], layers: Sequence[int]
-) -> tuple[States, dict[int, list[torch.Tensor]]]:
-    """A layer's output is what the next one normalises, however the model carries its residual.
+class Observed(NamedTuple):
+    """Float32 and on the CPU, with one row a token."""
 
-    A layer gets no entry where that cannot be seen, as under a fused kernel.
+    states: torch.Tensor  # [tokens, captured layers and the last hidden state, hidden]
+    seen: list[list[torch.Tensor]]  # for each of those, what the model itself went on with
+
+
+class Probe:
+    """Two passes of the same size hold one prefix, with another ending and another neighbour.
+
+    The prefix must get the same states in both. Only if it does not are more passes run, to tell
+    why. `gather` returns a value from every rank.
     """
-    runner = prefill.runner
-    entering: dict[int, list[torch.Tensor]] = {layer: [] for layer in layers}
-    size = len(ids) * runner.model_config.hf_text_config.hidden_size
 
-    def record(layer: int, norm: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        parts = [part for part in (*args[:2], kwargs.get("residual")) if part is not None]
-        if args and all(torch.is_tensor(part) and part.numel() == size for part in parts):
-            entering[layer].append(torch.stack([p.reshape(len(ids), -1) for p in parts]).sum(0))
+    def __init__(
+        self,
+        prefill: Prefill,
+        limits: Limits,
+        layers: Sequence[int],
+        gather: Callable[[Any], list[Any]],
+    ) -> None:
+        self._prefill, self._layers, self._gather = prefill, sorted(layers), gather
+        self._name = type(prefill.runner.model).__name__
+        self._tolerance = _tolerance(prefill.runner.model_config)
+        length = min(2 * _PART, limits.context, limits.tokens)
+        shared, ending = (length + 1) // 2, length // 2
+        spread = ((100 + 37 * step) % limits.vocabulary for step in count())
+        ids = (token for token in spread if token not in limits.media_tokens)
+        self._prefix = list(islice(ids, shared))
+        self.text, self._other_text = (self._prefix + list(islice(ids, ending)) for _ in range(2))
+        has_room = limits.sequences > 1 and limits.tokens >= 2 * max(length, limits.page)
+        self._before, self._after = (
+            [list(islice(ids, shared))] if has_room else [] for _ in range(2)
+        )
+        self._start = sum(map(len, self._before))
 
-    with ExitStack() as stack:
-        for name, module in runner.model.named_modules():
-            for layer in layers:
-                if f".{name}".endswith(f".layers.{layer + 1}.input_layernorm"):
-                    hook = partial(record, layer)
-                    stack.enter_context(module.register_forward_pre_hook(hook, with_kwargs=True))
-        for name in _GRAPH_RUNNERS:  # a graph is replayed without its hooks
-            if getattr(runner, name, None) is not None:
-                stack.enter_context(replaced(runner, name, None))
-        return prefill.run([ids], logits=False), entering
+    def observe(self, weights: WeightWatch) -> Observed:
+        """The first pass. It also finds missing weights, and states of the wrong width."""
+        with weights.observing(self._prefill.runner.model):
+            observed = self._pass_with_hooks([*self._before, self.text])
+        is_spoilt = not observed.states.isfinite().all()
+        if missing := weights.missing(is_spoilt):
+            problem = f"SGLang found no values for {len(missing)} weight(s), such as {missing[0]}"
+            remedy = "Check that the checkpoint is whole, and fits its config"
+            raise refused(self._name, problem, remedy)
+        # Before the next error: a rank with a missing weight spoils every rank's states.
+        on_ranks = self._gather(observed.states)
+        if not all(states.isfinite().all() for states in on_ranks):
+            remedy = "Check the checkpoint, or give a wider dtype"
+            raise refused(self._name, "its states are NaN or infinite", remedy)
+        self._check_ranks_agree(on_ranks)
+        return observed
+
+    def wrong_state(self, observed: Observed) -> CompatError | None:
+        """A state is not judged where a fused kernel hides what the model does with it."""
+        for index, seen in enumerate(observed.seen):
+            errors = [_errors(observed.states[:, index], expected).max() for expected in seen]
+            if errors and min(errors) > _SAME_TENSOR:
+                if index == len(self._layers):
+                    return refused(self._name, "its head does not get the final norm's output")
+                layer = self._layers[index]
+                problem = f"what this SGLang captures for layer {layer} is not its output"
+                return refused(self._name, problem)
+        return None
+
+    def check_independence(self, observed: Observed) -> None:
+        first = observed.states[self._start : self._start + len(self._prefix)]
+        second = self._prefix_states([self._other_text, *self._after])
+        self._check_ranks_agree(self._gather(second))
+        if self._differ(first, second):
+            raise refused(self._name, *self._dependence(first))
+
+    def _dependence(self, beside_a_neighbour: torch.Tensor) -> tuple[str, str]:
+        another_backend = "Try another attention_backend or release"
+        with self._prefill.without_graphs():
+            texts = (self.text, self._other_text, self.text)
+            alone, other_ending, again = (self._prefix_states([text]) for text in texts)
+        if self._differ(alone, again):
+            return "it carries state from one pass to the next", another_backend
+        if self._differ(alone, other_ending):
+            return "a later token changes the states of earlier ones", another_backend
+        if self._prefill.has_graphs and not self._differ(alone, beside_a_neighbour):
+            return "its prefill graphs give other states than a plain pass", "Turn them off"
+        problem = "a sequence's states depend on the other sequences in its batch"
+        return problem, f"{another_backend}, or give max_running_requests=1"
+
+    def _check_ranks_agree(self, on_ranks: list[torch.Tensor]) -> None:
+        if any(_errors(states, on_ranks[0]).max() > _SAME_TENSOR for states in on_ranks[1:]):
+            remedy = "Check that every rank loads the same checkpoint, layers and options"
+            raise refused(self._name, "the ranks of tp_group hold different states", remedy)
+
+    def _differ(self, states: torch.Tensor, expected: torch.Tensor) -> bool:
+        # A mean over the tokens, since rounding can send one of them to another expert.
+        return not (_errors(states, expected).mean(0) <= self._tolerance).all()
+
+    def _prefix_states(self, sequences: list[list[int]]) -> torch.Tensor:
+        return self._states(sequences)[: len(self._prefix)]
+
+    def _states(self, sequences: list[list[int]]) -> torch.Tensor:
+        states = self._prefill.run(sequences)
+        last_hidden = states.last_hidden.float() * self._prefill.last_hidden_scale
+        return torch.cat([states.aux.float(), last_hidden[:, None]], dim=1).cpu()
+
+    def _pass_with_hooks(self, sequences: list[list[int]]) -> Observed:
+        """A layer's output is what the next one normalises, however the residual is carried."""
+        runner = self._prefill.runner
+        shape = (sum(map(len, sequences)), runner.model_config.hf_text_config.hidden_size)
+        seen: list[list[torch.Tensor]] = [[] for _ in range(len(self._layers) + 1)]
+
+        def record(index: int, *parts: Any) -> None:
+            if all(torch.is_tensor(part) and part.numel() == shape[0] * shape[1] for part in parts):
+                stacked = torch.stack([part.float().reshape(shape) for part in parts])
+                seen[index].append(stacked.sum(0).cpu())
+
+        def record_input(index: int, _: Any, args: Any, kwargs: dict[str, Any]) -> None:
+            if args:
+                given = (*args[:2], kwargs.get("residual"))
+                record(index, *(part for part in given if part is not None))
+
+        def record_output(_: Any, args: Any, output: Any) -> None:
+            record(-1, output[0] if isinstance(output, tuple) else output)
+
+        with ExitStack() as stack:
+            stack.enter_context(self._prefill.without_graphs())
+            for index, layer in enumerate(self._layers):
+                for norm in modules_named(runner.model, f"layers.{layer + 1}.input_layernorm"):
+                    hook = partial(record_input, index)
+                    stack.enter_context(norm.register_forward_pre_hook(hook, with_kwargs=True))
+            for norm in final_norms(runner.model):
+                stack.enter_context(norm.register_forward_hook(record_output))
+            return Observed(self._states(sequences), seen)
 
 
-def _differs(captured: torch.Tensor, expected: torch.Tensor) -> bool:
+def _tolerance(model_config: Any) -> float:
+    """For two passes over the same tokens, whose sums may be taken in another order."""
+    if model_config.quantization is not None:
+        return 0.25  # a batch may share the scale of its activations
+    return 0.01 if model_config.dtype == torch.float32 else 0.1
+
+
+def _errors(states: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
     """Token by token, since a real model's first token dwarfs the others."""
-    distance = (captured.float() - expected.float()).norm(dim=-1)
-    return bool((distance > _TOLERANCE * expected.float().norm(dim=-1)).any())
+    return (states - expected).norm(dim=-1) / expected.norm(dim=-1).clamp_min(1e-30)

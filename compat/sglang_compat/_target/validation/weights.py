@@ -1,71 +1,163 @@
-"""Finds the weights that a checkpoint did not fill. SGLang leaves those uninitialised."""
+"""Finds the parameters that a checkpoint did not fill. SGLang leaves those as they were made."""
 
 from __future__ import annotations
 
 import functools
 import re
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 
+from ..._errors import refusal
 from ..._runtime.inspection import replaced
+from ..errors import summary
+from ..families.repairs import fill_tied_head
+from .constants import is_constant_of_sglang
+from .marks import Marks
 
-BY_TOKEN = ("lm_head.weight", "embed_tokens.weight")
-_IN_A_LAYER = re.compile(r"\blayers\.\d+\..*weight$")
+# One row a token, so a short pass does not show whether they are used.
+_BY_TOKEN = ("lm_head.weight", "embed_tokens.weight")
+_PROPER_WEIGHT = re.compile(r"(\w+_)?q?weight(_packed)?|bias")
+# Checkpoints may leave these out, and loaders compare what they load with what is there.
+_ACTIVATION_SCALE = re.compile(r"\w*input_\w*scale\w*|([qkv]|prob)_scale")
+
+
+class WeightWatch:
+    """A checkpoint may lack what the model never uses, so the verdict needs a pass."""
+
+    def __init__(self, config: Any, tied: bool) -> None:
+        self._config, self._tied = config, tied
+        self._marks: dict[str, Marks] | None = None
+        self._used: set[str] = set()
+
+    @contextmanager
+    def loading(self, model_class: Any) -> Iterator[None]:
+        """Build the model inside this."""
+        load_weights = model_class.load_weights
+
+        @functools.wraps(load_weights)
+        def load(model: Any, weights: Any, *args: Any, **kwargs: Any) -> Any:
+            self._before(model)  # some loaders deliver the weights in several calls
+            with _naming_the_weight(weights) as named:
+                result = load_weights(model, named, *args, **kwargs)
+            self._after(model)
+            return result
+
+        with replaced(model_class, "load_weights", load):
+            yield
+
+    @contextmanager
+    def observing(self, model: Any) -> Iterator[None]:
+        """Run a pass inside this."""
+        modules = dict(model.named_modules())
+        with ExitStack() as stack:
+            for name in self._unfilled:
+                if (owner := modules.get(name.rpartition(".")[0])) is not None:
+                    hook = functools.partial(self._note_use, name)
+                    stack.enter_context(owner.register_forward_pre_hook(hook))
+            yield
+
+    def missing(self, states_are_spoilt: bool) -> list[str]:
+        """The unfilled parameters that the model uses. Those that surely are come first."""
+        used = [name for name in self._unfilled if name in self._used or name.endswith(_BY_TOKEN)]
+        return used or (self._unfilled if states_are_spoilt else [])
+
+    @property
+    def _unfilled(self) -> list[str]:
+        return [name for name, marks in (self._marks or {}).items() if marks.unwritten.any()]
+
+    def _note_use(self, name: str, *_: object) -> None:
+        """A part of a plain matrix may be computed and then dropped. If not, its NaN shows."""
+        assert self._marks is not None
+        marks = self._marks[name]
+        shows_as_nan = marks.is_nan and marks.unwritten.dim() == 1 and not marks.unwritten.all()
+        if not shows_as_nan:
+            self._used.add(name)
+
+    def _before(self, model: Any) -> None:
+        parameters = dict(model.named_parameters())
+        if self._marks is None:
+            self._marks = {n: Marks(p) for n, p in parameters.items() if _can_be_marked(n, p)}
+        for name, marks in self._marks.items():
+            marks.place(parameters[name])
+
+    def _after(self, model: Any) -> None:
+        assert self._marks is not None
+        parameters = dict(model.named_parameters())
+        for name, marks in self._marks.items():
+            marks.read(parameters.get(name))
+        unfilled = self._unfilled
+        if self._tied and (head := fill_tied_head(model, unfilled)):
+            self._marks[head].unwritten.fill_(False)
+        siblings = defaultdict(list)  # one parameter, in each of the layers that have it
+        for name, marks in self._marks.items():
+            method = getattr(_owner(model, name), "quant_method", None) if unfilled else None
+            in_any_layer = re.sub(r"\.\d+\.", ".", name)
+            siblings[in_any_layer, marks.unwritten.shape, type(method)].append(name)
+        for names in siblings.values():
+            if set(names) <= set(unfilled):
+                self._excuse(model, {name: parameters[name] for name in names})
+        self._marks = {name: self._marks[name] for name in self._unfilled}
+
+    def _excuse(self, model: Any, siblings: dict[str, Any]) -> None:
+        """What no layer and no expert loaded may be padding, or may not belong in a checkpoint."""
+        assert self._marks is not None
+        masks = torch.stack([self._marks[name].unwritten.cpu() for name in siblings])
+        nowhere = masks.flatten(0, -2).all(0)
+        name, parameter = next(iter(siblings.items()))
+        is_padding = parameter.dim() > 2 and not nowhere.all()
+        if (
+            is_padding
+            or _is_made_by_quantisation(model, name)
+            or (nowhere.all() and is_constant_of_sglang(self._config, name, parameter))
+        ):
+            for name, parameter in siblings.items():
+                self._marks[name].remove(parameter, nowhere.to(parameter.device))
+
+
+def _can_be_marked(name: str, parameter: Any) -> bool:
+    if torch.nn.parameter.is_lazy(parameter) or parameter.is_meta or not parameter.numel():
+        return False
+    if parameter.dtype == torch.bool or parameter.is_complex():
+        return False
+    return not _ACTIVATION_SCALE.fullmatch(name.rpartition(".")[2])
+
+
+def _owner(model: Any, name: str) -> Any:
+    try:
+        return model.get_submodule(name.rpartition(".")[0])
+    except AttributeError:  # loading replaced it
+        return None
+
+
+def _is_made_by_quantisation(model: Any, name: str) -> bool:
+    """Scales and indices, which SGLang computes itself if it quantises while it loads."""
+    method = getattr(_owner(model, name), "quant_method", None)
+    is_quantised = method is not None and not type(method).__name__.startswith("Unquantized")
+    return is_quantised and not _PROPER_WEIGHT.fullmatch(name.rpartition(".")[2])
 
 
 @contextmanager
-def watched(model_class: Any, tied: bool) -> Iterator[list[str]]:
-    """Yields a list that names the unfilled matrices once the model has loaded.
+def _naming_the_weight(weights: Any) -> Iterator[Any]:
+    """SGLang's assertions about a weight's shape do not say which weight."""
+    in_hand: list[str] = []
 
-    Each matrix starts with a NaN, which loading overwrites. One that stays spoils the states only
-    if the model uses it, so a checkpoint may leave out what is never used.
-    """
-    load_weights, unfilled = model_class.load_weights, list[str]()
-    marked = False
+    def named() -> Iterator[Any]:
+        for item in weights:
+            in_hand.append(f"{item[0]} of the shape {list(item[1].shape)}")
+            yield item
+            in_hand.clear()
 
-    @functools.wraps(load_weights)
-    def load(model: Any, *args: Any, **kwargs: Any) -> Any:
-        nonlocal marked
-        for matrix in () if marked else _matrices(model).values():
-            _corner(matrix).fill_(torch.nan)
-        marked = True  # some loaders deliver the weights in several calls
-        result = load_weights(model, *args, **kwargs)
-        matrices = _matrices(model)
-        if tied:
-            _fill_tied_head(matrices)
-        unfilled[:] = [name for name, matrix in matrices.items() if _corner(matrix).isnan()]
-        return result
-
-    with replaced(model_class, "load_weights", load):
-        yield unfilled
-
-
-def _matrices(model: Any) -> dict[str, torch.Tensor]:
-    """Quantised ones, which cannot hold the mark, are left out."""
-    return {
-        name: parameter.data
-        for name, parameter in model.named_parameters()
-        if (name.endswith(BY_TOKEN) or _IN_A_LAYER.search(name))
-        and not (torch.nn.parameter.is_lazy(parameter) or parameter.is_meta)
-        and parameter.dtype in (torch.float32, torch.float16, torch.bfloat16)
-        and parameter.dim() > 1
-        and parameter.numel()
-    }
-
-
-def _corner(matrix: torch.Tensor) -> torch.Tensor:
-    return matrix[(0,) * matrix.dim()]
-
-
-def _fill_tied_head(matrices: dict[str, torch.Tensor]) -> None:
-    """Qwen3-MoE, for one, ignores `tie_word_embeddings`."""
-    heads, embeddings = (
-        [matrix for name, matrix in matrices.items() if name.endswith(ending)]
-        for ending in BY_TOKEN
-    )
-    match heads, embeddings:
-        case [head], [embedding] if head.shape == embedding.shape and _corner(head).isnan():
-            head.copy_(embedding)
+    try:
+        yield named() if isinstance(weights, Iterator) else weights
+    except (AssertionError, KeyError, IndexError, RuntimeError, ValueError) as error:
+        if not in_hand or isinstance(error, torch.OutOfMemoryError):
+            raise
+        message = (
+            f"SGLang cannot load the weight {in_hand[0]}: {summary(error)} "
+            "Check that config.json belongs to these weights."
+        )
+        raise refusal("invalid", "model_path", message) from error

@@ -1,0 +1,55 @@
+"""Turns the errors of a failed load into ones that name the cause and the remedy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from .._errors import CompatError, Problem, error_for, refusal
+from .errors import raised_in
+from .validation.checkpoint import damaged_files, local_folder
+
+_FILES_NAMED = 5
+
+
+@contextmanager
+def explained(path: str, options: Mapping[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        if better := _explanation(error, path, options):
+            raise better from error
+        raise
+
+
+def _explanation(error: Exception, path: str, options: Mapping[str, Any]) -> CompatError | None:
+    if raised_in(error, module="torch.distributed."):  # another rank has the cause
+        return None
+    # A file that SGLang skips shows only as missing weights.
+    if raised_in(error, function="load_model") or raised_in(error, function="observe"):
+        folder = local_folder(path, options.get("revision"))
+        if damaged := damaged_files(folder) if folder else []:
+            problems = (Problem("invalid", ("model_path",), text) for text in damaged)
+            return error_for(list(problems)[:_FILES_NAMED])
+    if isinstance(error, ValueError) and raised_in(error, function="_derive_context_length"):
+        message = (
+            f"context_length={options.get('context_length')} is more than this model takes. Leave "
+            "it out, or extend the model's rope scaling with json_model_override_args."
+        )
+        return refusal("invalid", "context_length", message)
+    if _means_missing_model(error):
+        message = f"Cannot load {path}. Check the path or hub name, and its files: {error}"
+        return refusal("invalid", "model_path", message)
+    return None
+
+
+def _means_missing_model(error: BaseException) -> bool:
+    """Transformers and the hub raise OSError without an errno; the system's own has one."""
+    if isinstance(error, OSError):
+        return error.errno is None or isinstance(error, FileNotFoundError)
+    return isinstance(error, RuntimeError) and "Cannot find any model weights" in str(error)

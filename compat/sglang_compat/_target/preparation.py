@@ -1,0 +1,86 @@
+"""Takes a model from its config to checked hidden states, whoever builds its `ModelRunner`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+from .._errors import warn_once
+from . import inputs
+from .adapters.batch import Batches
+from .adapters.prefill import Prefill
+from .adapters.request import request_maker
+from .families import hooks, repairs
+from .families.rotary import expose_rotary
+from .serving import Serving, serving_of
+from .validation import architecture, windows
+from .validation.behaviour import Probe
+from .validation.weights import WeightWatch
+
+
+class Checked(NamedTuple):
+    prefill: Prefill
+    limits: inputs.Limits
+    serving: Serving
+
+
+class Preparation:
+    """Layer selection, repairs and validation. Call the methods in the order that they stand in.
+
+    Making one refuses what the config alone rules out.
+    """
+
+    def __init__(
+        self, model_config: Any, method: str, choose_layers: Callable[[int], tuple[int, ...]]
+    ) -> None:
+        self._make_request, self._batches = request_maker(), Batches()
+        self._method, self._text = method, model_config.hf_text_config
+        self._model_class = architecture.native_class(model_config)
+        self._hook = hooks.hook_name(self._model_class, method)
+        self.layers = choose_layers(self._text.num_hidden_layers)
+        # Read now, because loading pads some of the config's sizes.
+        self.hidden_size, self._vocabulary = self._text.hidden_size, self._text.vocab_size
+        self._rotary = expose_rotary(self._text)
+        configs = (model_config.hf_config, self._text)
+        tied = any(getattr(config, "tie_word_embeddings", False) for config in configs)
+        self._weights = WeightWatch(model_config.hf_config, tied)
+        self._hook_ids: list[int] | None = None
+
+    def loading_weights(self) -> AbstractContextManager[None]:
+        return self._weights.loading(self._model_class)
+
+    def on_model(self, model: Any) -> None:
+        self._hook_ids = hooks.mark(model, self._hook, self.layers)
+        repairs.repair_model(model)
+
+    def on_attention(self, runner: Any) -> None:
+        repairs.repair_attention(runner)
+
+    def check(self, runner: Any, gather: Callable[[Any], list[Any]]) -> Checked:
+        """Runs passes, on every rank. `gather` returns a value from each of them."""
+        architecture.check_built_as_configured(runner.model, self._text, self._rotary)
+        shape = (len(self.layers), self.hidden_size)
+        prefill = Prefill(runner, self._make_request, self._batches.maker(runner), shape)
+        limits = inputs.limits_of(runner, self._vocabulary)
+        probe = Probe(prefill, limits, self.layers, gather)
+        observed = probe.observe(self._weights)
+        hook_is_wrong = probe.wrong_state(observed) is not None
+        if hook_is_wrong:
+            repairs.complete_captured_states(runner.model, self.layers)
+            observed = probe.observe(self._weights)
+            if error := probe.wrong_state(observed):
+                raise error
+        probe.check_independence(observed)
+        limits = limits._replace(window=windows.ignored_window(prefill, probe.text))
+        serving = serving_of(self._method, self._hook, self.layers, self._hook_ids, hook_is_wrong)
+        return Checked(prefill, limits, serving)
+
+
+def warn_of_narrow_cache(runner: Any) -> None:
+    """SGLang chooses FP8 by itself for some checkpoints and GPUs."""
+    if runner.kv_cache_dtype.itemsize == 1:
+        warn_once(
+            f"SGLang chose {runner.kv_cache_dtype} for this model's keys and values, as its server "
+            "would. For states that match Transformers, give kv_cache_dtype='bfloat16'."
+        )

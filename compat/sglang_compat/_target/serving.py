@@ -1,0 +1,63 @@
+"""What this release's server would feed a draft, against what the draft is trained on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .._errors import refusal, warn
+from .._releases import get_release
+from .._runtime.builders import sglang
+
+# The hooks that a server calls. Unlike a target, it does not fall back to any other.
+_SERVER_HOOKS = {"eagle3": ("eagle3",), "dflash": ("dflash",), "dspark": ("dspark", "dflash")}
+
+
+class Serving(NamedTuple):
+    """Either the ids for the draft's config, or why there are none."""
+
+    ids: tuple[int, ...] | None
+    problem: str = ""
+
+    def layers(self) -> list[int]:
+        if self.ids is None:
+            raise refusal("unsupported", "layers", self.problem)
+        return list(self.ids)
+
+
+def serving_of(
+    method: str, hook: str, layers: Sequence[int], hook_ids: list[int] | None, hook_is_wrong: bool
+) -> Serving:
+    """Warns if `layers` in the draft's config would be served as other states.
+
+    `hook_ids` make the model's hook capture `layers`, and `hook_is_wrong` if it needed a repair.
+    """
+    release, trained = get_release(), list(layers)
+    has_method = hasattr(sglang("speculative.spec_info").SpeculativeAlgorithm, method.upper())
+    if not has_method or hook.split("_")[1] not in _SERVER_HOOKS[method]:
+        problem = f"{release} cannot serve a {method} draft for this model. Use a newer release."
+        return Serving(None, problem)
+    if hook_is_wrong:
+        problem = (
+            f"A server of {release} feeds a draft states of this model that are not its layers' "
+            "outputs. This target returns the right ones, so serve the draft on another release."
+        )
+    elif trained != sorted(trained):
+        problem = (
+            f"A server feeds a draft its layers in ascending order, and this target returns "
+            f"{trained}. Give layers={sorted(trained)}, or reorder the draft's input weights."
+        )
+    elif hook_ids is None:
+        problem = (
+            f"No ids make a server of {release} capture the layers {trained} of this model. "
+            f"Choose layers that do not start with {trained[0]}."
+        )
+    else:
+        if hook_ids != trained:
+            warn(
+                f"With {trained} in the draft's config, a server of {release} would feed it other "
+                f"layers of this model. Write target.serving_layers there, which is {hook_ids}."
+            )
+        return Serving(tuple(hook_ids))
+    warn(problem)
+    return Serving(None, problem)

@@ -1,0 +1,88 @@
+"""Finds the length beyond which SGLang's attention would look further back than the model's."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from ..._errors import warn_once
+from ..._runtime.inspection import replaced
+from ..adapters.prefill import Prefill
+from ..families.repairs import sliding_layers
+from ..families.structure import backends_of
+from ..inputs import IgnoredWindow
+
+_TRIAL_WINDOW = 2  # in SGLang's terms: the tokens before the current one
+
+
+def configured_window(config: Any) -> int | None:
+    window = getattr(config, "sliding_window", None)
+    kinds = getattr(config, "layer_types", None) or ["sliding"]
+    slides = getattr(config, "use_sliding_window", True) and any("sliding" in k for k in kinds)
+    return window if slides and isinstance(window, int) and window > 0 else None
+
+
+def ignored_window(prefill: Prefill, ids: list[int]) -> IgnoredWindow | None:
+    """Sequences that fit in the window are right either way."""
+    runner = prefill.runner
+    config = runner.model_config.hf_text_config
+    chunk = getattr(config, "attention_chunk_size", None)
+    if chunk and any(getattr(module, "use_irope", False) for module in runner.model.modules()):
+        applied = any(getattr(b, "attention_chunk_size", None) for b in backends_of(runner))
+        remedy = "load the target with attention_backend='fa3'"
+        return None if applied else IgnoredWindow("attention chunk", chunk, remedy)
+    window = configured_window(config)
+    if window is None:
+        return None
+    layers = sliding_layers(runner.model)
+    if not layers:
+        remedy = (
+            "to capture with full attention, load the target with "
+            """json_model_override_args='{"sliding_window": null}'"""
+        )
+        return IgnoredWindow("sliding window", window, remedy)
+    reach = _reach_of_first_token(prefill, layers[0], ids)
+    if reach not in (_TRIAL_WINDOW, _TRIAL_WINDOW + 1):
+        remedy = "load the target with attention_backend='triton'"
+        return IgnoredWindow("sliding window", window, remedy)
+    used = layers[0].sliding_window_size + reach - _TRIAL_WINDOW
+    if used != window:
+        warn_once(
+            f"SGLang attends to {used} tokens where this model's sliding window is {window}. "
+            "States beyond that length follow SGLang, and differ slightly from Transformers."
+        )
+    return None
+
+
+def _reach_of_first_token(prefill: Prefill, layer: Any, ids: list[int]) -> int:
+    """How many tokens attend to the first, when the layer's window is made very short.
+
+    The layer gets even attention, and values that are zero except for the first token's.
+    """
+    reach = 0
+
+    def mark_first_token(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if len(args) < 3 or not all(map(torch.is_tensor, args[:3])):
+            return None
+        queries, keys, values = args[:3]
+        values = values.new_zeros(values.shape)
+        values.view(len(ids), -1)[0] = 1
+        # A fused kernel may have put the real values in the cache already.
+        saving = {"save_kv_cache": True} if "save_kv_cache" in kwargs else {}
+        return (queries.new_zeros(queries.shape), keys, values, *args[3:]), {**kwargs, **saving}
+
+    def count(_: Any, args: Any, output: torch.Tensor) -> None:
+        nonlocal reach
+        reach = int(output.reshape(len(ids), -1).any(1).sum())
+
+    with ExitStack() as stack:
+        stack.enter_context(prefill.without_graphs())
+        stack.enter_context(layer.register_forward_pre_hook(mark_first_token, with_kwargs=True))
+        stack.enter_context(layer.register_forward_hook(count))
+        for holder in (*backends_of(prefill.runner), layer):
+            if getattr(holder, "sliding_window_size", None) == layer.sliding_window_size:
+                stack.enter_context(replaced(holder, "sliding_window_size", _TRIAL_WINDOW))
+        prefill.run([ids])
+    return reach
