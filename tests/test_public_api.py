@@ -50,7 +50,9 @@ def test_names_and_signatures():
     assert {name: getattr(sc, name)._fields for name in RECORDS} == RECORDS
     assert all(issubclass(getattr(sc, name), base) for name, base in BASES.items())
     assert untyped(sc.Target.capture) == "(self, input_ids, attention_mask=None, *, logits=False)"
-    assert {"layers", "embedding_weight", "close", "__enter__"} <= set(dir(sc.Target))
+    assert {"layers", "serving_layers", "embedding_weight", "close", "__enter__"} <= set(
+        dir(sc.Target)
+    )
     assert {"kwargs", "argv", "env", "unset", "changes"} <= set(dir(sc.translate(release="0.5.9")))
 
 
@@ -64,6 +66,7 @@ def test_commands_and_flags():
     assert flags == {
         "translate": {*shared, "--json"},
         "check": {*shared, "--fix", "--diff", "--format"},
+        "verify": {"--written-for", "--passthrough", "--method", "--layers", "--depth", "--json"},
         **{name: set() for name in ("explain", "diff", "doctor")},
     }
 
@@ -82,6 +85,7 @@ LAYERS = [
     "_translation",
     "_runtime",
     "_target",
+    "_verify",
     "_check",
     "_history",
     "_doctor",

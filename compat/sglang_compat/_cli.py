@@ -16,10 +16,11 @@ import warnings
 from collections.abc import Sequence
 
 from . import __version__
-from ._errors import CompatError, CompatWarning, refusal
+from ._errors import CompatError, CompatWarning, UnsupportedError, refusal
 from ._redaction import printable
 from ._releases import get_release
-from ._translation import source_release, translate_quietly
+from ._target.layers import HOOKS
+from ._translation import announce, source_release, translate_quietly
 from ._translation.inputs import passthrough_names
 
 _BAD_USAGE = ("release", "written_for", "--config")
@@ -30,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # A flag is a fair thing to explain, and argparse would take it for one of its own.
     if words[:1] == ["explain"] and words[1:2] not in (["-h"], ["--help"], ["--"]):
         words.insert(1, "--")
-    arguments = _parser().parse_args(words)
+    arguments = _parse(words)
     if isinstance(sys.stdout, io.TextIOWrapper):  # names and values may be any bytes
         unicode = sys.stdout.encoding.lower() == "utf-8"
         sys.stdout.reconfigure(errors="surrogateescape" if unicode else "backslashreplace")
@@ -49,10 +50,22 @@ def main(argv: Sequence[str] | None = None) -> int:
                 "error: " + re.sub(r"as in release='(.*?)'", r"as in --release \1", problem.message)
             )
         usage = any(name in _BAD_USAGE for problem in error.problems for name in problem.names)
+        if arguments.run is _verify:  # 1 is kept for a verdict on the model
+            usage = usage or not isinstance(error, UnsupportedError)
         return 2 if usage and arguments.run is not _doctor else 1
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    if words[:1] != ["verify"] or "--" not in words:
+        return _parser().parse_args(words)
+    # Argparse cannot take a model and then, after other options, a list of flags.
+    split = words.index("--")
+    arguments = _parser().parse_args(words[:split])
+    arguments.flags = words[split + 1 :]
+    return arguments
 
 
 def _say(message: str) -> None:
@@ -118,6 +131,22 @@ def _parser() -> argparse.ArgumentParser:
         "doctor", help="the installed release, and what this environment gets wrong for it"
     )
     command.set_defaults(run=_doctor)
+
+    command = commands.add_parser(
+        "verify",
+        parents=[shared],
+        allow_abbrev=False,
+        help="compare a target model's hidden states with Transformers, on this machine",
+        epilog="SGLang's flags go last, after --. For example: verify MODEL -- --dtype bfloat16",
+    )
+    command.add_argument("model", metavar="MODEL", help="a model's folder, or its name on the hub")
+    command.add_argument("--method", choices=tuple(HOOKS), default="eagle3")
+    command.add_argument(
+        "--layers", metavar="K", type=int, nargs="+", help="default: those of eagle3"
+    )
+    command.add_argument("--depth", metavar="N", type=int, help="load only the first N layers")
+    command.add_argument("--json", action="store_true", help="print the report as JSON")
+    command.set_defaults(run=_verify, flags=[])
     return parser
 
 
@@ -183,3 +212,35 @@ def _doctor(arguments: argparse.Namespace) -> int:
         else "The environment is fine."
     )
     return int(bool(problems))
+
+
+def _verify(arguments: argparse.Namespace) -> int:
+    from ._target.options import require_supported_release
+
+    if arguments.depth is not None and arguments.depth < 2:
+        raise refusal("invalid", "--depth", "--depth must be at least 2.")
+    require_supported_release()  # before torch is missed
+    release = get_release()
+    source = source_release(arguments.written_for, release)
+    # The variables go along, since some flags are variables in other releases.
+    result = translate_quietly(
+        None, arguments.flags, dict(os.environ), release, source, arguments.passthrough, True
+    )
+    announce(result.changes)
+    for name in result.unset:
+        del os.environ[name]
+    os.environ.update(result.env)
+    options = dict(result.kwargs)
+    if options.pop("model_path", arguments.model) != arguments.model:
+        raise refusal("conflict", "--model-path", "--model-path and MODEL differ. Give one.")
+    from ._verify.command import Request, run
+
+    request = Request(
+        arguments.model,
+        arguments.method,
+        arguments.layers,
+        arguments.depth,
+        options,
+        arguments.passthrough,
+    )
+    return run(request, arguments.json)

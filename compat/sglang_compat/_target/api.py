@@ -54,7 +54,7 @@ def load_target(
             # A path can be wrong on one machine alone, so the others must hear of any error.
             with peers.together():
                 explicit = layer_rules.checked_request(method, layers, num_draft_layers)
-                path = _checked_path(model_path)
+                path = checked_path(model_path)
                 device, options = _split_device(options)
                 translated = target_options(
                     {**options, "model_path": path}, peers.layout, written_for, passthrough, strict
@@ -88,7 +88,7 @@ def _split_device(options: dict[str, Any]) -> tuple[torch.device | None, dict[st
     return device, {**options, "device": device.type}
 
 
-def _checked_path(model_path: object) -> str:
+def checked_path(model_path: object) -> str:
     if not isinstance(model_path, (str, os.PathLike)):
         kind = type(model_path).__name__
         raise refusal("invalid", "model_path", f"model_path must be text or a path, not {kind}.")

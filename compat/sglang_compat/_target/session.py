@@ -65,7 +65,9 @@ class Session:
                 self._runner = builder.build(preparation.on_model, preparation.on_attention)
             with self._isolated():
                 checked = preparation.check(self._runner, self._peers.gathered)
-            self._prefill, self._limits, self.serving = checked
+            self._prefill, self.limits, self.serving = checked
+            self.is_quantised = config.quantization is not None
+            self.attention_backend = type(self._runner.attn_backend).__name__
             if options.stated.get("kv_cache_dtype") in (None, "auto"):
                 warn_of_narrow_cache(self._runner)
 
@@ -76,7 +78,7 @@ class Session:
         self, input_ids: Any, attention_mask: Any, logits: bool
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
         def prepare() -> tuple[tuple[list[inputs.Sequence], Padded], int]:
-            sequences = inputs.sequences_of(input_ids, attention_mask, self._limits)
+            sequences = inputs.sequences_of(input_ids, attention_mask, self.limits)
             shapes = [(len(self.layers), self._hidden), (self._hidden,)]
             padded = (
                 allocate(sequences, (*input_ids.shape, *shape), self.dtype, self.device)
@@ -87,7 +89,7 @@ class Session:
         with self._isolated():
             sequences, result = self._peers.agreed(prepare)
             with self._peers.together():
-                head = fill_states(result, sequences, self._prefill, self._limits, self.layers)
+                head = fill_states(result, sequences, self._prefill, self.limits, self.layers)
             scores = self._logits(result.last_hidden, sequences, head) if logits else None
             if self._prefill.last_hidden_scale != 1:
                 result.last_hidden.mul_(self._prefill.last_hidden_scale)
@@ -97,7 +99,7 @@ class Session:
         self, last_hidden: torch.Tensor, sequences: list[inputs.Sequence], head: Head | None
     ) -> torch.Tensor:
         """They are allocated after the passes, whose activations are then gone."""
-        shape = (*last_hidden.shape[:2], self._limits.vocabulary)
+        shape = (*last_hidden.shape[:2], self.limits.vocabulary)
         logits = self._peers.agreed(
             lambda: (allocate(sequences, shape, self._logits_dtype, self.device), 0)
         )
@@ -121,8 +123,8 @@ class Session:
                 shards = [torch.empty_like(weight) for _ in range(self._groups.size)]
                 group = self._groups.tensor_parallel.device_group
                 torch.distributed.all_gather(shards, weight.detach(), group=group)
-                return torch.cat(shards)[: self._limits.vocabulary]
-            whole: torch.Tensor = weight[: self._limits.vocabulary].detach().clone()
+                return torch.cat(shards)[: self.limits.vocabulary]
+            whole: torch.Tensor = weight[: self.limits.vocabulary].detach().clone()
             return whole
 
     def close(self) -> None:

@@ -1,0 +1,1 @@
+"""`sglang-compat verify`: a target against Transformers, on the user's own hardware."""

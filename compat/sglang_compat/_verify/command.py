@@ -1,0 +1,156 @@
+"""Loads the target, captures, closes it, and then does the same with Transformers."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from typing import Any, NamedTuple
+
+import torch
+import transformers
+
+from .._errors import CompatError, refusal
+from .._releases import get_release
+from .._target import layers as layer_rules
+from .._target import trainer_state
+from .._target.api import checked_path, load_target
+from .._target.target import Target
+from . import reference
+from .comparison import Row, compare, tolerance_of
+from .depth import first_layers
+from .launch import World, joined
+from .progress import step
+from .report import Report
+from .sample import Sample, batches_for, compared_part
+
+
+class Request(NamedTuple):
+    model: str
+    method: str
+    layers: list[int] | None
+    depth: int | None
+    options: dict[str, Any]  # in the installed release's spelling
+    passthrough: list[str]
+
+
+def run(request: Request, as_json: bool) -> int:
+    options = dict(request.options)
+    tp_size = options.pop("tp_size", None)
+    with ExitStack() as stack:
+        with _stdout_to_stderr():
+            world = stack.enter_context(joined(tp_size, on_cpu=options.get("device") == "cpu"))
+            report = _verify(request._replace(options=options), world)
+        if report is not None:
+            print(report.as_json() if as_json else report.as_text(), flush=True)
+        return int(not world.from_first_rank(report and report.ok))
+
+
+def _verify(request: Request, world: World) -> Report | None:
+    """Only the first rank gets a report, which covers every rank's states."""
+    options, shown = request.options, world.rank == 0
+    loading: dict[str, Any] = {
+        "trust_remote_code": bool(options.get("trust_remote_code")),
+        "revision": options.get("revision"),
+    }
+    with ExitStack() as stack:
+        path = checked_path(request.model)
+        overrides = _overrides(options)
+        config = reference.load_config(path, overrides, loading)
+        full_depth = config.get_text_config().num_hidden_layers
+        if request.depth is not None and request.depth < full_depth:
+            shortened = first_layers(path, request.depth, full_depth, loading["revision"])
+            with step(f"Finding the first {request.depth} layers", shown=shown):
+                path = stack.enter_context(shortened)
+            config = reference.load_config(path, overrides, loading)
+        text = config.get_text_config()
+        layers = request.layers or _default_layers(text.num_hidden_layers)
+
+        with step("Loading the target", shown=shown):
+            target = load_target(
+                path,
+                method=request.method,
+                layers=layers,
+                tp_group=world.tp_group,
+                passthrough=request.passthrough,
+                **options,
+            )
+        with target, step("Capturing", shown=shown):
+            session = target._session
+            batches = batches_for(path, text, session.limits, loading)
+            captured = [row for batch in batches for row in _captured(target, batch)]
+            setup = {
+                "model": request.model,
+                "depth": request.depth,
+                "sglang": str(get_release().version),
+                "transformers": transformers.__version__,
+                "device": _name_of(session.device),
+                "dtype": str(session.dtype).removeprefix("torch."),
+                "attention": session.attention_backend,
+                "ranks": world.size,
+            }
+        rows = [row for batch in batches for row in batch.rows]
+        on_ranks = world.gathered((rows, captured))
+        if world.rank != 0:
+            return None
+
+        with step("Loading the model in Transformers"):
+            model = reference.load_model(path, config, session.dtype, session.device, loading)
+        # Replicas with less free memory may have run shorter rows.
+        all_rows = [tuple(row) for rows, _ in on_ranks for row in rows]
+        with step("Comparing"), trainer_state.isolated(model.device, tf32=False):
+            expected = {row: reference.states_of(model, list(row), layers) for row in set(all_rows)}
+        results = compare(
+            [row for _, captured in on_ranks for row in captured],
+            [expected[row] for row in all_rows],
+            tolerance_of(session.dtype, session.device, session.is_quantised),
+        )
+    return Report(setup, results, [note for batch in batches for note in batch.notes])
+
+
+def _overrides(options: dict[str, Any]) -> dict[str, Any]:
+    try:
+        overrides = json.loads(options.get("json_model_override_args") or "{}")
+    except ValueError:
+        overrides = None
+    if not isinstance(overrides, dict):
+        message = "--json-model-override-args must be a JSON object."
+        raise refusal("invalid", "--json-model-override-args", message)
+    return overrides
+
+
+def _default_layers(depth: int) -> list[int]:
+    try:
+        return sorted(layer_rules.select(None, None, depth))
+    except CompatError:  # too few layers for the usual three
+        return list(range(depth - 1))
+
+
+def _captured(target: Target, batch: Sample) -> Iterator[Row]:
+    ids, mask = batch.padded()
+    aux, last_hidden, logits = target.capture(ids, mask, logits=True)
+    assert logits is not None
+    for row, real in enumerate(mask):
+        by_layer = compared_part(aux[row, real]).chunk(len(target.layers), dim=-1)
+        others = (compared_part(states[row, real]) for states in (last_hidden, logits))
+        yield Row(dict(zip(target.layers, by_layer, strict=True)), *others)
+
+
+def _name_of(device: torch.device) -> str:
+    return str(torch.cuda.get_device_name(device) if device.type == "cuda" else device.type)
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Gloo, NCCL and SGLang print to stdout, which is kept for the report."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -1,0 +1,68 @@
+"""How far a target's states are from the reference, and how far they may be."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import torch
+
+
+class Row(NamedTuple):
+    """The states of one sequence, as [tokens, width] on the CPU."""
+
+    layers: dict[int, torch.Tensor]
+    last_hidden: torch.Tensor
+    logits: torch.Tensor
+
+
+class Result(NamedTuple):
+    name: str
+    error: float
+    tolerance: float
+    closer_to: int | None = None  # a neighbouring layer that the states match better
+
+    @property
+    def ok(self) -> bool:
+        return self.error <= self.tolerance and self.closer_to is None
+
+
+def tolerance_of(dtype: torch.dtype, device: torch.device, quantised: bool) -> float:
+    if quantised:
+        return 0.15
+    if dtype == torch.float32:
+        return 1e-4 if device.type == "cpu" else 5e-3  # GPU attention kernels multiply in TF32
+    return 0.01 if dtype == torch.float16 else 0.05
+
+
+def compare(captured: list[Row], reference: list[Row], tolerance: float) -> list[Result]:
+    """`reference` also holds the neighbours of the captured layers.
+
+    Deep in a large model, neighbours can be within the tolerance of each other.
+    """
+    pairs = list(zip(captured, reference, strict=True))
+    results = []
+    for layer in captured[0].layers:
+        errors = {
+            other: max(_error(ours.layers[layer], theirs.layers[other]) for ours, theirs in pairs)
+            for other in (layer, layer - 1, layer + 1)
+            if other in reference[0].layers
+        }
+        best = min(errors, key=errors.__getitem__)
+        is_other = errors[best] < errors[layer] / 2
+        results.append(
+            Result(f"layer {layer}", errors[layer], tolerance, best if is_other else None)
+        )
+    for name in ("last_hidden", "logits"):
+        error = max(_error(getattr(ours, name), getattr(theirs, name)) for ours, theirs in pairs)
+        results.append(Result(name, error, tolerance))
+    return results
+
+
+def _error(ours: torch.Tensor, theirs: torch.Tensor) -> float:
+    """The mean of the tokens' relative errors. One norm for all would see only the first token."""
+    if ours.shape != theirs.shape:
+        return math.inf
+    distances = (ours.float() - theirs.float()).norm(dim=-1)
+    error = float((distances / theirs.float().norm(dim=-1).clamp_min(1e-30)).mean())
+    return math.inf if math.isnan(error) else error

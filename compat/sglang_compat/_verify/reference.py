@@ -1,0 +1,72 @@
+"""What Transformers computes, for each sequence alone and without padding."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+import transformers
+
+from .._errors import refusal
+from .._target.errors import summary
+from .comparison import Row
+from .sample import compared_part
+
+
+def load_config(path: str, overrides: dict[str, Any], loading: dict[str, Any]) -> Any:
+    try:
+        config = transformers.AutoConfig.from_pretrained(path, **loading)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        message = (
+            f"Transformers cannot read the config of {path}. Check the path or hub name and, for "
+            f"a model with its own code, add `-- --trust-remote-code`. {summary(error)}"
+        )
+        raise refusal("invalid", "reference", message) from error
+    _override(config, overrides)
+    return config
+
+
+def _override(config: Any, overrides: dict[str, Any]) -> None:
+    for name, value in overrides.items():
+        inner = getattr(config, name, None)
+        if isinstance(value, dict) and isinstance(inner, transformers.PretrainedConfig):
+            _override(inner, value)
+        else:
+            setattr(config, name, value)
+
+
+def load_model(
+    path: str, config: Any, dtype: torch.dtype, device: torch.device, loading: dict[str, Any]
+) -> Any:
+    """It runs on the CPU if the device cannot hold it, as under tensor parallelism."""
+    is_remote = "AutoModelForCausalLM" in (getattr(config, "auto_map", None) or {})
+    named = getattr(transformers, config.architectures[0], None)
+    use_auto = named is None or (is_remote and loading["trust_remote_code"])
+    model_class: Any = transformers.AutoModelForCausalLM if use_auto else named
+    # The default attention leaves soft capping out.
+    capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
+    eager = {"attn_implementation": "eager"} if capped else {}
+    try:
+        model = model_class.from_pretrained(path, config=config, dtype=dtype, **eager, **loading)
+    except Exception as error:
+        message = (
+            f"Transformers cannot load {path}, so nothing was compared. If it is too large, "
+            f"give --depth. {summary(error)}"
+        )
+        raise refusal("invalid", "reference", message) from error
+    fits = device.type != "cuda" or (
+        model.get_memory_footprint() < 0.85 * torch.cuda.mem_get_info(device)[0]
+    )
+    return model.to(device if fits else "cpu").eval()
+
+
+def states_of(model: Any, ids: list[int], layers: Iterable[int]) -> Row:
+    """Gives `layers` and their neighbours."""
+    input_ids = torch.tensor([ids], device=model.device)
+    output = model(input_ids=input_ids, output_hidden_states=True, use_cache=False)
+    # The first is the embedding, and the last has been through the final norm.
+    _, *outputs, last_hidden = (states[0] for states in output.hidden_states)
+    near = {layer + step for layer in layers for step in (-1, 0, 1)}
+    kept = {k: compared_part(states) for k, states in enumerate(outputs) if k in near}
+    return Row(kept, compared_part(last_hidden), compared_part(output.logits[0]))
