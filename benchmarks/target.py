@@ -4,29 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 import transformers
+from allocation import peak_bytes
 from huggingface_hub import snapshot_download
 from timing import compare
-from torch.profiler import ProfilerActivity, profile
 
 import sglang_compat as sc
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LENGTHS = (256, 80, 48, 26)  # padded to 256, the batch is 60% padding
-
-
-def peak_megabytes(call: Callable[[], object]) -> float:
-    """The most that tensors made by the call take at one time."""
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
-        call()
-    events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]
-    held = peak = 0
-    for event in sorted(events, key=lambda event: event.start_ns()):
-        held += event.nbytes()
-        peak = max(peak, held)
-    return peak / 1e6
+CPU: dict[str, Any] = {"device": "cpu", "attention_backend": "torch_native"}
 
 
 def main() -> None:
@@ -35,13 +25,7 @@ def main() -> None:
     mask = torch.arange(max(LENGTHS)) < torch.tensor(LENGTHS)[:, None]
     path = snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
     reference = transformers.AutoModelForCausalLM.from_pretrained(path).float().model
-    target = sc.load_target(
-        path,
-        device="cpu",
-        attention_backend="torch_native",
-        dtype="float32",
-        max_total_tokens=2048,
-    )
+    target = sc.load_target(path, dtype="float32", **CPU)
     prefill = target._session._prefill
     runner, rows = prefill.runner, ids.tolist()
 
@@ -71,7 +55,14 @@ def main() -> None:
         "bare pass": bare,
         "Transformers": theirs,
     }
-    print("Peak memory:", "; ".join(f"{n} {peak_megabytes(c):.1f} MB" for n, c in calls.items()))
+    print("Peak memory:", "; ".join(f"{n} {peak_bytes(c) / 1e6:.1f} MB" for n, c in calls.items()))
+    for dtype in ("float32", "bfloat16"):
+        target.close()
+        target = sc.load_target(path, dtype=dtype, **CPU)
+        with_logits = partial(target.capture, ids, logits=True)
+        result = sum(tensor.nbytes for tensor in with_logits() if tensor is not None)
+        ratio = peak_bytes(with_logits) / result
+        print(f"Logits in {dtype}: peak / result {ratio:.3f}; goal: at most 1.2")
     target.close()
 
 

@@ -2,9 +2,11 @@
 
 import copy
 import functools
+import shutil
 import tempfile
 from pathlib import Path
 
+import safetensors.torch
 import torch
 import transformers
 
@@ -89,3 +91,12 @@ def distance(path, layers, captured, ids, mask=None):
             difference = (output[row][mask[row]] - expected[0]).abs().nan_to_num(torch.inf)
             worst = max(worst, difference.max().item())
     return worst
+
+
+def damaged(path, folder, damage):
+    """A copy of the model at `path`, after `damage` has changed its dict of weights."""
+    file = Path(shutil.copytree(path, folder / "model"), "model.safetensors")
+    weights = safetensors.torch.load(file.read_bytes())
+    damage(weights)
+    safetensors.torch.save_file(weights, file, {"format": "pt"})
+    return str(file.parent)

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import pickle
 import re
 import shlex
 from pathlib import Path
@@ -54,6 +55,11 @@ def test_names_and_signatures():
         dir(sc.Target)
     )
     assert {"kwargs", "argv", "env", "unset", "changes"} <= set(dir(sc.translate(release="0.5.9")))
+
+
+def test_a_capture_that_was_pickled_earlier_still_opens():
+    stored = b"csglang_compat._target.target\nCapture\n(I1\nI2\nNt\x81."
+    assert pickle.loads(stored) == sc.Capture(1, 2, None)
 
 
 def test_commands_and_flags():

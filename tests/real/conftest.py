@@ -1,3 +1,4 @@
+import functools
 import gc
 
 import pytest
@@ -14,6 +15,15 @@ def _imported_once():
     gc.freeze()  # each close() collects, and would walk all of SGLang's modules
     yield
     gc.unfreeze()
+
+
+@pytest.fixture(scope="session")
+def local():
+    """The folder of a model on the hub. By its name, each load would ask the hub again."""
+    from huggingface_hub import snapshot_download
+
+    files = ["*.json", "*.txt", "model.safetensors"]
+    return functools.cache(lambda name: snapshot_download(name, allow_patterns=files))
 
 
 @pytest.fixture

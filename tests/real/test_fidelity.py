@@ -1,10 +1,6 @@
-"""Models that SGLang would get wrong without a word are repaired or refused."""
-
-import shutil
+"""Models that SGLang would silently get wrong are repaired or refused."""
 
 import pytest
-import safetensors.torch
-import torch
 
 import sglang_compat as sc
 from tests import emulation
@@ -17,14 +13,6 @@ YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 
 
 def configured(architecture, **changes):
     return saved.__wrapped__(architecture, **changes)  # the cache takes no dicts
-
-
-def damaged(folder, damage):
-    file = shutil.copytree(saved(), folder / "model") / "model.safetensors"
-    weights = safetensors.torch.load(file.read_bytes())
-    damage(weights)
-    safetensors.torch.save_file(weights, file, {"format": "pt"})
-    return file.parent
 
 
 @pytest.mark.parametrize(
@@ -80,37 +68,6 @@ def test_a_sliding_window_that_sglang_ignores_bounds_the_length(load):
     target = load(path, json_model_override_args='{"sliding_window": null}')
     unbounded = saved("Mistral", sliding_window=None)
     assert distance(unbounded, target.layers, target.capture(IDS), IDS) < 1e-4
-
-
-@pytest.mark.parametrize(
-    "weight",
-    ["lm_head.weight", "model.embed_tokens.weight", "model.layers.7.mlp.down_proj.weight"],
-)
-def test_a_checkpoint_that_lacks_a_weight_is_refused(load, tmp_path, weight):
-    from sglang.srt.models.llama import LlamaForCausalLM
-
-    path = damaged(tmp_path, lambda weights: weights.pop(weight))
-    original = LlamaForCausalLM.load_weights
-    with pytest.raises(sc.UnsupportedError, match=f"no values for 1 .*{weight}"):
-        load(path)
-    assert LlamaForCausalLM.load_weights is original
-
-
-def test_a_model_whose_states_are_not_numbers_is_refused(load, tmp_path):
-    path = damaged(tmp_path, lambda weights: weights["model.norm.weight"].fill_(torch.nan))
-    with pytest.raises(sc.UnsupportedError, match="states are NaN"):
-        load(path)
-
-
-def test_a_weight_that_is_never_used_may_be_absent(load, monkeypatch):
-    from sglang.srt.models.llama import LlamaMLP
-
-    def with_a_spare(mlp, *args, original=LlamaMLP.__init__, **kwargs):
-        original(mlp, *args, **kwargs)
-        mlp.spare = torch.nn.Linear(2, 2)
-
-    monkeypatch.setattr(LlamaMLP, "__init__", with_a_spare)
-    assert distance(saved(), [1, 3, 4], load().capture(IDS), IDS) < 1e-4
 
 
 @pytest.mark.parametrize("architecture", ["Llama", "Qwen3", "Qwen3Moe"])

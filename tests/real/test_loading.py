@@ -111,8 +111,12 @@ def test_deepseek_marks_the_layers_asked_for_whatever_the_first_id(ids):
     model = model_class.__new__(model_class)
     torch.nn.Module.__init__(model)
     model.model, model.pp_group = torch.nn.Module(), SimpleNamespace(is_last_rank=True)
-    hooks.mark(model, hooks.hook_name(model_class, "eagle3"), ids)
-    assert model.model.layers_to_capture == [layer + 1 for layer in sorted(ids)]
+    serving = hooks.mark(model, hooks.hook_name(model_class, "eagle3"), ids)
+    following = [layer + 1 for layer in sorted(ids)]
+    assert model.model.layers_to_capture == following
+    for candidate in [serving] if serving else [sorted(ids), following]:
+        model.set_eagle3_layers_to_capture(candidate)
+        assert (model.model.layers_to_capture == following) == (serving is not None)
 
 
 @pytest.mark.parametrize(
@@ -131,6 +135,9 @@ def test_deepseek_marks_the_layers_asked_for_whatever_the_first_id(ids):
             sc.UnsupportedError,
             "data-parallel attention",
         ),
+        ({"context_length": 999}, sc.CompatError, "more than this model takes"),
+        ({"dist_timeout": 0}, sc.CompatError, "at least 1 second"),
+        ({"device": "cuda:99"}, sc.CompatError, "does not exist"),
         ({"lora_paths": ["a"]}, sc.UnsupportedError, "LoRA"),
         ({"model_impl": "transformers"}, sc.UnsupportedError, "falls back to the Transformers"),
     ],
@@ -139,6 +146,19 @@ def test_refusals_come_before_the_weights(load, options, error, message):
     with pytest.raises(error, match=message):
         load(saved(weights=False), **options)
     assert not dist.is_initialized()
+
+
+@pytest.mark.parametrize("device", [torch.device("cpu"), "cpu:0"])
+def test_a_torch_device_is_taken(load, device):
+    assert load(device=device).capture(token_ids(1, 3)).aux.device.type == "cpu"
+
+
+def test_a_longer_context_is_advised_only_where_the_model_has_it(load):
+    target = load(context_length=100)
+    with pytest.raises(sc.CompatError, match="context_length of up to 256"):
+        target.capture(token_ids(1, 200))
+    with pytest.raises(sc.CompatError, match="model itself takes at most 256"):
+        target.capture(token_ids(1, 300))
 
 
 def test_an_architecture_without_a_hook_is_refused(load):

@@ -3,10 +3,11 @@
 import pytest
 
 import sglang_compat as sc
+from benchmarks.allocation import peak_bytes
 from sglang_compat._target.memory import BATCH_TOKENS
 from sglang_compat._target.preparation import Preparation
 from tests import emulation
-from tests.models import CPU, runner_of, saved
+from tests.models import CPU, distance, runner_of, saved, token_ids
 
 pytestmark = [pytest.mark.target, pytest.mark.runs]
 # A real Qwen3 has 8 heads of 128 values. This one's cache is 64 times smaller, and so is a "GB".
@@ -76,3 +77,13 @@ def test_the_sliding_window_pool_is_as_large_as_the_other(load, monkeypatch):
     path = saved("GptOss", weights=False, sliding_window=8)
     options = {"attention_backend": "triton", "max_running_requests": 8, "max_total_tokens": 8192}
     assert tokens_of(load(path, load_format="dummy", **options)) == 8192
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_logits_peak_near_their_own_size(load, dtype):
+    path, ids = saved(vocab_size=40000, num_hidden_layers=2), token_ids(4, 128)
+    target = load(path, layers=[0], dtype=dtype)
+    results = []
+    peak = peak_bytes(lambda: results.append(target.capture(ids, logits=True)))
+    assert 1 < peak / results[0].logits.nbytes < 1.2
+    assert distance(path, [0], results[0], ids) < (1e-4 if dtype == "float32" else 0.5)

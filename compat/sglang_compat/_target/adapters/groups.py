@@ -68,6 +68,8 @@ class Groups:
             # Only the scheduler needs this queue, and its set-up waits with no timeout.
             if "use_message_queue_broadcaster" in kwargs:
                 kwargs["use_message_queue_broadcaster"] = False
+            if device.type == "cpu" and "use_pynccl" in kwargs:  # a CUDA build of torch has NCCL
+                kwargs["use_pynccl"] = False
             initialise(coordinator, own, *args, **kwargs)
 
         def among_members(ranks: list[int], **kwargs: Any) -> Any:

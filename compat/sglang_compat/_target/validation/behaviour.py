@@ -108,7 +108,8 @@ class Probe:
         return problem, f"{another_backend}, or give max_running_requests=1"
 
     def _check_ranks_agree(self, on_ranks: list[torch.Tensor]) -> None:
-        if any(_errors(states, on_ranks[0]).max() > _SAME_TENSOR for states in on_ranks[1:]):
+        first, *others = on_ranks
+        if any(s.shape != first.shape or _errors(s, first).max() > _SAME_TENSOR for s in others):
             remedy = "Check that every rank loads the same checkpoint, layers and options"
             raise refused(self._name, "the ranks of tp_group hold different states", remedy)
 

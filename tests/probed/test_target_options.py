@@ -1,0 +1,28 @@
+"""The options of a target, as SGLang resolves them on an H100."""
+
+import pytest
+
+import sglang_compat as sc
+from sglang_compat._target import safe_options
+from sglang_compat._target.options import target_options
+from sglang_compat._target.parallel import Layout
+from tests.models import saved
+
+pytestmark = [pytest.mark.target, pytest.mark.runs]
+
+
+def fuses(args):
+    return bool(sc.resolved(args, "enable_flashinfer_allreduce_fusion"))
+
+
+def test_the_all_reduce_fusion_that_sglang_turns_on_is_off():
+    from sglang.srt.server_args import ServerArgs
+
+    path = saved("Glm4Moe", weights=False)
+    if not fuses(ServerArgs(model_path=path, tp_size=2)):
+        pytest.skip("this release does not turn it on by itself here")
+    options = target_options({"model_path": path}, Layout((0, 1), 0), None, (), True)
+    args = ServerArgs(**options.translation.kwargs)
+    safe_options.keep_fusion_off(args)
+    assert not fuses(args)
+    assert args.disable_custom_all_reduce

@@ -1,0 +1,151 @@
+"""A bad checkpoint is refused, with the name of the file or the weight."""
+
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import sglang_compat as sc
+from tests import emulation
+from tests.models import damaged, distance, reference, saved, token_ids
+
+pytestmark = [pytest.mark.target, pytest.mark.runs]
+IDS = token_ids(2, 12)
+LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
+
+
+def without(pattern):
+    def damage(weights):
+        names = [name for name in weights if re.fullmatch(pattern, name)]
+        assert names
+        for name in names:
+            del weights[name]
+
+    return damage
+
+
+@pytest.mark.parametrize(
+    ("architecture", "absent", "named"),
+    [
+        ("Llama", "lm_head.weight", "lm_head.weight"),
+        ("Llama", "model.embed_tokens.weight", "embed_tokens.weight"),
+        ("Llama", "model.layers.7.mlp.down_proj.weight", "layers.7.mlp.down_proj.weight"),
+        ("Llama", "model.norm.weight", "model.norm.weight"),
+        ("Llama", "model.layers.2.input_layernorm.weight", "layers.2.input_layernorm.weight"),
+        ("Llama", "model.layers.5.self_attn.v_proj.weight", "layers.5.self_attn.qkv_proj.weight"),
+        ("Llama", ".*up_proj.weight", "layers.0.mlp.gate_up_proj.weight"),
+        ("Qwen2", "model.layers.1.self_attn.k_proj.bias", "layers.1.self_attn.qkv_proj.bias"),
+        ("Qwen3", ".*q_norm.weight", "layers.0.self_attn.q_norm.weight"),
+        ("Qwen3Moe", r".*\.3\.mlp.experts.2.up_proj.weight", "layers.3.mlp.experts.w13_weight"),
+        ("Qwen3Moe", r".*experts.3.down_proj.weight", "layers.0.mlp.experts.w2_weight"),
+        ("Glm4Moe", r".*\.4\.mlp.gate.e_score.*", "layers.4.mlp.gate.e_score_correction_bias"),
+    ],
+)
+def test_a_missing_weight(load, tmp_path, architecture, absent, named):
+    emulation.require("0.5.5" if architecture == "Glm4Moe" else "0.5.4")
+    path = damaged(saved(architecture), tmp_path, without(absent))
+    with pytest.raises(sc.UnsupportedError, match=f"no values for .*{named}"):
+        load(path)
+
+
+def test_sglangs_model_class_is_left_as_it_was(load, tmp_path):
+    from sglang.srt.models.llama import LlamaForCausalLM
+
+    original = LlamaForCausalLM.load_weights
+    with pytest.raises(sc.UnsupportedError, match="no values for 1 weight"):
+        load(damaged(saved(), tmp_path, without("lm_head.weight")))
+    assert LlamaForCausalLM.load_weights is original
+
+
+def test_a_model_whose_states_are_not_numbers(load, tmp_path):
+    path = damaged(saved(), tmp_path, lambda w: w["model.norm.weight"].fill_(torch.nan))
+    with pytest.raises(sc.UnsupportedError, match="states are NaN"):
+        load(path)
+
+
+def test_a_weight_of_another_shape(load, tmp_path):
+    name = "model.layers.2.post_attention_layernorm.weight"
+    path = damaged(saved(), tmp_path, lambda weights: weights.update({name: torch.ones(3)}))
+    with pytest.raises(sc.CompatError, match=rf"{name} of the shape \[3\]"):
+        load(path)
+
+
+def with_extra_module(monkeypatch, make, is_used):
+    from sglang.srt.models.llama import LlamaMLP
+
+    def extended(mlp, *args, original=LlamaMLP.__init__, **kwargs):
+        original(mlp, *args, **kwargs)
+        mlp.extra_norm = make()
+        if is_used:
+            mlp.register_forward_hook(lambda mlp, _, output: mlp.extra_norm(output))
+
+    monkeypatch.setattr(LlamaMLP, "__init__", extended)
+
+
+class Scale(torch.nn.Module):
+    def __init__(self, shape=(1,), dtype=torch.float32, name="weight", quant_method=None):
+        super().__init__()
+        self.name, self.quant_method = name, quant_method
+        self.register_parameter(name, torch.nn.Parameter(torch.ones(shape).to(dtype), False))
+
+    def forward(self, states):
+        return states * getattr(self, self.name).float().mean()
+
+
+class QuantisesWhileLoading:
+    def process_weights_after_loading(self, module):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("make", "is_used"),
+    [
+        pytest.param(lambda: torch.nn.Linear(2, 2), False, id="never used"),
+        pytest.param(Scale, True, id="a constant that Transformers does not have"),
+        pytest.param(lambda: Scale((2, 2), name="weight_scale", quant_method=QuantisesWhileLoading()), True, id="made by quantisation"),
+    ],
+)  # fmt: skip
+def test_a_parameter_that_a_checkpoint_need_not_have(load, monkeypatch, make, is_used):
+    with_extra_module(monkeypatch, make, is_used)
+    assert distance(saved(), [1, 3, 4], load().capture(IDS), IDS) < 1e-4
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.uint8, torch.int8, torch.float8_e4m3fn])
+@pytest.mark.parametrize("shape", [(16, 16), (2, 5, 3)])
+def test_a_missing_quantised_weight(load, monkeypatch, dtype, shape):
+    with_extra_module(monkeypatch, lambda: Scale(shape, dtype), is_used=True)
+    with pytest.raises(sc.UnsupportedError, match=r"layers\.0\.mlp\.extra_norm\.weight"):
+        load()
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda file: os.truncate(file, file.stat().st_size - 100), "is truncated"),
+        (lambda file: os.truncate(file, 0), "is truncated"),
+        (lambda file: file.write_text(LFS_POINTER), "is a Git LFS pointer.*git lfs pull"),
+        (lambda file: file.unlink() or file.symlink_to("gone"), "cannot be read"),
+    ],
+)
+def test_a_damaged_file(load, tmp_path, name, damage, message):
+    folder = Path(shutil.copytree(saved(), tmp_path / "model"))
+    if name.endswith(".bin"):
+        (folder / "model.safetensors").unlink()
+        torch.save(reference(saved()).state_dict(), folder / name)
+    damage(folder / name)
+    with pytest.raises(sc.CompatError, match=f"{name} {message}"):
+        load(folder)
+
+
+def test_a_missing_shard(load, tmp_path):
+    reference(saved()).save_pretrained(tmp_path, max_shard_size="400KB")
+    index = json.loads((tmp_path / "model.safetensors.index.json").read_text())
+    shard = index["weight_map"]["model.layers.4.mlp.up_proj.weight"]
+    (tmp_path / shard).unlink()
+    with pytest.raises(sc.CompatError, match=f"{shard} is missing"):
+        load(tmp_path)

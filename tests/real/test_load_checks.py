@@ -1,0 +1,126 @@
+"""The passes at load find a model that behaves wrongly, whatever its class is called."""
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import sglang_compat as sc
+from tests import emulation
+from tests.models import CPU, damaged, distance, saved, token_ids
+from tests.ranks import on_ranks
+
+pytestmark = [pytest.mark.target, pytest.mark.runs]
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+IDS = token_ids(2, 12)
+
+
+def attention_with(monkeypatch, sees):
+    """SGLang's torch attention, where `sees(position, sequence)` gives the mask of a whole pass."""
+    from sglang.srt.layers.attention.torch_native_backend import TorchNativeAttnBackend
+
+    def attend(backend, q, k, v, layer, forward_batch, *_, **__):
+        lengths = forward_batch.extend_seq_lens.long()
+        sequence = torch.arange(len(lengths)).repeat_interleave(lengths)
+        heads = (part.reshape(len(q), -1, layer.head_dim).transpose(0, 1) for part in (q, k, v))
+        mask = sees(torch.arange(len(q)), sequence)
+        output = torch.nn.functional.scaled_dot_product_attention(
+            *heads, attn_mask=mask, scale=layer.scaling, enable_gqa=True
+        )
+        return output.transpose(0, 1).flatten(1)
+
+    monkeypatch.setattr(TorchNativeAttnBackend, "forward_extend", attend)
+
+
+@pytest.mark.parametrize(
+    ("path", "dtype"),
+    [
+        (None, "float32"),
+        (None, "bfloat16"),
+        pytest.param(SMOL, "bfloat16", marks=pytest.mark.on("newest")),
+    ],
+)
+@pytest.mark.parametrize(
+    ("sees", "message"),
+    [
+        (lambda _, sequence: sequence[:, None] == sequence, "a later token changes"),
+        (lambda position, _: position[:, None] >= position, "other sequences in its batch"),
+    ],
+)
+def test_attention_that_sees_too_much(load, monkeypatch, local, path, dtype, sees, message):
+    attention_with(monkeypatch, sees)
+    with pytest.raises(sc.UnsupportedError, match=message):
+        load(path and local(path), dtype=dtype)
+
+
+def test_a_batch_of_one_is_right_although_neighbours_would_leak(load, monkeypatch):
+    attention_with(monkeypatch, lambda position, _: position[:, None] >= position)
+    assert distance(saved(), [1, 3, 4], load(max_running_requests=1).capture(IDS), IDS) < 1e-4
+
+
+def after_the_final_norm(monkeypatch, change):
+    from sglang.srt.models.llama import LlamaModel
+
+    def forward(model, *args, original=LlamaModel.forward, **kwargs):
+        last_hidden, aux = original(model, *args, **kwargs)
+        return change(last_hidden), aux
+
+    monkeypatch.setattr(LlamaModel, "forward", forward)
+
+
+def test_a_head_that_does_not_get_the_final_norms_output(load, monkeypatch):
+    after_the_final_norm(monkeypatch, lambda states: states / 4)
+    with pytest.raises(sc.UnsupportedError, match="does not get the final norm's output"):
+        load()
+    # Inkling does the same, and says so in its config.
+    out = load(saved(logits_mup_width_multiplier=4)).capture(IDS, logits=True)
+    assert distance(saved(), [1, 3, 4], out._replace(logits=4 * out.logits), IDS) < 1e-4
+
+
+def test_state_that_is_carried_between_passes(load, monkeypatch):
+    from sglang.srt.models.llama import LlamaMLP
+
+    def forward(mlp, *args, original=LlamaMLP.forward, **kwargs):
+        mlp.calls = getattr(mlp, "calls", 0) + 1
+        return original(mlp, *args, **kwargs) * mlp.calls
+
+    monkeypatch.setattr(LlamaMLP, "forward", forward)
+    with pytest.raises(sc.UnsupportedError, match="from one pass to the next"):
+        load()
+
+
+def test_ranks_with_different_checkpoints_or_layers(tmp_path):
+    path = saved()
+    other = damaged(path, tmp_path, lambda weights: weights["model.norm.weight"].mul_(1.2))
+
+    def work(rank):
+        for own in ({"model_path": other}, {"layers": [1, 3, 5]}, {"layers": [2]}):
+            options = {"model_path": path, **CPU, **(own if rank else {})}
+            with pytest.raises(sc.UnsupportedError, match="hold different states"):
+                sc.load_target(tp_group=dist.group.WORLD, **options)
+
+    on_ranks(2, work, tmp_path)
+
+
+@pytest.mark.parametrize("options", [{"context_length": 2}, {"max_total_tokens": 5}])
+def test_the_checks_fit_in_the_smallest_pools(load, options):
+    ids = IDS[:, :2]
+    assert distance(saved(), [1, 3, 4], load(**options).capture(ids), ids) < 1e-4
+
+
+@pytest.mark.on("0.5.14", "newest")
+def test_llama_4_is_bounded_by_a_chunk_that_the_backend_ignores(load):
+    shape = {
+        "attention_chunk_size": 8,
+        "intermediate_size_mlp": 64,
+        "interleave_moe_layer_step": 99,
+    }
+    target = load(saved("Llama4", **shape), dtype="bfloat16")
+    assert target.capture(IDS[:, :8]).aux.isfinite().all()
+    with pytest.raises(sc.UnsupportedError, match=r"attention chunk of 8.*fa3"):
+        target.capture(IDS)
+
+
+def test_a_model_that_is_meant_to_see_the_future_is_not_made_causal(load):
+    emulation.require("0.5.12")
+    with pytest.raises(sc.UnsupportedError, match=r"not causal|embedding models"):
+        load(saved("Gemma3", weights=False, use_bidirectional_attention=True))
