@@ -1,11 +1,13 @@
 PYTHON ?= python3
 SGLANG ?= newest
 JOBS ?= 2
+REPORT ?= gpu-report.xml
 
+USERS_PATH := $(PATH)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 TOX := .venv/bin/tox run-parallel --parallel $(JOBS) --parallel-no-spinner
 
-.PHONY: test demo matrix release add bench pins tools
+.PHONY: test demo matrix release gpu gpu-pack gpu-rehearsal gpu-record add bench pins tools
 
 test: tools
 	$(TOX) -m quick
@@ -21,12 +23,26 @@ matrix: tools
 release: tools
 	.venv/bin/tox -e sglang-$(SGLANG); status=$$?; .venv/bin/python -m matrix record && exit $$status
 
+# PYTHON must have a full install of SGLang, and pytest. It is looked up outside of .venv.
+gpu: PATH := $(USERS_PATH)
+gpu:
+	PYTHONPATH="$(CURDIR)/compat$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m pytest tests/gpu --junitxml="$(REPORT)"
+
+gpu-pack: tools
+	.venv/bin/python -m matrix pack $(SGLANG)
+
+gpu-rehearsal: tools
+	.venv/bin/python -m matrix pack $(SGLANG) --rehearse
+
+gpu-record: tools
+	.venv/bin/python -m matrix record-gpu "$(REPORT)"
+
 add: tools
 	.venv/bin/python -m matrix add $(VERSION)
 
 bench:
 	matrix/run --release $(SGLANG) -- sh -ec \
-		'for name in translation check target; do python benchmarks/$$name.py; done'
+		'for name in translation check target loading; do python benchmarks/$$name.py; done'
 
 pins: tools
 	for name in tools checks; do \

@@ -12,7 +12,18 @@ from packaging.version import Version
 
 from sglang_compat._releases import catalogue as shipped
 
-from . import boundaries, catalogue, environments, generated, pins, review, support, wheels
+from . import (
+    boundaries,
+    catalogue,
+    environments,
+    generated,
+    gpu_results,
+    packing,
+    pins,
+    review,
+    support,
+    wheels,
+)
 from .paths import ROOT
 
 
@@ -82,10 +93,7 @@ def install(arguments: argparse.Namespace) -> int:
 
 def run(arguments: argparse.Namespace) -> int:
     """Run a command of your own against each of some releases."""
-    versions = [shipped.versions()[-1] if v == "newest" else v for v in arguments.release]
-    unknown = [version for version in versions if version not in shipped.versions()]
-    if unknown:
-        raise SystemExit(f"No SGLang {unknown[0]}. Choose from: {', '.join(shipped.versions())}")
+    versions = [_known(version) for version in arguments.release]
     statuses = {}
     for version in versions:
         print(f"== SGLang {version}", flush=True)
@@ -96,14 +104,44 @@ def run(arguments: argparse.Namespace) -> int:
     return int(any(statuses.values()))
 
 
+def pack(arguments: argparse.Namespace) -> int:
+    """Pack a release and the GPU tests into one file, for a machine without a network."""
+    version = _known(arguments.version)
+    destination = ROOT / "dist" / f"gpu-tests-{version}.pyz"
+    packing.build(version, destination)
+    print(f"Wrote {destination} ({destination.stat().st_size / 1e6:.1f} MB).")
+    if arguments.rehearse:
+        return packing.rehearse(destination)
+    print(f"On the GPU machine, run: python3 {destination.name}")
+    return 0
+
+
+def record_gpu(arguments: argparse.Namespace) -> int:
+    """Take the report of a run of the GPU tests into the support tables."""
+    gpu_results.record(arguments.report)
+    return generate(arguments)
+
+
+def _known(version: str) -> str:
+    if version == "newest":
+        return shipped.versions()[-1]
+    if version not in shipped.versions():
+        raise SystemExit(f"No SGLang {version}. Choose from: {', '.join(shipped.versions())}")
+    return version
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m matrix", description=__doc__)
     commands = parser.add_subparsers(required=True)
     parsers = {}
-    for action in (add, reread, pin, generate, record, show, install, run):
-        parsers[action] = commands.add_parser(action.__name__, help=action.__doc__)
+    for action in (add, reread, pin, generate, record, show, install, run, pack, record_gpu):
+        name = action.__name__.replace("_", "-")
+        parsers[action] = commands.add_parser(name, help=action.__doc__)
         parsers[action].set_defaults(action=action)
     parsers[add].add_argument("versions", nargs="*", type=lambda text: str(Version(text)))
+    parsers[pack].add_argument("version")
+    parsers[pack].add_argument("--rehearse", action="store_true", help="then run it on the CPU")
+    parsers[record_gpu].add_argument("report", type=Path)
     parsers[install].add_argument("version")
     parsers[run].add_argument("--release", action="append", required=True, help="or 'newest'")
     parsers[run].add_argument(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from . import rules_page, support
+from . import gpu_results, rules_page, support
 from .boundaries import matrix_releases, quick_releases
 from .environments import VARIABLES
 from .paths import ROOT
@@ -24,7 +24,7 @@ def _blocks() -> dict[str, dict[str, str]]:
             "variables": "\n".join(f"    {name}={value}" for name, value in VARIABLES.items()),
         },
         "README.md": {"support": support.summary()},
-        "docs/support.md": {"support": support.table()},
+        "docs/support.md": {"support": support.table(), "gpu": gpu_results.table()},
         "docs/rules.md": {"rules": rules_page.tables()},
     }
 

@@ -10,6 +10,7 @@ from sglang_compat._releases import catalogue
 from sglang_compat._releases.named import catalogued
 from sglang_compat._target.options import FIRST_RELEASE
 
+from . import gpu_results
 from .paths import MATRIX, ROOT
 
 RESULTS = MATRIX / "results.json"
@@ -31,10 +32,8 @@ def summarise(reports: list[Path]) -> dict[str, str]:
                 affected.add("failed")
         elif case.find("skipped") is None:
             passed += 1
-            column.add(
-                "run on GPU" if "gpu" in marks else "run on CPU" if "runs" in marks else "imported"
-            )
-    order = ("failed", "run on GPU", "run on CPU", "imported")
+            column.add("run on CPU" if "runs" in marks else "imported")
+    order = ("failed", "run on CPU", "imported")
     best = {
         name: next((level for level in order if level in found), "read")
         for name, found in levels.items()
@@ -60,7 +59,7 @@ def load() -> Results:
 
 def levels() -> dict[str, tuple[str, str, str]]:
     """Translation, load_target and the number of tests passed, for every release."""
-    results, rows = load(), {}
+    results, on_gpu, rows = load(), gpu_results.load(), {}
     for version in catalogue.versions():
         result = results.get(version, {})
         target = (
@@ -68,6 +67,8 @@ def levels() -> dict[str, tuple[str, str, str]]:
             if catalogued(version).since(FIRST_RELEASE)
             else "refused"
         )
+        if target == "run on CPU" and version in on_gpu:
+            target = "failed on GPU" if on_gpu[version]["failed"] else "run on GPU"
         rows[version] = (result.get("translation", "read"), target, result.get("tests", "0"))
     return rows
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import sglang_compat as sc
-from matrix import catalogue, generated, support
+from matrix import catalogue, generated, gpu_results, support
 from matrix.boundaries import matrix_releases
 from matrix.paths import CACHE, CATALOGUE, REQUIREMENTS, ROOT
 from tests.samples import RELEASES
@@ -51,11 +51,8 @@ def case(*marks, outcome=""):
     ("cases", "expected"),
     [
         ([case("collected")], ("imported", "read")),
-        ([case("runs"), case("target", "gpu", outcome="<skipped/>")], ("run on CPU", "read")),
-        (
-            [case("runs"), case("target", "runs"), case("target", "gpu")],
-            ("run on CPU", "run on GPU"),
-        ),
+        ([case("runs"), case("target", "runs", outcome="<skipped/>")], ("run on CPU", "read")),
+        ([case("runs"), case("target", "runs")], ("run on CPU", "run on CPU")),
         (
             [case("runs"), case("target", "runs"), case("target", outcome="<failure/>")],
             ("run on CPU", "failed"),
@@ -67,6 +64,34 @@ def test_the_support_table_claims_only_what_ran(tmp_path, cases, expected):
     (tmp_path / "report.xml").write_text(f"<testsuite>{''.join(cases)}</testsuite>")
     result = support.summarise([tmp_path / "report.xml"])
     assert (result["translation"], result["load_target"]) == expected
+
+
+def gpu_report(folder, device, *outcomes):
+    setup = {"sglang": "0.5.9", "device": device, "devices": 1, "torch": "2.11", "kernels": "all"}
+    properties = "".join(f'<property name="{n}" value="{value}"/>' for n, value in setup.items())
+    cases = "".join(case(outcome=outcome) for outcome in outcomes)
+    (folder / "gpu.xml").write_text(
+        f"<testsuite><properties>{properties}</properties>{cases}</testsuite>"
+    )
+    return folder / "gpu.xml"
+
+
+def test_only_a_passing_run_on_a_gpu_is_called_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(gpu_results, "RESULTS", tmp_path / "results.json")
+    (tmp_path / "text").write_text("3 passed")
+    for report in (
+        lambda: gpu_report(tmp_path, "cpu", ""),
+        lambda: gpu_report(tmp_path, "H100", "<skipped/>"),
+        lambda: tmp_path / "text",
+    ):
+        with pytest.raises(SystemExit):
+            gpu_results.record(report())
+    assert support.levels()["0.5.9"][1] == "run on CPU"
+    gpu_results.record(gpu_report(tmp_path, "H100", "", "<failure/>"))
+    assert support.levels()["0.5.9"][1] == "failed on GPU"
+    gpu_results.record(gpu_report(tmp_path, "H100", "", "<skipped/>"))
+    assert [v for v, row in support.levels().items() if "GPU" in row[1]] == ["0.5.9"]
+    assert "| 0.5.9 | 1 x H100 | 2.11 | all | 1 | 1 | 0 |" in gpu_results.table()
 
 
 def test_withholding_a_release_and_adding_it_back(tmp_path):
