@@ -21,7 +21,6 @@ VARIABLES = {
     "HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
     "TORCH_COMPILE_DISABLE": "1",
-    "TRITON_INTERPRET": "1",  # for attention_backend="triton"
     "PYTHONDONTWRITEBYTECODE": "",  # importing SGLang takes three times as long without bytecode
 }
 

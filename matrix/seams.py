@@ -9,6 +9,7 @@ from sglang_compat._releases.evaluator import Definition, Package
 from sglang_compat._releases.records import Record
 
 _RUNNER = "model_executor.model_runner:ModelRunner"
+_POOLS = "model_executor.model_runner_kv_cache_mixin:ModelRunnerKVCacheMixin"
 _BATCH = "managers.schedule_batch"
 # Watched for whether they exist, and for the arguments that they require.
 _CALLED = {
@@ -16,6 +17,7 @@ _CALLED = {
         "server_args:ServerArgs.resolve_once",
         *(f"{_RUNNER}.{name}" for name in ("__init__", "init_torch_distributed", "load_model")),
         *(f"{_RUNNER}.{name}" for name in ("alloc_memory_pool", "init_cuda_graphs")),
+        *(f"{_RUNNER}.{name}" for name in ("init_attention_backend", "init_attention_backends")),
         "distributed.bootstrap:init_parallel_runtime",
         "runtime_context:install_model_execution_configs",
         "runtime_context:reset_context",
@@ -34,6 +36,14 @@ _CALLED = {
         f"{_BATCH}:ScheduleBatch.get_model_worker_batch",
         "model_executor.forward_batch_info:ForwardBatch.init_new",
         "mem_cache.radix_cache:RadixCache.__init__",
+    ),
+    "memory": (
+        f"{_RUNNER}.profile_max_num_token",
+        f"{_POOLS}.profile_max_num_token",
+        f"{_POOLS}._apply_token_constraints",
+        "mem_cache.kv_cache_configurator:KVCacheConfigurator._apply_token_constraints",
+        "model_executor.pool_configurator:SWAChunkCapPoolConfigurator.is_applicable",
+        "model_executor.pool_configurator:SWARequestCapPoolConfigurator.is_applicable",
     ),
     "result": (
         "model_executor.model_runner:ModelRunnerOutput",

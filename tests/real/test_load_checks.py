@@ -124,3 +124,13 @@ def test_a_model_that_is_meant_to_see_the_future_is_not_made_causal(load):
     emulation.require("0.5.12")
     with pytest.raises(sc.UnsupportedError, match=r"not causal|embedding models"):
         load(saved("Gemma3", weights=False, use_bidirectional_attention=True))
+
+
+def test_a_window_that_is_off_by_a_token_warns(load, monkeypatch):
+    emulation.require("0.5.13")
+    monkeypatch.setattr(
+        "sglang.srt.models.gemma3_causal.get_attention_sliding_window_size",
+        lambda config: config.sliding_window,
+    )
+    with pytest.warns(sc.CompatWarning, match="attends to 9 tokens .* window is 8"):
+        load(saved("Gemma3", sliding_window=8))

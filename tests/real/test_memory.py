@@ -87,3 +87,16 @@ def test_logits_peak_near_their_own_size(load, dtype):
     peak = peak_bytes(lambda: results.append(target.capture(ids, logits=True)))
     assert 1 < peak / results[0].logits.nbytes < 1.2
     assert distance(path, [0], results[0], ids) < (1e-4 if dtype == "float32" else 0.5)
+
+
+@pytest.mark.on("0.5.14", "newest")
+def test_a_hybrid_models_state_pool_is_sized_by_need(load, monkeypatch):
+    from sglang.srt.model_executor.model_runner import ModelRunner
+
+    # Only the pools are looked at: its kernels need a GPU.
+    monkeypatch.setattr(Preparation, "check", lambda *_: (None, None, None))
+    for step in ("init_attention_backends", "init_cuda_graphs"):
+        monkeypatch.setattr(ModelRunner, step, lambda runner: setattr(runner, "attn_backend", None))
+    path = saved("Qwen3Next", weights=False, full_attention_interval=4)
+    pool = runner_of(load(path, load_format="dummy")).req_to_token_pool.mamba_pool
+    assert pool.size == 32

@@ -38,6 +38,13 @@ def run(*arguments, **env):
     return output
 
 
+def torchrun(ranks):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    address = ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    return ["-m", "torch.distributed.run", *address, f"--nproc-per-node={ranks}"]
+
+
 ENGINE = """
 import json, sys
 import sglang_compat as sc
@@ -75,20 +82,20 @@ def test_an_engine_generates_the_tokens_that_transformers_does(tmp_path):
 @pytest.mark.on("0.5.9", "newest")
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_the_example_trainer_learns(ranks):
-    launcher = []
-    if ranks > 1:
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        launcher = [
-            "-m",
-            "torch.distributed.run",
-            "--master-addr=127.0.0.1",
-            f"--master-port={port}",
-            "--nproc-per-node=2",
-        ]
+    launcher = torchrun(ranks) if ranks > 1 else []
     output = run(*launcher, ROOT / "examples" / "train_draft.py", "--model", models.saved())
     losses = [float(loss) for loss in re.findall(r"loss (\d+\.\d+)", output)]
     assert losses[-1] < 0.8 * losses[0]
+
+
+@pytest.mark.target
+@pytest.mark.on("0.5.9", "newest")
+def test_verify_under_torchrun():
+    command = ["-m", "sglang_compat", "verify", models.saved(), "--layers", "1", "5"]
+    flags = sc.translate(models.CPU).argv
+    output = run(*torchrun(2), *command, "--", *flags, SGLANG_CPU_OMP_THREADS_BIND="0|1")
+    assert "ranks: 2" in output
+    assert output.count("The target matches Transformers.") == 1
 
 
 @pytest.mark.target
