@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+from torch.distributed.distributed_c10d import _get_process_group_store
 
 from .._errors import CompatError, refusal
 from .errors import raised_in, summary
@@ -38,7 +39,8 @@ class Peers:
         self.layout = layout
         self.name = f"sglang_compat_{layout.ranks[0]}_{layout.size}_{next(_loads[layout.ranks])}"
         self._alone = layout.size == 1
-        self._store = None if self._alone else tp_group.get_group_store()
+        # Torch 2.8 has no public way to a group's store.
+        self._store = None if self._alone else _get_process_group_store(tp_group)
         self._meetings = itertools.count()
         self._groups: list[tuple[Any, str]] = []
         self._cutting = threading.Lock()
