@@ -65,6 +65,9 @@ def _verify(request: Request, world: World) -> Report | None:
             with step(f"Finding the first {request.depth} layers", shown=shown):
                 path = stack.enter_context(shortened)
             config = reference.load_config(path, overrides, loading)
+            if config.get_text_config().num_hidden_layers != request.depth:
+                message = "--depth cannot set this config's number of layers. Leave it out."
+                raise refusal("invalid", "--depth", message)
         text = config.get_text_config()
         layers = request.layers or _default_layers(text.num_hidden_layers)
 

@@ -17,7 +17,7 @@ from .sample import compared_part
 def load_config(path: str, overrides: dict[str, Any], loading: dict[str, Any]) -> Any:
     try:
         config = transformers.AutoConfig.from_pretrained(path, **loading)
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except Exception as error:  # its validators raise classes of their own
         message = (
             f"Transformers cannot read the config of {path}. Check the path or hub name and, for "
             f"a model with its own code, add `-- --trust-remote-code`. {summary(error)}"
