@@ -10,7 +10,7 @@ from ._redaction import show
 from ._releases import Release, catalogue
 from ._releases.named import every_release
 from ._releases.records import Record, implied_field
-from ._rules import RULES, setting_of
+from ._rules import RULES, SETTINGS, setting_of
 from ._rules.graphs import ALL_OFF, SWITCHES, all_off_stops_prefill
 from ._rules.model import Context, RefusedError, Setting, is_variable
 from ._rules.scalar import Scalar
@@ -180,7 +180,14 @@ def differences(old: Release, new: Release) -> dict[str, list[str]]:
             for value in sorted(values - new.choices.get(name, values))
         ],
         "Defaults changed": [_sides(change) for _, change in default_changes(old, new)],
-        "Meanings changed": [f"{ALL_OFF}: it {effect} prefill graphs"] if before != after else [],
+        "Meanings changed": [
+            *([f"{ALL_OFF}: it {effect} prefill graphs"] if before != after else []),
+            *(
+                f"{setting.names[0]}: {change}"
+                for setting in SETTINGS
+                if setting.names[0] in new and (change := setting.change_of_meaning(old, new))
+            ),
+        ],
         "Variables no longer read": [
             f"{name}: {_fate(name, new) if name in RULES else 'no known successor'}"
             for name in unread

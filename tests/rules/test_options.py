@@ -17,6 +17,7 @@ OFF, BACKEND, BREAKABLE = (
     "enable_breakable_cuda_graph",
 )
 ALL_OFF, DECODE_OFF = "disable_cuda_graph", "disable_decode_cuda_graph"
+THRESHOLD = "disaggregation_decode_host_receive_threshold"
 SAME = object()
 
 
@@ -163,6 +164,11 @@ CASES = [
     ({"reasoning_parser": "nano_v3"}, {"0.5.10..": {"reasoning_parser": "nemotron_3"}}),
     ({"kv_cache_dtype": "fp4_e2m1"}, {"0.5.15": SAME, "0.5.16..": {"kv_cache_dtype": "fp4_mx_block16"}}),
     ({"kv_cache_dtype": "fp4_mx_block16"}, {"0.5.4": "unsupported", "0.5.15": {"kv_cache_dtype": "fp4_e2m1"}}),
+    ({"reasoning_parser": "auto"}, {"..0.5.11": "unsupported", "0.5.12..": SAME}),
+    ({"tool_call_parser": "auto"}, {"..0.5.11": "unsupported", "0.5.12..": SAME}),
+    ({"encoder_transfer_backend": "auto"}, {"..0.5.16": {}, "0.5.17..": SAME}),
+    ({"grpc_port": 9000}, {"0.5.16..0.5.23": SAME, "1.0.1": "unsupported"}),
+    ({THRESHOLD: 0.5}, {"..0.5.20": "unsupported", "0.5.21..": SAME}),
     ({"load_balance_method": "auto"}, {"..0.5.7": {}, "0.5.8..": SAME}),
     ({"elastic_ep_backend": "none"}, {"1.0.1": {}}),
     ({"speculative_algorithm": "eagle3"}, {"..0.5.11": {"speculative_algorithm": "EAGLE3"}, "0.5.12..": SAME}),
@@ -205,6 +211,13 @@ def test_case(kwargs, expected):
         ({NSA_CP: True, OFF: True}, "0.5.8", "1.0.1", {**ZIGZAG, OFF: True}),
         ({NSA_CP: True}, "0.5.8", "0.5.9", {NSA_CP: True, "nsa_prefill_cp_mode": "in-seq-split"}),
         ({"attn_dp_size": 4}, "0.5.1", "0.5.9", PAIR),
+        ({THRESHOLD: 0}, "0.5.21", "0.5.23", {THRESHOLD: 1.0}),
+        ({THRESHOLD: 1}, "0.5.23", "0.5.21", {THRESHOLD: 0.0}),
+        ({THRESHOLD: 1}, "0.5.23", "0.5.20", {}),
+        ({THRESHOLD: 0}, "0.5.22", "0.5.23", {THRESHOLD: 0}),
+        ({THRESHOLD: 0}, "0.5.23", "0.5.21", "unsupported"),
+        ({THRESHOLD: 0}, "0.5.23", "0.5.20", "unsupported"),
+        ({THRESHOLD: 1}, "0.5.21", "0.5.23", "unsupported"),
     ],
 )
 def test_written_for(kwargs, written_for, release, expected):
@@ -228,6 +241,23 @@ def test_written_for(kwargs, written_for, release, expected):
 )
 def test_exactness(kwargs, release, exact):
     assert [change.exact for change in sc.translate(kwargs, release=release).changes] == [exact]
+
+
+def test_grpc_port_works_beside_the_rust_server():
+    options, env = {"grpc_port": 9000}, {"SGLANG_RUST_SERVER": "1"}
+    assert outcome(options, "1.0.1", env=env) == options
+    assert outcome(options, "1.0.1", env={"SGLANG_RUST_SERVER": "0"}) == "unsupported"
+
+
+def test_written_for_says_that_a_server_now_needs_an_admin_key():
+    def mentions(options, written_for):
+        changes = sc.translate(options, release="1.0.1", written_for=written_for).changes
+        return any("admin_api_key" in str(change) and "403" in str(change) for change in changes)
+
+    assert mentions({}, "0.5.4")
+    assert mentions({}, "0.5.23")
+    assert not mentions({"admin_api_key": "k"}, "0.5.23")
+    assert not mentions({}, "1.0.1")
 
 
 def test_every_option_at_its_default_works_on_every_release():

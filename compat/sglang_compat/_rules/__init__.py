@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from . import attention, formats, graph_config, merged_variables, options, scheduling, variables
+from . import (
+    attention,
+    formats,
+    graph_config,
+    merged_variables,
+    options,
+    redefined,
+    scheduling,
+    variables,
+)
 from .context_parallel import ContextParallel
 from .data_parallel import DataParallel
 from .experts import ExpertParallel, ExpertReport
@@ -20,6 +29,7 @@ SETTINGS: tuple[Setting, ...] = (
     *scheduling.SETTINGS,
     *attention.SETTINGS,
     *formats.SETTINGS,
+    *redefined.SETTINGS,
     *options.SETTINGS,
     *merged_variables.SETTINGS,
     *variables.SETTINGS,

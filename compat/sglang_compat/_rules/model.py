@@ -83,6 +83,10 @@ class Setting:
             raise RefusedError("unsupported", [name])
         return lookup(name)
 
+    def change_of_meaning(self, old: Release, new: Release) -> str | None:
+        """What the setting, given or left out, means on `new` that it did not on `old`."""
+        return None
+
     def omitted(self, release: Release) -> Values:
         """The setting's default in `release`, where it can be compared between spellings."""
         return NOTHING

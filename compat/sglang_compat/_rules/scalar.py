@@ -102,7 +102,9 @@ class Scalar(ValueSetting):
         if value in self.already or (value is False and self._predates(release)):
             return Written(NOTHING, f"{release} does this anyway")
         stated = [n for n in given if self.spellings[n].read(self._raw(n, given)) is not None]
-        if value == "auto" and any(name in release for name in self.names):
+        # Where 'auto' never was the default, it turns a feature on.
+        left_to_sglang = value == "auto" and any(_is_a_default(n, value) for n in self.names)
+        if left_to_sglang and any(name in release for name in self.names):
             return Written(NOTHING, f"{release} has no 'auto', and uses its default")
         if all(n not in release and _is_a_default(n, self._raw(n, given)) for n in stated):
             return Written(NOTHING, f"{release} lacks it, and it was left at its default")

@@ -21,6 +21,8 @@ class Change(NamedTuple):
 
     def __str__(self) -> str:
         old, new = show(self.old), show(self.new)
+        if self.kind == "default_changed" and old == new:
+            return f"the default {old} has another effect: {self.reason}"
         if self.kind == "default_changed":
             return f"the default {old} is now {new}: {self.reason}"
         what = f"{old} -> {new}" if old and new else f"dropped {old}" if old else f"added {new}"

@@ -11,6 +11,7 @@ from .._releases import Release
 from .._rules import RULES, setting_of
 from .._rules.graphs import SWITCHES
 from .._rules.model import NOTHING, Context, RefusedError, Setting, Values, Written
+from .._rules.redefined import ADMIN_KEY
 from .problems import describe
 from .result import Change, ChangeKind
 
@@ -105,6 +106,9 @@ def changed_defaults(context: Context, written: Values) -> list[Change]:
     """The defaults that differ from the source's, among the settings that were left to them."""
     stated = {*(context.options or ()), *(context.env or ()), *written}
     found = default_changes(context.source, context.release)
+    if reason := ADMIN_KEY.change_of_meaning(context.source, context.release):
+        unset = dict.fromkeys(ADMIN_KEY.names)
+        found = [*found, (ADMIN_KEY.names, Change(unset, unset, "default_changed", True, reason))]
     return [
         Change._make(({**old}, {**new}, kind, exact, reason))
         for names, (old, new, kind, exact, reason) in found

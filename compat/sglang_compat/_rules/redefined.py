@@ -1,0 +1,88 @@
+"""Options whose name stayed while their meaning, or what they need, changed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._releases import Release
+from .model import NOTHING, Context, RefusedError, Values, ValueSetting, Written
+from .scalar import Scalar
+
+_NEVER = "never"
+
+
+class HostReceiveThreshold(ValueSetting):
+    """The neutral value is the usage from which the host receives, or `_NEVER`."""
+
+    names = ("disaggregation_decode_host_receive_threshold",)
+    summary = "on 0.5.21, 0 turns it off; from 0.5.22, 1 turns it off and 0 means always"
+
+    @staticmethod
+    def _off(release: Release) -> float:
+        return 1.0 if release.since("0.5.22") else 0.0
+
+    def read(self, given: Values, context: Context) -> Any:
+        (name,) = self.names
+        raw = given.get(name)
+        author = next((r for r in (context.source, context.release) if name in r), None)
+        means_off = (0, 1) if author is None else (self._off(author),)  # each was a default
+        return _NEVER if raw is None or raw in means_off else raw
+
+    def write(self, value: Any, given: Values, context: Context) -> Written:
+        (name,), release = self.names, context.release
+        if value == _NEVER and name not in release:
+            return Written(NOTHING, f"{release} never receives on the host")
+        if value == _NEVER:
+            return Written({name: self._off(release)}, f"that is 'off' on {release}")
+        if name not in release:
+            raise RefusedError("unsupported", given)
+        if value == self._off(release):
+            raise RefusedError("unsupported", given, "there that value turns it off")
+        return Written({name: value})
+
+    def change_of_meaning(self, old: Release, new: Release) -> str | None:
+        changed = self._off(old) != self._off(new)
+        return f"{self._off(new):g} turns it off, not {self._off(old):g}" if changed else None
+
+
+class NeedsVariable(Scalar):
+    """From the release `since`, SGLang raises if the option is set and `variable` is off."""
+
+    def __init__(self, name: str, variable: str, *, since: str, because: str) -> None:
+        super().__init__(name, summary=f"from {since} it needs {variable}=1, {because}")
+        self._variable, self._since = variable, since
+
+    def translate(self, given: Values, context: Context) -> Written:
+        is_set = any(value is not None for value in given.values())
+        is_on = str((context.env or {}).get(self._variable)).lower() in ("1", "true", "yes", "y")
+        if is_set and not is_on and context.release.since(self._since):
+            how = "; pass the variable in env=" if context.env is None else ""
+            raise RefusedError("unsupported", given, self.summary + how)
+        return super().translate(given, context)
+
+    def change_of_meaning(self, old: Release, new: Release) -> str | None:
+        return self.summary if new.since(self._since) and not old.since(self._since) else None
+
+
+class AdminKey(Scalar):
+    def change_of_meaning(self, old: Release, new: Release) -> str | None:
+        return self.summary if new.since("1.0.1") and not old.since("1.0.1") else None
+
+
+ADMIN_KEY = AdminKey(
+    "admin_api_key",
+    summary=(
+        "from 1.0.1, a server without it answers 403 to weight updates, pausing, releasing memory "
+        "and loading LoRA adapters"
+    ),
+)
+SETTINGS = (
+    HostReceiveThreshold(),
+    NeedsVariable(
+        "grpc_port",
+        "SGLANG_RUST_SERVER",
+        since="1.0.1",
+        because="which also replaces the HTTP server",
+    ),
+    ADMIN_KEY,
+)
