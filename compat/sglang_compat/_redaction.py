@@ -18,19 +18,37 @@ _SECRET_ENDINGS = (
 )
 
 
+# These count or log tokens and keys.
+_HARMLESS = re.compile(r"(^sgl(ang)?_log_|_debug_log$|_(per|first)_token$|key_scheme$)")
+_PASSWORD_IN_URL = re.compile(r"(://[^\s/:@]*:)[^\s/]*@")
+
+
 @lru_cache(maxsize=1024)
 def is_secret(name: str) -> bool:
     lowered = name.lower().replace("-", "_")
-    if lowered.endswith("key_scheme"):
+    if _HARMLESS.search(lowered):
         return False
     return lowered.endswith(_SECRET_ENDINGS) or not _SECRET_WORDS.isdisjoint(lowered.split("_"))
 
 
 def redact(values: Mapping[str, Any], also: Container[str] = ()) -> dict[str, Any]:
     return {
-        name: REDACTED if value is not None and (name in also or is_secret(name)) else value
+        name: REDACTED
+        if value is not None and (name in also or is_secret(name))
+        else without_passwords(value)
         for name, value in values.items()
     }
+
+
+def without_passwords(value: Any) -> Any:
+    """Any value may hold a URL, and any URL a password."""
+    if isinstance(value, str):
+        return _PASSWORD_IN_URL.sub(rf"\1{REDACTED}@", value) if "@" in value else value
+    if type(value) in (list, tuple):
+        return type(value)(map(without_passwords, value))
+    if type(value) is dict:
+        return {key: without_passwords(item) for key, item in value.items()}
+    return value
 
 
 def show(values: Mapping[str, Any], joint: str = ", ") -> str:

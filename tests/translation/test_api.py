@@ -118,6 +118,29 @@ def test_an_inexact_translation_warns_once_at_the_callers_line():
     assert [(w.category, w.filename) for w in caught] == [(sc.CompatWarning, __file__)]
 
 
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"kwargs": {"pdlb_url": "http://user:hunter2@host/x"}},
+        {"kwargs": {"oltp_traces_endpoint": "https://:hunter2@x@host"}},
+        {"kwargs": {"lora_paths": ["s3://user:hunter2@host"]}},
+        {"argv": ["--api-key", "-hunter2"]},
+        {"argv": ["--admin-api-key", "--hunter2=", "--tp", "2"]},
+    ],
+)
+def test_passwords_in_urls_and_keys_with_a_dash_never_show(how):
+    try:
+        shown = repr(sc.translate(**how, release="1.0.1"))
+    except sc.CompatError as error:
+        shown = repr(error)
+    assert "hunter2" not in shown
+
+
+def test_a_setting_that_counts_tokens_is_no_secret():
+    (change,) = sc.translate(env={"SGL_USE_AITER_FP8_PER_TOKEN": "1"}, release="1.0.1").changes
+    assert "='1'" in str(change)
+
+
 def test_secrets_never_show():
     secrets = {
         "api_key": "hunter2",

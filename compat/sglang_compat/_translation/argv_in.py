@@ -7,13 +7,19 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from .._errors import Problem
-from .._redaction import redact
+from .._redaction import is_secret, redact
 from .._releases import Release, catalogue
 from .._releases.records import Record, implied_field
 from .._rules.options import FLAGS_WITHOUT_OPTION
 from .flag_values import is_flag, parse_values
 from .problems import unknown_flag
 from .result import Change
+
+_DASHED_KEY = Problem(
+    "invalid",
+    ("argv",),
+    "The word after a key's flag starts with a dash. Attach a key with =, as in --api-key=KEY.",
+)
 
 
 class Argument(NamedTuple):
@@ -120,15 +126,21 @@ def read_arguments(
     arguments: Iterable[Argument], reader: FlagReader, passthrough: frozenset[str]
 ) -> Parsed:
     parsed = Parsed({}, {}, [], [])
+    follows_bare_secret = False
     for argument in arguments:
         name = implied_field(argument.flag)
+        may_be_a_key = follows_bare_secret
+        follows_bare_secret = not argument.texts and is_secret(name)
         if name in passthrough:
             _pass_through(parsed, argument, reader)
             continue
         try:
             options = reader.read(argument)
         except FlagError as error:
-            parsed.problems.append(error.problem)
+            if may_be_a_key:  # a key that starts with a dash is read as a flag
+                parsed.problems.append(_DASHED_KEY)
+            else:
+                parsed.problems.append(error.problem)
             continue
         for field, value in options.items():
             earlier = parsed.options.get(field, value)
