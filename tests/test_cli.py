@@ -36,6 +36,30 @@ def test_translate_keeps_the_launcher(cli, launcher):
     assert out == f"{launcher} --tp-size 2\n"
 
 
+@pytest.mark.parametrize(
+    ("release", "command", "expected"),
+    [
+        ("1.0.1", "env SGL_DG_CACHE_DIR=/c python -m sglang.launch_server", "env SGLANG_DG_CACHE_DIR=/c python -m sglang.launch_server"),
+        ("1.0.1", "A=1 srun env -u B SGL_DG_CACHE_DIR=/c sglang serve m", "A=1 srun env -u B SGLANG_DG_CACHE_DIR=/c sglang serve --model-path m"),
+        ("1.0.1", "SGL_DG_CACHE_DIR=/c env A=1 sglang serve m", None),
+        ("1.0.1", "uv run sglang serve --model-type llm m", "uv run sglang serve --model-type llm --model-path m"),
+        ("0.5.9", "sglang serve m --model-type=llm --tp 2", "sglang serve --model-path m --tp-size 2"),
+        ("1.0.1", "sglang serve m --model-type diffusion", None),
+    ],
+)  # fmt: skip
+def test_translate_reads_env_and_the_flags_of_serve(cli, release, command, expected):
+    status, out, _ = cli("translate", "--release", release, "--", *command.split())
+    assert (status, out) == ((0, f"{expected}\n") if expected else (1, ""))
+
+
+def test_diff_and_explain_report_meanings_that_moved(cli):
+    meanings = cli("diff", "0.5.21", "1.0.1")[1].partition("Meanings changed")[2]
+    for text in ("threshold: 1 turns it off, not 0", "SGLANG_RUST_SERVER=1", "answers 403"):
+        assert text in meanings
+        assert text not in cli("diff", "0.5.22", "0.5.23")[1]
+    assert "answers 403" in cli("explain", "admin_api_key")[1]
+
+
 @pytest.mark.parametrize("value", ["a b", "$(exit 1)`x`", "'; echo \"", "a\nb", "-x", "", "*~!é"])
 def test_the_printed_command_is_safe_to_paste(cli, value):
     out = cli("translate", "--release=0.5.9", "--", f"--served-model-name={value}")[1]

@@ -155,7 +155,7 @@ def _translate(arguments: argparse.Namespace) -> int:
 
     release = get_release(arguments.release)
     source = source_release(arguments.written_for, release)
-    env, launcher, flags = split_command(arguments.flags)
+    wrapper, env, launcher, flags = split_command(arguments.flags, release)
     result = translate_quietly(None, flags, env, release, source, arguments.passthrough, True)
     argv = result.argv
     if arguments.json:
@@ -166,7 +166,7 @@ def _translate(arguments: argparse.Namespace) -> int:
     for change in result.changes:
         _say(str(change))
     assignments = [f"{name}={shlex.quote(value)}" for name, value in result.env.items()]
-    print(*assignments, shlex.join([*launcher, *argv]))
+    print(*filter(None, [wrapper]), *assignments, shlex.join([*launcher, *argv]))
     return 0
 
 

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import re
+import shlex
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from .._errors import refusal
+from .._releases import Release
+from .._rules import is_sglang_variable
 from .flag_values import is_flag
 
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=", re.ASCII)
 _DEFAULT_LAUNCHER = ["python", "-m", "sglang.launch_server"]
 
 
@@ -16,16 +23,62 @@ def module_launcher_length(words: Sequence[str]) -> int:
     return next((len(form) for form in forms if list(words[: len(form)]) == form), 0)
 
 
-def split_command(words: Sequence[str]) -> tuple[dict[str, str], list[str], list[str]]:
-    """Leading assignments, the launcher (a default one if there is none), and the flags."""
-    rest, env = list(words), {}
-    while rest and re.match(r"[A-Za-z_]\w*=", rest[0], re.ASCII):
-        name, _, env[name] = rest.pop(0).partition("=")
+class Command(NamedTuple):
+    wrapper: str  # shell text, up to the `env` that sets the variables, if there is one
+    env: dict[str, str]
+    launcher: list[str]
+    flags: list[str]
+
+
+def split_command(words: Sequence[str], release: Release) -> Command:
+    """A command without a launcher gets the default one."""
+    env, rest = _assignments(words)
     for start in range(len(rest)):
         if length := module_launcher_length(rest[start : start + 2]):
-            return env, rest[: start + length], rest[start + length :]
-    if rest[1:2] == ["serve"] and rest[0].endswith("sglang"):
-        # Only the newest releases take the model without its flag.
-        named = ["--model-path"] if rest[2:] and not is_flag(rest[2]) else []
-        return env, rest[:2], named + rest[2:]
-    return env, list(_DEFAULT_LAUNCHER), rest
+            return _with_wrapper(env, rest[: start + length], rest[start + length :])
+        if is_flag(rest[0]):
+            continue
+        if rest[start].endswith("sglang") and rest[start + 1 : start + 2] == ["serve"]:
+            model_type, flags = _model_type(rest[start + 2 :], release)
+            # Only the newest releases take the model without its flag.
+            named = ["--model-path"] if flags and not is_flag(flags[0]) else []
+            return _with_wrapper(env, rest[: start + 2] + model_type, named + flags)
+    return Command("", env, list(_DEFAULT_LAUNCHER), rest)
+
+
+def _assignments(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    rest, env = list(words), {}
+    while rest and _ASSIGNMENT.match(rest[0]):
+        name, _, env[name] = rest.pop(0).partition("=")
+    return env, rest
+
+
+def _with_wrapper(leading: dict[str, str], launcher: list[str], flags: list[str]) -> Command:
+    """Variables are also set by `env`, as in `srun env A=1 python ...`."""
+    programs = [index for index, word in enumerate(launcher) if os.path.basename(word) == "env"]
+    after = range(programs[0], len(launcher)) if programs else ()
+    first = next((index for index in after if _ASSIGNMENT.match(launcher[index])), None)
+    if first is None:
+        return Command("", leading, launcher, flags)
+    env, rest = _assignments(launcher[first:])
+    elsewhere = [*leading, *(word for word in rest if _ASSIGNMENT.match(word))]
+    if any(is_sglang_variable(word.partition("=")[0]) for word in elsewhere):
+        message = "The command sets SGLang's variables in two places. Put all of them after `env`."
+        raise refusal("unsupported", "argv", message)
+    before = [f"{name}={shlex.quote(value)}" for name, value in leading.items()]
+    return Command(" ".join([*before, shlex.join(launcher[:first])]), env, rest, flags)
+
+
+def _model_type(words: list[str], release: Release) -> tuple[list[str], list[str]]:
+    """`sglang serve` takes this flag itself, from 0.5.10. Returns it, and the other words."""
+    for index, word in enumerate(words):
+        flag, equals, attached = word.partition("=")
+        if flag == "--model-type":
+            end = index + (1 if equals else 2)
+            value = attached if equals else "".join(words[index + 1 : end])
+            if value not in ("llm", "auto"):
+                message = "Only commands with --model-type llm or auto can be translated."
+                raise refusal("unsupported", flag, message)
+            kept = [flag, value] if release.since("0.5.10") else []
+            return kept, words[:index] + words[end:]
+    return [], words
