@@ -42,6 +42,8 @@ def without(pattern):
         ("Qwen3", ".*q_norm.weight", "layers.0.self_attn.q_norm.weight"),
         ("Qwen3Moe", r".*\.3\.mlp.experts.2.up_proj.weight", "layers.3.mlp.experts.w13_weight"),
         ("Qwen3Moe", r".*experts.3.down_proj.weight", "layers.0.mlp.experts.w2_weight"),
+        ("Qwen3Moe", r".*experts.*up_proj.weight", "layers.0.mlp.experts.w13_weight"),
+        ("Qwen3Moe", r".*experts.*gate_proj.weight", "layers.0.mlp.experts.w13_weight"),
         ("Glm4Moe", r".*\.4\.mlp.gate.e_score.*", "layers.4.mlp.gate.e_score_correction_bias"),
     ],
 )
@@ -72,6 +74,59 @@ def test_a_weight_of_another_shape(load, tmp_path):
     path = damaged(saved(), tmp_path, lambda weights: weights.update({name: torch.ones(3)}))
     with pytest.raises(sc.CompatError, match=rf"{name} of the shape \[3\]"):
         load(path)
+
+
+@pytest.mark.parametrize(
+    ("override", "named"),
+    [({"intermediate_size": 64}, "mlp"), ({"num_key_value_heads": 1}, "_proj"), ({"num_key_value_heads": 4}, "_proj")],
+)  # fmt: skip
+def test_a_config_of_another_size(load, override, named):
+    with pytest.raises(sc.CompatError, match=f"{named}.* belongs to these weights"):
+        load(json_model_override_args=override)
+
+
+def test_quantised_weights_without_their_config(load, tmp_path):
+    name = "model.layers.2.mlp.up_proj.weight"
+    path = damaged(saved(), tmp_path, lambda w: w.update({name: w[name].to(torch.float8_e4m3fn)}))
+    with pytest.raises(sc.CompatError, match="no quantization_config"):
+        load(path)
+
+
+def test_a_stray_file_is_refused_unless_it_is_a_copy(load, tmp_path):
+    path = damaged(saved(), tmp_path, lambda weights: weights["model.norm.weight"].mul_(2))
+    shutil.copy(Path(path, "model.safetensors"), Path(path, "backup.safetensors"))
+    load(path).close()
+    shutil.copy(Path(saved(), "model.safetensors"), Path(path, "backup.safetensors"))
+    with pytest.raises(sc.CompatError, match=r"model\.norm\.weight twice"):
+        load(path)
+
+
+def test_a_tied_config_beside_a_head_of_its_own_warns(load):
+    with pytest.warns(sc.CompatWarning, match="another lm_head"):
+        load(json_model_override_args={"tie_word_embeddings": True})
+
+
+def test_experts_that_sglang_pads_are_whole(load, monkeypatch):
+    from sglang.srt.layers.quantization.unquant import UnquantizedFusedMoEMethod as Method
+    from sglang.srt.models.qwen3_moe import Qwen3MoeForCausalLM
+
+    # As for MXFP4: the stacks are made larger, and only their corners are loaded.
+    def create_weights(method, layer, *args, original=Method.create_weights, **kwargs):
+        original(method, layer, *args, **kwargs)
+        layer.padded = Scale((4, 64, 64), name="w13_weight")
+        layer.padded.w2_weight = torch.nn.Parameter(torch.zeros(4, 64, 64), False)
+        layer.register_forward_hook(lambda layer, _, output: layer.padded(output))
+
+    def load_weights(model, weights, original=Qwen3MoeForCausalLM.load_weights):
+        original(model, weights)
+        for name, parameter in model.named_parameters():
+            if ".padded." in name:
+                parameter.data[:, :32, :24] = 1
+
+    monkeypatch.setattr(Method, "create_weights", create_weights)
+    monkeypatch.setattr(Qwen3MoeForCausalLM, "load_weights", load_weights)
+    path = saved("Qwen3Moe")
+    assert distance(path, [1, 3, 4], load(path).capture(IDS), IDS) < 1e-4
 
 
 def with_extra_module(monkeypatch, make, is_used):

@@ -1,5 +1,9 @@
 """Models that SGLang would silently get wrong are repaired or refused."""
 
+import json
+import shutil
+from pathlib import Path
+
 import pytest
 
 import sglang_compat as sc
@@ -46,6 +50,20 @@ def test_these_match_transformers_or_are_refused(load, architecture, changes, ca
     except sc.UnsupportedError as error:
         outcome = cause in str(error)
     assert outcome
+
+
+@pytest.mark.parametrize("architecture", ["Llama", "Qwen3", "Qwen3Moe"])
+@pytest.mark.parametrize("override", [{"rope_scaling": YARN}, {"rope_theta": 100.0}])
+def test_a_rope_override_means_what_it_would_in_the_config(load, tmp_path, architecture, override):
+    def with_config(name, changes):
+        file = Path(shutil.copytree(saved(architecture), tmp_path / name), "config.json")
+        config = {**json.loads(file.read_text()), "rope_theta": 5e6, **changes}
+        config.pop("rope_parameters", None)
+        file.write_text(json.dumps(config))
+        return str(file.parent)
+
+    target = load(with_config("plain", {}), json_model_override_args=override)
+    assert distance(with_config("edited", override), target.layers, target.capture(IDS), IDS) < 1e-4
 
 
 def test_gemma_3_matches_also_where_its_hook_loses_the_residual(load):

@@ -88,15 +88,31 @@ def test_state_that_is_carried_between_passes(load, monkeypatch):
         load()
 
 
-def test_ranks_with_different_checkpoints_or_layers(tmp_path):
+def test_ranks_that_are_set_up_differently(tmp_path):
     path = saved()
-    other = damaged(path, tmp_path, lambda weights: weights["model.norm.weight"].mul_(1.2))
+    other = damaged(path, tmp_path, lambda w: w["model.layers.3.mlp.up_proj.weight"].mul_(1.2))
 
     def work(rank):
-        for own in ({"model_path": other}, {"layers": [1, 3, 5]}, {"layers": [2]}):
+        for own, message in (
+            ({"model_path": other}, "different values for model.layers.3.mlp.up_proj"),
+            ({"layers": [1, 3, 5]}, "differ in layers"),
+            ({"dtype": "bfloat16"}, "differ in dtype"),
+            ({"max_running_requests": 1}, "differ in sequences"),
+        ):
             options = {"model_path": path, **CPU, **(own if rank else {})}
-            with pytest.raises(sc.UnsupportedError, match="hold different states"):
+            with pytest.raises(sc.ConflictError, match=message):
                 sc.load_target(tp_group=dist.group.WORLD, **options)
+
+    on_ranks(2, work, tmp_path)
+
+
+def test_ranks_that_compute_different_states(tmp_path, monkeypatch):
+    path = saved()
+
+    def work(rank):
+        after_the_final_norm(monkeypatch, lambda states: states * (1 + rank / 10))
+        with pytest.raises(sc.UnsupportedError, match="hold different states"):
+            sc.load_target(path, tp_group=dist.group.WORLD, **CPU)
 
     on_ranks(2, work, tmp_path)
 

@@ -124,6 +124,11 @@ def test_dist_timeout_ends_the_wait_for_a_rank_that_never_comes(tmp_path):
         if rank == 0:
             with pytest.raises(sc.CompatError, match="Not every rank"):
                 sc.load_target(path, tp_group=dist.group.WORLD, dist_timeout=1, **OPTIONS)
+        dist.barrier()
+        if rank == 1:  # it hears of that load, and does not wait in it
+            with pytest.raises(sc.CompatError, match=r"Rank 0 failed .* Not every rank"):
+                sc.load_target(path, tp_group=dist.group.WORLD, **OPTIONS)
+        check_loads_and_captures(path, dist.group.WORLD)
 
     on_ranks(2, work, tmp_path)
 

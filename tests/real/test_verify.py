@@ -105,6 +105,7 @@ def test_an_ignored_window_is_noted_and_an_override_reaches_both_sides(verify):
         ([], ["--tp-size", "2"], 2, "torchrun --nproc-per-node 2"),
         ([], ["--model-path", "other"], 2, "differ"),
         ([], ["--no-such-flag"], 2, "--no-such-flag"),
+        ([], ["--attention-backend", "torch-native"], 2, "torch-native"),
         ([], ["--model-impl", "transformers"], 1, "falls back to the Transformers"),
     ],
 )

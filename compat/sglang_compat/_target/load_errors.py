@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -43,6 +44,9 @@ def _explanation(error: Exception, path: str, options: Mapping[str, Any]) -> Com
         )
         return refusal("invalid", "context_length", message)
     if _means_missing_model(error):
+        if glob.has_magic(path):
+            message = f"SGLang reads {path} as a pattern. Give a path without [, * and ?."
+            return refusal("invalid", "model_path", message)
         message = f"Cannot load {path}. Check the path or hub name, and its files: {error}"
         return refusal("invalid", "model_path", message)
     return None

@@ -70,9 +70,12 @@ class Peers:
         deadline = time.monotonic() + timeout.total_seconds()
         self._store.add(key, 1)
         pause = 0.001
-        while self._store.add(key, 0) < self.layout.size:
-            if failure := self._note("failure"):
+        while True:
+            all_came = self._store.add(key, 0) == self.layout.size
+            if failure := self._note("failure"):  # one that came may have given up since
                 raise refusal("invalid", "tp_group", f"{failure} {_RELOAD}")
+            if all_came:
+                return
             if time.monotonic() > deadline:
                 message = (
                     f"Not every rank of tp_group called load_target within {timeout}. "

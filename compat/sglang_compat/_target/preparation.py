@@ -12,9 +12,9 @@ from .adapters.batch import Batches
 from .adapters.prefill import Prefill
 from .adapters.request import request_maker
 from .families import hooks, repairs
-from .families.rotary import expose_rotary
+from .families.rotary import complete_rope_overrides, expose_rotary
 from .serving import Serving, serving_of
-from .validation import architecture, windows
+from .validation import architecture, ranks, windows
 from .validation.behaviour import Probe
 from .validation.weights import WeightWatch
 
@@ -41,10 +41,16 @@ class Preparation:
         self.layers = choose_layers(self._text.num_hidden_layers)
         # Read now, because loading pads some of the config's sizes.
         self.hidden_size, self._vocabulary = self._text.hidden_size, self._text.vocab_size
+        overrides = model_config.model_override_args
+        complete_rope_overrides(
+            self._text, overrides, model_config.model_path, model_config.revision
+        )
         self._rotary = expose_rotary(self._text)
         configs = (model_config.hf_config, self._text)
         tied = any(getattr(config, "tie_word_embeddings", False) for config in configs)
-        self._weights = WeightWatch(model_config.hf_config, tied)
+        self._weights = WeightWatch(
+            model_config.hf_config, tied, model_config.quantization is not None
+        )
         self._hook_ids: list[int] | None = None
 
     def loading_weights(self) -> AbstractContextManager[None]:
@@ -63,6 +69,8 @@ class Preparation:
         shape = (len(self.layers), self.hidden_size)
         prefill = Prefill(runner, self._make_request, self._batches.maker(runner), shape)
         limits = inputs.limits_of(runner, self._vocabulary)
+        setup = {"layers": self.layers, "dtype": runner.model_config.dtype, **limits._asdict()}
+        ranks.check_same_setup(gather((setup, self._weights.delivery.fingerprints)))
         probe = Probe(prefill, limits, self.layers, gather)
         observed = probe.observe(self._weights)
         hook_is_wrong = probe.wrong_state(observed) is not None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from .._releases import get_release
 from .._target import layers as layer_rules
 from .._target import trainer_state
 from .._target.api import checked_path, load_target
+from .._target.errors import summary
 from .._target.target import Target
 from . import reference
 from .comparison import Row, compare, tolerance_of
@@ -40,7 +42,7 @@ def run(request: Request, as_json: bool) -> int:
     options = dict(request.options)
     tp_size = options.pop("tp_size", None)
     with ExitStack() as stack:
-        with _stdout_to_stderr():
+        with _stdout_to_stderr(), _any_error_as_a_refusal():
             world = stack.enter_context(joined(tp_size, on_cpu=options.get("device") == "cpu"))
             report = _verify(request._replace(options=options), world)
         if report is not None:
@@ -143,6 +145,20 @@ def _captured(target: Target, batch: Sample) -> Iterator[Row]:
 
 def _name_of(device: torch.device) -> str:
     return str(torch.cuda.get_device_name(device) if device.type == "cuda" else device.type)
+
+
+@contextmanager
+def _any_error_as_a_refusal() -> Iterator[None]:
+    """An error that escaped would exit with 1, which means a mismatch."""
+    try:
+        yield
+    except CompatError:
+        raise
+    except Exception as error:
+        traceback.print_exc()
+        remedy = "Give --depth" if isinstance(error, torch.OutOfMemoryError) else "Check the flags"
+        message = f"Nothing was compared. {summary(error)} {remedy}, or see the traceback above."
+        raise refusal("invalid", "verify", message) from error
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import transformers
 
 from .._errors import refusal
 from .._target.errors import summary
+from .._target.families.rotary import complete_rope_overrides
 from .comparison import Row
 from .sample import compared_part
 
@@ -23,7 +24,11 @@ def load_config(path: str, overrides: dict[str, Any], loading: dict[str, Any]) -
             f"a model with its own code, add `-- --trust-remote-code`. {summary(error)}"
         )
         raise refusal("invalid", "reference", message) from error
+    if not config.architectures:
+        message = f"The config of {path} has no architectures. Add the model's class name there."
+        raise refusal("invalid", "model_path", message)
     _override(config, overrides)
+    complete_rope_overrides(config.get_text_config(), overrides, path, loading["revision"])
     return config
 
 

@@ -6,7 +6,43 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from ..._errors import refusal
+
+_ROPE_KEYS = ("rope_theta", "rope_scaling", "rope_parameters")
 _YARN = ("factor", "mscale", "mscale_all_dim")  # together they imply an attention factor
+
+
+def complete_rope_overrides(
+    config: Any, overrides: Mapping[str, Any], path: str, revision: str | None
+) -> None:
+    """Transformers 5 keeps the base and the scaling in one dict, `rope_parameters`.
+
+    Overriding `rope_scaling` then loses the base, and overriding `rope_theta` has no effect.
+    """
+    stated = {**overrides, **(overrides.get("text_config") or {})}
+    parameters = getattr(config, "rope_parameters", None)
+    if stated.keys().isdisjoint(_ROPE_KEYS) or not hasattr(config, "default_theta"):
+        return
+    saved = type(config).get_config_dict(path, revision=revision)[0]
+    saved = {**saved, **(saved.get("text_config") or {})}
+    if any(map(_is_by_layer_type, (parameters, saved.get("rope_parameters")))):
+        if _is_by_layer_type(parameters) and "rope_theta" not in stated:
+            return
+        message = (
+            "This model has rope settings for each type of layer. In json_model_override_args, "
+            "give rope_parameters with all of them."
+        )
+        raise refusal("unsupported", "json_model_override_args", message)
+    sources = (stated, parameters, saved.get("rope_parameters"), saved)
+    bases = (source.get("rope_theta") for source in sources if source)
+    base = next(filter(None, bases), config.default_theta)
+    kind = (parameters or {}).get("type", "default")  # the older key
+    config.rope_parameters = {"rope_type": kind, **(parameters or {}), "rope_theta": base}
+    config.rope_theta = base
+
+
+def _is_by_layer_type(parameters: Any) -> bool:
+    return any(isinstance(value, Mapping) for value in (parameters or {}).values())
 
 
 def expose_rotary(config: Any) -> dict[str, Any]:

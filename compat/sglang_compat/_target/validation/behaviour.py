@@ -109,8 +109,8 @@ class Probe:
 
     def _check_ranks_agree(self, on_ranks: list[torch.Tensor]) -> None:
         first, *others = on_ranks
-        if any(s.shape != first.shape or _errors(s, first).max() > _SAME_TENSOR for s in others):
-            remedy = "Check that every rank loads the same checkpoint, layers and options"
+        if any(_errors(states, first).max() > _SAME_TENSOR for states in others):
+            remedy = "Check that every rank has the same options, or try another release"
             raise refused(self._name, "the ranks of tp_group hold different states", remedy)
 
     def _differ(self, states: torch.Tensor, expected: torch.Tensor) -> bool:

@@ -57,7 +57,7 @@ class Marks:
 
         A stack of experts keeps its leading axes.
         """
-        bits = torch.atleast_1d(parameter.data.view(_INTEGERS[parameter.element_size()]))
+        bits = torch.atleast_1d(as_integers(parameter))
         if not self.is_nan and bits.element_size() == 1:
             bits = _widened(bits)
         if bits.dim() == 1:
@@ -67,6 +67,11 @@ class Marks:
         else:
             edges = [bits[..., 0], bits[..., 0, :]]
         return [edge[..., :: max(1, edge.shape[-1] // _PER_AXIS)] for edge in edges]
+
+
+def as_integers(tensor: torch.Tensor) -> torch.Tensor:
+    """The same memory. Torch has few operators for the narrow float formats."""
+    return tensor.data.view(_INTEGERS[tensor.element_size()])
 
 
 def _widened(bits: torch.Tensor) -> torch.Tensor:

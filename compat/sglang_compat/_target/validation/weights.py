@@ -11,15 +11,15 @@ from typing import Any
 
 import torch
 
-from ..._errors import refusal
 from ..._runtime.inspection import replaced
-from ..errors import summary
 from ..families.repairs import fill_tied_head
 from .constants import is_constant_of_sglang
+from .delivery import Delivery
 from .marks import Marks
 
 # One row a token, so a short pass does not show whether they are used.
 _BY_TOKEN = ("lm_head.weight", "embed_tokens.weight")
+_HALF_OF_AN_EDGE = 0.15  # the least share of the marks that half of a matrix has
 _PROPER_WEIGHT = re.compile(r"(\w+_)?q?weight(_packed)?|bias")
 # Checkpoints may leave these out, and loaders compare what they load with what is there.
 _ACTIVATION_SCALE = re.compile(r"\w*input_\w*scale\w*|([qkv]|prob)_scale")
@@ -28,7 +28,8 @@ _ACTIVATION_SCALE = re.compile(r"\w*input_\w*scale\w*|([qkv]|prob)_scale")
 class WeightWatch:
     """A checkpoint may lack what the model never uses, so the verdict needs a pass."""
 
-    def __init__(self, config: Any, tied: bool) -> None:
+    def __init__(self, config: Any, tied: bool, is_quantised: bool) -> None:
+        self.delivery = Delivery(is_quantised)
         self._config, self._tied = config, tied
         self._marks: dict[str, Marks] | None = None
         self._used: set[str] = set()
@@ -41,8 +42,8 @@ class WeightWatch:
         @functools.wraps(load_weights)
         def load(model: Any, weights: Any, *args: Any, **kwargs: Any) -> Any:
             self._before(model)  # some loaders deliver the weights in several calls
-            with _naming_the_weight(weights) as named:
-                result = load_weights(model, named, *args, **kwargs)
+            with self.delivery.checked(model, weights) as checked:
+                result = load_weights(model, checked, *args, **kwargs)
             self._after(model)
             return result
 
@@ -90,8 +91,10 @@ class WeightWatch:
         for name, marks in self._marks.items():
             marks.read(parameters.get(name))
         unfilled = self._unfilled
-        if self._tied and (head := fill_tied_head(model, unfilled)):
-            self._marks[head].unwritten.fill_(False)
+        if self._tied:
+            self.delivery.warn_of_untied_head()
+            if head := fill_tied_head(model, unfilled):
+                self._marks[head].unwritten.fill_(False)
         siblings = defaultdict(list)  # one parameter, in each of the layers that have it
         for name, marks in self._marks.items():
             method = getattr(_owner(model, name), "quant_method", None) if unfilled else None
@@ -99,16 +102,19 @@ class WeightWatch:
             siblings[in_any_layer, marks.unwritten.shape, type(method)].append(name)
         for names in siblings.values():
             if set(names) <= set(unfilled):
-                self._excuse(model, {name: parameters[name] for name in names})
+                self._excuse(model, {name: parameters[name] for name in names}, unfilled)
         self._marks = {name: self._marks[name] for name in self._unfilled}
 
-    def _excuse(self, model: Any, siblings: dict[str, Any]) -> None:
+    def _excuse(self, model: Any, siblings: dict[str, Any], unfilled: list[str]) -> None:
         """What no layer and no expert loaded may be padding, or may not belong in a checkpoint."""
         assert self._marks is not None
         masks = torch.stack([self._marks[name].unwritten.cpu() for name in siblings])
         nowhere = masks.flatten(0, -2).all(0)
         name, parameter = next(iter(siblings.items()))
         is_padding = parameter.dim() > 2 and not nowhere.all()
+        if is_padding and nowhere.float().mean() > _HALF_OF_AN_EDGE:
+            # Padding shows in all of the experts' matrices. A missing gate or up shows in one.
+            is_padding = all(stack in unfilled for stack in _stacks_beside(model, name))
         if (
             is_padding
             or _is_made_by_quantisation(model, name)
@@ -133,31 +139,13 @@ def _owner(model: Any, name: str) -> Any:
         return None
 
 
+def _stacks_beside(model: Any, name: str) -> list[str]:
+    own = _owner(model, name).named_parameters(name.rpartition(".")[0], recurse=False)
+    return [n for n, p in own if p.dim() > 2 and _PROPER_WEIGHT.fullmatch(n.rpartition(".")[2])]
+
+
 def _is_made_by_quantisation(model: Any, name: str) -> bool:
     """Scales and indices, which SGLang computes itself if it quantises while it loads."""
     method = getattr(_owner(model, name), "quant_method", None)
     is_quantised = method is not None and not type(method).__name__.startswith("Unquantized")
     return is_quantised and not _PROPER_WEIGHT.fullmatch(name.rpartition(".")[2])
-
-
-@contextmanager
-def _naming_the_weight(weights: Any) -> Iterator[Any]:
-    """SGLang's assertions about a weight's shape do not say which weight."""
-    in_hand: list[str] = []
-
-    def named() -> Iterator[Any]:
-        for item in weights:
-            in_hand.append(f"{item[0]} of the shape {list(item[1].shape)}")
-            yield item
-            in_hand.clear()
-
-    try:
-        yield named() if isinstance(weights, Iterator) else weights
-    except (AssertionError, KeyError, IndexError, RuntimeError, ValueError) as error:
-        if not in_hand or isinstance(error, torch.OutOfMemoryError):
-            raise
-        message = (
-            f"SGLang cannot load the weight {in_hand[0]}: {summary(error)} "
-            "Check that config.json belongs to these weights."
-        )
-        raise refusal("invalid", "model_path", message) from error

@@ -1,0 +1,89 @@
+"""Looks at each weight on its way from the checkpoint into the model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from ..._errors import CompatError, refusal, warn_once
+from ..errors import summary
+from .marks import as_integers
+
+_SAMPLED = 16
+
+
+class Delivery:
+    def __init__(self, is_quantised: bool) -> None:
+        self._is_quantised = is_quantised
+        self.fingerprints: dict[str, int] = {}
+
+    @contextmanager
+    def checked(self, model: Any, weights: Any) -> Iterator[Any]:
+        """Yields the weights. SGLang's own assertions about one do not say which."""
+        modules, in_hand = dict(model.named_modules()), list[str]()
+
+        def each() -> Iterator[Any]:
+            for item in weights:
+                name, weight = item[:2]
+                if torch.is_tensor(weight) and not weight.is_meta:
+                    in_hand.append(f"{name} of the shape {list(weight.shape)}")
+                    self._check_is_single(name, weight)
+                    if problem := self._misfit(modules, name, weight):
+                        raise _unfit(in_hand[0], problem)
+                yield item
+                in_hand.clear()
+
+        try:
+            yield each() if isinstance(weights, Iterator) else weights
+        except (AssertionError, KeyError, IndexError, RuntimeError, ValueError) as error:
+            if not in_hand or isinstance(error, (CompatError, torch.OutOfMemoryError)):
+                raise
+            raise _unfit(in_hand[0], summary(error)) from error
+
+    def warn_of_untied_head(self) -> None:
+        """For a config that ties the head to the embedding."""
+        endings = ("lm_head.weight", "model.embed_tokens.weight")
+        head, embedding = (self.fingerprints.get(name) for name in endings)
+        if None not in (head, embedding) and head != embedding:
+            warn_once(
+                "The config says tie_word_embeddings, but the checkpoint has another lm_head. "
+                "The logits may come from the embedding. To use the head, set that key to false."
+            )
+
+    def _check_is_single(self, name: str, weight: torch.Tensor) -> None:
+        """Without an index, SGLang loads every file of the folder, and the last one wins."""
+        values = as_integers(weight).reshape(-1)
+        fingerprint = hash(tuple(values[:: max(1, len(values) // _SAMPLED)].tolist()))
+        if self.fingerprints.setdefault(name, fingerprint) != fingerprint:
+            message = (
+                f"The checkpoint has the weight {name} twice, with different values. "
+                "Move the files that do not belong to it out of the model's folder."
+            )
+            raise refusal("invalid", "model_path", message)
+
+    def _misfit(self, modules: dict[str, Any], name: str, weight: torch.Tensor) -> str | None:
+        """SGLang cuts its share out of a matrix, and converts it, whatever the size and dtype."""
+        if self._is_quantised or not name.endswith("_proj.weight") or weight.dim() != 2:
+            return None
+        if weight.element_size() == 1:
+            return f"It is {weight.dtype}, and the config has no quantization_config."
+        owner = name.removesuffix(".weight")
+        fused: Any = modules.get(owner.removesuffix("k_proj") + "qkv_proj")
+        if hasattr(fused, "total_num_kv_heads"):
+            rows = fused.total_num_kv_heads * fused.head_size
+            may_be_padded = getattr(fused, "tp_size", 1) > 1 and len(weight) < rows
+            return None if len(weight) == rows or may_be_padded else f"{rows} rows are expected."
+        columns = getattr(modules.get(owner), "input_size", None)
+        is_too_wide = isinstance(columns, int) and weight.shape[1] > columns
+        return f"{columns} columns are expected." if is_too_wide else None
+
+
+def _unfit(weight: str, problem: str) -> CompatError:
+    message = (
+        f"SGLang cannot load the weight {weight}. {problem} "
+        "Check that config.json belongs to these weights."
+    )
+    return refusal("invalid", "model_path", message)
