@@ -12,7 +12,7 @@ from functools import wraps
 from typing import Any
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PROCESSES = 5
+PROCESSES = 3
 
 
 def loads(path: str, dtype: str) -> list[tuple[float, float]]:
@@ -22,6 +22,7 @@ def loads(path: str, dtype: str) -> list[tuple[float, float]]:
     """
     import sglang_compat as sc
     from sglang_compat._target.preparation import Preparation
+    from sglang_compat._target.validation.delivery import Delivery
     from sglang_compat._target.validation.weights import WeightWatch
 
     in_checks: list[float] = []
@@ -36,8 +37,13 @@ def loads(path: str, dtype: str) -> list[tuple[float, float]]:
 
         return call
 
-    for owner, name in ((Preparation, "check"), (WeightWatch, "_before"), (WeightWatch, "_after")):
-        setattr(owner, name, timed(getattr(owner, name)))
+    for owner, names in (
+        (Preparation, ("check",)),
+        (WeightWatch, ("_before", "_after")),
+        (Delivery, ("_check_is_single", "_misfit")),
+    ):
+        for name in names:
+            setattr(owner, name, timed(getattr(owner, name)))
     seconds = []
     for _ in range(2):
         in_checks.clear()
