@@ -18,6 +18,7 @@ from . import (
     environments,
     generated,
     gpu_results,
+    meanings,
     packing,
     pins,
     review,
@@ -42,7 +43,13 @@ def add(arguments: argparse.Namespace) -> int:
         catalogue.follow_moves(releases, previous, version)
         notes = review.upstream_notes(wheels.unpacked(version))
         report, count = review.review(releases[previous], releases[version], notes)
+        old, new = (
+            meanings.read_meanings(wheels.unpacked(side), releases[side]["fields"])
+            for side in (previous, version)
+        )
+        moved = meanings.changes(old, new)
         print(f"# SGLang {previous} -> {version}\n{report}\n")
+        print(f"Meanings that may have moved ({len(moved)})", *moved, sep="\n  ", end="\n\n")
         undecided += count
         pins.pin_release(version)
     if wanted:

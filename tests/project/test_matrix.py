@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import sglang_compat as sc
-from matrix import catalogue, generated, gpu_results, support
+from matrix import catalogue, generated, gpu_results, meanings, support, wheels
 from matrix.boundaries import matrix_releases
 from matrix.paths import CACHE, CATALOGUE, REQUIREMENTS, ROOT
 from tests.samples import RELEASES
@@ -121,6 +121,7 @@ def test_withholding_a_release_and_adding_it_back(tmp_path):
         'proposed: Choice("tool_call_parser", {"qwen25": "qwen"})',
         'proposed: Scalar("SGLANG_SYNC_TOKEN_IDS_ACROSS_TP", "SYNC_TOKEN_IDS_ACROSS_TP")',
         "max_prefill_tokens: 16384 -> None",
+        "max_prefill_tokens: 'The maximum number of tokens in a prefill batch. The real bound",
         "batches managers.schedule_batch:ScheduleBatch.init_new: ",
     ):
         assert line in result.stdout
@@ -128,6 +129,18 @@ def test_withholding_a_release_and_adding_it_back(tmp_path):
     assert catalogue.load(copy)["1.0.1"] == releases["1.0.1"]
     assert "    sglang-1.0.1\n" in (copy / "tox.ini").read_text()
     assert "sglang==1.0.1" in (copy / "matrix" / "requirements" / "1.0.1.txt").read_text()
+
+
+def test_a_value_whose_meaning_moved_shows_in_its_help_and_its_tests():
+    name = "disaggregation_decode_host_receive_threshold"
+    old, new, later = (
+        meanings.read_meanings(wheels.unpacked(version), [name])
+        for version in ("0.5.21", "0.5.22", "0.5.23")
+    )
+    tested, helped = meanings.changes(old, new)
+    assert tested == f"{name}: was tested for > 0; now for < 1"
+    assert re.search("0 disables.* -> .*1 disables", helped)
+    assert meanings.changes(new, later) == []
 
 
 def test_the_catalogue_is_stored_as_the_generator_writes_it(tmp_path):
