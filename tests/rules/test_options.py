@@ -243,6 +243,24 @@ def test_exactness(kwargs, release, exact):
     assert [change.exact for change in sc.translate(kwargs, release=release).changes] == [exact]
 
 
+@pytest.mark.parametrize(
+    ("kwargs", "written_for", "release", "exact"),
+    [
+        ({"enable_session_radix_cache": True}, "0.5.16", "0.5.17", False),
+        ({"enable_session_radix_cache": True}, "0.5.17", "0.5.16", False),
+        ({"enable_session_radix_cache": True}, "0.5.17", "0.5.18", True),
+        ({"enable_session_radix_cache": False}, "0.5.16", "0.5.17", True),
+        ({"min_free_slots_delay": 8}, "0.5.17", "0.5.18", False),
+        ({"max_prefill_tokens": 512}, "0.5.23", "1.0.1", False),
+        ({"max_prefill_tokens": 16384}, "0.5.23", "1.0.1", True),
+    ],
+)
+def test_an_option_that_was_redefined_is_kept_but_inexact(kwargs, written_for, release, exact):
+    result = sc.translate(kwargs, release=release, written_for=written_for)
+    assert result.kwargs == kwargs
+    assert all(change.exact for change in result.changes) == exact
+
+
 def test_grpc_port_works_beside_the_rust_server():
     options, env = {"grpc_port": 9000}, {"SGLANG_RUST_SERVER": "1"}
     assert outcome(options, "1.0.1", env=env) == options

@@ -119,13 +119,6 @@ MERGED = (
     ),
     Scalar("speculative_dspark_lm_head_dtype", Switch("SGLANG_ROCM_OPT_DSPARK_FP8_LM_HEAD", "fp8")),
     Scalar(
-        "min_free_slots_delay",
-        Spelling(
-            "SGLANG_DFLASH_PREFILL_REFILL_TARGET",
-            inexact="the variable applies to DFlash alone, and only the option is capped",
-        ),
-    ),
-    Scalar(
         "SGLANG_SANITIZE_NAN_LOGITS",
         Switch("enable_nan_detection", True, inexact="both replace NaN logits, in different ways"),
         summary="SGLANG_ENABLE_ASYNC_ASSERT=1 finds NaN logits, but aborts instead of repairing",

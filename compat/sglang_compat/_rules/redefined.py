@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from .._releases import Release
 from .model import NOTHING, Context, RefusedError, Values, ValueSetting, Written
 from .scalar import Scalar
+from .spellings import Spelling
 
 _NEVER = "never"
 
@@ -64,6 +66,31 @@ class NeedsVariable(Scalar):
         return self.summary if new.since(self._since) and not old.since(self._since) else None
 
 
+class Redefined(Scalar):
+    """No value has quite the old effect. `changes` says what each release made of the option."""
+
+    def __init__(self, *spellings: str | Spelling, changes: Mapping[str, str]) -> None:
+        super().__init__(*spellings, summary=_listed(changes))
+        self._changes = changes
+
+    def translate(self, given: Values, context: Context) -> Written:
+        written, name = super().translate(given, context), self.names[0]
+        source, release = context.source, context.release
+        if source is release or name not in source or name not in release:
+            return written
+        is_set = given.get(name) not in (None, source.fields[name].default)
+        change = self.change_of_meaning(source, release)
+        return Written(written.values, change, exact=False) if is_set and change else written
+
+    def change_of_meaning(self, old: Release, new: Release) -> str | None:
+        crossed = {v: text for v, text in self._changes.items() if old.since(v) != new.since(v)}
+        return _listed(crossed) if crossed and self.names[0] in old else None
+
+
+def _listed(changes: Mapping[str, str]) -> str:
+    return "; ".join(f"from {version} {text}" for version, text in changes.items())
+
+
 class AdminKey(Scalar):
     def change_of_meaning(self, old: Release, new: Release) -> str | None:
         return self.summary if new.since("1.0.1") and not old.since("1.0.1") else None
@@ -85,4 +112,20 @@ SETTINGS = (
         because="which also replaces the HTTP server",
     ),
     ADMIN_KEY,
+    Redefined(
+        "enable_session_radix_cache",
+        changes={"0.5.17": "closing a session releases its cache, but no longer evicts it"},
+    ),
+    Redefined(
+        "min_free_slots_delay",
+        Spelling(
+            "SGLANG_DFLASH_PREFILL_REFILL_TARGET",
+            inexact="the variable applies to DFlash alone, and only the option is capped",
+        ),
+        changes={
+            "0.5.18": "it is capped by max_running_requests, not at 4",
+            "1.0.1": "a value at or above that cap turns it off",
+        },
+    ),
+    Redefined("max_prefill_tokens", changes={"1.0.1": "it is raised to chunked_prefill_size"}),
 )
