@@ -22,6 +22,9 @@ SIGNATURES = {
     "apply_env": "(*, written_for=None)",
     "server_args": f"(*, {SHARED}, **options)",
     "engine": f"(*, server_args=None, {SHARED}, **options)",
+    "add_arguments": "(parser, *, prefix='', written_for=None, skip=())",
+    "from_arguments": "(namespace, *, prefix='')",
+    "merge_options": "(*layers, written_for=None)",
     "resolved": "(args, name)",
     "load_target": f"(model_path, *, method='eagle3', layers=None, num_draft_layers=None, tp_group=None, {SHARED}, **options)",
 }

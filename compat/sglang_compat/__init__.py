@@ -20,11 +20,13 @@ from ._translation import adapt_sglang_server_args_kwargs, translate
 from ._translation.result import Change, Translation
 
 if TYPE_CHECKING:
+    from ._runtime.arguments import add_arguments, from_arguments
     from ._runtime.builders import engine, server_args
     from ._runtime.environment import apply_env
     from ._runtime.resolution import resolved
     from ._target.api import load_target
     from ._target.target import Capture, Target
+    from ._translation.merging import merge_options
 
 __version__ = "0.1.0"
 __all__ = [
@@ -41,10 +43,13 @@ __all__ = [
     "UnknownOptionError",
     "UnsupportedError",
     "adapt_sglang_server_args_kwargs",
+    "add_arguments",
     "apply_env",
     "engine",
+    "from_arguments",
     "get_release",
     "load_target",
+    "merge_options",
     "resolved",
     "server_args",
     "translate",
@@ -52,6 +57,9 @@ __all__ = [
 
 # Loaded on first use, so that a program that only translates starts quickly.
 _LAZY = {
+    "add_arguments": "._runtime.arguments",
+    "from_arguments": "._runtime.arguments",
+    "merge_options": "._translation.merging",
     "engine": "._runtime.builders",
     "server_args": "._runtime.builders",
     "apply_env": "._runtime.environment",

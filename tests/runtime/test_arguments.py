@@ -1,0 +1,126 @@
+"""SGLang's flags in a framework's parser."""
+
+import argparse
+import json
+import pickle
+import sys
+
+import pytest
+
+import sglang_compat as sc
+from sglang_compat._releases import catalogue
+from tests.builds import server_args_source
+from tests.samples import RELEASES
+
+
+def parser_for(written_for="0.5.15", parser=None, **how):
+    parser = parser or argparse.ArgumentParser()
+    sc.add_arguments(parser, prefix="sglang-", written_for=written_for, **how)
+    return parser
+
+
+def options(namespace):
+    return sc.from_arguments(namespace, prefix="sglang-")
+
+
+@pytest.mark.parametrize("written_for", RELEASES)
+def test_untouched_defaults_are_in_the_namespace_and_not_in_the_options(written_for):
+    args = parser_for(written_for).parse_args([])
+    fields = sc.get_release(written_for).fields
+    held = {n.removeprefix("sglang_"): v for n, v in vars(args).items() if n.startswith("sglang")}
+    assert held == {name: None if f.default is ... else f.default for name, f in fields.items()}
+    assert options(args) == {}
+
+
+@pytest.mark.parametrize(
+    ("written_for", "line", "attributes", "typed"),
+    [
+        ("0.5.15", "attn-dp-size=8", {"dp_size": 8, "enable_dp_attention": True}, {"attn_dp_size": 8}),
+        ("1.0.1", "enable-dp-attention data-parallel-size=4", {"attn_dp_size": 4, "dp_size": 1}, {"enable_dp_attention": True, "dp_size": 4}),
+        ("1.0.1", "dp-size=4 attn-dp-size=4 enable-dp-attention", {"attn_dp_size": 4, "dp_size": 1}, {"dp_size": 4, "attn_dp_size": 4, "enable_dp_attention": True}),
+        ("1.0.1", "cuda-graph-max-bs=8 cuda-graph-max-bs=16", {"cuda_graph_max_bs_decode": 16}, {"cuda_graph_max_bs": 16}),
+        ("0.5.9", "enable-return-aux-hidden-states tp-size=1", {"tp_size": 1}, {"enable_return_aux_hidden_states": True, "tp_size": 1}),
+        ("0.5.9", "chunked-prefill-size=-1", {"chunked_prefill_size": -1}, {"chunked_prefill_size": -1}),
+    ],
+)  # fmt: skip
+def test_the_namespace_holds_the_meaning_of_what_was_typed(written_for, line, attributes, typed):
+    args = parser_for(written_for).parse_args([f"--sglang-{word}" for word in line.split()])
+    assert {name: getattr(args, f"sglang_{name}") for name in attributes} == attributes
+    assert options(args) == typed
+    assert options(pickle.loads(pickle.dumps(args))) == typed
+    assert options(argparse.Namespace(**json.loads(json.dumps(vars(args))))) == typed
+
+
+def test_every_flag_of_every_release_is_known():
+    known = parser_for()._option_string_actions
+    assert [f for f in catalogue.table("flags") if f"--sglang-{f[2:]}" not in known] == []
+
+
+def test_defaults_of_the_framework_then_flags_then_assignments():
+    parser = parser_for()
+    parser.set_defaults(sglang_max_loras_per_batch=2, sglang_page_size=4)
+    assert options(parser.parse_args([])) == {"max_loras_per_batch": 2, "page_size": 4}
+    args = parser.parse_args(["--sglang-max-device-loras", "3", "--sglang-attn-dp-size", "8"])
+    assert options(args) == {"page_size": 4, "max_device_loras": 3, "attn_dp_size": 8}
+    args.sglang_dp_size, args.sglang_max_loras_per_batch = 2, 8  # 8 is the default
+    expected = {"page_size": 4, "max_loras_per_batch": 8, "dp_size": 2, "enable_dp_attention": True}
+    assert options(args) == expected
+    assert options(parser.parse_args([])) == {"max_loras_per_batch": 2, "page_size": 4}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("tensor-parallel-size=two", "argument --sglang-tensor-parallel-size: it takes a whole number"),
+        ("attention-backend=tritn", "argument --sglang-attention-backend: invalid choice: 'tritn'"),
+        ("max-loras-per-batch=2 max-device-loras=3", "argument --sglang-max-loras-per-batch and --sglang-max-device-loras: "),
+    ],
+)  # fmt: skip
+def test_errors_are_argparse_errors_that_name_the_flag_as_typed(capsys, line, message):
+    words = [f"--sglang-{word}" for word in line.split()]
+    with pytest.raises(SystemExit) as exit:
+        parser_for().parse_known_args([*words, "--other"])
+    assert exit.value.code == 2
+    assert message in capsys.readouterr().err
+    child = argparse.ArgumentParser(parents=[parser_for()], add_help=False)
+    with pytest.raises(sc.CompatError, match=message):
+        options(child.parse_args(words))
+
+
+def test_the_parsers_own_flags_and_skip_win():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--sglang-tp-size", default="own")
+    parser_for(parser=parser, skip=["--max-device-loras", "config"])
+    parser.add_argument("--sglang-config")
+    words = ["--sglang-tensor-parallel-size=2", "--sglang-max-loras-per-batch=2"]
+    args, unknown = parser.parse_known_args([*words, "--sglang-config=x"])
+    assert (args.sglang_tp_size, args.sglang_config, unknown) == ("own", "x", words)
+    assert not hasattr(args, "sglang_max_loras_per_batch")
+    assert options(args) == {}
+
+
+def test_help_shows_the_flags_of_written_for():
+    text = parser_for().format_help()
+    assert "--sglang-enable-dp-attention" in text
+    assert "--sglang-attn-dp-size" not in text
+
+
+def test_a_config_file_lies_under_the_flags(tmp_path):
+    (tmp_path / "a.json").write_text('{"page-size": 4, "tp-size": 2}')
+    args = parser_for().parse_args(["--sglang-tp-size=4", f"--sglang-config={tmp_path}/a.json"])
+    assert options(args) == {"page_size": 4, "tp_size": 4}
+
+
+def test_the_installed_build_is_the_default_and_is_not_imported(install):
+    install("0.5.9", server_args_source("0.5.9", add=["enable_spec_capture"]))
+    args = parser_for(None).parse_args([])
+    args.sglang_enable_spec_capture = True
+    assert options(args) == {"enable_spec_capture": True}
+    assert "sglang" not in sys.modules
+
+
+def test_a_namespace_or_prefix_that_does_not_fit():
+    with pytest.raises(sc.CompatError, match="same prefix"):
+        sc.from_arguments(parser_for().parse_args([]))
+    with pytest.raises(sc.ConflictError, match="already"):
+        parser_for(parser=parser_for())
