@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 import statistics
 import subprocess
 import sys
@@ -18,6 +19,13 @@ import sglang_compat as sc
 
 RELEASE = "1.0.1"
 OPTIONS = json.loads((Path(__file__).parents[1] / "tests" / "specforge.json").read_text())
+TWENTY_FLAGS = shlex.split(
+    "--tp-size 8 --dp-size 4 --enable-dp-attention --ep-size 8 --mem-fraction-static 0.7 "
+    "--cuda-graph-max-bs 32 --attention-backend triton --context-length 8192 --page-size 16 "
+    "--max-running-requests 64 --chunked-prefill-size 4096 --disable-radix-cache --dtype bfloat16 "
+    "--enable-metrics --log-level info --watchdog-timeout 600 --enable-dp-lm-head "
+    "--moe-a2a-backend deepep --max-loras-per-batch 2 --trust-remote-code"
+)
 
 
 def process(program: str) -> Callable[[], object]:
@@ -41,6 +49,17 @@ def main() -> None:
     inspect = process("import sglang_compat; sglang_compat.get_release()")
     load = process("from sglang.srt.server_args import ServerArgs")
     compare(f"Inspecting {sc.get_release()} / importing it", inspect, load, 5, "under 0.1")
+
+    words = [f"--sglang-{word[2:]}" if word.startswith("--") else word for word in TWENTY_FLAGS]
+    start = "import argparse; parser = argparse.ArgumentParser(); "
+    parse = process(
+        f"{start}import sglang_compat as sc; sc.add_arguments(parser, prefix='sglang-'); "
+        f"sc.from_arguments(parser.parse_args({words}), prefix='sglang-')"
+    )
+    stock = process(
+        f"{start}from sglang.srt.server_args import ServerArgs; ServerArgs.add_cli_args(parser)"
+    )
+    compare("Parsing 20 prefixed flags / SGLang's add_cli_args", parse, stock, 5, "under 0.1")
 
     def flags(count: int) -> Callable[[], object]:
         argv = ["--tp", "2", "--mem-frac=0.8", "--cuda-graph-bs", "1", "2", "--log-requests"]
