@@ -4,6 +4,8 @@ Each is shown three ways: fixed; without its fix, caught by a load check; and wi
 wrong, which `verify` must report.
 """
 
+from types import SimpleNamespace
+
 import pytest
 import torch.distributed as dist
 
@@ -119,3 +121,14 @@ def test_deep_gemm_is_not_precompiled_unless_asked(load, monkeypatch):
     monkeypatch.delenv("SGLANG_JIT_DEEPGEMM_PRECOMPILE")
     load().close()
     assert not compile_utils._ENABLE_JIT_DEEPGEMM_PRECOMPILE
+
+
+@pytest.mark.parametrize("graphs", [False, True])
+def test_nccl_communicators_are_freed_unless_a_graph_may_hold_them(load, graphs):
+    from sglang.srt.distributed.parallel_state import get_tp_group
+
+    target, aborted = load(disable_cuda_graph=not graphs), []
+    library = SimpleNamespace(lib=SimpleNamespace(ncclCommAbort=aborted.append))
+    get_tp_group().pynccl_comm = SimpleNamespace(available=True, nccl=library, comm="handle")
+    target.close()
+    assert aborted == ([] if graphs else ["handle"])

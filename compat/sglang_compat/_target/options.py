@@ -17,6 +17,7 @@ from .._rules.graphs import (
     PREFILL_BACKEND,
     PREFILL_OFF,
     SWITCHES,
+    Graphs,
     all_off_stops_prefill,
 )
 from .._rules.model import Context, Lookup
@@ -89,6 +90,7 @@ class TargetOptions(NamedTuple):
     stated: Mapping[str, Any]  # the same without the defaults of a target
     variables: Mapping[str, str]  # defaults that hold while the model loads
     timeout: timedelta | None
+    uses_graphs: bool
 
 
 def require_supported_release() -> None:
@@ -127,7 +129,10 @@ def target_options(
     result.kwargs = translate_quietly(
         completed, None, None, release, release, passthrough, True
     ).kwargs
-    return TargetOptions(result, stated, _default_variables(result.env, release), _timeout(stated))
+    _, graphs = _graphs(result.kwargs, release)
+    uses_graphs = graphs.runner is not None or graphs.decode != "disabled"
+    variables = _default_variables(result.env, release)
+    return TargetOptions(result, stated, variables, _timeout(stated), uses_graphs)
 
 
 def _for_ranks(options: Mapping[str, Any], layout: Layout) -> dict[str, Any]:
@@ -183,9 +188,13 @@ def refuse_unsupported(option: Lookup, *, set_by_sglang: bool = False) -> None:
         raise error_for(problems)
 
 
-def _graph_defaults(options: Mapping[str, Any], release: Release) -> dict[str, Any]:
+def _graphs(options: Mapping[str, Any], release: Release) -> tuple[dict[str, Any], Graphs]:
     flat = {**options, **split_config(options.get(CONFIG), release)[0]}
-    graphs = Context(release, release, flat, None).value_of(SWITCHES)
+    return flat, Context(release, release, flat, None).value_of(SWITCHES)
+
+
+def _graph_defaults(options: Mapping[str, Any], release: Release) -> dict[str, Any]:
+    flat, graphs = _graphs(options, release)
     wanted = graphs.runner is not None
     defaults: dict[str, Any] = {} if wanted or flat.get(PREFILL_BACKEND) else {PREFILL_OFF: True}
     inseparable = wanted and DECODE_OFF not in release and all_off_stops_prefill(release)

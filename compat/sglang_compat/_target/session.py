@@ -38,6 +38,7 @@ class Session:
         choose_layers: Callable[[int], tuple[int, ...]],
     ) -> None:
         refuse_second_model()
+        self._uses_graphs = options.uses_graphs
         commit(options.translation)
         with (
             trainer_state.on_device(device),
@@ -136,7 +137,7 @@ class Session:
             if holder is not None:
                 vars(holder).clear()
         try:
-            groups.close()
+            groups.close(self._uses_graphs)
         finally:
             forget_model()
         gc.collect()

@@ -104,9 +104,10 @@ class Groups:
     def tensor_parallel(self) -> Any:
         return sglang(_STATE)._TP
 
-    def close(self) -> None:
+    def close(self, used_by_graphs: bool) -> None:
         self._peers.leave()
-        for coordinator in self._made:
+        # NCCL would wait until every graph that captured a communicator is gone.
+        for coordinator in () if used_by_graphs else self._made:
             _free_communicator(getattr(coordinator, "pynccl_comm", None))
         if dist.is_initialized():
             sglang(_STATE).destroy_model_parallel()
