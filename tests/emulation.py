@@ -50,7 +50,7 @@ def free_memory(monkeypatch, gibibytes):
 def all_reduce_fusion(monkeypatch):
     """An H100 with FlashInfer, whose fused kernel is an all-reduce, an addition and a norm."""
     from sglang.srt.distributed.parallel_state import get_tp_group
-    from sglang.srt.layers import communicator, flashinfer_comm_fusion
+    from sglang.srt.layers import communicator, flashinfer_comm_fusion, layernorm
 
     def fused(input_tensor, residual, weight, eps, **_):
         total = input_tensor.clone()
@@ -59,6 +59,8 @@ def all_reduce_fusion(monkeypatch):
         return torch.nn.functional.rms_norm(total, weight.shape, weight, eps), total
 
     monkeypatch.setattr(flashinfer_comm_fusion, "flashinfer_allreduce_residual_rmsnorm", fused)
+    # Up to 0.5.7 it is otherwise called as a torch operator, which exists for CUDA only.
+    monkeypatch.setattr(layernorm, "supports_custom_op", lambda: False, raising=False)
     monkeypatch.setattr(communicator, "_is_sm90_supported", True)
     monkeypatch.setattr(communicator, "_is_flashinfer_available", True)
     for name in ("sglang.srt.server_args", "sglang.srt.arg_groups.overrides"):
