@@ -20,9 +20,10 @@ from ._translation import adapt_sglang_server_args_kwargs, translate
 from ._translation.result import Change, Translation
 
 if TYPE_CHECKING:
-    from ._runtime.arguments import add_arguments, from_arguments
+    from ._runtime.arguments import add_arguments
     from ._runtime.builders import engine, server_args
     from ._runtime.environment import apply_env
+    from ._runtime.namespace import from_arguments
     from ._runtime.resolution import resolved
     from ._target.api import load_target
     from ._target.target import Capture, Target
@@ -58,7 +59,7 @@ __all__ = [
 # Loaded on first use, so that a program that only translates starts quickly.
 _LAZY = {
     "add_arguments": "._runtime.arguments",
-    "from_arguments": "._runtime.arguments",
+    "from_arguments": "._runtime.namespace",
     "merge_options": "._translation.merging",
     "engine": "._runtime.builders",
     "server_args": "._runtime.builders",

@@ -1,6 +1,7 @@
 """SGLang's flags in a framework's parser."""
 
 import argparse
+import copy
 import json
 import pickle
 import sys
@@ -124,3 +125,57 @@ def test_a_namespace_or_prefix_that_does_not_fit():
         sc.from_arguments(parser_for().parse_args([]))
     with pytest.raises(sc.ConflictError, match="already"):
         parser_for(parser=parser_for())
+
+
+@pytest.mark.parametrize(
+    ("skip", "word"),
+    [
+        ("log_level", "log-level=info"),  # the start of --sglang-log-level-http
+        ("dp_size", "attn-dp-size=2"),
+        ("tp_size", "enable-ep-moe"),
+        ("cuda_graph_max_bs", 'cuda-graph-config={"decode":{"max_bs":2}}'),
+    ],
+)
+def test_a_skipped_option_cannot_be_reached_another_way(capsys, skip, word):
+    with pytest.raises(SystemExit):
+        parser_for(skip=[skip]).parse_known_args([f"--sglang-{word}"])
+    assert "this program sets" in capsys.readouterr().err
+
+
+def test_skipping_a_switch_keeps_its_option_and_a_typo_warns():
+    with pytest.warns(sc.CompatWarning, match="tp_szie"):
+        parser = parser_for(skip=["enable_deepep_moe", "tp_szie"])
+    args = parser.parse_args(["--sglang-moe-a2a-backend=deepep"])
+    assert options(args) == {"moe_a2a_backend": "deepep"}
+
+
+def test_earlier_defaults_and_assignments_in_any_spelling_count():
+    parser = argparse.ArgumentParser()
+    parser.set_defaults(sglang_page_size=4, sglang_max_device_loras=3)
+    args = parser_for(parser=parser).parse_args(["--sglang-cuda-graph-max-bs=8"])
+    assert args.sglang_max_loras_per_batch == 3
+    args.sglang_cuda_graph_max_bs, args.sglang_page_size = 4, 8
+    expected = {"page_size": 8, "max_device_loras": 3, "cuda_graph_max_bs": 4}
+    assert options(args) == expected
+    assert options(parser.parse_args(["--sglang-tp-size=2"], args)) == {**expected, "tp_size": 2}
+
+
+def test_an_assignment_changes_what_the_namespace_showed():
+    args = parser_for().parse_args(["--sglang-attn-dp-size=8"])
+    args.sglang_enable_dp_attention = False
+    assert options(args) == {"dp_size": 8, "enable_dp_attention": False}
+
+
+def test_a_key_is_only_in_its_attribute(tmp_path):
+    (tmp_path / "a.json").write_text('{"api-key": "hunter1", "admin-api-key": "hunter3"}')
+    words = ["api-key=hunter2", f"config={tmp_path}/a.json", "tp-size=2"]
+    args = parser_for().parse_args([f"--sglang-{word}" for word in words])
+    assert options(args) == {"api_key": "hunter2", "admin_api_key": "hunter3", "tp_size": 2}
+    args.sglang_api_key = args.sglang_admin_api_key = None
+    assert "hunter" not in repr(args)
+
+
+def test_a_copied_parser_is_its_own_and_a_switch_leaves_a_positional():
+    parser = copy.deepcopy(parser_for())
+    parser.add_argument("script")
+    assert parser.parse_args(["--sglang-enable-strict-thinking", "a.py"]).script == "a.py"

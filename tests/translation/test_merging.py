@@ -51,6 +51,7 @@ def test_what_stays_of_the_earlier_layer(written_for, earlier, later, stays):
     ("earlier", "later"),
     [
         ({"attn_dp_size": 8}, {"dp_size": 2}),
+        ({"dp_size": 2}, {"attn_dp_size": 8}),
         ({"enable_prefill_cp": True, "cp_strategy": "zigzag"}, {"nsa_prefill_cp_mode": "round-robin-split"}),
     ],
 )  # fmt: skip

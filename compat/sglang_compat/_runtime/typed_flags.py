@@ -7,7 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._errors import CompatError, Problem, error_for
-from .._releases import catalogue
+from .._redaction import is_secret
+from .._releases import catalogue, get_release
+from .._rules import setting_of
+from .._rules.graph_config import CONFIG, split_config
 from .._translation import translate_quietly
 from .._translation.argv_in import Argument, FlagReader, read_arguments
 from .._translation.config_file import expand
@@ -21,8 +24,11 @@ class Typed(NamedTuple):
 
 
 class TypedFlags:
-    def __init__(self, reader: FlagReader) -> None:
-        self._reader, self._source = reader, reader.source
+    def __init__(self, reader: FlagReader, skipped: set[str]) -> None:
+        self._reader, self.source, self._skipped = reader, reader.source, skipped
+
+    def is_for_a_secret(self, typed: Typed) -> bool:
+        return any(is_secret(option) for option, _ in self._reader.records(typed.flag))
 
     def read(
         self, typed: Sequence[Typed], preset: Mapping[str, Any]
@@ -36,7 +42,7 @@ class TypedFlags:
     def _read(
         self, typed: Sequence[Typed], preset: Mapping[str, Any]
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        source = self._source
+        source = self.source
         arguments = [Argument(flag, texts) for _, flag, texts in typed]
         if any(argument.flag == "--config" for argument in arguments):
             arguments = expand(arguments, self._reader)
@@ -48,13 +54,27 @@ class TypedFlags:
         view = translate_quietly(options, None, None, source, source, (), False).kwargs
         if unlisted := [p for name in parsed.options if (p := self._unlisted(name, options, view))]:
             raise error_for(unlisted)
+        self._refuse_skipped(parsed.options, view)
         return options, view
+
+    def _refuse_skipped(self, typed: Mapping[str, Any], view: Mapping[str, Any]) -> None:
+        """Another spelling, or a config file, can reach an option that is the framework's."""
+        reached = {*typed, *view}
+        if typed.get(CONFIG):
+            reached.update(split_config(typed[CONFIG], get_release(catalogue.versions()[-1]))[0])
+        if typed.get("enable_ep_moe") and "enable_ep_moe" not in self.source:
+            reached.add("tp_size")  # the namespace could not show the size that it stands for
+        if taken := sorted(reached & self._skipped):
+            related = {name for option in taken for name in setting_of(option).names}
+            related |= typed.keys() & {CONFIG, "enable_ep_moe"}
+            message = f"this program sets {', '.join(taken)} itself. Use its own flags for that."
+            raise error_for([Problem("conflict", tuple(related), message)])
 
     def _unlisted(
         self, name: str, options: Mapping[str, Any], view: Mapping[str, Any]
     ) -> Problem | None:
         """A keyword may hold a value that a plugin adds. SGLang's own parser takes none."""
-        choices = self._source.choices.get(name) or self._reader.release.choices.get(name)
+        choices = self.source.choices.get(name) or self._reader.release.choices.get(name)
         value = view.get(name, options[name])
         if not choices or not isinstance(value, str):
             return None

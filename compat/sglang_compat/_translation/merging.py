@@ -16,6 +16,7 @@ from .._rules.scalar import Scalar
 from .._rules.spellings import Switch
 from .inputs import as_dict
 
+_ONE = (None, 1)
 _DECODE = (graphs.DECODE_OFF, graphs.DECODE_BACKEND)
 _PREFILL = (
     graphs.PREFILL_OFF,
@@ -105,15 +106,18 @@ def _survives(setting: Scalar, name: str, value: Any, over: Values) -> bool:
 def _data_parallel(under: Values, others: Values, over: Values, source: Release) -> Values:
     size, switch, width = data_parallel.SIZE, data_parallel.SWITCH, data_parallel.WIDTH
     if width in over:
-        were_replicas = not under.get(switch)
-        return others if were_replicas and (over[width] or 1) == 1 else {}
-    if (under.get(width) or 1) == 1:
+        if under.get(switch):  # then dp_size was the width
+            return {}
+        if over[width] not in _ONE and others.get(size) not in _ONE:
+            raise _ambiguous({size: others[size]}, over)
+        return others
+    if under.get(width) in _ONE:
         return others
     if switch in over:
         return others if over[switch] and size not in over else {}
     if width not in source:  # there, dp_size is the width too
         return {switch: True}
-    if (over[size] or 1) > 1:
+    if over[size] not in _ONE:
         raise _ambiguous({width: under[width]}, over)
     return others
 

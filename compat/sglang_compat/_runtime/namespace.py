@@ -1,0 +1,111 @@
+"""SGLang's options in an argparse namespace: their attributes, and a record of what was typed.
+
+The record is plain data, so a namespace pickles and prints. It holds no keys or passwords.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from .._errors import CompatError, Problem, error_for, refusal
+from .._redaction import is_secret
+from .._releases import Release, catalogue
+from .._rules import setting_of
+from .._translation.merging import laid_over, release_meant
+from .typed_flags import Typed, TypedFlags
+
+# It does not start with a framework's prefix, since frameworks collect the attributes that do.
+_RECORD = "_sglang_compat_"
+_ABSENT = object()
+
+
+def attribute(prefix: str, option: str) -> str:
+    return prefix.replace("-", "_") + option
+
+
+def record_name(prefix: str) -> str:
+    return _RECORD + attribute(prefix, "flags")
+
+
+def defaults_of(source: Release, skipped: Any) -> dict[str, Any]:
+    fields = (item for item in source.fields.items() if item[0] not in skipped)
+    return {name: None if field.default is ... else field.default for name, field in fields}
+
+
+def pending_problems(namespace: Any) -> list[str]:
+    records = (record for name, record in vars(namespace).items() if name.startswith(_RECORD))
+    return [message for record in records for *_, message in record.get("problems", ())]
+
+
+def from_arguments(namespace: Any, *, prefix: str = "") -> dict[str, Any]:
+    """The options that were typed, or assigned since. No untouched default is among them."""
+    record = getattr(namespace, record_name(str(prefix)), None)
+    if record is None:
+        message = (
+            f"This namespace has no SGLang flags with the prefix {prefix!r}. "
+            "Call add_arguments on its parser, with the same prefix."
+        )
+        raise refusal("invalid", "prefix", message)
+    if problems := record.get("problems"):
+        raise error_for(Problem(kind, tuple(names), message) for kind, names, message in problems)
+    return _with_assignments(record, _assigned(namespace, prefix, record))
+
+
+def _assigned(namespace: Any, prefix: str, record: Mapping[str, Any]) -> dict[str, Any]:
+    """Options in any release's spelling, whose attributes are not as parsing left them."""
+    expected = defaults_of(release_meant(record["written_for"]), record["skipped"])
+    expected.update(record.get("shown", {}))
+    assigned = {}
+    for name in dict.fromkeys((*expected, *catalogue.table("fields"))):
+        value = getattr(namespace, attribute(prefix, name), _ABSENT)
+        is_ours = value is not _ABSENT and name not in record["skipped"]
+        if is_ours and value != expected.get(name, _ABSENT):
+            assigned[name] = value
+    return assigned
+
+
+def _with_assignments(record: Mapping[str, Any], assigned: Mapping[str, Any]) -> dict[str, Any]:
+    """An assignment changes what the namespace showed, however that was typed."""
+    options, shown = (copy.deepcopy(record.get(part, {})) for part in ("options", "shown"))
+    source = release_meant(record["written_for"])
+    for setting in set(map(setting_of, assigned)):
+        if seen := {n: shown[n] for n in setting.names if n in shown and n in source}:
+            options = {n: value for n, value in options.items() if n not in setting.names} | seen
+    return laid_over(options, assigned, source)
+
+
+def add_flag(namespace: Any, prefix: str, typed: Typed, flags: TypedFlags) -> None:
+    """Brings the attributes up to date. A problem is kept, since a later flag may settle it."""
+    record = dict(getattr(namespace, record_name(prefix)))
+    setattr(namespace, record_name(prefix), record)
+    defaults = defaults_of(flags.source, record["skipped"])
+
+    def put(options: Mapping[str, Any]) -> None:
+        for name, value in options.items():
+            setattr(namespace, attribute(prefix, name), copy.deepcopy(value))
+
+    if flags.is_for_a_secret(typed):
+        put(flags.read([typed], {})[0])
+        return
+    assigned = _assigned(namespace, prefix, record)
+    public = {name: value for name, value in assigned.items() if not is_secret(name)}
+    if public and not record.get("problems"):  # by set_defaults, or after an earlier parse
+        record.update(preset=_with_assignments(record, public), typed=[])
+    record["typed"] = [*record["typed"], list(typed)]
+    try:
+        options, view = flags.read([Typed(*e) for e in record["typed"]], record.get("preset", {}))
+    except CompatError as error:
+        record["problems"] = [[p.kind, list(p.names), p.message] for p in error.problems]
+        return
+    put({n: value for n, value in options.items() if is_secret(n) and n not in assigned})
+    shown = {n: value for n, value in view.items() if n in defaults and not is_secret(n)}
+    put(
+        {n: shown.get(n, defaults[n]) for n in (*public, *record.get("shown", ())) if n in defaults}
+    )
+    put(shown)
+    # An attribute in another release's spelling is in `options` now, and is left as it is.
+    shown.update({n: v for n, v in (record.get("shown", {}) | public).items() if n not in defaults})
+    options = {name: value for name, value in options.items() if not is_secret(name)}
+    record.update(options=options, shown=shown, problems=[])
