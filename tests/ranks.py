@@ -1,6 +1,7 @@
 """Runs a test's work on several gloo ranks."""
 
 import faulthandler
+import gc
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -18,6 +19,7 @@ def on_ranks(count, work, tmp_path, exit_codes=None):
     os.environ["SGLANG_CPU_OMP_THREADS_BIND"] = "0|1"
 
     def rank_main(rank):
+        gc.freeze()  # freeing a group of the parent would wait for threads that were not forked
         with (tmp_path / f"failure-{rank}").open("w") as failure:
             faulthandler.dump_traceback_later(DEADLINE, exit=True, file=failure)
             try:

@@ -97,6 +97,8 @@ def test_a_hybrid_models_state_pool_is_sized_by_need(load, monkeypatch):
     monkeypatch.setattr(Preparation, "check", lambda *_: (None, None, None))
     for step in ("init_attention_backends", "init_cuda_graphs"):
         monkeypatch.setattr(ModelRunner, step, lambda runner: setattr(runner, "attn_backend", None))
-    path = saved("Qwen3Next", weights=False, full_attention_interval=4)
-    pool = runner_of(load(path, load_format="dummy")).req_to_token_pool.mamba_pool
+    options = {"load_format": "dummy", "json_model_override_args": {"full_attention_interval": 4}}
+    pool = runner_of(
+        load(saved("Qwen3Next", weights=False), **options)
+    ).req_to_token_pool.mamba_pool
     assert pool.size == 32
