@@ -121,7 +121,7 @@ def test_withholding_a_release_and_adding_it_back(tmp_path):
         'proposed: Choice("tool_call_parser", {"qwen25": "qwen"})',
         'proposed: Scalar("SGLANG_SYNC_TOKEN_IDS_ACROSS_TP", "SYNC_TOKEN_IDS_ACROSS_TP")',
         "max_prefill_tokens: 16384 -> None",
-        "max_prefill_tokens: 'The maximum number of tokens in a prefill batch. The real bound",
+        'max_prefill_tokens: "The maximum number of tokens in a prefill batch. The real bound',
         "batches managers.schedule_batch:ScheduleBatch.init_new: ",
     ):
         assert line in result.stdout
