@@ -4,6 +4,7 @@ import pytest
 
 import sglang_compat as sc
 from benchmarks.allocation import peak_bytes
+from sglang_compat._target.inputs import free_tokens
 from sglang_compat._target.memory import BATCH_TOKENS
 from sglang_compat._target.preparation import Preparation
 from tests import emulation
@@ -16,7 +17,7 @@ QWEN3 = {"num_key_value_heads": 1, "head_dim": 16, "max_position_embeddings": 40
 
 
 def tokens_of(target):
-    return runner_of(target).token_to_kv_pool_allocator.available_size()
+    return free_tokens(runner_of(target))
 
 
 @pytest.fixture

@@ -49,10 +49,19 @@ def limits_of(runner: Any, vocabulary: int) -> Limits:
         media_tokens=tuple(token for token in media if isinstance(token, int)),
         context=config.context_len,
         models_context=sglang("configs.model_config").get_context_length(config.hf_text_config),
-        tokens=runner.token_to_kv_pool_allocator.available_size(),
+        tokens=free_tokens(runner),
         sequences=min(slots, getattr(runner, "max_running_requests", None) or slots),
         page=runner.page_size,
     )
+
+
+def free_tokens(runner: Any) -> int:
+    """A model with sliding windows may have two pools, and a prefill fills both."""
+    allocator = runner.token_to_kv_pool_allocator
+    try:
+        return int(allocator.available_size())
+    except NotImplementedError:  # 0.5.8, for one, counts two pools only apart
+        return int(min(allocator.full_available_size(), allocator.swa_available_size()))
 
 
 def _invalid(name: str, message: str) -> CompatError:
