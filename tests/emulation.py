@@ -22,6 +22,12 @@ def require(first, before=None):
         pytest.skip(f"needs SGLang {first} or later" + (f", before {before}" if before else ""))
 
 
+def require_glm_4():
+    require("0.5.5")  # the first with a hook for it
+    # On 0.5.15 it imports a GPU library.
+    pytest.importorskip("sglang.srt.models.glm4_moe", exc_type=ModuleNotFoundError)
+
+
 def without_fixes(monkeypatch):
     """As SGLang is by itself. The load checks stay."""
     monkeypatch.setattr(safe_options, "without_fusion", lambda options, release: options)

@@ -48,7 +48,8 @@ def without(pattern):
     ],
 )
 def test_a_missing_weight(load, tmp_path, architecture, absent, named):
-    emulation.require("0.5.5" if architecture == "Glm4Moe" else "0.5.4")
+    if architecture == "Glm4Moe":
+        emulation.require_glm_4()
     path = damaged(saved(architecture), tmp_path, without(absent))
     with pytest.raises(sc.UnsupportedError, match=f"no values for .*{named}"):
         load(path)

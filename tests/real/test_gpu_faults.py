@@ -32,8 +32,8 @@ def verify(path, **options):
 
 
 def test_all_reduce_fusion(tmp_path, monkeypatch):
-    # Earlier releases have no hook for this model, and later ones capture after the reduction.
-    emulation.require("0.5.5", before="0.5.21")
+    emulation.require_glm_4()
+    emulation.require("0.5.5", before="0.5.21")  # later releases capture after the reduction
     path, fused = saved("Glm4Moe"), {"enable_flashinfer_allreduce_fusion": True}
     emulation.all_reduce_fusion(monkeypatch)
 
