@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from .._errors import CompatError, Problem, error_for
 from .._redaction import is_secret
-from .._releases import catalogue, get_release
+from .._releases import catalogue
 from .._rules import setting_of
 from .._rules.graph_config import CONFIG, split_config
 from .._translation import translate_quietly
 from .._translation.argv_in import Argument, FlagReader, read_arguments
 from .._translation.config_file import expand
-from .._translation.merging import laid_over
+from .._translation.merging import laid_over, newest_release
 
 
 class Typed(NamedTuple):
@@ -61,7 +61,7 @@ class TypedFlags:
         """Another spelling, or a config file, can reach an option that is the framework's."""
         reached = {*typed, *view}
         if typed.get(CONFIG):
-            reached.update(split_config(typed[CONFIG], get_release(catalogue.versions()[-1]))[0])
+            reached.update(split_config(typed[CONFIG], newest_release())[0])
         if typed.get("enable_ep_moe") and "enable_ep_moe" not in self.source:
             reached.add("tp_size")  # the namespace could not show the size that it stands for
         if taken := sorted(reached & self._skipped):

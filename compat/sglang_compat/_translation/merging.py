@@ -50,10 +50,10 @@ def release_meant(written_for: ReleaseLike | None) -> Release:
     try:
         return get_release()
     except NotInstalledError:
-        return _newest()
+        return newest_release()
 
 
-def _newest() -> Release:
+def newest_release() -> Release:
     return get_release(catalogue.versions()[-1])
 
 
@@ -61,10 +61,10 @@ def laid_over(earlier: Values, later: Values, source: Release) -> dict[str, Any]
     kept, stated = dict(earlier), dict(later)
     try:
         if CONFIG in later:
-            stated.update(split_config(later[CONFIG], _newest())[0])
+            stated.update(split_config(later[CONFIG], newest_release())[0])
         elif kept.get(CONFIG) and any(RULES.get(n) in (graphs.SWITCHES, *SIZES) for n in later):
             # The config would outrank the later options, so it becomes options too.
-            flat, nested = split_config(kept.pop(CONFIG), _newest())
+            flat, nested = split_config(kept.pop(CONFIG), newest_release())
             kept = laid_over(kept, flat, source) | ({CONFIG: nested} if nested else {})
     except RefusedError as refused:
         message = f"{CONFIG} is not valid: {refused.reason}."
