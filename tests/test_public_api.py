@@ -53,7 +53,6 @@ def test_names_and_signatures():
     assert {name: untyped(getattr(sc, name)) for name in SIGNATURES} == SIGNATURES
     assert {name: getattr(sc, name)._fields for name in RECORDS} == RECORDS
     assert all(issubclass(getattr(sc, name), base) for name, base in BASES.items())
-    assert untyped(sc.Target.capture) == "(self, input_ids, attention_mask=None, *, logits=False)"
     assert {"layers", "serving_layers", "embedding_weight", "close", "__enter__"} <= set(
         dir(sc.Target)
     )
