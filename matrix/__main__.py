@@ -39,8 +39,7 @@ def add(arguments: argparse.Namespace) -> int:
         if not earlier or Version(version).is_prerelease:
             raise SystemExit(f"Give a final or post release that is newer than {oldest}.")
         previous = max(earlier, key=Version)
-        releases[version] = catalogue.read_wheel(version)
-        catalogue.follow_moves(releases, previous, version)
+        catalogue.add(releases, version)
         notes = review.upstream_notes(wheels.unpacked(version))
         report, count = review.review(releases[previous], releases[version], notes)
         old, new = (

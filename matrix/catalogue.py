@@ -48,6 +48,13 @@ def read_wheels(versions: Sequence[str]) -> dict[str, Tables]:
     return releases
 
 
+def add(releases: dict[str, Tables], version: str) -> None:
+    """Read one more wheel into `releases`, which must hold an older one."""
+    previous = max((known for known in releases if Version(known) < Version(version)), key=Version)
+    releases[version] = read_wheel(version)
+    follow_moves(releases, previous, version)
+
+
 def follow_moves(releases: Mapping[str, Tables], previous: str, version: str) -> None:
     homes = new_homes(releases[previous]["imports"], unpacked(previous), unpacked(version))
     releases[version]["imports"] = {**homes, **releases[version]["imports"]}
