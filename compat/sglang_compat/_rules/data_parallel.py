@@ -50,4 +50,7 @@ class DataParallel(ValueSetting):
 
     def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
         width = lookup(SIZE) if lookup(SWITCH) and (lookup(WIDTH) or 1) == 1 else lookup(WIDTH) or 1
-        return {WIDTH: width, SWITCH: width > 1, SIZE: lookup(SIZE)}[name]
+        size = lookup(SIZE)
+        if width > 1 and context.source is not context.release:
+            size = 1 if WIDTH in context.source else width
+        return {WIDTH: width, SWITCH: width > 1, SIZE: size}[name]

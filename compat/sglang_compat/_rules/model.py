@@ -52,6 +52,10 @@ class Context(NamedTuple):
         except RefusedError:
             return None
 
+    def backwards(self) -> Context:
+        """For translating a value of the release into the source's terms."""
+        return Context(self.source, self.release, None, None)
+
     def as_release(self) -> Context:
         release = self.release
         return self if self.source is release else Context(release, release, self.options, self.env)
@@ -82,6 +86,10 @@ class Setting:
         if name not in context.release:
             raise RefusedError("unsupported", [name])
         return lookup(name)
+
+    def for_source(self, name: str, value: Any, context: Context) -> Any:
+        """An effective value of the release, as `context.source` would hold it in `name`."""
+        return value
 
     def change_of_meaning(self, old: Release, new: Release) -> str | None:
         """What the setting, given or left out, means on `new` that it did not on `old`."""

@@ -42,6 +42,9 @@ class HostReceiveThreshold(ValueSetting):
             raise RefusedError("unsupported", given, "there that value turns it off")
         return Written({name: value})
 
+    def for_source(self, name: str, value: Any, context: Context) -> Any:
+        return self.translate({name: value}, context.backwards()).values[name]
+
     def change_of_meaning(self, old: Release, new: Release) -> str | None:
         changed = self._off(old) != self._off(new)
         return f"{self._off(new):g} turns it off, not {self._off(old):g}" if changed else None

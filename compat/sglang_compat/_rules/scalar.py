@@ -125,6 +125,12 @@ class Scalar(ValueSetting):
         stated = [value for value in held or self.already if value is not None]
         return self.spellings[name].express(stated[0] if stated else None)
 
+    def for_source(self, name: str, value: Any, context: Context) -> Any:
+        try:
+            return self.translate({name: value}, context.backwards()).values.get(name, value)
+        except RefusedError:
+            return value  # such as a backend that the source does not know
+
     def omitted(self, release: Release) -> Values:
         for name, spelling in self.spellings.items():
             if name in release and release.fields[name].default is not ...:

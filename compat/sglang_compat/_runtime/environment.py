@@ -107,6 +107,24 @@ def tracking_sglangs_writes() -> Iterator[None]:
                     _derived[name] = (value, users if earlier == written else earlier)
 
 
+@contextmanager
+def left_unchanged() -> Iterator[None]:
+    """For a `ServerArgs` that is resolved only to look at it: that sets variables too."""
+    importlib.import_module("sglang.srt.server_args")  # what the import sets holds for all
+    with _lock:
+        before, consumed, derived = dict(os.environ), dict(_consumed), dict(_derived)
+        try:
+            yield
+        finally:
+            for name in os.environ.keys() - before.keys():
+                del os.environ[name]
+            os.environ.update(before)
+            _consumed.clear()
+            _consumed.update(consumed)
+            _derived.clear()
+            _derived.update(derived)
+
+
 def _users_variables(release: Release, environment: dict[str, str]) -> dict[str, str]:
     for name, (written, users) in list(_derived.items()):
         if environment.get(name) != written:

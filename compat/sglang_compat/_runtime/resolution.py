@@ -4,53 +4,60 @@ from __future__ import annotations
 
 import copy
 import os
+from functools import partial
 from typing import Any
 
 from .._errors import error_for, refusal
-from .._releases import catalogue, get_release
+from .._releases import ReleaseLike, catalogue, get_release
 from .._rules import setting_of
 from .._rules.model import Context, Lookup, RefusedError
+from .._translation import source_release
 from .._translation.problems import unknown_option
+from . import environment
 from .builders import sglang
 
 
-def resolved(args: Any, name: str) -> Any:
-    """The effective value of the option `name`, in any release's spelling. `args` is unchanged."""
+def resolved(args: Any, name: str, *, written_for: ReleaseLike | None = None) -> Any:
+    """The effective value of the option `name`, in any release's spelling. `args` is unchanged.
+
+    With `written_for`, the answer is the one that that release would give.
+    """
     release = get_release()
+    source = source_release(written_for, release)
     if name not in release and name not in catalogue.table("fields"):
         raise error_for([unknown_option(name, release)])
     if not hasattr(args, "model_path"):
         message = f"resolved() takes a ServerArgs, not {type(args).__name__}."
         raise refusal("invalid", "args", message)
-    context = Context(release, release, None, os.environ)
+    setting, context = setting_of(name), Context(release, source, None, os.environ)
     try:
-        return setting_of(name).effective(name, lookup_in(_resolved_copy(args)), context)
+        value = setting.effective(name, lookup_in(_resolved_copy(args)), context)
     except RefusedError as refused:
         if refused.kind == "invalid":
             raise refusal("invalid", name, f"{name} has no value: {refused.reason}.") from None
         working = catalogue.spans(catalogue.releases_with("fields", name))
         message = f"{release} has nothing that {name} could be read from. It exists on {working}."
         raise refusal("unsupported", name, message) from None
+    if value is None or source is release or name not in source:
+        return value
+    try:
+        return setting.for_source(name, value, context)
+    except RefusedError:
+        message = f"{source} has no value of {name} that means what {value!r} means on {release}."
+        raise refusal("unsupported", name, message) from None
 
 
 def lookup_in(args: Any) -> Lookup:
     """Reads resolved fields. From 0.5.19 they lie beside the input, not in it."""
-    view = (
-        sglang("arg_groups.overrides").resolving_view(args)
-        if hasattr(args, "resolve_once")
-        else args
-    )
-    return lambda name: getattr(view, name, None)
+    if not hasattr(args, "resolve_once"):
+        return lambda name: getattr(args, name, None)
+    return partial(sglang("arg_groups.overrides").resolution_result, args)
 
 
 def _resolved_copy(args: Any) -> Any:
     if not hasattr(args, "resolve_once") or getattr(args, "_resolution_finished", False):
         return args
-    duplicate, before = copy.deepcopy(args), dict(os.environ)
-    try:
+    duplicate = copy.deepcopy(args)
+    with environment.left_unchanged():
         duplicate.resolve_once()
-    finally:  # resolving sets variables, and only a real start-up should
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)
     return duplicate
