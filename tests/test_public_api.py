@@ -25,7 +25,9 @@ SIGNATURES = {
     "add_arguments": "(parser, *, prefix='', written_for=None, skip=())",
     "from_arguments": "(namespace, *, prefix='')",
     "merge_options": "(*layers, written_for=None)",
-    "resolved": "(args, name)",
+    "options_of": "(args)",
+    "replace": "(args, /, **changes)",
+    "resolved": "(args, name, *, written_for=None)",
     "load_target": f"(model_path, *, method='eagle3', layers=None, num_draft_layers=None, tp_group=None, {SHARED}, **options)",
 }
 RECORDS = {

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ._runtime.builders import engine, server_args
     from ._runtime.environment import apply_env
     from ._runtime.namespace import from_arguments
+    from ._runtime.rebuilding import options_of, replace
     from ._runtime.resolution import resolved
     from ._target.api import load_target
     from ._target.target import Capture, Target
@@ -51,6 +52,8 @@ __all__ = [
     "get_release",
     "load_target",
     "merge_options",
+    "options_of",
+    "replace",
     "resolved",
     "server_args",
     "translate",
@@ -64,6 +67,8 @@ _LAZY = {
     "engine": "._runtime.builders",
     "server_args": "._runtime.builders",
     "apply_env": "._runtime.environment",
+    "options_of": "._runtime.rebuilding",
+    "replace": "._runtime.rebuilding",
     "resolved": "._runtime.resolution",
     "load_target": "._target.api",
     "Capture": "._target.target",

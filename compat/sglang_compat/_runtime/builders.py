@@ -7,8 +7,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._errors import refusal
-from .._releases import ReleaseLike
+from .._releases import ReleaseLike, get_release
+from .._translation import source_release
+from .._translation.inputs import passthrough_names
+from .._translation.result import Translation
 from . import environment
+from .origin import Origin, origin_for, remember
 
 
 def sglang(module: str) -> Any:
@@ -24,9 +28,21 @@ def server_args(
     **options: Any,
 ) -> Any:
     """The installed release's `ServerArgs`. Also rewrites `os.environ`, if translation succeeds."""
-    arguments = _translate_and_commit(options, written_for, passthrough, strict)
+    return build_server_args(options, written_for, passthrough, strict)
+
+
+def build_server_args(
+    options: dict[str, Any],
+    written_for: ReleaseLike | None,
+    passthrough: object,
+    strict: bool,
+    subclass: type | None = None,
+) -> Any:
+    arguments, origin = _arguments_and_origin(options, written_for, passthrough, strict)
     with environment.tracking_sglangs_writes():
-        return sglang("server_args").ServerArgs(**arguments)
+        args = (subclass or sglang("server_args").ServerArgs)(**arguments)
+    remember(args, origin)
+    return args
 
 
 def engine(
@@ -38,8 +54,10 @@ def engine(
     **options: Any,
 ) -> Any:
     """A running `sglang.Engine`, from options or from a `ServerArgs` that is already built."""
+    origin = None
     if server_args is None:
-        arguments = _translate_and_commit(options, written_for, passthrough, strict)
+        options = {"log_level": "error", **options}  # Engine's own default
+        arguments, origin = _arguments_and_origin(options, written_for, passthrough, strict)
     elif options:
         message = (
             f"SGLang ignores {', '.join(options)} beside server_args. "
@@ -50,15 +68,33 @@ def engine(
         environment.apply_env(written_for=written_for)
         arguments = {"server_args": server_args}
     with environment.tracking_sglangs_writes():
-        return sglang("entrypoints.engine").Engine(**arguments)
+        started = sglang("entrypoints.engine").Engine(**arguments)
+    if origin is not None:
+        remember(started.server_args, origin)
+    return started
+
+
+def _arguments_and_origin(
+    options: dict[str, Any], written_for: ReleaseLike | None, passthrough: object, strict: bool
+) -> tuple[dict[str, Any], Origin]:
+    patched = passthrough_names(passthrough)  # it is used twice, and may be an iterator
+    result = _prepare_with_model(options, written_for, patched, strict)
+    origin = origin_for(options, result, source_release(written_for, get_release()), patched)
+    environment.commit(result)
+    return result.kwargs, origin
 
 
 def _translate_and_commit(
     options: dict[str, Any], written_for: ReleaseLike | None, passthrough: object, strict: bool
 ) -> dict[str, Any]:
+    return _arguments_and_origin(options, written_for, passthrough, strict)[0]
+
+
+def _prepare_with_model(
+    options: dict[str, Any], written_for: ReleaseLike | None, passthrough: object, strict: bool
+) -> Translation:
     result = environment.prepare(options, written_for, passthrough, strict)
     if result.kwargs.get("model_path") is None:
         message = "model_path is required. Give a model's folder, or its name on the hub."
         raise refusal("invalid", "model_path", message)
-    environment.commit(result)
-    return result.kwargs
+    return result

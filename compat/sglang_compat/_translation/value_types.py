@@ -44,7 +44,7 @@ def checked(name: str, value: Any, types: frozenset[str]) -> Any:
         return value
     kind = type(value).__name__
     try:
-        value = _plain(value, _MAX_DEPTH)
+        value = plain_copy(value)
     except Exception as error:  # a lazy container, such as OmegaConf's, may raise anything
         reason = f"its value cannot be read ({type(error).__name__})"
         raise RefusedError("invalid", [name], reason) from None
@@ -54,6 +54,11 @@ def checked(name: str, value: Any, types: frozenset[str]) -> Any:
         return os.fsdecode(value)
     expected = " or ".join(word for wanted, word in _WORDS.items() if wanted in types)
     raise RefusedError("invalid", [name], f"give {expected}, not {kind}")
+
+
+def plain_copy(value: Any) -> Any:
+    """New built-in containers, around the same objects."""
+    return _plain(value, _MAX_DEPTH)
 
 
 def _fits(value: Any, wanted: str) -> bool:

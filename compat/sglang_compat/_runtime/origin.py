@@ -1,0 +1,128 @@
+"""What a builder was given, kept on the `ServerArgs` so that copies and pickles have it too.
+
+Up to 0.5.18 the constructor overwrites its input, so the fields alone cannot tell. SGLang sends
+`vars(args)` to its clients, so the record is plain data and holds no keys or passthrough values.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from .._errors import refusal
+from .._redaction import is_secret
+from .._releases import Release, get_release
+from .._rules.model import is_variable
+from .._translation.result import Translation
+from .._translation.value_types import plain_copy
+
+_ATTRIBUTE = "_sglang_compat_origin"
+_MODEL_CACHE = "model_config"
+
+
+class Origin(NamedTuple):
+    release: str
+    written_for: str | None
+    passthrough: list[str]
+    given: dict[str, Any]  # the options, as the caller spelt them
+    translated: dict[str, Any]  # the same, as the installed release means them
+    fingerprints: dict[str, str]  # of the attributes that the builder left at no default
+
+    def is_hidden(self, name: str) -> bool:
+        return is_secret(name) or name in self.passthrough
+
+
+def origin_for(
+    options: Mapping[str, Any], result: Translation, source: Release, passthrough: Iterable[str]
+) -> Origin:
+    """Call it before the constructor, which may change the values in `result`."""
+    release = get_release()
+    written_for = None if source is release else str(source.version)
+    origin = Origin(str(release.version), written_for, sorted(passthrough), {}, {}, {})
+    given, translated = dict(options), dict(result.kwargs)
+    for change in result.changes:
+        if change.kind == "dropped" and not change.exact:  # by strict=False
+            given = {name: value for name, value in given.items() if name not in change.old}
+        elif any(map(is_variable, change.new)) and not options.keys().isdisjoint(change.old):
+            # Without such an option, the next builder would unset its variable.
+            translated = {n: value for n, value in translated.items() if n not in change.new}
+            translated.update({name: options[name] for name in change.old if name in options})
+    if "dtype" in given and "dtype" in translated:
+        given["dtype"] = translated["dtype"]  # it may be torch's own object
+    for kept, values in ((origin.given, given), (origin.translated, translated)):
+        shown = (name for name in values if not origin.is_hidden(name))
+        kept.update({name: plain_copy(values[name]) for name in shown})
+    return origin
+
+
+def remember(args: Any, origin: Origin) -> None:
+    objects = {name for name, value in origin.translated.items() if not _is_plain(value)}
+    # What has no fingerprint is read back from its field, as if it had been assigned.
+    fingerprints = {
+        name: fingerprint(value)
+        for name, value in {**fields_not_at_default(args), **extra_attributes(args)}.items()
+        if name not in objects and not origin.is_hidden(name)
+    }
+    vars(args)[_ATTRIBUTE] = origin._replace(
+        given={name: value for name, value in origin.given.items() if _is_plain(value)},
+        translated={n: value for n, value in origin.translated.items() if n not in objects},
+        fingerprints=fingerprints,
+    )._asdict()
+
+
+def origin_of(args: Any) -> Origin | None:
+    """None if no builder made `args`."""
+    if _ATTRIBUTE not in vars(args):
+        return None
+    origin, release = Origin(**vars(args)[_ATTRIBUTE]), get_release()
+    if origin.release != str(release.version):
+        message = (
+            f"This ServerArgs was built for SGLang {origin.release}, and {release} is installed. "
+            "Send options_of(args) from there, and build with written_for."
+        )
+        raise refusal("invalid", "args", message)
+    return origin
+
+
+def require_server_args(args: Any, function: str) -> None:
+    if "ServerArgs" not in (cls.__name__ for cls in type(args).__mro__):
+        message = f"{function}() takes a ServerArgs, not {type(args).__name__}."
+        raise refusal("invalid", "args", message)
+
+
+def field_names(args: Any) -> list[str]:
+    if dataclasses.is_dataclass(args):
+        return [field.name for field in dataclasses.fields(args) if field.init]
+    return list(args.__struct_fields__)
+
+
+def fields_not_at_default(args: Any) -> dict[str, Any]:
+    fields = get_release().fields
+    return {
+        name: getattr(args, name)
+        for name in field_names(args)
+        if name not in fields
+        or fingerprint(getattr(args, name)) != fingerprint(fields[name].default)
+    }
+
+
+def extra_attributes(args: Any) -> dict[str, Any]:
+    """Public attributes that are no fields, without those in which SGLang caches a result."""
+    known = {*field_names(args), *dir(type(args)), _MODEL_CACHE}
+    return {n: value for n, value in vars(args).items() if n not in known and n[0] != "_"}
+
+
+def fingerprint(value: Any) -> str:
+    """The same in every process, and another once the value is changed in place."""
+    text = repr(sorted(map(repr, value)) if isinstance(value, (set, frozenset)) else value)
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is dict:
+        return all(map(_is_plain, value.items()))
+    if type(value) in (list, tuple):
+        return all(map(_is_plain, value))
+    return value is None or type(value) in (bool, int, float, str)

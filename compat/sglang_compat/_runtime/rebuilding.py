@@ -1,0 +1,108 @@
+"""From a `ServerArgs` back to its options, and on to a new one."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+from typing import Any
+
+from .._errors import warn
+from .._releases import catalogue, get_release
+from .._rules import setting_of
+from .._translation.merging import laid_over, release_meant
+from .._translation.value_types import plain_copy
+from . import environment
+from .builders import build_server_args
+from .origin import (
+    Origin,
+    extra_attributes,
+    field_names,
+    fields_not_at_default,
+    fingerprint,
+    origin_of,
+    require_server_args,
+)
+from .resolution import lookup_in
+from .restating import restated
+
+
+def options_of(args: Any) -> dict[str, Any]:
+    """Every option of `args`, such that `server_args(**options_of(args))` means the same.
+
+    It replaces `dataclasses.asdict`. What SGLang works out by itself is left to it again.
+    """
+    require_server_args(args, "options_of")
+    release, origin = get_release(), origin_of(args)
+    stated = laid_over(origin.translated if origin else {}, _from_fields(args, origin), release)
+    # A default would contradict an option that is stated in another spelling.
+    respelt = {n for name in stated if name not in release for n in setting_of(name).names}
+    defaults = {
+        name: field.default
+        for name, field in release.fields.items()
+        if field.default is not ... and name not in respelt and not name.startswith("_")
+    }
+    return {name: plain_copy(value) for name, value in {**defaults, **stated}.items()}
+
+
+def replace(args: Any, /, **changes: Any) -> Any:
+    """A new `ServerArgs` with these changes, in any release's spelling. `args` is unchanged."""
+    require_server_args(args, "replace")
+    origin = origin_of(args)
+    written_for = origin.written_for if origin else None
+    source = release_meant(written_for)
+    options = origin.given if origin else {}
+    for layer in (_from_fields(args, origin, replaced=changes), changes):
+        options = laid_over(options, layer, source)
+    new = build_server_args(options, written_for, _passthrough(args, origin), True, type(args))
+    _carry_extra_attributes(args, origin, new, changes)
+    return new
+
+
+def _from_fields(args: Any, origin: Origin | None, replaced: Container[str] = ()) -> dict[str, Any]:
+    """The options that only the fields can tell: all of them, if no builder made `args`."""
+    values = _assigned(args, origin) if origin else fields_not_at_default(args)
+    values = {name: value for name, value in values.items() if name not in replaced}
+    seed = lookup_in(args)("random_seed")
+    drawn = {} if seed is None else {"random_seed": seed}
+    holds_its_input = hasattr(args, "resolve_once")
+    if holds_its_input or (origin and all(map(origin.is_hidden, values))):
+        return {**values, **drawn}
+
+    def build(options: Mapping[str, Any]) -> Any:
+        merged = laid_over(origin.translated if origin else {}, {**options, **drawn}, get_release())
+        with environment.left_unchanged():
+            return build_server_args(merged, None, _passthrough(args, origin), True, type(args))
+
+    return {**restated(args, values, build, were_assigned=origin is not None), **drawn}
+
+
+def _assigned(args: Any, origin: Origin) -> dict[str, Any]:
+    set_now = fields_not_at_default(args)
+    return {
+        name: getattr(args, name)
+        for name in field_names(args)
+        if (name in set_now or name in origin.fingerprints)
+        and fingerprint(getattr(args, name)) != origin.fingerprints.get(name)
+    }
+
+
+def _passthrough(args: Any, origin: Origin | None) -> list[str]:
+    release = get_release()
+    of_a_subclass = [name for name in field_names(args) if name not in release]
+    return [*(origin.passthrough if origin else ()), *of_a_subclass]
+
+
+def _carry_extra_attributes(
+    args: Any, origin: Origin | None, new: Any, changes: Container[str]
+) -> None:
+    for name, value in extra_attributes(args).items():
+        is_sglangs = (
+            origin.fingerprints.get(name) == fingerprint(value) if origin else hasattr(new, name)
+        )
+        if is_sglangs or name in changes:
+            continue
+        if name in catalogue.table("fields") and not hasattr(new, name):
+            warn(
+                f"{name} was assigned, but {get_release()} has no such field and ignores it. "
+                "Give it to sglang_compat.replace instead."
+            )
+        vars(new)[name] = value  # some releases refuse plain assignment
