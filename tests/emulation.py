@@ -2,6 +2,7 @@
 
 import importlib
 import itertools
+import os
 import sys
 
 import pytest
@@ -14,6 +15,8 @@ from sglang_compat._target.adapters import runner
 from sglang_compat._target.families import repairs
 from sglang_compat._target.validation import windows
 from sglang_compat._target.validation.behaviour import Probe
+
+_OPERATORS = torch.library.Library("sglang", "IMPL")
 
 
 def require(first, before=None):
@@ -51,6 +54,50 @@ def free_memory(monkeypatch, gibibytes):
     for name, module in list(sys.modules.items()):
         if name.startswith("sglang.srt.") and "get_available_gpu_memory" in vars(module):
             monkeypatch.setattr(module, "get_available_gpu_memory", probe)
+
+
+def dp_attention(monkeypatch):
+    """Lets DP attention start on a CPU. No change computes anything."""
+    from sglang.srt.layers import dp_attention
+    from sglang.srt.layers.attention.torch_native_backend import TorchNativeAttnBackend
+
+    # The padding of sequence lengths, which SGLang's other CPU backend has.
+    for name in ("get_cpu_graph_seq_len_fill_value", "get_cuda_graph_seq_len_fill_value"):
+        monkeypatch.setattr(TorchNativeAttnBackend, name, lambda backend: 1, raising=False)
+    without_pinned_memory(monkeypatch, "model_executor.forward_batch_info")
+    if not os.environ.get("TRITON_INTERPRET"):
+        from triton.runtime.interpreter import InterpretedFunction
+
+        copy_rows = InterpretedFunction(dp_attention.memcpy_triton_kernel.fn)
+        monkeypatch.setattr(dp_attention, "memcpy_triton_kernel", copy_rows)
+
+    # NCCL takes an output of any shape, and gloo only one that is the inputs end to end.
+    def gather(backend, output, own, *args, original=dist.ProcessGroup.all_gather_single, **kwargs):
+        return original(backend, output.view(-1), own.reshape(-1), *args, **kwargs)
+
+    monkeypatch.setattr(dist.ProcessGroup, "all_gather_single", gather)
+    operators_on_a_cpu("reg_all_gather_into_tensor", "reg_reduce_scatter_tensor")
+
+
+def operators_on_a_cpu(*names):
+    """SGLang registers these Python functions as operators for CUDA alone."""
+    for name in (f"sglang::{name}" for name in names if hasattr(torch.ops.sglang, name)):
+        if not torch._C._dispatch_has_kernel_for_dispatch_key(name, "CPU"):
+            kernel = torch.library.get_kernel(name, "CUDA")
+            _OPERATORS.impl(name, kernel.call_boxed, "CPU", with_keyset=True)
+
+
+def without_pinned_memory(monkeypatch, module):
+    """Older releases ask for it on any device. Transformers must keep the real `torch.tensor`."""
+    monkeypatch.setattr(f"sglang.srt.{module}.torch", _TorchWithoutPinning())
+
+
+class _TorchWithoutPinning:
+    def __getattr__(self, name):
+        return getattr(torch, name)
+
+    def tensor(self, *args, pin_memory=False, **kwargs):
+        return torch.tensor(*args, **kwargs)
 
 
 def all_reduce_fusion(monkeypatch):

@@ -1,5 +1,6 @@
 """Tiny models with random weights, and what Transformers computes with them."""
 
+import contextlib
 import copy
 import functools
 import shutil
@@ -76,21 +77,37 @@ def token_ids(rows, length, seed=0):
 
 
 @torch.no_grad()
-def distance(path, layers, captured, ids, mask=None):
+def distance(path, layers, captured, ids, mask=None, vocabulary=None):
     """The largest difference from Transformers, which runs each row alone and without padding."""
     mask = torch.ones_like(ids).bool() if mask is None else mask.bool()
     outputs = [output.cpu().float() for output in captured if output is not None]
     assert all(output.shape[:2] == ids.shape and not output[~mask].any() for output in outputs)
     worst = 0.0
     for row in (row for row in range(len(ids)) if mask[row].any()):
-        result = reference(path)(ids[row][mask[row]][None].long(), output_hidden_states=True)
-        aux = torch.cat([result.hidden_states[layer + 1] for layer in layers], dim=-1)
-        for output, expected in zip(
-            outputs, (aux, result.hidden_states[-1], result.logits), strict=False
-        ):
-            difference = (output[row][mask[row]] - expected[0]).abs().nan_to_num(torch.inf)
+        by_layer, last_hidden, logits = states(path, ids[row][mask[row]])
+        aux = torch.cat([by_layer[layer] for layer in layers], dim=-1)
+        logits = logits if vocabulary is None else logits[:, vocabulary]
+        for output, expected in zip(outputs, (aux, last_hidden, logits), strict=False):
+            difference = (output[row][mask[row]] - expected).abs().nan_to_num(torch.inf)
             worst = max(worst, difference.max().item())
     return worst
+
+
+@torch.no_grad()
+def states(path, ids, **inputs):
+    """For one sequence: each layer's output, the last hidden state and the logits."""
+    model, by_layer = reference(path), []
+    stacks = (module for name, module in model.named_modules() if name.endswith("model.layers"))
+
+    def keep(_, args, output):
+        output = output[0] if isinstance(output, tuple) else output
+        by_layer.append(output.reshape(len(ids), -1).clone())
+
+    with contextlib.ExitStack() as stack:
+        for layer in list(stacks)[-1]:
+            stack.enter_context(layer.register_forward_hook(keep))
+        result = model(ids[None].long(), output_hidden_states=True, use_cache=False, **inputs)
+    return by_layer, result.hidden_states[-1][0], result.logits[0]
 
 
 def damaged(path, folder, damage):

@@ -14,9 +14,9 @@ import torch.distributed as dist
 DEADLINE = 120
 
 
-def on_ranks(count, work, tmp_path, exit_codes=None):
-    """Forks the ranks, which saves importing SGLang in each. A target spans two of them."""
-    os.environ["SGLANG_CPU_OMP_THREADS_BIND"] = "0|1"
+def on_ranks(count, work, tmp_path, exit_codes=None, span=2):
+    """Forks the ranks, which saves importing SGLang in each. A target spans `span` of them."""
+    os.environ["SGLANG_CPU_OMP_THREADS_BIND"] = "|".join(str(rank % 2) for rank in range(span))
 
     def rank_main(rank):
         gc.freeze()  # freeing a group of the parent would wait for threads that were not forked

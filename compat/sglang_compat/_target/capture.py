@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 import torch
+import torch.distributed as dist
 
-from .adapters.prefill import Prefill
-from .inputs import Limits, Sequence, passes
-
-Head = Callable[[torch.Tensor], torch.Tensor]
-# SGLang computes, gathers and widens logits in up to 12 bytes each. With one slice of rows at a
-# time, that is at most an eighth of the result, or this many bytes for a small one.
-_WORKING_BYTES, _SHARE_OF_RESULT, _LEAST_BYTES = 12, 8, 4 << 20
+from .adapters.prefill import Prefill, States
+from .inputs import Limits, Sequence, passes, shared_out, text_tokens
+from .parallel import Split
 
 
 class Padded(NamedTuple):
@@ -35,35 +32,37 @@ def fill_states(
     prefill: Prefill,
     limits: Limits,
     layers: tuple[int, ...],
-) -> Head | None:
-    """Returns the model's head, unless there was no token to run."""
-    order = [sorted(layers).index(layer) for layer in layers]
-    head = None
-    for group in passes(sequences, limits):
-        aux, last_hidden, head = prefill.run([sequence.ids for sequence in group])
-        offset = 0
-        for row, start, ids in group:
-            packed, padded = slice(offset, offset + len(ids)), slice(start, start + len(ids))
-            for position, captured in enumerate(order):
-                result.aux[row, padded, position] = aux[packed, captured]
-            result.last_hidden[row, padded] = last_hidden[packed]
-            offset += len(ids)
-        del aux, last_hidden  # or they would live through the next pass
-    return head
-
-
-def fill_logits(
-    logits: torch.Tensor, last_hidden: torch.Tensor, sequences: list[Sequence], head: Head
+    group: Any,
 ) -> None:
-    _, length, vocabulary = logits.shape
-    places = [
-        row * length + position
-        for row, start, ids in sequences
-        for position in range(start, start + len(ids))
-    ]
-    # Padding is not counted, since the ranks may pad differently and must slice alike.
-    budget = len(places) * vocabulary * logits.element_size() // _SHARE_OF_RESULT
-    rows = max(1, max(budget, _LEAST_BYTES) // (vocabulary * _WORKING_BYTES))
-    flat_logits, flat_hidden = logits.flatten(0, 1), last_hidden.flatten(0, 1)
-    for chosen in torch.tensor(places, device=logits.device).split(rows):
-        flat_logits[chosen] = head(flat_hidden[chosen])[:, :vocabulary].to(logits.dtype)
+    """Every rank of `group` ends with the states of all the sequences."""
+    split = prefill.split
+    order = [sorted(layers).index(layer) for layer in layers]
+    shares = shared_out(sequences, split.attention_groups)
+    for step in zip_longest(*(passes(share, limits) for share in shares)):
+        if own := step[split.attention_group]:
+            _unpack(result, own, prefill.run([sequence.ids for sequence in own]), order)
+        else:
+            # The other groups need this one's part of each MLP. One token makes an ordinary
+            # pass, which the load checks have covered, and an idle pass would not.
+            prefill.run([text_tokens(limits, 1)])
+    if split.attention_groups > 1:
+        _exchange(result, shares, split, group)
+
+
+def _unpack(result: Padded, sequences: list[Sequence], states: States, order: list[int]) -> None:
+    offset = 0
+    for sequence in sequences:
+        packed = slice(offset, offset + len(sequence.ids))
+        for position, captured in enumerate(order):
+            result.aux[sequence.place][:, position] = states.aux[packed, captured]
+        result.last_hidden[sequence.place] = states.last_hidden[packed]
+        offset = packed.stop
+
+
+def _exchange(result: Padded, shares: list[list[Sequence]], split: Split, group: Any) -> None:
+    """Sequence by sequence, since the ranks may pad differently."""
+    for attention_group, share in enumerate(shares):
+        source = dist.get_global_rank(group, attention_group * split.attention_size)
+        for sequence in share:
+            for states in result:
+                dist.broadcast(states[sequence.place], source, group=group)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from array import array
 from collections.abc import Iterator
+from itertools import count, islice
 from typing import Any, NamedTuple
 
 import torch
@@ -39,6 +40,11 @@ class Sequence(NamedTuple):
     start: int
     ids: list[int]
 
+    @property
+    def place(self) -> tuple[int, slice]:
+        """Its index in a padded batch."""
+        return self.row, slice(self.start, self.start + len(self.ids))
+
 
 def limits_of(runner: Any, vocabulary: int) -> Limits:
     config, requests = runner.model_config, runner.req_to_token_pool
@@ -64,6 +70,12 @@ def free_tokens(runner: Any) -> int:
         return int(min(allocator.full_available_size(), allocator.swa_available_size()))
 
 
+def text_tokens(limits: Limits, length: int) -> list[int]:
+    """Ordinary tokens, spread over the vocabulary."""
+    spread = ((100 + 37 * step) % limits.vocabulary for step in count())
+    return list(islice((token for token in spread if token not in limits.media_tokens), length))
+
+
 def _invalid(name: str, message: str) -> CompatError:
     return refusal("invalid", name, message)
 
@@ -82,11 +94,37 @@ def sequences_of(input_ids: Any, attention_mask: Any, limits: Limits) -> list[Se
     return found
 
 
-def digest_of(sequences: list[Sequence], logits: bool) -> int:
+def vocabulary_of(vocabulary: Any, limits: Limits) -> torch.Tensor:
+    """The checked ids whose logits are wanted."""
+    if not isinstance(vocabulary, torch.Tensor):
+        kind = type(vocabulary).__name__
+        raise _invalid("vocabulary", f"vocabulary must be a tensor, not {kind}. Use torch.tensor.")
+    if vocabulary.dtype == torch.bool:
+        message = "vocabulary is a mask. Give token ids, as in mask.nonzero().flatten()."
+        raise _invalid("vocabulary", message)
+    is_whole = not (vocabulary.is_floating_point() or vocabulary.is_complex())
+    if vocabulary.dim() != 1 or not is_whole or not len(vocabulary):
+        message = (
+            f"vocabulary is {vocabulary.dtype} of the shape {list(vocabulary.shape)}. "
+            "Give one or more integer token ids, in one dimension."
+        )
+        raise _invalid("vocabulary", message)
+    ids = vocabulary.long()
+    for token in map(int, ids.aminmax()):
+        if not 0 <= token < limits.vocabulary:
+            message = f"vocabulary holds {token}. Give ids from 0 to {limits.vocabulary - 1}."
+            raise _invalid("vocabulary", message)
+    return ids
+
+
+def digest_of(sequences: list[Sequence], logits: bool, *others: torch.Tensor | None) -> int:
     """Ranks with different batches would hang, or silently add up unrelated states."""
     digest = 1 + int(logits)
     for sequence in sequences:
         digest = zlib.crc32(array("q", [len(sequence.ids), *sequence.ids]), digest)
+    for other in others:
+        values = b"-" if other is None else other.contiguous().cpu().view(torch.uint8).numpy()
+        digest = zlib.crc32(values, digest)
     return digest
 
 
@@ -153,6 +191,17 @@ def _check_sequence(sequence: Sequence, limits: Limits) -> None:
             "bound, with a larger mem_fraction_static or tp_group."
         )
         raise _invalid("input_ids", message)
+
+
+def shared_out(sequences: list[Sequence], groups: int) -> list[list[Sequence]]:
+    """The sequences of each attention group, so that all get about as many tokens."""
+    shares: list[list[Sequence]] = [[] for _ in range(groups)]
+    tokens = [0] * groups
+    for sequence in sorted(sequences, key=lambda sequence: -len(sequence.ids)):
+        emptiest = tokens.index(min(tokens))
+        shares[emptiest].append(sequence)
+        tokens[emptiest] += len(sequence.ids)
+    return [sorted(share) for share in shares]
 
 
 def passes(sequences: list[Sequence], limits: Limits) -> Iterator[list[Sequence]]:

@@ -65,11 +65,12 @@ def select(
     else:
         steps = range(min(num_draft_layers, depth + 1))
         ids = tuple(round(1 + step * (depth - 4) / (num_draft_layers - 1)) for step in steps)
-    if len(set(ids)) != len(ids) or not all(0 <= layer <= depth - 2 for layer in ids):
+    last = depth - 1 if explicit else depth - 2  # by default, only layers that can be served
+    if len(set(ids)) != len(ids) or not all(0 <= layer <= last for layer in ids):
         which = "layers" if explicit else "The default layers"
         raise _invalid(
             "layers",
             f"{which} {list(ids)} do not fit a model of {depth} layers. Give distinct layers from "
-            f"0 to {depth - 2}; the last layer's output, normalised, is last_hidden.",
+            f"0 to {depth - 1}.",
         )
     return ids

@@ -47,11 +47,15 @@ _PREFILL_GRAPH_TOKENS = 4096
 # What needs SGLang's scheduler, or has not been shown to match Transformers. Each option comes
 # with the values, besides None and False, at which it is idle.
 _REFUSED: dict[str, dict[str, tuple[object, ...]]] = {
-    "data-parallel attention": {"enable_dp_attention": (), "attn_dp_size": (1,)},
-    "replicas (each tp_group is one already)": {"dp_size": (1,)},
-    "expert parallelism": {
-        "ep_size": (1,),
+    "all-to-all exchanges, which cannot be interrupted when a rank fails": {
         "moe_a2a_backend": ("none",),
+        "enable_tp_lm_head_all_to_all": (),
+        "lm_head_vp_size": (1,),
+    },
+    "copying or moving experts between ranks": {
+        "enable_eplb": (),
+        "ep_num_redundant_experts": (),
+        "init_expert_location": ("trivial",),
         "moe_dp_size": (1,),
         "dwdp_size": (1,),
         "dense_dwdp_size": (1,),
@@ -126,6 +130,11 @@ def target_options(
     for name, default in memory.DEFAULTS.items():
         if completed.get(name) is None:
             completed[name] = default
+    from .parallel import split_of  # it needs torch
+
+    # SGLang divides the sequences of a pass among the attention groups, and each needs one.
+    groups = split_of(completed.get, layout.rank, layout.size).attention_groups
+    completed["max_running_requests"] = max(completed["max_running_requests"], groups)
     result.kwargs = translate_quietly(
         completed, None, None, release, release, passthrough, True
     ).kwargs
@@ -184,6 +193,12 @@ def refuse_unsupported(option: Lookup, *, set_by_sglang: bool = False) -> None:
         for name, idle in names.items()
         if option(name) not in (None, False, *idle)
     ]
+    if (option("dp_size") or 1) > 1 and not option("enable_dp_attention"):
+        message = (
+            "load_target does not support replicas, which dp_size asks for: each tp_group is one "
+            "already. Leave it out, or give attn_dp_size for DP attention."
+        )
+        problems.append(Problem("unsupported", ("dp_size",), message))
     if problems:
         raise error_for(problems)
 

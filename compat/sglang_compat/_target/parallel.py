@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 import torch.distributed as dist
 
 from .._errors import refusal
+from .._rules.model import Lookup
+from .._runtime.builders import sglang
+from .._runtime.resolution import lookup_in
 
 
 class Layout(NamedTuple):
@@ -39,3 +42,51 @@ def layout_of(tp_group: Any) -> Layout:
         message = f"tp_group has the ranks {ranks}. Use a group of contiguous ranks."
         raise refusal("invalid", "tp_group", message)
     return Layout(tuple(ranks), own)
+
+
+class Split(NamedTuple):
+    """How the ranks of one model divide its work. Ranks count from 0 within the model.
+
+    Each attention group is a block of ranks that runs sequences of its own.
+    """
+
+    rank: int
+    size: int
+    attention_groups: int
+    expert_groups: int
+
+    @property
+    def attention_size(self) -> int:
+        return self.size // self.attention_groups
+
+    @property
+    def attention_group(self) -> int:
+        return self.rank // self.attention_size
+
+    @property
+    def attention_rank(self) -> int:
+        return self.rank % self.attention_size
+
+    @property
+    def expert_group(self) -> int:
+        return self.rank // (self.size // self.expert_groups)
+
+
+def split_of(option: Lookup, rank: int, size: int) -> Split:
+    """`option` reads the installed release's spelling."""
+    older = option("dp_size") if option("enable_dp_attention") else 1
+    attention_groups = max(option("attn_dp_size") or 1, older or 1)
+    expert_groups = option("ep_size") or 1
+    for name, groups in (("attn_dp_size", attention_groups), ("ep_size", expert_groups)):
+        if groups < 1 or size % groups:
+            message = (
+                f"{name}={groups} does not divide the {size} rank(s) of tp_group. "
+                f"Give a tp_group whose size is a multiple of it, or another {name}."
+            )
+            raise refusal("conflict", name, message)
+    return Split(rank, size, attention_groups, expert_groups)
+
+
+def split_of_runner(runner: Any) -> Split:
+    group = sglang("distributed.parallel_state")._TP
+    return split_of(lookup_in(runner.server_args), group.rank_in_group, group.world_size)

@@ -11,7 +11,9 @@ from . import inputs
 from .adapters.batch import Batches
 from .adapters.prefill import Prefill
 from .adapters.request import request_maker
+from .errors import refused
 from .families import hooks, repairs
+from .families.last_layer import capture_last_layer
 from .families.rotary import complete_rope_overrides, expose_rotary
 from .serving import Serving, serving_of
 from .validation import architecture, ranks, windows
@@ -39,6 +41,8 @@ class Preparation:
         self._model_class = architecture.native_class(model_config)
         self._hook = hooks.hook_name(self._model_class, method)
         self.layers = choose_layers(self._text.num_hidden_layers)
+        self._has_last_layer = self._text.num_hidden_layers - 1 in self.layers
+        self._hooked = sorted(set(self.layers) - {self._text.num_hidden_layers - 1})
         # Read now, because loading pads some of the config's sizes.
         self.hidden_size, self._vocabulary = self._text.hidden_size, self._text.vocab_size
         overrides = model_config.model_override_args
@@ -57,7 +61,10 @@ class Preparation:
         return self._weights.loading(self._model_class)
 
     def on_model(self, model: Any) -> None:
-        self._hook_ids = hooks.mark(model, self._hook, self.layers)
+        if self._hooked:
+            self._hook_ids = hooks.mark(model, self._hook, self._hooked)
+        if self._has_last_layer:
+            capture_last_layer(model)
         repairs.repair_model(model)
 
     def on_attention(self, runner: Any) -> None:
@@ -68,6 +75,9 @@ class Preparation:
         architecture.check_built_as_configured(runner.model, self._text, self._rotary)
         shape = (len(self.layers), self.hidden_size)
         prefill = Prefill(runner, self._make_request, self._batches.maker(runner), shape)
+        if self._has_last_layer and prefill.has_graphs:
+            problem = "a prefill graph hides the last layer's output"
+            raise refused(type(runner.model).__name__, problem, "Turn prefill graphs off")
         limits = inputs.limits_of(runner, self._vocabulary)
         setup = {"layers": self.layers, "dtype": runner.model_config.dtype, **limits._asdict()}
         ranks.check_same_setup(gather((setup, self._weights.delivery.fingerprints)))
@@ -75,13 +85,21 @@ class Preparation:
         observed = probe.observe(self._weights)
         hook_is_wrong = probe.wrong_state(observed) is not None
         if hook_is_wrong:
-            repairs.complete_captured_states(runner.model, self.layers)
+            repairs.complete_captured_states(runner.model, self._hooked)
             observed = probe.observe(self._weights)
             if error := probe.wrong_state(observed):
                 raise error
         probe.check_independence(observed)
+        probe.check_attention_groups(observed)
         limits = limits._replace(window=windows.ignored_window(prefill, probe.text))
-        serving = serving_of(self._method, self._hook, self.layers, self._hook_ids, hook_is_wrong)
+        serving = serving_of(
+            self._method,
+            self._hook,
+            self.layers,
+            self._hook_ids,
+            hook_is_wrong,
+            self._has_last_layer,
+        )
         return Checked(prefill, limits, serving)
 
 

@@ -26,7 +26,12 @@ class Serving(NamedTuple):
 
 
 def serving_of(
-    method: str, hook: str, layers: Sequence[int], hook_ids: list[int] | None, hook_is_wrong: bool
+    method: str,
+    hook: str,
+    layers: Sequence[int],
+    hook_ids: list[int] | None,
+    hook_is_wrong: bool,
+    has_last_layer: bool,
 ) -> Serving:
     """Warns if `layers` in the draft's config would be served as other states.
 
@@ -41,6 +46,11 @@ def serving_of(
         problem = (
             f"A server of {release} feeds a draft states of this model that are not its layers' "
             "outputs. This target returns the right ones, so serve the draft on another release."
+        )
+    elif has_last_layer:
+        problem = (
+            f"No ids are known to make a server of {release} feed a draft the output of this "
+            f"model's last layer. To serve the draft, choose layers below {max(trained)}."
         )
     elif trained != sorted(trained):
         problem = (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import zlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -15,13 +16,14 @@ from .._runtime.environment import commit, tracking_sglangs_writes
 from . import inputs, memory, trainer_state
 from .adapters.cleanup import forget_model
 from .adapters.groups import Groups, refuse_second_model
+from .adapters.head import Head
 from .adapters.runner import Builder
-from .capture import Head, Padded, allocate, fill_logits, fill_states
+from .capture import Padded, allocate, fill_states
+from .logits import fill_chosen_logits, fill_logits
 from .options import TargetOptions, refuse_unsupported
 from .peers import Peers
 from .preparation import Preparation, warn_of_narrow_cache
-
-_EMBEDDING_CALL = 0  # stands for the digest of a batch
+from .shards import Shard, fill_whole, shard_of
 
 
 class Session:
@@ -75,58 +77,86 @@ class Session:
     def _isolated(self) -> AbstractContextManager[None]:
         return trainer_state.isolated(self.device, self._tf32)
 
+    @property
+    def _group(self) -> Any:
+        assert self._groups is not None
+        return self._groups.tensor_parallel.device_group
+
+    @property
+    def _head(self) -> Head:
+        assert self._prefill.head is not None  # the load checks ran a pass
+        return self._prefill.head
+
     def capture(
-        self, input_ids: Any, attention_mask: Any, logits: bool
+        self, input_ids: Any, attention_mask: Any, logits: bool, vocabulary: Any
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
-        def prepare() -> tuple[tuple[list[inputs.Sequence], Padded], int]:
+        def prepare() -> tuple[tuple[list[inputs.Sequence], torch.Tensor | None, Padded], int]:
             sequences = inputs.sequences_of(input_ids, attention_mask, self.limits)
+            chosen = None
+            if vocabulary is not None:
+                chosen = inputs.vocabulary_of(vocabulary, self.limits).to(self.device)
             shapes = [(len(self.layers), self._hidden), (self._hidden,)]
             padded = (
                 allocate(sequences, (*input_ids.shape, *shape), self.dtype, self.device)
                 for shape in shapes
             )
-            return (sequences, Padded(*padded)), inputs.digest_of(sequences, logits)
+            return (sequences, chosen, Padded(*padded)), inputs.digest_of(sequences, logits, chosen)
 
         with self._isolated():
-            sequences, result = self._peers.agreed(prepare)
+            sequences, chosen, result = self._peers.agreed(prepare)
             with self._peers.together():
-                head = fill_states(result, sequences, self._prefill, self.limits, self.layers)
-            scores = self._logits(result.last_hidden, sequences, head) if logits else None
+                fill_states(result, sequences, self._prefill, self.limits, self.layers, self._group)
+            scores = self._logits(result.last_hidden, sequences, chosen) if logits else None
             if self._prefill.last_hidden_scale != 1:
                 result.last_hidden.mul_(self._prefill.last_hidden_scale)
             return result.aux.flatten(2), result.last_hidden, scores
 
     def _logits(
-        self, last_hidden: torch.Tensor, sequences: list[inputs.Sequence], head: Head | None
+        self,
+        last_hidden: torch.Tensor,
+        sequences: list[inputs.Sequence],
+        chosen: torch.Tensor | None,
     ) -> torch.Tensor:
         """They are allocated after the passes, whose activations are then gone."""
-        shape = (*last_hidden.shape[:2], self.limits.vocabulary)
+        head, vocabulary = self._head, self.limits.vocabulary
+        shape = (*last_hidden.shape[:2], vocabulary if chosen is None else len(chosen))
         logits = self._peers.agreed(
             lambda: (allocate(sequences, shape, self._logits_dtype, self.device), 0)
         )
-        if head is not None:
-            with self._peers.together():
-                fill_logits(logits, last_hidden, sequences, head)
+        if not sequences:
+            return logits
+        shard = self._shard_of(head.module) if head.scores_tokens_alike else None
+        with self._peers.together():
+            if chosen is not None and shard is not None:
+                fill_chosen_logits(logits, last_hidden, sequences, head, shard, chosen)
+            else:
+                fill_logits(logits, last_hidden, sequences, head, vocabulary, chosen)
         return logits
 
     def embedding_weight(self) -> torch.Tensor:
-        assert self._groups is not None
         modules = self._runner.model.named_modules()
         names = ("embed_tokens", "word_embeddings")
         embedding = next((m for name, m in modules if name.endswith(names)), None)
-        weight = getattr(embedding, "weight", None)
-        if weight is None or weight.dtype != self.dtype:
-            message = "This model has no plain input embedding. Read it from the checkpoint."
+        return self._whole_weight(embedding, "input embedding")
+
+    def head_weight(self) -> torch.Tensor:
+        return self._whole_weight(self._head.module, "output head")
+
+    def _whole_weight(self, module: Any, name: str) -> torch.Tensor:
+        shard = self._shard_of(module)
+        if shard is None:
+            message = f"This model has no plain {name}. Read it from the checkpoint."
             raise refusal("unsupported", "model_path", message)
-        self._peers.agreed(lambda: (None, _EMBEDDING_CALL))
-        with self._isolated(), self._peers.together():
-            if getattr(embedding, "tp_size", 1) > 1:
-                shards = [torch.empty_like(weight) for _ in range(self._groups.size)]
-                group = self._groups.tensor_parallel.device_group
-                torch.distributed.all_gather(shards, weight.detach(), group=group)
-                return torch.cat(shards)[: self.limits.vocabulary]
-            whole: torch.Tensor = weight[: self.limits.vocabulary].detach().clone()
-            return whole
+        shape = (self.limits.vocabulary, shard.weight.shape[1])
+        call = zlib.crc32(name.encode())  # stands for the digest of a batch
+        with self._isolated():
+            whole: torch.Tensor = self._peers.agreed(lambda: (shard.weight.new_zeros(shape), call))
+            with self._peers.together():
+                fill_whole(whole, shard)
+        return whole
+
+    def _shard_of(self, module: Any) -> Shard | None:
+        return shard_of(module, self.limits.vocabulary, self._prefill.split, self._group)
 
     def close(self) -> None:
         groups, self._groups = self._groups, None

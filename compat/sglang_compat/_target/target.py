@@ -49,15 +49,27 @@ class Target:
         attention_mask: torch.Tensor | None = None,
         *,
         logits: bool = False,
+        vocabulary: torch.Tensor | None = None,
     ) -> Capture:
-        """Every rank of `tp_group` passes the same batch, and each gets the whole result."""
+        """Every rank of `tp_group` passes the same batch, and each gets the whole result.
+
+        With `vocabulary`, a 1-D tensor of token ids, the logits are those of these tokens only.
+        """
+        wants_logits = bool(logits) or vocabulary is not None
         with self._lock:
-            return Capture(*self._open().capture(input_ids, attention_mask, bool(logits)))
+            return Capture(
+                *self._open().capture(input_ids, attention_mask, wants_logits, vocabulary)
+            )
 
     def embedding_weight(self) -> torch.Tensor:
         """A copy of the whole input embedding. Every rank of `tp_group` must call it."""
         with self._lock:
             return self._open().embedding_weight()
+
+    def head_weight(self) -> torch.Tensor:
+        """A copy of the whole output head. Every rank of `tp_group` must call it."""
+        with self._lock:
+            return self._open().head_weight()
 
     def close(self) -> None:
         """Free the model and its process groups. Closing twice is harmless."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ import transformers
 from .._errors import refusal
 from .._target.errors import summary
 from .._target.families.rotary import complete_rope_overrides
+from .._target.families.structure import final_norms
 from .comparison import Row
 from .sample import compared_part
 
@@ -66,12 +68,24 @@ def load_model(
     return model.to(device if fits else "cpu").eval()
 
 
-def states_of(model: Any, ids: list[int], layers: Iterable[int]) -> Row:
+def states_of(model: Any, ids: list[int], layers: Collection[int]) -> Row:
     """Gives `layers` and their neighbours."""
     input_ids = torch.tensor([ids], device=model.device)
-    output = model(input_ids=input_ids, output_hidden_states=True, use_cache=False)
+    last_layer: list[torch.Tensor] = []
+
+    def keep(_: Any, args: tuple[torch.Tensor, ...]) -> None:
+        last_layer[:] = [args[0][0]]
+
+    with ExitStack() as stack:
+        for norm in final_norms(model):
+            stack.enter_context(norm.register_forward_pre_hook(keep))
+        output = model(input_ids=input_ids, output_hidden_states=True, use_cache=False)
     # The first is the embedding, and the last has been through the final norm.
     _, *outputs, last_hidden = (states[0] for states in output.hidden_states)
+    outputs += last_layer
+    if max(layers) >= len(outputs):
+        message = "Transformers does not show this model's last layer. Compare earlier layers."
+        raise refusal("unsupported", "--layers", message)
     near = {layer + step for layer in layers for step in (-1, 0, 1)}
     kept = {k: compared_part(states) for k, states in enumerate(outputs) if k in near}
     return Row(kept, compared_part(last_hidden), compared_part(output.logits[0]))

@@ -8,6 +8,7 @@ from typing import Any
 from ..._runtime.builders import sglang
 from ..._runtime.inspection import choose, required, taken_by
 from .cache import disabled_cache
+from .token_counts import count_exchanger
 
 _SCHEDULE_KEYWORDS = (
     *("reqs", "req_to_token_pool", "token_to_kv_pool_allocator", "tree_cache"),
@@ -61,10 +62,15 @@ class Batches:
         fixed = {name: offered[name] for name in self._schedule_takes if name in offered}
         extra = dict.fromkeys(self._forward_takes[2:], False)
         every_token = sglang("model_executor.forward_batch_info").CaptureHiddenMode.FULL
+        exchange_counts = count_exchanger(runner)
 
         def make(requests: list[Any]) -> Any:
             batch = self._schedule(reqs=requests, **fixed)
             batch.prepare_for_extend()
+            if exchange_counts is not None:
+                # SGLang sizes the exchange of logits by these: it scores only each last token.
+                batch.extend_logprob_start_lens = [length - 1 for length in batch.extend_lens]
+                exchange_counts(batch)
             forward_batch = self._forward(self._hand_over(batch), runner, **extra)
             forward_batch.capture_hidden_mode = every_token
             return forward_batch

@@ -11,6 +11,8 @@ import torch
 from ..._runtime.inspection import replaced, required, unknown_seam
 from ..errors import refused
 from ..families.repairs import last_hidden_scale
+from ..parallel import split_of_runner
+from .head import Head
 
 
 class States(NamedTuple):
@@ -18,12 +20,16 @@ class States(NamedTuple):
 
     aux: torch.Tensor  # [tokens, layers, hidden], by ascending layer
     last_hidden: torch.Tensor  # as the head gets it: see `Prefill.last_hidden_scale`
-    head: Callable[[torch.Tensor], torch.Tensor]  # the logits of any such rows
 
 
 # The parameters of LogitsProcessor.forward, which is where the last hidden state can be seen.
 _SEEN = ("input_ids", "hidden_states", "lm_head", "logits_metadata", "aux_hidden_states")
 _GRAPH_RUNNERS = ("piecewise_cuda_graph_runner", "prefill_cuda_graph_runner")
+
+
+def _replays(graph_runner: Any) -> bool:
+    """Some releases put their eager runner there when graphs are off."""
+    return graph_runner is not None and type(graph_runner).__name__ != "EagerRunner"
 
 
 class Prefill:
@@ -38,9 +44,10 @@ class Prefill:
         self.runner, self._shape = runner, shape
         self._make_request, self._make_batch = make_request, make_batch
         self.last_hidden_scale = last_hidden_scale(runner.model_config.hf_text_config)
-        self._graphs = [name for name in _GRAPH_RUNNERS if getattr(runner, name, None) is not None]
+        self._graphs = [name for name in _GRAPH_RUNNERS if _replays(getattr(runner, name, None))]
         self.scope = getattr(runner, "model_context", nullcontext)
-        self._metadata = required("result", "layers.logits_processor", "LogitsMetadata")
+        self.split = split_of_runner(runner)
+        self.head: Head | None = None  # known after the first pass
         processor = required("result", "layers.logits_processor", "LogitsProcessor")
         if not hasattr(processor, "_get_logits"):
             raise unknown_seam("result", "LogitsProcessor has no _get_logits")
@@ -62,6 +69,7 @@ class Prefill:
         return self._make_batch([self._make_request(*pair) for pair in enumerate(sequences)])
 
     def run(self, sequences: list[list[int]]) -> States:
+        """Every rank must call it. Each attention group may give sequences of its own."""
         seen: dict[str, Any] = {}
 
         def watch(processor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -73,17 +81,18 @@ class Prefill:
                 result = self.runner.forward(self.batch_of(sequences))
                 output = result[0] if isinstance(result, tuple) else result.logits_output
                 tokens = sum(map(len, sequences))
-                aux, last_hidden = self._checked(output.hidden_states, seen, tokens)
-                return States(aux, last_hidden, self._head(seen))
+                states = self._checked(output.hidden_states, seen, tokens)
+                if self.head is None:
+                    parts = (seen["processor"], seen["lm_head"], seen["logits_metadata"])
+                    self.head = Head(*parts, self.scope)
+                return states
         finally:
             for hook in hooks:
                 hook.remove()
             self.runner.req_to_token_pool.clear()
             self.runner.token_to_kv_pool_allocator.clear()
 
-    def _checked(
-        self, aux: Any, seen: dict[str, Any], tokens: int
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+    def _checked(self, aux: Any, seen: dict[str, Any], tokens: int) -> States:
         count, hidden = self._shape
         last_hidden = seen.get("hidden_states")
         if last_hidden is None:
@@ -97,18 +106,6 @@ class Prefill:
             problem = f"it returned {aux.shape[-1]} values a token, not {count} layers of {hidden}"
         elif min(len(aux), len(last_hidden)) < tokens:
             problem = f"it returned {min(len(aux), len(last_hidden))} of {tokens} tokens"
-        else:  # graphs pad the batch at its end
-            return aux[:tokens].unflatten(1, self._shape), last_hidden[:tokens]
+        else:  # graphs and DP attention pad the batch at its end
+            return States(aux[:tokens].unflatten(1, self._shape), last_hidden[:tokens])
         raise refused(type(self.runner.model).__name__, problem, "Try another release")
-
-    def _head(self, seen: dict[str, Any]) -> Callable[[torch.Tensor], torch.Tensor]:
-        processor, lm_head, given = seen["processor"], seen["lm_head"], seen["logits_metadata"]
-
-        def logits_of(last_hidden: torch.Tensor) -> Any:
-            with self.scope():
-                is_metadata = isinstance(given, self._metadata)
-                metadata = given if is_metadata else self._metadata.from_forward_batch(given)
-                metadata.next_token_logits_buffer = None  # it is sized for one token a sequence
-                return processor._get_logits(last_hidden, lm_head, metadata)
-
-        return logits_of

@@ -13,6 +13,7 @@ import torch
 from ..._runtime.builders import sglang
 from ..._runtime.inspection import call, choose, optional, parameters, required, taken_by
 from ..._runtime.resolution import lookup_in
+from ..parallel import split_of
 from ..safe_options import keep_fusion_off
 from .groups import Groups
 
@@ -49,6 +50,9 @@ class Builder:
             server_args.resolve_once()
         keep_fusion_off(server_args)
         self.option = lookup_in(server_args)
+        self._split = split_of(self.option, groups.rank, groups.size)
+        # A server numbers its attention groups as it would number replicas.
+        self._dp_rank = self._split.attention_group if self._split.attention_groups > 1 else None
         kind = self.option("device")
         index = None if kind == "cpu" else torch.get_device_module(kind).current_device()
         self.device = torch.device(kind, index)
@@ -65,10 +69,11 @@ class Builder:
 
     def _ranks_as_keywords(self) -> dict[str, Any]:
         return {
-            "tp_rank": self._groups.rank,
-            "tp_size": self._groups.size,
-            "moe_ep_rank": 0,
-            "moe_ep_size": 1,
+            "tp_rank": self._split.rank,
+            "tp_size": self._split.size,
+            "moe_ep_rank": self._split.expert_group,
+            "moe_ep_size": self._split.expert_groups,
+            "dp_rank": self._dp_rank,
             "pp_rank": 0,
             "pp_size": 1,
             "attn_cp_rank": 0,
@@ -79,13 +84,26 @@ class Builder:
         if hasattr(self._args, "resolve_once"):
             sglang("runtime_context").publish(self._args, role="scheduler")
         state = required("building", "distributed.parallel_state_wrapper", "ParallelState")
-        rank, size = self._groups.rank, self._groups.size
-        ranks = {"tp_rank": rank, "tp_size": size, "attn_tp_rank": rank, "attn_tp_size": size}
-        return {"ps": state.trivial(**ranks, dp_rank=None, gpu_id=self._gpu_id)}
+        split = self._split
+        ranks = {
+            "tp_rank": split.rank,
+            "tp_size": split.size,
+            "attn_tp_rank": split.attention_rank,
+            "attn_tp_size": split.attention_size,
+            "attn_dp_rank": split.attention_group,
+            "attn_dp_size": split.attention_groups,
+            "dp_rank": self._dp_rank,
+            "dp_size": split.attention_groups,
+            "moe_ep_rank": split.expert_group,
+            "moe_ep_size": split.expert_groups,
+        }
+        return {"ps": state.trivial(**ranks, gpu_id=self._gpu_id)}
 
     def _ranks_as_published(self) -> dict[str, Any]:
         context = sglang("runtime_context")
-        ranks = context.SpawnRanks(world_rank=self._groups.rank, gpu_id=self._gpu_id)
+        ranks = context.SpawnRanks(
+            world_rank=self._split.rank, dp_rank=self._dp_rank, gpu_id=self._gpu_id
+        )
         context.publish(self._args, role="scheduler", ranks=ranks)
         return {}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import count, islice
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +14,7 @@ from ..._errors import CompatError
 from ..adapters.prefill import Prefill
 from ..errors import refused
 from ..families.structure import final_norms, modules_named
-from ..inputs import Limits
+from ..inputs import Limits, text_tokens
 from .weights import WeightWatch
 
 _PART = 4  # tokens in the shared prefix, in each ending and in each neighbour
@@ -47,8 +47,7 @@ class Probe:
         self._tolerance = _tolerance(prefill.runner.model_config)
         length = min(2 * _PART, limits.context, limits.tokens)
         shared, ending = (length + 1) // 2, length // 2
-        spread = ((100 + 37 * step) % limits.vocabulary for step in count())
-        ids = (token for token in spread if token not in limits.media_tokens)
+        ids = iter(text_tokens(limits, 3 * shared + 2 * ending))
         self._prefix = list(islice(ids, shared))
         self.text, self._other_text = (self._prefix + list(islice(ids, ending)) for _ in range(2))
         has_room = limits.sequences > 1 and limits.tokens >= 2 * max(length, limits.page)
@@ -92,6 +91,19 @@ class Probe:
         self._check_ranks_agree(self._gather(second))
         if self._differ(first, second):
             raise refused(self._name, *self._dependence(first))
+
+    def check_attention_groups(self, observed: Observed) -> None:
+        """So far all groups ran the same tokens, so one could have got another's rows unnoticed."""
+        split, expected = self._prefill.split, observed.states[self._start :]
+        is_wrong = False
+        for turn in range(2) if split.attention_groups > 1 else ():
+            if split.attention_group % 2 == turn:
+                is_wrong = self._differ(self._states([self.text]), expected)
+            else:
+                self._prefill.run([self._other_text[-1:]])
+        if split.attention_groups > 1 and any(self._gather(is_wrong)):
+            problem = "a sequence's states depend on what the other attention groups run"
+            raise refused(self._name, problem, "Turn DP attention off, or try another release")
 
     def _dependence(self, beside_a_neighbour: torch.Tensor) -> tuple[str, str]:
         another_backend = "Try another attention_backend or release"
@@ -152,6 +164,9 @@ class Probe:
                     stack.enter_context(norm.register_forward_pre_hook(hook, with_kwargs=True))
             for norm in final_norms(runner.model):
                 stack.enter_context(norm.register_forward_hook(record_output))
+                if self._layers[-1] == runner.model_config.hf_text_config.num_hidden_layers - 1:
+                    hook = partial(record_input, len(self._layers) - 1)
+                    stack.enter_context(norm.register_forward_pre_hook(hook, with_kwargs=True))
             return Observed(self._states(sequences), seen)
 
 

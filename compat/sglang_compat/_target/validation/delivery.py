@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..._errors import CompatError, refusal, warn_once
+from ..._runtime.builders import sglang
 from ..errors import summary
 from .marks import as_integers
 
@@ -74,7 +75,8 @@ class Delivery:
         fused: Any = modules.get(owner.removesuffix("k_proj") + "qkv_proj")
         if hasattr(fused, "total_num_kv_heads"):
             rows = fused.total_num_kv_heads * fused.head_size
-            may_be_padded = getattr(fused, "tp_size", 1) > 1 and len(weight) < rows
+            is_sharded = sglang("distributed.parallel_state")._TP.world_size > 1
+            may_be_padded = is_sharded and len(weight) < rows
             return None if len(weight) == rows or may_be_padded else f"{rows} rows are expected."
         columns = getattr(modules.get(owner), "input_size", None)
         is_too_wide = isinstance(columns, int) and weight.shape[1] > columns

@@ -1,0 +1,77 @@
+"""Logits, computed a block at a time so that little memory is needed beside the result."""
+
+from __future__ import annotations
+
+import torch
+import torch.distributed as dist
+
+from .adapters.head import Head
+from .inputs import Sequence
+from .shards import Shard
+
+# SGLang computes, gathers and widens logits in up to 12 bytes each. With one block at a time,
+# that is at most an eighth of the result, or this many bytes for a small one.
+_WORKING_BYTES, _SHARE_OF_RESULT, _LEAST_BYTES = 12, 8, 4 << 20
+
+
+def fill_logits(
+    logits: torch.Tensor,
+    last_hidden: torch.Tensor,
+    sequences: list[Sequence],
+    head: Head,
+    vocabulary: int,
+    chosen: torch.Tensor | None,
+) -> None:
+    """Scores all `vocabulary` tokens for a few positions at a time, and keeps the `chosen`."""
+    places = _places(logits, sequences)
+    columns = slice(vocabulary) if chosen is None else chosen
+    rows = max(1, _budget(logits, places) // (vocabulary * _WORKING_BYTES))
+    flat_logits, flat_hidden = logits.flatten(0, 1), last_hidden.flatten(0, 1)
+    for block in places.split(rows):
+        flat_logits[block] = head.logits(flat_hidden[block])[:, columns].to(logits.dtype)
+
+
+def fill_chosen_logits(
+    logits: torch.Tensor,
+    last_hidden: torch.Tensor,
+    sequences: list[Sequence],
+    head: Head,
+    shard: Shard,
+    chosen: torch.Tensor,
+) -> None:
+    """Scores only the `chosen` tokens, each on the rank that holds its row of the weight."""
+    places = _places(logits, sequences)
+    first, count = shard.tokens.start, len(shard.tokens)
+    own_columns = ((chosen >= first) & (chosen < first + count)).nonzero().flatten()
+    # Half of the budget is for a copy of some rows of the weight, and half for their scores.
+    half = _budget(logits, places) // 2
+    width = max(1, min(half // shard.weight[0].nbytes, len(own_columns), count))
+    rows = max(1, half // (width * _WORKING_BYTES + last_hidden[0, 0].nbytes))
+    flat_logits, flat_hidden = logits.flatten(0, 1), last_hidden.flatten(0, 1)
+    if shard.group is not None:
+        logits.zero_()
+    for columns in own_columns.split(width) if len(own_columns) else ():
+        weight_rows = shard.weight[chosen[columns] - first]
+        for block in places.split(rows):
+            scores = head.logits_by(flat_hidden[block], weight_rows)
+            flat_logits[block[:, None], columns] = scores.to(logits.dtype)
+        del weight_rows, scores  # or they would live beside the next ones
+    if shard.group is not None:
+        for sequence in sequences:
+            dist.all_reduce(logits[sequence.place], group=shard.group)
+
+
+def _places(logits: torch.Tensor, sequences: list[Sequence]) -> torch.Tensor:
+    """Where the real tokens are, when the batch is flattened."""
+    places = [
+        row * logits.shape[1] + position
+        for row, start, ids in sequences
+        for position in range(start, start + len(ids))
+    ]
+    return torch.tensor(places, device=logits.device)
+
+
+def _budget(logits: torch.Tensor, places: torch.Tensor) -> int:
+    """Padding is not counted, since the ranks may pad differently and must slice alike."""
+    result: int = len(places) * logits.shape[2] * logits.element_size()
+    return max(result // _SHARE_OF_RESULT, _LEAST_BYTES)
