@@ -10,64 +10,77 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from sglang_compat._releases.catalogue import Timeline, expand
+from sglang_compat._releases.catalogue import Timeline
 from sglang_compat._releases.records import Tables
 from sglang_compat._releases.source import read_server_args
 from sglang_compat._releases.variable_source import read_variables
 
-from .imports import read_imports
-from .moves import new_homes
+from . import symbol_files
+from .moves import find_moves
 from .paths import CATALOGUE, MATRIX, ROOT
 from .seams import read_seams
+from .symbols import read_symbols
 from .wheels import unpacked
 
-TABLES = ("fields", "flags", "choices", "variables", "imports", "seams")
+TABLES = ("fields", "flags", "choices", "variables", "seams")
+
+
+def _folder(root: Path) -> Path:
+    return root / CATALOGUE.relative_to(ROOT)
 
 
 def _file(root: Path, name: str) -> Path:
     """The seams matter to the matrix alone, so they are not shipped."""
-    folder = MATRIX if name == "seams" else CATALOGUE
-    return root / folder.relative_to(ROOT) / f"{name}.json"
+    folder = root / MATRIX.relative_to(ROOT) if name == "seams" else _folder(root)
+    return folder / f"{name}.json"
 
 
 def read_wheel(version: str) -> Tables:
+    """All but the moves, which also need the release before."""
     root = unpacked(version)
+    server_args = read_server_args(root)
     return {
-        **read_server_args(root),
+        **server_args,
         "variables": read_variables(root),
-        "imports": read_imports(root),
         "seams": read_seams(root),
+        "symbols": read_symbols(root, server_args["fields"]),
+        "moves": {},
     }
 
 
 def read_wheels(versions: Sequence[str]) -> dict[str, Tables]:
     with ProcessPoolExecutor() as pool:
-        releases = dict(zip(versions, pool.map(read_wheel, versions), strict=True))
+        # Neighbours share most of their files, so one process reads several in a row.
+        releases = dict(zip(versions, pool.map(read_wheel, versions, chunksize=6), strict=True))
     for previous, version in pairwise(versions):
-        follow_moves(releases, previous, version)
+        _follow_moves(releases, previous, version)
     return releases
 
 
 def add(releases: dict[str, Tables], version: str) -> None:
-    """Read one more wheel into `releases`, which must hold an older one."""
-    previous = max((known for known in releases if Version(known) < Version(version)), key=Version)
+    """Read one more wheel into `releases`. It may come between two that are there."""
     releases[version] = read_wheel(version)
-    follow_moves(releases, previous, version)
+    for neighbours in pairwise(sorted(releases, key=Version)):
+        if version in neighbours:
+            _follow_moves(releases, *neighbours)
 
 
-def follow_moves(releases: Mapping[str, Tables], previous: str, version: str) -> None:
-    homes = new_homes(releases[previous]["imports"], unpacked(previous), unpacked(version))
-    releases[version]["imports"] = {**homes, **releases[version]["imports"]}
+def _follow_moves(releases: Mapping[str, Tables], previous: str, version: str) -> None:
+    old, new = releases[previous]["symbols"], releases[version]["symbols"]
+    releases[version]["moves"] = find_moves(unpacked(previous), old, unpacked(version), new)
 
 
 def load(root: Path = ROOT) -> dict[str, Tables]:
     """The catalogue of the checkout at `root`, release by release: the inverse of `save`."""
+    versions = list(json.loads(_file(root, "releases").read_text()))
+    symbols = symbol_files.load_symbols(_folder(root), versions)
+    moves = symbol_files.load_moves(_folder(root), versions)
     releases: dict[str, Tables] = {
-        version: {name: {} for name in TABLES}
-        for version in json.loads(_file(root, "releases").read_text())
+        v: {"symbols": symbols[v], "moves": moves[v], **{name: {} for name in TABLES}}
+        for v in versions
     }
     for name in TABLES:
-        for key, timeline in expand(name, json.loads(_file(root, name).read_text())).items():
+        for key, timeline in json.loads(_file(root, name).read_text()).items():
             record = None
             for version, tables in releases.items():
                 record = timeline.get(version, record)
@@ -87,20 +100,14 @@ def save(releases: Mapping[str, Tables], root: Path = ROOT) -> None:
                 record = releases[version][name].get(key)
                 if json.dumps(record, sort_keys=True) != json.dumps(previous, sort_keys=True):
                     timelines[key][version] = previous = record
-        files[name] = _one_line_each(_by_module(timelines) if name == "imports" else timelines)
+        files[name] = _one_line_each(timelines)
     for name, text in files.items():
         _file(root, name).write_text(text)
-
-
-def _by_module(timelines: Mapping[str, Timeline]) -> dict[str, Timeline]:
-    groups: dict[tuple[str, str, str], list[str]] = {}
-    for key, timeline in timelines.items():
-        module, colon, member = key.partition(":")
-        groups.setdefault((module, colon, json.dumps(timeline)), []).append(member)
-    return {
-        f"{module}{colon}{' '.join(members)}": json.loads(timeline)
-        for (module, colon, timeline), members in groups.items()
-    }
+    symbol_files.save(
+        _folder(root),
+        {version: releases[version]["symbols"] for version in versions},
+        {version: releases[version]["moves"] for version in versions},
+    )
 
 
 def _one_line_each(table: Mapping[str, Timeline]) -> str:

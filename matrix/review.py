@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from sglang_compat._releases.records import Tables, implied_field, implied_flag
+from sglang_compat._releases.symbols.records import Binding
 from sglang_compat._rules import RULES
 from sglang_compat._rules.options import FLAGS_WITHOUT_OPTION
 from sglang_compat._rules.scalar import Scalar
@@ -19,6 +21,8 @@ _UPSTREAM_TABLES = {
     "arg_groups/choices.py": ("REMOVED_CHOICES",),
     "environ.py": ("REMOVED_ENVS",),
 }
+# Thousands of names come and go. Those that this many of its modules import are worth a look.
+_WIDELY_IMPORTED = 10
 Item = tuple[str, bool]  # a name, and whether the rules have a verdict on it
 
 
@@ -65,6 +69,24 @@ def removed_variables(old: Tables, new: Tables) -> list[Item]:
     rejected = {name for name, record in new["variables"].items() if "rejected" in record}
     newly = {name for name in rejected if "rejected" not in old["variables"].get(name, {})}
     return [(name, name in RULES) for name in sorted((read(old) - read(new)) | newly - {"SGL_*"})]
+
+
+def lost_symbols(old: Tables, new: Tables) -> list[str]:
+    """Widely used definitions that neither stayed nor moved, so may have been renamed."""
+    importers = Counter(
+        Binding.parse(text).origin(name)
+        for names in old["symbols"].values()
+        for name, text in names.items()
+        if text.startswith("from sglang.srt.")
+    )
+    return sorted(
+        f"{place.path}: {count} modules imported it"
+        for place, count in importers.items()
+        if place
+        and count >= _WIDELY_IMPORTED
+        and place.name not in new["symbols"].get(place.module, {})
+        and place.name not in new["moves"].get(place.module, {})
+    )
 
 
 def _changed(old: Tables, new: Tables, table: str, key: str, either: bool) -> Iterator[str]:
@@ -143,6 +165,7 @@ def review(old: Tables, new: Tables, notes: dict[str, str]) -> tuple[str, int]:
         ("Changed defaults", list(_changed(old, new, "fields", "default", either=False))),
         ("Changed types", list(_changed(old, new, "fields", "type", either=False))),
         ("Changed seams", list(_changed(old, new, "seams", "needs", either=True))),
+        ("Symbols that are gone, or renamed", lost_symbols(old, new)),
     ):
         lines += [f"\n{title} ({len(changes)})", *(f"  {change}" for change in changes)]
     return "\n".join(lines), undecided

@@ -95,7 +95,7 @@ def test_a_finding_says_where_what_and_instead(check):
     [
         ("a.py", "from sglang import Engine\nEngine(**vars(args))"),
         ("a.py", "from sglang import *\ndef f(kw):\n    Engine(**kw)"),
-        ("a.py", "from sglang.srt.layers.linear import Anything"),
+        ("a.py", "from sglang.multimodal_gen.envs import Anything"),
         ("a.py", "c = ['sglang', 'serve']\nc.append('--port')"),
         ("a.py", "c = ['sglang', 'serve']\nif x:\n  c = ['other']\nc += ['--its-own']"),
         ("a.py", "run(['sglang', 'serve'] + more)"),

@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from matrix.paths import ROOT
+from matrix.paths import CATALOGUE, ROOT
 
 PROGRAM = """
 import sglang_compat as sc
@@ -57,6 +57,12 @@ def test_the_wheel_is_typed_and_holds_the_package_alone(wheel):
     names = zipfile.ZipFile(wheel).namelist()
     assert "sglang_compat/py.typed" in names
     assert all(name.startswith("sglang_compat") for name in names)
+
+
+def test_the_wheel_is_under_three_megabytes_with_the_whole_symbol_table(wheel):
+    shards = [name for name in zipfile.ZipFile(wheel).namelist() if "/data/symbols/" in name]
+    assert len(shards) == len(list((CATALOGUE / "symbols").iterdir())) > 50
+    assert wheel.stat().st_size < 3_000_000
 
 
 def test_the_package_can_be_vendored_under_another_name(tmp_path):

@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import functools
-import importlib
 import os
 import subprocess
 import sys
@@ -11,7 +10,6 @@ from importlib import metadata
 from pathlib import Path
 
 import msgspec
-import pytest
 from sglang.srt.server_args import ServerArgs
 
 import sglang_compat as sc
@@ -71,27 +69,3 @@ def test_inspection_imports_nothing_and_changes_no_variable():
         "print(release.version)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == VERSION
-
-
-@pytest.mark.parametrize(
-    "module",
-    ["sglang.srt.utils", "sglang.srt.server_args", "sglang.srt.distributed"],
-)
-def test_tracked_imports_resolve_exactly_where_the_catalogue_says(module):
-    imported, present = importlib.import_module(module), catalogue.snapshot("imports", VERSION)
-    folder = getattr(imported, "__path__", None)
-
-    def resolves(name):
-        return hasattr(imported, name) or bool(
-            folder and importlib.util.find_spec(f"{module}.{name}")
-        )
-
-    prefix = f"{module}:"
-    names = [
-        key.removeprefix(prefix) for key in catalogue.table("imports") if key.startswith(prefix)
-    ]
-    functions = [
-        name for name in names if name.islower() and name.count("_") > 1 and name[0] != "_"
-    ]
-    assert len(functions) > 3
-    assert [name for name in functions if resolves(name) != (prefix + name in present)] == []

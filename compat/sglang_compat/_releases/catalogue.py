@@ -25,19 +25,8 @@ parse_version = cache(Version)
 @cache
 def table(name: str) -> dict[str, Timeline]:
     with open(os.path.join(FOLDER, f"{name}.json"), "rb") as file:
-        return expand(name, json.load(file))
-
-
-def expand(name: str, stored: dict[str, Timeline]) -> dict[str, Timeline]:
-    """Imports that share a module and a timeline are stored on one line, as `module:a b c`."""
-    if name != "imports":
-        return stored
-    return {
-        f"{module}{colon}{member}": timeline
-        for key, timeline in stored.items()
-        for module, colon, members in [key.partition(":")]
-        for member in members.split(" ")
-    }
+        timelines: dict[str, Timeline] = json.load(file)
+    return timelines
 
 
 @cache

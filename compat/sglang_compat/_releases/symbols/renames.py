@@ -1,0 +1,49 @@
+"""What the generator cannot tell from the source: new names, and names that stopped working.
+
+The rows are model-labelled, from the source of the releases on both sides of each change.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+_ATTENTION = "sglang.srt.layers.dp_attention"
+_ENGINE = "sglang.srt.entrypoints.engine"
+_MESSAGES = "sglang.srt.managers.io_struct"
+_STATE = "sglang.srt.distributed.parallel_state"
+
+# Each row is one object, oldest path first. A replacement with another job is no rename.
+RENAMES: tuple[tuple[str, ...], ...] = (
+    # Where a release has both, the old function only calls the new one.
+    (f"{_ATTENTION}.get_attention_tp_group", f"{_STATE}.get_attn_tp_group"),
+    (f"{_ATTENTION}.get_attention_tp_rank", f"{_STATE}.get_attn_tensor_model_parallel_rank"),
+    (f"{_ATTENTION}.get_attention_tp_size", f"{_STATE}.get_attn_tensor_model_parallel_world_size"),
+    (f"{_ATTENTION}.get_attention_cp_group", f"{_STATE}.get_attn_cp_group"),
+    (f"{_ATTENTION}.get_attention_cp_rank", f"{_STATE}.get_attn_context_model_parallel_rank"),
+    (f"{_ATTENTION}.get_attention_cp_size", f"{_STATE}.get_attn_context_model_parallel_world_size"),
+    (f"{_STATE}.set_symm_mem_all_reduce", f"{_STATE}.set_torch_symm_mem_all_reduce"),
+    (f"{_STATE}.set_mscclpp_all_reduce", f"{_STATE}.set_mscclpp"),
+    (f"{_ENGINE}._init_tokenizer_manager", f"{_ENGINE}.init_tokenizer_manager"),
+    (f"{_ENGINE}._launch_subprocesses", f"{_ENGINE}.Engine._launch_subprocesses"),
+    (f"{_ENGINE}._launch_scheduler_processes", f"{_ENGINE}.Engine._launch_scheduler_processes"),
+    (f"{_MESSAGES}.BatchEmbeddingOut", f"{_MESSAGES}.BatchEmbeddingOutput"),
+    (f"{_MESSAGES}.BatchStrOut", f"{_MESSAGES}.BatchStrOutput"),
+    (f"{_MESSAGES}.BatchTokenIDOut", f"{_MESSAGES}.BatchTokenIDOutput"),
+    (f"{_MESSAGES}.LoRAUpdateResult", f"{_MESSAGES}.LoRAUpdateOutput"),
+)
+
+
+class Retirement(NamedTuple):
+    since: str
+    replacement: str  # an import statement
+    difference: str
+
+
+# Definitions that still import, but always raise when they are called.
+RETIRED = {
+    "sglang.srt.server_args.get_global_server_args": Retirement(
+        "0.5.20",
+        "from sglang.srt.runtime_context import get_server_args",
+        "which holds the options as they were given, not as SGLang resolved them",
+    ),
+}
