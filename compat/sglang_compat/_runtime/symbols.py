@@ -1,0 +1,171 @@
+"""Imports an object of the installed SGLang by the path that it has in any release."""
+
+from __future__ import annotations
+
+import importlib
+from types import MemberDescriptorType, ModuleType
+from typing import Any
+
+from .._errors import CompatError, refusal
+from .._releases import Release, ReleaseLike, catalogue, get_release
+from .._releases.named import named_release
+from .._releases.symbols import lookup
+from .._releases.symbols.lineage import Meaning, are_rivals, meanings, whereabouts
+from .._releases.symbols.records import Place
+from .._releases.symbols.renames import RETIRED
+
+_MISSING: Any = object()
+
+
+def symbol(path: str, *, written_for: ReleaseLike | None = None) -> Any:
+    """The module, name or `Class.member` that `path` means in any release, as it is installed.
+
+    `written_for` is needed only where releases give one path to different objects.
+    """
+    _check_path(path)
+    release = get_release()
+    found = _meanings(path, written_for)
+    places = whereabouts(found)
+    place = places.get(release.basis)
+    _refuse_retired(path, place, release)
+    if any(release.basis in meaning.releases for meaning in found):
+        value = _import_path(path)
+    else:
+        value = _import_place(place) if place else _MISSING
+        # A fork or a nightly may have what its nearest release lacks.
+        if value is _MISSING and not lookup.is_known(lookup.find(path, release.basis)):
+            value = _import_path(path)
+    if value is _MISSING:
+        value = _from_other_releases(found, release)
+    if value is _MISSING or isinstance(value, MemberDescriptorType):
+        raise _lacking(path, found, release)
+    return value
+
+
+def _check_path(path: object) -> None:
+    parts = path.split(".") if isinstance(path, str) else [""]
+    if parts[0] != "sglang" or not all(part.isidentifier() for part in parts):
+        message = (
+            f"{path!r} is not a path into SGLang. Give a dotted name that starts with sglang, "
+            "like 'sglang.srt.server_args.ServerArgs'."
+        )
+        raise refusal("invalid", "path", message)
+
+
+def _meanings(path: str, written_for: ReleaseLike | None) -> tuple[Meaning, ...]:
+    found = meanings(path)
+    if written_for is not None:
+        is_named = not isinstance(written_for, Release)
+        source = named_release(written_for, "written_for") if is_named else get_release(written_for)
+        found = tuple(meaning for meaning in found if source.basis in meaning.releases) or found
+    if are_rivals(found):
+        message = (
+            f"{path} means different objects in different releases: {_describe(found)}. "
+            "Give written_for, a release in which it means the one that you want."
+        )
+        raise refusal("unsupported", path, message)
+    return found
+
+
+def _describe(found: tuple[Meaning, ...]) -> str:
+    return "; ".join(
+        f"{meaning.lineage[meaning.releases[-1]].path} on {catalogue.spans(meaning.releases)}"
+        for meaning in found
+    )
+
+
+def _refuse_retired(path: str, place: Place | None, release: Release) -> None:
+    retirement = RETIRED.get(place.path) if place else None
+    if retirement and release.since(retirement.since):
+        message = (
+            f"{path} always raises when it is called, from SGLang {retirement.since} on. "
+            f"The nearest thing is `{retirement.replacement}`, {retirement.difference}."
+        )
+        raise refusal("unsupported", path, message)
+
+
+def _from_other_releases(found: tuple[Meaning, ...], release: Release) -> Any:
+    """For a build between releases: the object, if it is defined where a neighbour defines it."""
+    places, positions = whereabouts(found), catalogue.positions()
+    nearest_first = sorted(places, key=lambda v: abs(positions[v] - positions[release.basis]))
+    for place in dict.fromkeys(places[version] for version in nearest_first):
+        if lookup.is_known(lookup.find(place.path, release.basis)):
+            continue  # it was tried, or holds something else on this release
+        value = _import_place(place)
+        is_defined_there = not place.name or getattr(value, "__module__", None) == place.module
+        if value is not _MISSING and is_defined_there:
+            return value
+    return _MISSING
+
+
+def _lacking(path: str, found: tuple[Meaning, ...], release: Release) -> CompatError:
+    places = whereabouts(found)
+    place = places.get(release.basis)
+    expected = lookup.find(place.path, release.basis) if place else None
+    if not found:
+        message = f"{release} has no {path}, and nor has any release that sglang-compat knows."
+    elif expected and expected.kind == "field":
+        message = f"{path} is an attribute of instances on {release}. Read it from one."
+    elif expected and expected.conditional:
+        message = f"{release} defines {path} only under a condition, which does not hold here."
+    elif expected:
+        message = (
+            f"This build has no {path}, although the published {release} has it. "
+            "Check whether the build is patched or incomplete."
+        )
+    elif any(release.basis in meaning.lineage for meaning in found):
+        message = (
+            f"{release} has no {path}, and the path has had several meanings: {_describe(found)}. "
+            "Give written_for, a release in which it means the one that you want."
+        )
+    else:
+        message = f"{release} has no {path}. It is in {catalogue.spans(places)}."
+    return refusal("unsupported", path, message)
+
+
+def _import_path(path: str) -> Any:
+    """The last part is read as `from package import name` reads it; the others prefer modules."""
+    first, *rest = path.split(".")
+    value = _import_module(first)
+    for remaining, name in zip(range(len(rest), 0, -1), rest, strict=True):
+        readers = (_attribute, _submodule) if remaining == 1 else (_submodule, _attribute)
+        owner, value = value, readers[0](value, name)
+        if value is _MISSING:
+            value = readers[1](owner, name)
+    return value
+
+
+def _import_place(place: Place) -> Any:
+    value = _import_module(place.module)
+    for name in place.name.split(".") if place.name else ():
+        value = _attribute(value, name)
+    return value
+
+
+def _submodule(owner: Any, name: str) -> Any:
+    is_package = isinstance(owner, ModuleType) and "__path__" in vars(owner)
+    return _import_module(f"{owner.__name__}.{name}") if is_package else _MISSING
+
+
+def _import_module(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise  # the module is there, and something that it imports is not
+        return _MISSING
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    if owner is _MISSING:
+        return _MISSING
+    try:
+        value = getattr(owner, name)
+    except AttributeError as error:
+        if error.name not in (None, name):
+            raise  # from an import that the module's `__getattr__` made
+        return _MISSING
+    # `sglang.Engine` is a proxy, which fails in `isinstance` and as a base class.
+    if type(value).__name__ == "LazyImport":
+        return getattr(importlib.import_module(value.module_name), value.class_name)
+    return value

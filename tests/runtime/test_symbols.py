@@ -1,0 +1,85 @@
+"""`symbol` on builds that the catalogue does not know. `tests/real` has the published ones."""
+
+import pytest
+
+import sglang_compat as sc
+from sglang_compat._runtime.symbols import symbol
+from tests.builds import server_args_source
+
+OLD = "sglang.srt.patch_torch.monkey_patch_torch_reductions"
+PATCH = "def monkey_patch_torch_reductions(): return 'patched'"
+
+
+@pytest.fixture
+def build(install, tmp_path):
+    def build(like, files, version="0.0.0.dev0"):
+        install(version, server_args_source(like))
+        for name, source in files.items():
+            path = tmp_path / "sglang" / "srt" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(source)
+
+    return build
+
+
+@pytest.mark.parametrize("like", ["0.5.1", "1.0.1"])
+@pytest.mark.parametrize("home", ["patch_torch", "utils/patch_torch"])
+@pytest.mark.parametrize("path", [OLD, OLD.replace("srt.", "srt.utils.")])
+def test_a_nightly_may_be_on_either_side_of_a_move(build, like, home, path):
+    build(like, {f"{home}.py": PATCH})
+    assert symbol(path)() == "patched"
+    assert symbol(path.rpartition(".")[0]).__name__ == f"sglang.srt.{home.replace('/', '.')}"
+
+
+def test_a_name_that_only_a_fork_has(build):
+    build("1.0.1", {"fork.py": "class Own:\n def run(self): return 1"}, version="9.0")
+    assert symbol("sglang.srt.fork.Own.run")(None) == 1
+    with pytest.raises(sc.UnsupportedError, match="nor has any release"):
+        symbol("sglang.srt.fork.Other")
+
+
+def test_a_namesake_is_not_taken(build):
+    files = {"other.py": PATCH, "patch_torch.py": "from .other import *"}
+    build("1.0.1", files)
+    with pytest.raises(sc.UnsupportedError, match="This build has no"):
+        symbol(OLD.replace("srt.", "srt.utils."))
+
+
+@pytest.mark.parametrize(
+    ("source", "error"),
+    [
+        ("import missing_kernels", ModuleNotFoundError),
+        ("import sglang.srt.utils.patch", ModuleNotFoundError),
+        ("from sglang import missing", ImportError),
+        ("import os\nos.missing", AttributeError),
+        ("import os\ndef __getattr__(name): os.missing", AttributeError),
+        ("raise OSError('no libcuda')", OSError),
+    ],
+)
+def test_a_broken_import_raises_its_own_error(build, source, error):
+    build("1.0.1", {"utils/patch_torch.py": source})
+    with pytest.raises(error):
+        symbol(OLD)
+
+
+def test_what_the_release_lacks_is_refused_with_those_that_have_it(build):
+    build("0.5.14", {})
+    with pytest.raises(sc.UnsupportedError, match=r"0\.5\.14 has no .*It is in 0\.5\.16 and later"):
+        symbol("sglang.srt.configs.inkling")
+
+
+def test_a_name_that_only_raises_is_refused(build):
+    build("1.0.1", {})
+    with pytest.raises(sc.UnsupportedError, match=r"always raises.*get_server_args"):
+        symbol("sglang.srt.server_args.get_global_server_args")
+
+
+@pytest.mark.parametrize("path", ["", "os.system", "sglang.", "sglang.srt:x", "sglang/../x", None])
+def test_a_path_outside_sglang_is_invalid(path):
+    with pytest.raises(sc.CompatError, match="starts with sglang"):
+        symbol(path)
+
+
+def test_without_sglang():
+    with pytest.raises(sc.NotInstalledError):
+        symbol(OLD)
