@@ -12,7 +12,7 @@ from .._translation import source_release
 from .._translation.inputs import passthrough_names
 from .._translation.result import Translation
 from . import environment
-from .origin import Origin, origin_for, remember
+from .origin import Origin, origin_for, origin_of, remember
 
 
 def sglang(module: str) -> Any:
@@ -65,7 +65,10 @@ def engine(
         )
         raise refusal("conflict", "server_args", message)
     else:
+        built_from = origin_of(server_args)
         environment.apply_env(written_for=written_for)
+        if built_from is not None and built_from.variables is not None:
+            environment.restore_variables_for_options(built_from.variables)
         arguments = {"server_args": server_args}
     with environment.tracking_sglangs_writes():
         started = sglang("entrypoints.engine").Engine(**arguments)

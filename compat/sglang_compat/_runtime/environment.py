@@ -16,12 +16,14 @@ from .._rules import is_sglang_variable, setting_of
 from .._rules.model import is_variable
 from .._translation import announce, source_release, translate_quietly
 from .._translation.result import Change, Translation
+from . import inherited_state
 
 _IMBALANCE_OLD = "SGL_DISABLE_TP_MEMORY_INBALANCE_CHECK"
 _IMBALANCE_NEW = "SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK"
 _TRANSPORT = "SGLANG_USE_CUDA_IPC_TRANSPORT"
 
 _lock = threading.RLock()
+# Both tables are read from `inherited_state` before use. Only secrets live here alone.
 # Variables that became options: gone from os.environ, but still input for later builders.
 _consumed: dict[str, str] = {}
 # Variables that a builder or SGLang derived from options: the value written, and the one before.
@@ -36,7 +38,10 @@ def apply_env(*, written_for: ReleaseLike | None = None) -> Translation:
     release = get_release()
     source = source_release(written_for, release)
     with _lock:
+        _recall()
         own = _users_variables(release, dict(os.environ))
+        # What a builder derived stays, for the engine that may be about to start.
+        own = {name: value for name, value in own.items() if name not in _derived}
         result = translate_quietly(None, None, own, release, source, (), True)
         moved = [change for change in result.changes if not all(map(is_variable, change.new))]
         for change in moved:
@@ -55,10 +60,14 @@ def apply_env(*, written_for: ReleaseLike | None = None) -> Translation:
 def prepare(
     options: Mapping[str, Any], written_for: ReleaseLike | None, passthrough: object, strict: bool
 ) -> Translation:
-    """Translate options and `os.environ` together. Nothing is changed until `commit`."""
+    """Translate options and `os.environ` together. Nothing is changed until `commit`.
+
+    The result's `kwargs` and `env` are complete: a child that gets both needs nothing else.
+    """
     release = get_release()
     source = source_release(written_for, release)
     with _lock:
+        _recall()
         own = _users_variables(release, {**_consumed, **os.environ})
     result = translate_quietly(options, None, own, release, source, passthrough, strict)
     announce(result.changes)
@@ -68,24 +77,91 @@ def prepare(
 def commit(result: Translation) -> None:
     release = get_release()
     with _lock:
+        _recall()
         own = _users_variables(release, {**_consumed, **os.environ})
         for name in _derived.keys() - result.env.keys():
-            # An earlier builder's options implied it, and these do not.
-            users = _derived.pop(name)[1]
-            os.environ.pop(name, None)
-            os.environ.update({} if users is None else {name: users})
+            _take_back(name)  # an earlier builder's options implied it, and these do not
         for change in result.changes:
             _remember(change, own, result)
         _write(result, release)
+        _expect_transport(result, release)
+        inherited_state.write(_consumed, _derived)
+
+
+def variables_for_options() -> dict[str, str]:
+    """The variables that stand for options of the last builder."""
+    with _lock:
+        _recall()
+        return {
+            name: written
+            for name, (written, _) in _derived.items()
+            if _is_also_an_option(name) and os.environ.get(name) == written and name != _TRANSPORT
+        }
+
+
+def restore_variables_for_options(variables: Mapping[str, str]) -> None:
+    """For a `ServerArgs` that was built in another process, or before another one."""
+    with _lock:
+        for name in variables_for_options():
+            _take_back(name)
+        for name, value in variables.items():
+            if name not in os.environ:
+                os.environ[name] = value
+                _derived[name] = (value, None)
+            elif os.environ[name] != value:
+                warn_once(
+                    f"This ServerArgs was built with {name}={value}, but {name} is "
+                    f"{os.environ[name]} here, and that value is used."
+                )
+        inherited_state.write(_consumed, _derived)
+
+
+def _recall() -> None:
+    consumed, derived = inherited_state.read()
+    _refill(_consumed, {**_secrets_in(_consumed), **consumed})
+    _refill(_derived, {**_secrets_in(_derived), **derived})
+    for name in list(_consumed):
+        bare = name.partition("_")[2]
+        if any(n in os.environ and n not in _derived for n in (f"SGL_{bare}", f"SGLANG_{bare}")):
+            del _consumed[name]  # it was set again since
+
+
+def _secrets_in(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {n: value for n, value in table.items() if not inherited_state.may_travel(n, value)}
+
+
+def _refill(table: dict[str, Any], entries: Mapping[str, Any]) -> None:
+    table.clear()
+    table.update(entries)
+
+
+def _take_back(name: str) -> None:
+    users = _derived.pop(name)[1]
+    os.environ.pop(name, None)
+    if users is not None:
+        os.environ[name] = users
+
+
+def _is_also_an_option(variable: str) -> bool:
+    return not all(map(is_variable, setting_of(variable).names))
+
+
+def _writes_transport(release: Release) -> bool:
+    """Every resolution sets this variable, and from 0.5.19 that may be long after the builder."""
+    return "mm_feature_transport" in release and release.reads(_TRANSPORT)
+
+
+def _expect_transport(result: Translation, release: Release) -> None:
+    """Without this, a child that has not imported SGLang yet would take it for the user's."""
+    if _writes_transport(release) and _TRANSPORT not in os.environ:
+        is_on = result.kwargs.get("mm_feature_transport") == "cuda_ipc"
+        _derived[_TRANSPORT] = ("1" if is_on else "0", None)
 
 
 def _remember(change: Change, own: Mapping[str, str], result: Translation) -> None:
     # Whether a variable may be dropped can depend on the options, so later builders see it too.
     if not any(map(is_variable, change.new)):
-        gone = (name for name in change.old if name in own)
-        _consumed.update(
-            {n: own[n] for n in gone if not all(map(is_variable, setting_of(n).names))}
-        )
+        _consumed.update({n: own[n] for n in change.old if n in own and _is_also_an_option(n)})
     elif not all(map(is_variable, change.old)):
         for name in filter(is_variable, change.new):
             _derived[name] = (result.env[name], own.get(name))
@@ -100,11 +176,14 @@ def tracking_sglangs_writes() -> Iterator[None]:
         yield
     finally:
         with _lock:
+            _recall()
             for name, value in os.environ.items():
-                if is_sglang_variable(name) and before.get(name) != value:
+                is_sglangs = is_sglang_variable(name) and name != inherited_state.VARIABLE
+                if is_sglangs and before.get(name) != value:
                     written, users = _derived.get(name, (None, None))
                     earlier = before.get(name)
                     _derived[name] = (value, users if earlier == written else earlier)
+            inherited_state.write(_consumed, _derived)
 
 
 @contextmanager
@@ -119,13 +198,12 @@ def left_unchanged() -> Iterator[None]:
             for name in os.environ.keys() - before.keys():
                 del os.environ[name]
             os.environ.update(before)
-            _consumed.clear()
-            _consumed.update(consumed)
-            _derived.clear()
-            _derived.update(derived)
+            _refill(_consumed, consumed)
+            _refill(_derived, derived)
 
 
 def _users_variables(release: Release, environment: dict[str, str]) -> dict[str, str]:
+    environment.pop(inherited_state.VARIABLE, None)
     for name, (written, users) in list(_derived.items()):
         if environment.get(name) != written:
             del _derived[name]
@@ -137,8 +215,7 @@ def _users_variables(release: Release, environment: dict[str, str]) -> dict[str,
     copies = release.since("0.5.7") and not release.since("0.5.18") and _sglang_is_imported()
     if copies and environment.get(_IMBALANCE_NEW, 0) == environment.get(_IMBALANCE_OLD):
         del environment[_IMBALANCE_NEW]
-    # Every resolution sets this one, and from 0.5.19 that may happen long after the builder.
-    if "mm_feature_transport" in release and release.reads(_TRANSPORT) and _sglang_is_imported():
+    if _writes_transport(release) and _sglang_is_imported():
         environment.pop(_TRANSPORT, None)
     return environment
 

@@ -17,6 +17,7 @@ from .._releases import Release, get_release
 from .._rules.model import is_variable
 from .._translation.result import Translation
 from .._translation.value_types import plain_copy
+from . import environment
 
 _ATTRIBUTE = "_sglang_compat_origin"
 _MODEL_CACHE = "model_config"
@@ -29,6 +30,7 @@ class Origin(NamedTuple):
     given: dict[str, Any]  # the options, as the caller spelt them
     translated: dict[str, Any]  # the same, as the installed release means them
     fingerprints: dict[str, str]  # of the attributes that the builder left at no default
+    variables: dict[str, str] | None = None  # those that stand for options
 
     def is_hidden(self, name: str) -> bool:
         return is_secret(name) or name in self.passthrough
@@ -69,12 +71,13 @@ def remember(args: Any, origin: Origin) -> None:
         given={name: value for name, value in origin.given.items() if _is_plain(value)},
         translated={n: value for n, value in origin.translated.items() if n not in objects},
         fingerprints=fingerprints,
+        variables=environment.variables_for_options(),
     )._asdict()
 
 
 def origin_of(args: Any) -> Origin | None:
     """None if no builder made `args`."""
-    if _ATTRIBUTE not in vars(args):
+    if not hasattr(args, _ATTRIBUTE):
         return None
     origin, release = Origin(**vars(args)[_ATTRIBUTE]), get_release()
     if origin.release != str(release.version):

@@ -1,0 +1,51 @@
+"""What the builders remember about the environment, in a variable that child processes inherit."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+
+from .._errors import refusal
+from .._redaction import is_secret, without_passwords
+from .._rules import is_sglang_variable
+
+VARIABLE = "SGLANG_COMPAT_STATE"
+
+Consumed = dict[str, str]
+Derived = dict[str, tuple[str, str | None]]
+
+
+def may_travel(name: str, value: object) -> bool:
+    """Launchers log the variables that they hand on, and hide secrets by name alone."""
+    return not is_secret(name) and without_passwords(value) == value
+
+
+def read() -> tuple[Consumed, Derived]:
+    try:
+        state = json.loads(os.environ.get(VARIABLE) or "{}")
+        consumed = dict(state.get("consumed", {}))
+        derived = {n: (written, users) for n, (written, users) in state.get("derived", {}).items()}
+    except (ValueError, TypeError, AttributeError):
+        raise _damaged() from None
+    values = [*consumed.values(), *(v for pair in derived.values() for v in pair if v is not None)]
+    if not all(map(is_sglang_variable, {*consumed, *derived})) or set(map(type, values)) - {str}:
+        raise _damaged()
+    return consumed, derived
+
+
+def write(consumed: Consumed, derived: Derived) -> None:
+    state = {"consumed": _travelling(consumed), "derived": _travelling(derived)}
+    if any(state.values()):
+        os.environ[VARIABLE] = json.dumps(state, separators=(",", ":"), sort_keys=True)
+    else:
+        os.environ.pop(VARIABLE, None)
+
+
+def _travelling(entries: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in entries.items() if may_travel(name, value)}
+
+
+def _damaged() -> Exception:
+    message = f"{VARIABLE} is not as sglang-compat wrote it. Hand it on unchanged, or unset it."
+    return refusal("invalid", VARIABLE, message)
