@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._releases import Release
 from . import text
 from .model import NOTHING, Context, Lookup, RefusedError, Values, ValueSetting, Written, agreed
 from .scalar import needs_variable
@@ -23,6 +24,9 @@ class ExpertParallel(ValueSetting):
         if given.get("enable_ep_moe"):
             return Written({"ep_size": value}, self.summary)
         return Written({"ep_size": value} if value != 1 else {}, "it asks for nothing")
+
+    def options_read(self, name: str, value: Any, release: Release) -> tuple[str, ...]:
+        return ("tp_size",) if name == "enable_ep_moe" and value and name not in release else ()
 
     def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
         return lookup(name) if name == "ep_size" else lookup("ep_size") > 1

@@ -87,6 +87,10 @@ class Setting:
             raise RefusedError("unsupported", [name])
         return lookup(name)
 
+    def options_read(self, name: str, value: Any, release: Release) -> tuple[str, ...]:
+        """Options of other settings, without whose values `release` cannot state this input."""
+        return ()
+
     def for_source(self, name: str, value: Any, context: Context) -> Any:
         """An effective value of the release, as `context.source` would hold it in `name`."""
         return value

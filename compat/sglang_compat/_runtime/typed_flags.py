@@ -59,16 +59,16 @@ class TypedFlags:
 
     def _refuse_skipped(self, typed: Mapping[str, Any], view: Mapping[str, Any]) -> None:
         """Another spelling, or a config file, can reach an option that is the framework's."""
-        reached = {*typed, *view}
-        if typed.get(CONFIG):
-            reached.update(split_config(typed[CONFIG], newest_release())[0])
-        if typed.get("enable_ep_moe") and "enable_ep_moe" not in self.source:
-            reached.add("tp_size")  # the namespace could not show the size that it stands for
-        if taken := sorted(reached & self._skipped):
+        reached_by = {name: self._reached_by(name, value) for name, value in typed.items()}
+        if taken := sorted(set(view).union(*reached_by.values()) & self._skipped):
             related = {name for option in taken for name in setting_of(option).names}
-            related |= typed.keys() & {CONFIG, "enable_ep_moe"}
+            related |= {name for name in typed if not reached_by[name].isdisjoint(taken)}
             message = f"this program sets {', '.join(taken)} itself. Use its own flags for that."
             raise error_for([Problem("conflict", tuple(related), message)])
+
+    def _reached_by(self, name: str, value: Any) -> set[str]:
+        nested = split_config(value, newest_release())[0] if name == CONFIG else {}
+        return {name, *nested, *setting_of(name).options_read(name, value, self.source)}
 
     def _unlisted(
         self, name: str, options: Mapping[str, Any], view: Mapping[str, Any]
