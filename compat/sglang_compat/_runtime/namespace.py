@@ -77,35 +77,56 @@ def _with_assignments(record: Mapping[str, Any], assigned: Mapping[str, Any]) ->
 
 
 def add_flag(namespace: Any, prefix: str, typed: Typed, flags: TypedFlags) -> None:
-    """Brings the attributes up to date. A problem is kept, since a later flag may settle it."""
-    record = dict(getattr(namespace, record_name(prefix)))
-    setattr(namespace, record_name(prefix), record)
-    defaults = defaults_of(flags.source, record["skipped"])
-
-    def put(options: Mapping[str, Any]) -> None:
-        for name, value in options.items():
-            setattr(namespace, attribute(prefix, name), copy.deepcopy(value))
-
+    """Brings the attributes up to date, since argparse does not always tell when it is done."""
     if flags.is_for_a_secret(typed):
-        put(flags.read([typed], {})[0])
+        _set_attributes(namespace, prefix, flags.read([typed], {})[0])
         return
-    assigned = _assigned(namespace, prefix, record)
-    public = {name: value for name, value in assigned.items() if not is_secret(name)}
-    if public and not record.get("problems"):  # by set_defaults, or after an earlier parse
-        record.update(preset=_with_assignments(record, public), typed=[])
-    record["typed"] = [*record["typed"], list(typed)]
+    record = dict(getattr(namespace, record_name(prefix)))  # the parser keeps the first one
+    setattr(namespace, record_name(prefix), record)
+    secrets_assigned, assigned = _split_secrets(_assigned(namespace, prefix, record))
+    _append(record, typed, assigned)
     try:
+        # A flag can change what earlier ones mean, so they are read together.
         options, view = flags.read([Typed(*e) for e in record["typed"]], record.get("preset", {}))
     except CompatError as error:
+        # It is only kept, since a later flag may settle it.
         record["problems"] = [[p.kind, list(p.names), p.message] for p in error.problems]
         return
-    put({n: value for n, value in options.items() if is_secret(n) and n not in assigned})
-    shown = {n: value for n, value in view.items() if n in defaults and not is_secret(n)}
-    put(
-        {n: shown.get(n, defaults[n]) for n in (*public, *record.get("shown", ())) if n in defaults}
-    )
-    put(shown)
-    # An attribute in another release's spelling is in `options` now, and is left as it is.
-    shown.update({n: v for n, v in (record.get("shown", {}) | public).items() if n not in defaults})
-    options = {name: value for name, value in options.items() if not is_secret(name)}
+    secrets, options = _split_secrets(options)  # a config file may hold some
+    _set_attributes(namespace, prefix, {n: secrets[n] for n in secrets.keys() - secrets_assigned})
+    before = {**record.get("shown", {}), **assigned}
+    defaults = defaults_of(flags.source, record["skipped"])
+    shown = _show(namespace, prefix, _split_secrets(view)[1], before, defaults)
     record.update(options=options, shown=shown, problems=[])
+
+
+def _append(record: dict[str, Any], typed: Typed, assigned: Mapping[str, Any]) -> None:
+    """What `set_defaults`, or code after an earlier parse, has assigned lies under the flag."""
+    if assigned and not record.get("problems"):
+        record.update(preset=_with_assignments(record, assigned), typed=[])
+    record["typed"] = [*record["typed"], list(typed)]
+
+
+def _show(
+    namespace: Any,
+    prefix: str,
+    view: Mapping[str, Any],
+    before: Mapping[str, Any],
+    defaults: Mapping[str, Any],
+) -> dict[str, Any]:
+    """Makes the attributes hold `view` in place of `before`, and returns what they hold."""
+    shown = {name: value for name, value in view.items() if name in defaults}
+    reset = {name: defaults[name] for name in before if name in defaults}
+    _set_attributes(namespace, prefix, {**reset, **shown})
+    # An attribute in another release's spelling is among the options now, and is left as it is.
+    return shown | {name: value for name, value in before.items() if name not in defaults}
+
+
+def _set_attributes(namespace: Any, prefix: str, options: Mapping[str, Any]) -> None:
+    for name, value in options.items():
+        setattr(namespace, attribute(prefix, name), copy.deepcopy(value))
+
+
+def _split_secrets(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    secrets = {name: value for name, value in options.items() if is_secret(name)}
+    return secrets, {name: value for name, value in options.items() if name not in secrets}
