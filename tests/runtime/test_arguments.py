@@ -179,3 +179,11 @@ def test_a_copied_parser_is_its_own_and_a_switch_leaves_a_positional():
     parser = copy.deepcopy(parser_for())
     parser.add_argument("script")
     assert parser.parse_args(["--sglang-enable-strict-thinking", "a.py"]).script == "a.py"
+
+
+def test_a_flag_that_reads_a_skipped_option_is_refused_unless_the_namespace_can_hold_it(capsys):
+    flags = ["--sglang-enable-ep-moe"]
+    assert parser_for("0.5.1", skip=["tp_size"]).parse_args(flags).sglang_enable_ep_moe
+    with pytest.raises(SystemExit):
+        parser_for(skip=["tp_size"]).parse_args(flags)
+    assert "--sglang-enable-ep-moe: this program sets tp_size itself" in capsys.readouterr().err
