@@ -66,9 +66,7 @@ def prepare(
     """
     release = get_release()
     source = source_release(written_for, release)
-    with _lock:
-        _recall()
-        own = _users_variables(release, {**_consumed, **os.environ})
+    own = users_variables()
     result = translate_quietly(options, None, own, release, source, passthrough, strict)
     announce(result.changes)
     return result
@@ -77,8 +75,7 @@ def prepare(
 def commit(result: Translation) -> None:
     release = get_release()
     with _lock:
-        _recall()
-        own = _users_variables(release, {**_consumed, **os.environ})
+        own = users_variables()
         for name in _derived.keys() - result.env.keys():
             _take_back(name)  # an earlier builder's options implied it, and these do not
         for change in result.changes:
@@ -86,6 +83,13 @@ def commit(result: Translation) -> None:
         _write(result, release)
         _expect_transport(result, release)
         inherited_state.write(_consumed, _derived)
+
+
+def users_variables() -> dict[str, str]:
+    """The environment as it would be if no builder had run."""
+    with _lock:
+        _recall()
+        return _users_variables(get_release(), {**_consumed, **os.environ})
 
 
 def variables_for_options() -> dict[str, str]:

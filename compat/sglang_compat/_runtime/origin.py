@@ -16,6 +16,7 @@ from .._redaction import is_secret
 from .._releases import Release, get_release
 from .._rules.model import is_variable
 from .._translation.result import Translation
+from .._translation.settings import identical
 from .._translation.value_types import plain_copy
 from . import environment
 
@@ -51,6 +52,10 @@ def origin_for(
             # Without such an option, the next builder would unset its variable.
             translated = {n: value for n, value in translated.items() if n not in change.new}
             translated.update({name: options[name] for name in change.old if name in options})
+        elif change.new and any(map(is_variable, change.old)):
+            # The variable may be missing in the process that rebuilds the object.
+            given = {name: value for name, value in given.items() if name not in change.old}
+            given.update({n: result.kwargs[n] for n in change.new if n in result.kwargs})
     if "dtype" in given and "dtype" in translated:
         given["dtype"] = translated["dtype"]  # it may be torch's own object
     for kept, values in ((origin.given, given), (origin.translated, translated)):
@@ -106,8 +111,7 @@ def fields_not_at_default(args: Any) -> dict[str, Any]:
     return {
         name: getattr(args, name)
         for name in field_names(args)
-        if name not in fields
-        or fingerprint(getattr(args, name)) != fingerprint(fields[name].default)
+        if name not in fields or not identical(getattr(args, name), fields[name].default)
     }
 
 

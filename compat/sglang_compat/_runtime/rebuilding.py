@@ -7,7 +7,7 @@ from typing import Any
 
 from .._errors import warn
 from .._releases import catalogue, get_release
-from .._rules import setting_of
+from .._rules import RULES
 from .._translation.merging import laid_over, release_meant
 from .._translation.value_types import plain_copy
 from . import environment
@@ -33,8 +33,9 @@ def options_of(args: Any) -> dict[str, Any]:
     require_server_args(args, "options_of")
     release, origin = get_release(), origin_of(args)
     stated = laid_over(origin.translated if origin else {}, _from_fields(args, origin), release)
-    # A default would contradict an option that is stated in another spelling.
-    respelt = {n for name in stated if name not in release for n in setting_of(name).names}
+    # A default would contradict an option that is stated in another spelling, or by a variable.
+    others = (*environment.users_variables(), *(name for name in stated if name not in release))
+    respelt = {spelling for name in others if name in RULES for spelling in RULES[name].names}
     defaults = {
         name: field.default
         for name, field in release.fields.items()
