@@ -164,3 +164,12 @@ def test_what_sglang_writes_while_resolving_is_not_taken_for_input():
         )
         getattr(args, "resolve_once", bool)()
         assert args.mm_feature_transport == transport
+
+
+def test_the_mamba_path_cap_is_the_one_that_the_cache_enforces():
+    needs("1.0.1")
+    from sglang.srt.arg_groups.overrides import mamba_path_state_cap_of
+
+    for options in ({}, {"hybrid_cache_checkpoints_level": 3}, {"mamba_max_states_per_path": 4}):
+        args, state = resolve(**options)
+        assert sc.resolved(args, "mamba_max_states_per_path") == mamba_path_state_cap_of(state)

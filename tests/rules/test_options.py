@@ -167,6 +167,11 @@ CASES = [
     ({"reasoning_parser": "auto"}, {"..0.5.11": "unsupported", "0.5.12..": SAME}),
     ({"tool_call_parser": "auto"}, {"..0.5.11": "unsupported", "0.5.12..": SAME}),
     ({"encoder_transfer_backend": "auto"}, {"..0.5.16": {}, "0.5.17..": SAME}),
+    ({"flashinfer_mxfp4_moe_precision": "default"}, {"..0.5.1.post3": {}, "0.5.2..": SAME}),
+    (
+        {"flashinfer_mxfp4_moe_precision": "mxfp4"},
+        {"0.5.1": {}, "0.5.2": {"flashinfer_mxfp4_moe_precision": "default"}},
+    ),
     ({"grpc_port": 9000}, {"0.5.16..0.5.23": SAME, "1.0.1": "unsupported"}),
     ({THRESHOLD: 0.5}, {"..0.5.20": "unsupported", "0.5.21..": SAME}),
     ({"load_balance_method": "auto"}, {"..0.5.7": {}, "0.5.8..": SAME}),
@@ -253,6 +258,9 @@ def test_exactness(kwargs, release, exact):
         ({"min_free_slots_delay": 8}, "0.5.17", "0.5.18", False),
         ({"max_prefill_tokens": 512}, "0.5.23", "1.0.1", False),
         ({"max_prefill_tokens": 16384}, "0.5.23", "1.0.1", True),
+        ({"mamba_max_states_per_path": 2}, "0.5.17", "0.5.23", True),
+        ({"mamba_max_states_per_path": 2}, "0.5.23", "1.0.1", False),
+        ({"mamba_max_states_per_path": -1}, "1.0.1", "0.5.23", True),
     ],
 )
 def test_an_option_that_was_redefined_is_kept_but_inexact(kwargs, written_for, release, exact):
@@ -265,6 +273,32 @@ def test_grpc_port_works_beside_the_rust_server():
     options, env = {"grpc_port": 9000}, {"SGLANG_RUST_SERVER": "1"}
     assert outcome(options, "1.0.1", env=env) == options
     assert outcome(options, "1.0.1", env={"SGLANG_RUST_SERVER": "0"}) == "unsupported"
+    env["SGLANG_GRPC_PORT"] = "9000"
+    assert sc.translate({}, env=env, release="1.0.1").env == env
+
+
+@pytest.mark.parametrize(
+    ("written_for", "release", "options", "expected"),
+    [
+        ("0.5.11", "0.5.15.post1", {}, "kept"),
+        ("0.5.15.post1", "0.5.16", {}, "dropped"),
+        ("0.5.15.post1", "0.5.16", {"grpc_mode": True}, "kept"),
+        ("0.5.14", "1.0.1", {}, "dropped"),
+        ("0.5.16", "0.5.15.post1", {}, "unsupported"),
+        ("0.5.16", "0.5.23", {}, "kept"),
+        (None, "0.5.9", {}, "kept"),
+        (None, "1.0.1", {}, "unsupported"),
+    ],
+)
+def test_the_grpc_port_variable_starts_a_server_only_if_it_was_meant_to(
+    written_for, release, options, expected
+):
+    env = {"SGLANG_GRPC_PORT": "9000"}
+    how = {"release": release, "written_for": written_for}
+    if expected == "unsupported":
+        assert outcome(options, env=env, **how) == expected
+    else:
+        assert sc.translate(options, env=env, **how).env == (env if expected == "kept" else {})
 
 
 def test_written_for_says_that_a_server_now_needs_an_admin_key():

@@ -130,7 +130,13 @@ RENAMED_VALUES = (
     Scalar(Choice("speculative_moe_runner_backend", removed=_MOE_RUNNERS)),
     Scalar(Choice("tool_call_parser", {"qwen25": "qwen", "glm45": "glm"})),
     Scalar(Choice("reasoning_parser", {"nano_v3": "nemotron_3"})),
-    Scalar(Choice("flashinfer_mxfp4_moe_precision", {"mxfp4": "default"})),
+    Scalar(
+        # The parser of 0.5.1 lists 'mxfp4', but its kernel knows only 'default'.
+        Choice(
+            "flashinfer_mxfp4_moe_precision", merged={"mxfp4": "default"}, broken={"mxfp4": "0.5.1"}
+        ),
+        already=("default",),
+    ),
     Scalar(Choice("kv_cache_dtype", {"fp4_e2m1": "fp4_mx_block16"}, broken={"fp4_e2m1": "0.5.16"})),
     Scalar(Choice("elastic_ep_backend", merged={"none": None}, broken={"none": "1.0.1"})),
     Scalar(

@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._releases import Release
-from .model import NOTHING, Context, RefusedError, Values, ValueSetting, Written
+from .model import NOTHING, Context, Lookup, RefusedError, Values, ValueSetting, Written
 from .scalar import Scalar
 from .spellings import Spelling
+from .variables import Retired
 
 _NEVER = "never"
+_RUST_SERVER = "SGLANG_RUST_SERVER"
 
 
 class HostReceiveThreshold(ValueSetting):
@@ -59,14 +61,35 @@ class NeedsVariable(Scalar):
 
     def translate(self, given: Values, context: Context) -> Written:
         is_set = any(value is not None for value in given.values())
-        is_on = str((context.env or {}).get(self._variable)).lower() in ("1", "true", "yes", "y")
-        if is_set and not is_on and context.release.since(self._since):
+        if is_set and not _is_on(self._variable, context) and context.release.since(self._since):
             how = "; pass the variable in env=" if context.env is None else ""
             raise RefusedError("unsupported", given, self.summary + how)
         return super().translate(given, context)
 
     def change_of_meaning(self, old: Release, new: Release) -> str | None:
         return self.summary if new.since(self._since) and not old.since(self._since) else None
+
+
+def _is_on(variable: str, context: Context) -> bool:
+    return str((context.env or {}).get(variable)).lower() in ("1", "true", "yes", "y")
+
+
+class GrpcPortVariable(Retired):
+    def translate(self, given: Values, context: Context) -> Written:
+        written = super().translate(given, context)
+        if not any(given.values()):
+            return written
+        # In the older gRPC mode, it starts no second server on any release.
+        in_grpc_mode = context.option("grpc_mode") or context.option("smg_grpc_mode")
+        meant_to_start, starts = (r.since("0.5.16") for r in (context.source, context.release))
+        if starts and not meant_to_start and not in_grpc_mode:
+            reason = f"it started no server on {context.source}, and would on {context.release}"
+            return Written(NOTHING, reason, exact=context.options is not None)
+        if meant_to_start and not starts and not in_grpc_mode:
+            raise RefusedError("unsupported", given, "there it starts no server")
+        if context.release.since("1.0.1") and not _is_on(_RUST_SERVER, context):
+            raise RefusedError("unsupported", given, f"there it needs {_RUST_SERVER}=1")
+        return written
 
 
 class Redefined(Scalar):
@@ -94,6 +117,19 @@ def _listed(changes: Mapping[str, str]) -> str:
     return "; ".join(f"from {version} {text}" for version, text in changes.items())
 
 
+class MambaPathCap(Redefined):
+    def translate(self, given: Values, context: Context) -> Written:
+        is_unlimited = given[self.names[0]] == -1
+        written = super().translate(given, context)
+        return Written(given) if is_unlimited and written.values == given else written
+
+    def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
+        cap = super().effective(name, lookup, context)
+        if cap is not None:
+            return cap
+        return 1 if lookup("hybrid_cache_checkpoints_level") < 3 else -1
+
+
 class AdminKey(Scalar):
     def change_of_meaning(self, old: Release, new: Release) -> str | None:
         return self.summary if new.since("1.0.1") and not old.since("1.0.1") else None
@@ -110,11 +146,25 @@ SETTINGS = (
     HostReceiveThreshold(),
     NeedsVariable(
         "grpc_port",
-        "SGLANG_RUST_SERVER",
+        _RUST_SERVER,
         since="1.0.1",
         because="which also replaces the HTTP server",
     ),
+    GrpcPortVariable(
+        "SGLANG_GRPC_PORT",
+        summary=(
+            "it starts no server up to 0.5.15.post1; from 0.5.16 it starts one, as grpc_port does, "
+            f"and from 1.0.1 that needs {_RUST_SERVER}=1"
+        ),
+    ),
     ADMIN_KEY,
+    MambaPathCap(
+        "mamba_max_states_per_path",
+        changes={
+            "1.0.1": "copies on the host count too, and if it is left out the cap is 1, "
+            "unless hybrid_cache_checkpoints_level=3"
+        },
+    ),
     Redefined(
         "enable_session_radix_cache",
         changes={"0.5.17": "closing a session releases its cache, but no longer evicts it"},
