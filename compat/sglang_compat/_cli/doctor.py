@@ -1,0 +1,29 @@
+"""`doctor`: the installed release and its environment."""
+
+from __future__ import annotations
+
+import argparse
+
+from .._redaction import printable
+from .common import Commands
+
+
+def declare(commands: Commands) -> None:
+    command = commands.add_parser(
+        "doctor", help="the installed release, and what this environment gets wrong for it"
+    )
+    command.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from .._doctor import diagnose
+
+    facts, problems = diagnose()
+    lines = [*facts, *(f"problem: {problem}" for problem in problems)]
+    print(*map(printable, lines), sep="\n")
+    print(
+        "Fix these, or call sglang_compat.apply_env() first."
+        if problems
+        else "The environment is fine."
+    )
+    return int(bool(problems))

@@ -1,0 +1,45 @@
+"""`translate`: rewrite a launch command for a release."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import shlex
+
+from .._releases import get_release
+from .._translation import source_release, translate_quietly
+from .common import RELEASE_HELP, Commands, input_flags, say
+
+
+def declare(commands: Commands) -> None:
+    command = commands.add_parser(
+        "translate", parents=[input_flags()], allow_abbrev=False, help="rewrite flags for a release"
+    )
+    command.add_argument("--release", metavar="V", help=RELEASE_HELP)
+    command.add_argument(
+        "--json", action="store_true", help="print options, flags, variables and changes"
+    )
+    command.add_argument(
+        "flags", nargs="*", metavar="-- FLAGS", help="SGLang's flags, or a whole launch command"
+    )
+    command.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from .._translation.command import split_command
+
+    release = get_release(arguments.release)
+    source = source_release(arguments.written_for, release)
+    wrapper, env, launcher, flags = split_command(arguments.flags, release)
+    result = translate_quietly(None, flags, env, release, source, arguments.passthrough, True)
+    argv = result.argv
+    if arguments.json:
+        changes = [change._asdict() for change in result.changes]
+        fields = {"kwargs": result.kwargs, "argv": argv, "env": result.env, "unset": result.unset}
+        print(json.dumps({"release": str(release.version), **fields, "changes": changes}, indent=2))
+        return 0
+    for change in result.changes:
+        say(str(change))
+    assignments = [f"{name}={shlex.quote(value)}" for name, value in result.env.items()]
+    print(*filter(None, [wrapper]), *assignments, shlex.join([*launcher, *argv]))
+    return 0
