@@ -18,11 +18,12 @@ from sglang_compat._releases.variable_source import read_variables
 from . import symbol_files
 from .moves import find_moves
 from .paths import CATALOGUE, MATRIX, ROOT
+from .routes import read_routes
 from .seams import read_seams
 from .symbols import read_symbols
 from .wheels import unpacked
 
-TABLES = ("fields", "flags", "choices", "variables", "seams")
+TABLES = ("fields", "flags", "choices", "variables", "routes", "request_fields", "seams")
 
 
 def _folder(root: Path) -> Path:
@@ -42,6 +43,7 @@ def read_wheel(version: str) -> Tables:
     return {
         **server_args,
         "variables": read_variables(root),
+        **read_routes(root),
         "seams": read_seams(root),
         "symbols": read_symbols(root, server_args["fields"]),
         "moves": {},

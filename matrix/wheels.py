@@ -16,6 +16,7 @@ from .paths import CACHE
 _PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
 # Every release has a wheel for this platform, and the Python files are the same in all of them.
 _PLATFORM = ["--python-version=3.11", "--platform=manylinux_2_34_x86_64", "--only-binary=:all:"]
+_KEPT = (".py", "/METADATA", "/auth_levels.json")
 
 
 def published(floor: str) -> list[str]:
@@ -34,7 +35,7 @@ def unpacked(version: str) -> Path:
             download = [*_PIP, "download", "-q", "--no-deps", "-d", scratch, *_PLATFORM]
             subprocess.run([*download, f"sglang=={version}"], check=True)
             with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
-                wanted = [n for n in wheel.namelist() if n.endswith((".py", "/METADATA"))]
+                wanted = [n for n in wheel.namelist() if n.endswith(_KEPT)]
                 wheel.extractall(Path(scratch, "files"), wanted)
             Path(scratch, "files").rename(folder)
     return folder

@@ -123,6 +123,8 @@ def test_withholding_a_release_and_adding_it_back(tmp_path):
         "max_prefill_tokens: 16384 -> None",
         'max_prefill_tokens: "The maximum number of tokens in a prefill batch. The real bound',
         "batches managers.schedule_batch:ScheduleBatch.init_new: ",
+        "/pause_generation: key admin_if_set -> admin, +control_id",
+        "/plugin_weight_update: added",
         "Symbols that are gone, or renamed (",
     ):
         assert line in result.stdout

@@ -1,0 +1,91 @@
+"""The HTTP routes of each release, and the fields of their requests."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Literal, NamedTuple
+
+from . import catalogue
+from .records import Record
+
+SAMPLING_PREFIX = "sampling_params."
+# "admin_if_set" takes the admin key if the server has one, and else the API key. "admin" answers
+# with an error on a server that has no admin key.
+Key = Literal["none", "api", "admin_if_set", "admin"]
+# What does a route's job on every release.
+REPLACEMENTS = {
+    "/get_weight_version": "Server.weight_version()",
+    "/weight_version": "Server.weight_version()",
+    "/server_info": "Server.info()",
+    "/begin_weight_update": "Server.weight_update()",
+    "/end_weight_update": "Server.weight_update()",
+}
+
+
+class Route(NamedTuple):
+    path: str
+    methods: tuple[str, ...]
+    key: Key
+    fields: Mapping[str, Record]
+    takes_any_field: bool  # its handler reads the body itself
+
+
+def field_key(path: str, name: str) -> str:
+    return f"{path} {name}"
+
+
+@cache
+def routes_of(version: str) -> Mapping[str, Route]:
+    """`version` is a catalogued release."""
+    fields: dict[str, dict[str, Record]] = {}
+    for key, record in catalogue.snapshot("request_fields", version).items():
+        path, name = key.split(" ")
+        fields.setdefault(path, {})[name] = record
+    return {
+        path: Route(
+            path,
+            tuple(record["methods"]),
+            record["key"],
+            fields.get(path, {}),
+            record.get("any_field", False),
+        )
+        for path, record in catalogue.snapshot("routes", version).items()
+    }
+
+
+def declared_path(path: str) -> str:
+    """`/v1/responses/{response_id}` for `/v1/responses/abc`."""
+    known = catalogue.table("routes")
+    if path in known:
+        return path
+    for template in (name for name in known if "{" in name):
+        pattern = re.sub(r"\{\w+\}", "[^/]+", re.sub(r"\{\w+:path\}", ".+", template))
+        if re.fullmatch(pattern, path):
+            return template
+    return path
+
+
+def releases_with_route(path: str) -> list[str]:
+    return catalogue.releases_with("routes", path)
+
+
+def releases_with_field(path: str, name: str) -> list[str]:
+    return catalogue.releases_with("request_fields", field_key(path, name))
+
+
+def is_switch(path: str, name: str) -> bool:
+    """Whether the field is False by default, in every release that has it."""
+    records = catalogue.history("request_fields", field_key(path, name))
+    return bool(records) and all(record.get("default") is False for record in records)
+
+
+def newly_locked(old: str, new: str) -> list[str]:
+    """The routes that work without an admin key on `old`, and not on `new`."""
+    before, after = catalogue.snapshot("routes", old), catalogue.snapshot("routes", new)
+    return [
+        path
+        for path, record in after.items()
+        if record["key"] == "admin" and path in before and before[path]["key"] != "admin"
+    ]
