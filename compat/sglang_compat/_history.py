@@ -10,6 +10,7 @@ from ._redaction import show
 from ._releases import Release, catalogue
 from ._releases.named import every_release
 from ._releases.records import Record, implied_field
+from ._route_history import explain_route, route_differences
 from ._rules import RULES, SETTINGS, setting_of
 from ._rules.graphs import ALL_OFF, SWITCHES, all_off_stops_prefill
 from ._rules.model import Context, RefusedError, Setting, is_variable
@@ -72,6 +73,9 @@ def successors(setting: Setting, release: Release) -> list[str]:
 
 
 def explain(name: str) -> Iterator[str]:
+    if name.startswith("/"):
+        yield from explain_route(name)
+        return
     newest = every_release()[-1]
     if name.startswith("-") or (not is_variable(name) and name not in catalogue.table("fields")):
         reader = FlagReader(newest, newest)
@@ -192,4 +196,5 @@ def differences(old: Release, new: Release) -> dict[str, list[str]]:
             f"{name}: {_fate(name, new) if name in RULES else 'no known successor'}"
             for name in unread
         ],
+        **route_differences(old.basis, new.basis),
     }

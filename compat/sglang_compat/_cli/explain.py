@@ -8,7 +8,9 @@ from .common import Commands
 
 
 def declare(commands: Commands) -> None:
-    command = commands.add_parser("explain", help="the history of an option, flag or variable")
+    command = commands.add_parser(
+        "explain", help="the history of an option, flag, variable or route"
+    )
     command.add_argument("name", metavar="NAME")
     command.set_defaults(run=run)
 
