@@ -22,6 +22,7 @@ _OWN_LAYERS = {
     "vllm.model_executor.layers.activation": "sglang.srt.layers.activation",
     "vllm.model_executor.layers.layernorm": "sglang.srt.layers.layernorm",
 }
+_TEXT_COMPARISON = 'str(torch.__version__) >= "2.6"'
 _VLLM = {"vllm", "vllm._custom_ops", "vllm.model_executor", "vllm.model_executor.layers"}
 
 
@@ -104,7 +105,30 @@ class _AmxProbe:
                 torch._C._cpu._is_amx_tile_supported = lambda: False
 
 
+class _GroupOptionsKeyword:
+    """Old releases compare torch's version as text, take 2.13 for 2.1, and use its old keyword."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: object = None
+    ) -> None:
+        if name != "sglang.srt.utils" or not path:
+            return
+        files = (Path(path[0], file) for file in ("utils.py", "utils/common.py"))
+        if not any(_TEXT_COMPARISON in file.read_text("utf-8") for file in files if file.exists()):
+            return
+        from torch.distributed import distributed_c10d
+
+        helper = distributed_c10d._new_process_group_helper
+
+        def with_either_keyword(*args: Any, **kwargs: Any) -> Any:
+            if "pg_options" in kwargs:
+                kwargs["backend_options"] = kwargs.pop("pg_options")
+            return helper(*args, **kwargs)
+
+        distributed_c10d._new_process_group_helper = with_either_keyword
+
+
 def install() -> None:
     if not any(isinstance(finder, _MissingModules) for finder in sys.meta_path):
-        sys.meta_path[:0] = [_TorchvisionSchemas(), _AmxProbe()]
+        sys.meta_path[:0] = [_TorchvisionSchemas(), _AmxProbe(), _GroupOptionsKeyword()]
         sys.meta_path.append(_MissingModules())
