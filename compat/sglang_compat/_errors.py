@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-ProblemKind = Literal["conflict", "unsupported", "unknown", "invalid"]
+ProblemKind = Literal["conflict", "unsupported", "unknown", "invalid", "server"]
 
 
 class Problem(NamedTuple):
@@ -50,6 +50,20 @@ class NotInstalledError(CompatError, ImportError):
     """SGLang is needed and is not installed."""
 
 
+class ServerError(CompatError):
+    """A server did not start, did not answer, or answered with a failure.
+
+    `route` and `status` are None where there was no request or no answer. `message` is the
+    server's own. `log` holds the last lines of a launched server that has stopped.
+    """
+
+    route: str | None = None
+    status: int | None = None
+    message: str = ""
+    log: str = ""
+    weights_may_have_changed: bool = False
+
+
 class CompatWarning(UserWarning):
     """A translation was not exact, or dropped something because `strict=False`."""
 
@@ -70,6 +84,19 @@ def error_for(problems: Iterable[Problem]) -> CompatError:
 
 def refusal(kind: ProblemKind, name: str, message: str) -> CompatError:
     return error_for([Problem(kind, (name,), message)])
+
+
+def server_error(
+    text: str,
+    *,
+    route: str | None = None,
+    status: int | None = None,
+    message: str = "",
+    log: str = "",
+) -> ServerError:
+    error = ServerError([Problem("server", (route,) if route else (), text)])
+    error.route, error.status, error.message, error.log = route, status, message, log
+    return error
 
 
 _PACKAGE = os.path.dirname(__file__) + os.sep

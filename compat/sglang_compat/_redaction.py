@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -49,6 +50,19 @@ def without_passwords(value: Any) -> Any:
     if type(value) is dict:
         return {key: without_passwords(item) for key, item in value.items()}
     return value
+
+
+def secrets_in(values: Mapping[str, Any]) -> list[str]:
+    texts = {name: value for name, value in values.items() if isinstance(value, str) and value}
+    return [value for name, value in texts.items() if is_secret(name)]
+
+
+def scrub(text: str, secrets: Iterable[str]) -> str:
+    """For text that another program wrote, which may have quoted a secret."""
+    forms = {form for s in secrets for form in (s, repr(s)[1:-1], json.dumps(s)[1:-1])}
+    for form in sorted(forms, key=len, reverse=True):
+        text = text.replace(form, REDACTED)
+    return str(without_passwords(text))
 
 
 def show(values: Mapping[str, Any], joint: str = ", ") -> str:

@@ -1,0 +1,1 @@
+"""Starts SGLang's own HTTP server, and talks to one of any release."""

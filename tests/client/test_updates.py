@@ -1,0 +1,109 @@
+import contextlib
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import sglang_compat as sc
+
+BEGIN, END, VERSION = "/begin_weight_update", "/end_weight_update", "/update_weight_version"
+TENSOR, DISK = "/update_weights_from_tensor", "/update_weights_from_disk"
+FAILS = (400, {"success": False, "message": "no room"})
+
+
+def send(server, **fields):
+    return server.update_weights_from_tensor(serialized_named_tensors=["AAAA"], **fields)
+
+
+@pytest.mark.parametrize(
+    ("version", "calls"),
+    [("0.5.20", [TENSOR, TENSOR, VERSION]), ("0.5.21", [BEGIN, TENSOR, TENSOR, END, VERSION])],
+)
+def test_calls_from_any_thread_share_one_update(connected, version, calls):
+    server, recorder = connected(version)
+    with server.weight_update(version=7), ThreadPoolExecutor(1) as thread:
+        send(server)
+        thread.submit(send, server).result()
+    assert recorder.targets == calls
+    assert recorder.calls[-1].body == {"new_version": "7", "abort_all_requests": False}
+
+
+def test_updates_by_themselves_take_turns(connected):
+    server, recorder = connected("1.0.1")
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(send, [server] * 8))
+    assert recorder.targets == [BEGIN, TENSOR, END] * 8
+
+
+def test_an_update_from_disk_is_never_inside_a_session(connected):
+    server, recorder = connected("1.0.1")
+    server.update_weights_from_disk("/weights")
+    with server.weight_update():
+        server.update_weights_from_disk("/weights")
+        send(server)
+    assert recorder.targets == [DISK, BEGIN, END, DISK, BEGIN, TENSOR, END]
+
+
+@pytest.mark.parametrize(
+    ("route", "reply", "calls", "changed"),
+    [
+        (BEGIN, FAILS, [BEGIN], False),
+        (TENSOR, (403, {"error": "no key"}), [BEGIN, TENSOR, END], False),
+        (TENSOR, FAILS, [BEGIN, TENSOR, END], True),
+        (END, FAILS, [BEGIN, TENSOR, END], True),
+    ],
+)
+def test_a_failure_ends_the_session_and_sets_no_version(connected, route, reply, calls, changed):
+    server, recorder = connected("1.0.1", {route: reply})
+    with pytest.raises(
+        sc.ServerError, match="partly changed" if changed else "unchanged"
+    ) as caught:
+        send(server, weight_version="7")
+    assert (caught.value.route, caught.value.weights_may_have_changed) == (route, changed)
+    assert recorder.targets == calls
+
+
+def test_a_failure_that_the_caller_catches_still_fails_the_update(connected):
+    server, recorder = connected("1.0.1", {TENSOR: FAILS})
+    with pytest.raises(sc.ServerError, match="no room"), server.weight_update(version="7"):  # noqa: PT012
+        with contextlib.suppress(sc.ServerError):
+            send(server)
+        with pytest.raises(sc.CompatError, match="has failed and ended"):
+            send(server)
+    assert recorder.targets == [BEGIN, TENSOR, END]
+
+
+def test_the_callers_own_error_ends_the_session(connected):
+    server, recorder = connected("1.0.1")
+    with pytest.raises(KeyError) as caught, server.weight_update(version="7"):  # noqa: PT012
+        send(server)
+        raise KeyError
+    assert recorder.targets == [BEGIN, TENSOR, END]
+    assert sys.version_info < (3, 11) or "partly changed" in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda server: send(server, selector="draft"), "no field selector"),
+        (lambda server: server.weight_update(selector="draft").__enter__(), "0.5.21 and later"),
+        (lambda server: server.update_weights_from_tensor(), "Give named_tensors"),
+        (lambda server: server.update_weights_from_distributed(["a"], [], [[1]]), "same length"),
+        (lambda server: server.abort_request(), "abort_all=True"),
+        (lambda server: server.generate(text="a", stream=True), "whole replies"),
+    ],
+)
+def test_refusals_send_nothing(connected, call, words):
+    server, recorder = connected("0.5.14")
+    with pytest.raises(sc.CompatError, match=words):
+        call(server)
+    assert recorder.calls == []
+
+
+def test_replicas_and_nesting_are_refused(connected):
+    info = (200, {"version": "0.5.14", "tp_size": 1, "dp_size": 2})
+    server, _ = connected("0.5.14", {"/server_info": info})
+    with pytest.raises(sc.UnsupportedError, match="dp_size above 1"):
+        send(server)
+    with server.weight_update(), pytest.raises(sc.CompatError, match="nested"):
+        server.weight_update().__enter__()
