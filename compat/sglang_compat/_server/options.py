@@ -1,0 +1,41 @@
+"""What a server's options must hold, and the keys that it gets."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+from .._errors import refusal
+from .._releases import Release, routes
+from .connection import check_key
+
+ADMIN_KEY_VARIABLE = "SGLANG_ADMIN_API_KEY"
+_KEYS = ("api_key", "admin_api_key")
+
+
+def check_options(options: Mapping[str, Any], release: Release) -> None:
+    if options.get("model_path") is None:
+        message = "model_path is required. Give a model's folder, or its name on the hub."
+        raise refusal("invalid", "model_path", message)
+    for name in _KEYS:
+        check_key(name, options.get(name))
+        has_workers = (options.get("tokenizer_worker_num") or 1) > 1
+        if options.get(name) and has_workers and not release.since("1.0.1"):
+            message = (
+                f"{release} does not check {name} when tokenizer_worker_num is above 1. "
+                "Use one tokenizer worker, or SGLang 1.0.1 or later."
+            )
+            raise refusal("conflict", name, message)
+
+
+def admin_key_for(
+    options: Mapping[str, Any], env: Mapping[str, str], release: Release
+) -> str | None:
+    """The caller's, or a random one where the release refuses weight updates without any."""
+    from_variable = env.get(ADMIN_KEY_VARIABLE) if release.reads(ADMIN_KEY_VARIABLE) else None
+    given: str | None = options.get("admin_api_key") or from_variable
+    is_needed = routes.routes_of(release.basis)["/update_weights_from_disk"].key == "admin"
+    if given or not is_needed or options.get("grpc_port") is not None:  # gRPC allows no key
+        return given or None
+    return secrets.token_hex(24)

@@ -1,0 +1,1 @@
+"""The processes of a launched server: the caller, a supervisor, and SGLang below it."""

@@ -1,0 +1,55 @@
+"""The server's own process: SGLang's launcher, with options in place of a command line."""
+
+from __future__ import annotations
+
+import logging
+import os
+import pickle
+import re
+import runpy
+import signal
+import sys
+import threading
+import warnings
+from typing import IO, Any
+
+from ..._errors import refusal
+from ..._runtime.builders import sglang
+from .plan import ServerPlan
+
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+# SGLang's command line sets this, and some models override the policy without it.
+_POLICY_WAS_GIVEN = "_radix_eviction_policy_explicitly_set"
+
+
+def main(source: IO[bytes]) -> None:
+    plan: ServerPlan = pickle.load(source)
+    threading.Thread(target=_end_with_supervisor, args=[source.fileno()], daemon=True).start()
+    _refuse_missing_model(str(plan.options["model_path"]))
+    sys.argv[1:] = plan.argv or []
+    if plan.argv is None:
+        sglang("server_args").prepare_server_args = lambda argv: _server_args(plan.options)
+    warnings.filterwarnings("ignore", ".*is the recommended entrypoint")
+    runpy.run_module("sglang.launch_server", run_name="__main__", alter_sys=True)
+
+
+def _end_with_supervisor(lifeline: int) -> None:
+    """The pipe closes only if the supervisor is killed."""
+    os.read(lifeline, 1)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _refuse_missing_model(path: str) -> None:
+    """SGLang would take the path for a name on the hub, and complain about that."""
+    if not (os.path.exists(path) or "://" in path or _HUB_NAME.fullmatch(path)):
+        message = f"{path} does not exist. Give a model's folder, or its name on the hub."
+        raise refusal("invalid", "model_path", message)
+
+
+def _server_args(options: dict[str, Any]) -> Any:
+    level = str(options.get("log_level") or "info").upper()
+    logging.basicConfig(level=level, format="[%(asctime)s] %(message)s", force=True)
+    server_args = sglang("server_args").ServerArgs
+    if "radix_eviction_policy" in options and hasattr(server_args, _POLICY_WAS_GIVEN):
+        options = {**options, _POLICY_WAS_GIVEN: True}
+    return server_args(**options)
