@@ -24,7 +24,7 @@ from .._translation import announce as announce
 from .._translation import source_release as source_release
 from .._translation import translate_quietly as translate_quietly
 from .._translation.inputs import passthrough_names as passthrough_names
-from . import check, diff, doctor, explain, translate, verify
+from . import check, diff, doctor, explain, serve, translate, verify
 from .common import say
 
 _BAD_USAGE = ("release", "written_for", "--config")
@@ -63,6 +63,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
+    if words[:1] == ["serve"]:
+        arguments, flags = _parser().parse_known_args(words)
+        arguments.flags = [flag for flag in flags if flag != "--"]
+        return arguments
     if words[:1] != ["verify"] or "--" not in words:
         return _parser().parse_args(words)
     # Argparse cannot take a model and then, after other options, a list of flags.
@@ -78,6 +82,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (translate, check, explain, diff, doctor, verify):
+    for command in (translate, check, explain, diff, doctor, verify, serve):
         command.declare(commands)
     return parser
