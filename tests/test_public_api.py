@@ -29,8 +29,35 @@ SIGNATURES = {
     "replace": "(args, /, **changes)",
     "resolved": "(args, name, *, written_for=None)",
     "load_target": f"(model_path, *, method='eagle3', layers=None, num_draft_layers=None, tp_group=None, {SHARED}, **options)",
+    "launch": f"(model_path=None, *, timeout=600, {SHARED}, **options)",
+    "connect": "(url, *, api_key=None, admin_api_key=None, timeout=600)",
+    "http_app": "(engine)",
+    "launch_target": f"(model_path, *, method='eagle3', layers=None, num_draft_layers=None, sink=None, sink_timeout=30, timeout=600, {SHARED}, **options)",
+    "read_sample": "(path)",
+    "symbol": "(path)",
+}
+SERVER = {
+    "request": "(self, route, payload=None, *, method=None, timeout=None)",
+    "info": "(self)",
+    "generate": "(self, **fields)",
+    "flush_cache": "(self, timeout=0)",
+    "pause_generation": "(self, **fields)",
+    "continue_generation": "(self, **fields)",
+    "abort_request": "(self, rid=None, **fields)",
+    "release_memory_occupation": "(self, tags=None, **fields)",
+    "resume_memory_occupation": "(self, tags=None, **fields)",
+    "init_weights_update_group": "(self, master_address, master_port, rank_offset, world_size, group_name='weight_update_group', backend='nccl', **fields)",
+    "weight_update": "(self, version=None, **fields)",
+    "weight_version": "(self)",
+    "update_weights_from_disk": "(self, model_path, **fields)",
+    "update_weights_from_tensor": "(self, named_tensors=None, **fields)",
+    "update_weights_from_distributed": "(self, names, dtypes, shapes, group_name='weight_update_group', **fields)",
+    "capture": "(self, input_ids, attention_mask=None)",
+    "store": "(self, names, input_ids, attention_mask=None, *, store_id=None, replace=False)",
+    "close": "(self)",
 }
 RECORDS = {
+    "Sample": ("sample_id", "store_id", "gen", "tensors", "metadata"),
     "Change": ("old", "new", "kind", "exact", "reason"),
     "Problem": ("kind", "names", "message"),
     "Capture": ("aux", "last_hidden", "logits"),
@@ -41,6 +68,7 @@ BASES = {
         ("ConflictError", "UnsupportedError", "UnknownOptionError", "NotInstalledError"),
         sc.CompatError,
     ),
+    "ServerError": sc.CompatError,
     "CompatWarning": UserWarning,
 }
 
@@ -51,8 +79,17 @@ def untyped(function):
 
 
 def test_names_and_signatures():
-    assert set(sc.__all__) == {*SIGNATURES, *RECORDS, *BASES, "Release", "Target", "Translation"}
+    assert set(sc.__all__) == {
+        *SIGNATURES,
+        *RECORDS,
+        *BASES,
+        "Release",
+        "Server",
+        "Target",
+        "Translation",
+    }
     assert {name: untyped(getattr(sc, name)) for name in SIGNATURES} == SIGNATURES
+    assert {name: untyped(getattr(sc.Server, name)) for name in SERVER} == SERVER
     assert {name: getattr(sc, name)._fields for name in RECORDS} == RECORDS
     assert all(issubclass(getattr(sc, name), base) for name, base in BASES.items())
     assert {"layers", "serving_layers", "embedding_weight", "close", "__enter__"} <= set(
@@ -77,13 +114,17 @@ def test_commands_and_flags():
         "translate": {*shared, "--json"},
         "check": {*shared, "--fix", "--diff", "--format"},
         "verify": {"--written-for", "--passthrough", "--method", "--layers", "--depth", "--json"},
+        "serve": {
+            *("--written-for", "--passthrough", "--enable-spec-capture", "--spec-capture-method"),
+            *("--spec-capture-aux-layer-ids", "--spec-capture-sink", "--spec-capture-sink-timeout"),
+        },
         **{name: set() for name in ("explain", "diff", "doctor")},
     }
 
 
 def test_every_public_name_is_documented():
-    page = (ROOT / "docs" / "api.md").read_text("utf-8")
-    assert [name for name in sc.__all__ if f"`{name}" not in page] == []
+    manual = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
+    assert [name for name in sc.__all__ if not re.search(rf"`{name}\b", manual)] == []
 
 
 LAYERS = [
@@ -95,8 +136,10 @@ LAYERS = [
     "_translation",
     "_runtime",
     "_target",
+    "_server",
     "_verify",
     "_check",
+    "_route_history",
     "_history",
     "_doctor",
     "_cli",

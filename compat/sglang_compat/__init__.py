@@ -11,6 +11,7 @@ from ._errors import (
     ConflictError,
     NotInstalledError,
     Problem,
+    ServerError,
     UnknownOptionError,
     UnsupportedError,
 )
@@ -26,6 +27,12 @@ if TYPE_CHECKING:
     from ._runtime.namespace import from_arguments
     from ._runtime.rebuilding import options_of, replace
     from ._runtime.resolution import resolved
+    from ._runtime.symbols import symbol
+    from ._server.app import http_app
+    from ._server.capture.launching import launch_target
+    from ._server.capture.sample import Sample, read_sample
+    from ._server.client import Server, connect
+    from ._server.launching import launch
     from ._target.api import load_target
     from ._target.target import Capture, Target
     from ._translation.merging import merge_options
@@ -40,6 +47,9 @@ __all__ = [
     "NotInstalledError",
     "Problem",
     "Release",
+    "Sample",
+    "Server",
+    "ServerError",
     "Target",
     "Translation",
     "UnknownOptionError",
@@ -47,15 +57,21 @@ __all__ = [
     "adapt_sglang_server_args_kwargs",
     "add_arguments",
     "apply_env",
+    "connect",
     "engine",
     "from_arguments",
     "get_release",
+    "http_app",
+    "launch",
+    "launch_target",
     "load_target",
     "merge_options",
     "options_of",
+    "read_sample",
     "replace",
     "resolved",
     "server_args",
+    "symbol",
     "translate",
 ]
 
@@ -70,6 +86,14 @@ _LAZY = {
     "options_of": "._runtime.rebuilding",
     "replace": "._runtime.rebuilding",
     "resolved": "._runtime.resolution",
+    "symbol": "._runtime.symbols",
+    "launch": "._server.launching",
+    "connect": "._server.client",
+    "Server": "._server.client",
+    "http_app": "._server.app",
+    "launch_target": "._server.capture.launching",
+    "Sample": "._server.capture.sample",
+    "read_sample": "._server.capture.sample",
     "load_target": "._target.api",
     "Capture": "._target.target",
     "Target": "._target.target",

@@ -5,10 +5,16 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+from typing import TYPE_CHECKING
 
+from .._errors import refusal
 from .._releases import get_release
+from .._target.layers import HOOKS
 from .._translation import announce, source_release, translate_quietly
 from .common import Commands, input_flags, say
+
+if TYPE_CHECKING:
+    from .._server.capture.settings import Settings
 
 
 def declare(commands: Commands) -> None:
@@ -20,10 +26,32 @@ def declare(commands: Commands) -> None:
         usage="%(prog)s [--written-for V] --model-path MODEL [FLAGS]",
         epilog="Every other flag is SGLang's: see `python -m sglang.launch_server --help`.",
     )
+    capture = command.add_argument_group("capturing hidden states")
+    capture.add_argument("--enable-spec-capture", action="store_true", help="turn it on")
+    capture.add_argument("--spec-capture-method", choices=tuple(HOOKS), help="default: eagle3")
+    capture.add_argument(
+        "--spec-capture-aux-layer-ids",
+        metavar="K",
+        type=int,
+        nargs="+",
+        help="capture the outputs of these decoder layers (default: those of eagle3)",
+    )
+    capture.add_argument(
+        "--spec-capture-sink",
+        metavar="SINK",
+        help="for named samples: a folder, `mooncake` or module:function",
+    )
+    capture.add_argument(
+        "--spec-capture-sink-timeout",
+        metavar="SECONDS",
+        type=float,
+        help="the longest that one write may take (default: 30)",
+    )
     command.set_defaults(run=run, flags=[])
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from .._server.capture.options import for_capture
     from .._server.options import check_options
     from .._server.process.handle import become_supervisor
     from .._server.process.plan import ServerPlan
@@ -40,6 +68,29 @@ def run(arguments: argparse.Namespace) -> int:
         if change.exact:
             say(str(change))
     check_options(result.kwargs, release)
-    plan = ServerPlan(result.kwargs, result.argv)
+    capture = _capture_settings(arguments)
+    if capture is not None:
+        result = for_capture(result, arguments.passthrough)
+    plan = ServerPlan(result.kwargs, result.argv, capture)
     sys.stderr.flush()
     become_supervisor(plan, result.env)
+
+
+def _capture_settings(arguments: argparse.Namespace) -> Settings | None:
+    from .._server.capture.settings import SINK_SECONDS, checked_settings
+
+    if not arguments.enable_spec_capture:
+        for name, value in vars(arguments).items():
+            if name.startswith("spec_capture_") and value is not None:
+                flag = "--" + name.replace("_", "-")
+                raise refusal("conflict", flag, f"{flag} needs --enable-spec-capture. Add that.")
+        return None
+    seconds = arguments.spec_capture_sink_timeout
+    return checked_settings(
+        method=arguments.spec_capture_method or "eagle3",
+        layers=arguments.spec_capture_aux_layer_ids,
+        num_draft_layers=None,
+        sink=arguments.spec_capture_sink,
+        sink_timeout=SINK_SECONDS if seconds is None else seconds,
+        env=os.environ,
+    )

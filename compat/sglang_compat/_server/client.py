@@ -14,11 +14,15 @@ from .._errors import CompatError, ServerError, refusal, server_error, warn
 from .._redaction import REDACTED, is_secret, scrub, secrets_in
 from .._releases import catalogue, get_release, routes
 from . import weights
+from .capture.messages import INFO_ROUTE, WIRE_VERSION
 from .connection import Connection, checked_timeout
 from .requests import Requests
 from .updates import BEGIN, FROM_DISK, PARTLY_CHANGED, WeightUpdate
 
 if TYPE_CHECKING:
+    import torch
+
+    from .._target.target import Capture
     from .process.handle import ServerProcess
 
 _RETRY_SECONDS = 0.2
@@ -59,7 +63,9 @@ class Server:
         self._connection, self._process = connection, process
         self._release = get_release(version)
         is_published = version in catalogue.positions()
-        self._requests = Requests(self._release, is_published, self._schema)
+        self._requests = Requests(
+            self._release, is_published, self._schema, lambda: self._capture_info is not None
+        )
         self._is_closed = False
         self._update: WeightUpdate | None = None
         self._update_lock = threading.RLock()
@@ -222,6 +228,43 @@ class Server:
         payload = {**tensors, "group_name": group_name, **fields}
         return self._load("/update_weights_from_distributed", payload)
 
+    @property
+    def layers(self) -> list[int]:
+        """Of a capture server. Layer `k` is the output of decoder layer `k`."""
+        return list(self._description["layers"])
+
+    @property
+    def serving_layers(self) -> list[int]:
+        """The ids for the draft's config, with which the server's release captures `layers`."""
+        if self._description["serving_layers"] is None:
+            raise refusal("unsupported", "layers", self._description["serving_problem"])
+        return list(self._description["serving_layers"])
+
+    def capture(
+        self, input_ids: torch.Tensor, attention_mask: torch.Tensor | None = None
+    ) -> Capture:
+        """As `Target.capture`, on the CPU and without logits."""
+        from .capture.client import capture
+
+        with self._reachable():
+            return capture(self._connection, self._description, input_ids, attention_mask)
+
+    def store(
+        self,
+        names: Sequence[str],
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor | None = None,
+        *,
+        store_id: str | None = None,
+        replace: bool = False,
+    ) -> None:
+        """Capture each row into the server's sink, as a sample with that name."""
+        from .capture.client import store
+
+        shared = {"store_id": store_id, "replace": replace}
+        with self._reachable():
+            store(self._connection, self._description, names, input_ids, attention_mask, shared)
+
     def close(self) -> None:
         """End a launched server's processes. A server from `connect` keeps running."""
         self._is_closed = True
@@ -251,6 +294,30 @@ class Server:
             if self._process is not None and (stopped := self._process.explain(error)):
                 raise stopped from error.__cause__
             raise
+
+    @cached_property
+    def _capture_info(self) -> dict[str, Any] | None:
+        try:
+            with self._reachable():
+                info: dict[str, Any] = self._connection.call("GET", INFO_ROUTE)
+        except ServerError as error:
+            if error.status != 404:
+                raise
+            return None
+        return info
+
+    @property
+    def _description(self) -> dict[str, Any]:
+        if self._capture_info is None:
+            message = (
+                f"The server at {self.url} does not capture hidden states. Start it with "
+                "launch_target, or with `sglang-compat serve --enable-spec-capture`."
+            )
+            raise refusal("unsupported", "capture", message)
+        if self._capture_info["wire_version"] != WIRE_VERSION:
+            message = "The server has a newer sglang-compat than this process. Upgrade it here."
+            raise refusal("unsupported", "capture", message)
+        return self._capture_info
 
     def _schema(self) -> Any:
         return self._connection.call("GET", "/openapi.json")

@@ -173,10 +173,10 @@ def checked_url(url: object) -> str:
     return parts.geturl().rstrip("/")
 
 
-def checked_timeout(timeout: object) -> float:
+def checked_timeout(timeout: object, name: str = "timeout") -> float:
     if isinstance(timeout, bool) or not isinstance(timeout, (int, float)) or not 0 < timeout < 1e9:
-        message = f"timeout={timeout!r} must be a number of seconds above 0."
-        raise refusal("invalid", "timeout", message)
+        message = f"{name}={timeout!r} must be a number of seconds above 0."
+        raise refusal("invalid", name, message)
     return float(timeout)
 
 

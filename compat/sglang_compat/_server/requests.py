@@ -11,6 +11,7 @@ from .._errors import CompatError, Problem, ServerError, error_for, refusal
 from .._releases import Release, catalogue, routes
 from .._releases.routes import SAMPLING_PREFIX, Route
 from .._translation.problems import nearest
+from .capture.protocol import FIELD as CAPTURE_FIELD
 from .schema import routes_in_schema
 
 # SGLang's schema gives it no type, so only the catalogue knows its fields.
@@ -28,9 +29,14 @@ class Requests:
     """The catalogue answers first. A patched or newer build is asked for its own schema."""
 
     def __init__(
-        self, release: Release, is_published: bool, read_schema: Callable[[], Any]
+        self,
+        release: Release,
+        is_published: bool,
+        read_schema: Callable[[], Any],
+        captures: Callable[[], bool],
     ) -> None:
         self._release, self._is_published, self._read_schema = release, is_published, read_schema
+        self._captures = captures
         self._catalogued = routes.routes_of(release.basis)
 
     @cached_property
@@ -123,6 +129,8 @@ class Requests:
         return accepted
 
     def _takes(self, path: str, name: str) -> bool:
+        if (path, name) == ("/generate", CAPTURE_FIELD) and self._captures():
+            return True
         if not name.startswith(SAMPLING_PREFIX):
             return self.has_field(path, name)
         # One that no release has may come from a patch. If not, the server answers with an error.

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import pickle
 import sys
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from ..capture.settings import Settings
 
 # The search path comes first, so that a child imports the same SGLang as its parent.
 _BOOTSTRAP = (
@@ -18,6 +21,7 @@ _BOOTSTRAP = (
 class ServerPlan(NamedTuple):
     options: dict[str, Any]  # as the installed ServerArgs takes them
     argv: list[str] | None = None  # the same as flags, if SGLang is to parse them itself
+    capture: Settings | None = None
 
 
 class SupervisorPlan(NamedTuple):

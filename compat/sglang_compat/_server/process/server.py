@@ -26,6 +26,10 @@ def main(source: IO[bytes]) -> None:
     plan: ServerPlan = pickle.load(source)
     threading.Thread(target=_end_with_supervisor, args=[source.fileno()], daemon=True).start()
     _refuse_missing_model(str(plan.options["model_path"]))
+    if plan.capture is not None:
+        from ..capture.front import install
+
+        install(plan.capture)
     sys.argv[1:] = plan.argv or []
     if plan.argv is None:
         sglang("server_args").prepare_server_args = lambda argv: _server_args(plan.options)

@@ -1,0 +1,14 @@
+"""Reads what a capture server says about itself at /capture_info."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..._target.inputs import IgnoredWindow, Limits
+
+
+def limits_in(description: dict[str, Any]) -> Limits:
+    """Keys that a newer server adds are left out."""
+    given = description["limits"]
+    limits = Limits(**{name: given[name] for name in Limits._fields if name in given})
+    return limits._replace(window=limits.window and IgnoredWindow(*limits.window))

@@ -1,0 +1,80 @@
+"""The options that a capture server turns off or refuses."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Mapping
+
+from ..._errors import refusal
+from ..._releases import get_release
+from ..._rules.graphs import PREFILL_BACKEND, PREFILL_OFF
+from ..._rules.model import Lookup
+from ..._target import safe_options
+from ..._target.options import _REFUSED, _graphs
+from ..._translation import translate_quietly
+from ..._translation.result import Translation
+
+_NAME = "The capture server"
+# Each option comes with the values, besides None and False, at which it is idle.
+_REFUSED_IN_A_SERVER: dict[str, dict[str, tuple[object, ...]]] = {
+    "pipeline parallelism": {"pp_size": (1,)},
+    "several tokenizer workers": {"tokenizer_worker_num": (1,)},
+    "cutting long prompts short": {"allow_auto_truncate": ()},
+    "prefill in slices of layers": {"enable_pdmux": ()},
+    "other kinds of server": dict.fromkeys(
+        ("use_ray", "grpc_mode", "smg_grpc_mode", "encoder_only", "language_only"), ()
+    ),
+}
+_RUST_SERVER = "SGLANG_RUST_SERVER"
+
+
+def for_capture(stated: Translation, passthrough: Iterable[str]) -> Translation:
+    release = get_release()
+    refuse_unsupported(stated.kwargs.get)
+    _refuse_rust_server(stated.env)
+    options = safe_options.without_fusion(stated.kwargs, release)
+    flat, graphs = _graphs(options, release)
+    if graphs.runner is not None:
+        message = f"{_NAME} cannot see the states inside a prefill graph. Turn prefill graphs off."
+        raise refusal("unsupported", PREFILL_BACKEND, message)
+    if not flat.get(PREFILL_BACKEND):
+        options[PREFILL_OFF] = True
+    result = copy.copy(stated)
+    result.kwargs = translate_quietly(
+        options, None, None, release, release, passthrough, True
+    ).kwargs
+    result.env = {**safe_options.default_variables(release), **stated.env}
+    return result
+
+
+def refuse_unsupported(option: Lookup, *, set_by_sglang: bool = False) -> None:
+    from ..._errors import Problem, error_for
+
+    remedy = "SGLang sets it by itself for this model" if set_by_sglang else "Leave it out"
+    problems = [
+        Problem(
+            "unsupported",
+            (name,),
+            f"{_NAME} does not support {feature}, which {name} asks for. {remedy}.",
+        )
+        for feature, names in {**_REFUSED, **_REFUSED_IN_A_SERVER}.items()
+        for name, idle in names.items()
+        if option(name) not in (None, False, *idle)
+        and name
+        not in (
+            "base_gpu_id",
+            "gpu_id_step",
+            "dp_size",
+            "enable_dp_attention",
+            "attn_dp_size",
+            "ep_size",
+        )
+    ]
+    if problems:
+        raise error_for(problems)
+
+
+def _refuse_rust_server(env: Mapping[str, str]) -> None:
+    if env.get(_RUST_SERVER, "0").lower() not in ("", "0", "false", "no", "n"):
+        message = f"{_NAME} needs SGLang's Python HTTP server. Unset {_RUST_SERVER}."
+        raise refusal("unsupported", _RUST_SERVER, message)

@@ -1,0 +1,161 @@
+"""Follows SGLang's batches, and gives each request that has an order its rows and its receipt."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from ..._target.inputs import Limits
+from .delivery import Deliveries, Order
+from .messages import ORDER, RECEIPT, SALT
+from .states import HostStates, Shape, states_of_pass
+from .writer import Job, Receipt
+
+_ATTRIBUTE = "sglang_compat_capture"
+_GIVEN = ("input_ids", "hidden_states", "lm_head", "logits_metadata", "aux_hidden_states")
+
+
+@dataclass
+class _Capture:
+    """It lives on its request, so an aborted request frees its states."""
+
+    text: str
+    order: Order | None = None
+    states: HostStates | None = None
+    job: Job | None = None
+    error: str | None = None
+    result: Any = None  # of the batch with its last token, which is processed one batch later
+
+
+def take_order(request: Any) -> None:
+    """On every rank, for a request that has just been made."""
+    params = request.sampling_params.custom_params
+    if not isinstance(params, dict) or not isinstance(params.get(ORDER), str):
+        return
+    # A prefix from the cache would not be computed. Up to 0.5.10 only this key prevents that.
+    request.extra_key = f"capture-{params.get(SALT)}"
+    # SGLang puts the request itself there, and that cycle would keep the states alive.
+    request.sampling_params.custom_params = None
+    setattr(request, _ATTRIBUTE, _Capture(params[ORDER]))
+
+
+class Recorder:
+    """On the one rank of each attention group that sends replies. Nothing here may raise."""
+
+    def __init__(
+        self, deliveries: Deliveries, shape: Shape, limits: Limits, longest_wait: float
+    ) -> None:
+        self._deliveries, self._shape, self._limits = deliveries, shape, limits
+        self._longest_wait = longest_wait
+        self._rows: list[tuple[_Capture, slice, int]] = []
+        self._tokens = 0
+
+    def run(self, batch: Any, run_batch: Callable[[], Any]) -> Any:
+        ending = self._plan(batch) if batch.forward_mode.is_extend() else []
+        try:
+            result = run_batch()
+        finally:
+            self._rows = []
+        for request, capture in ending:
+            capture.result = result
+            self._hand_over(request, capture)
+        return result
+
+    def _plan(self, batch: Any) -> list[tuple[Any, _Capture]]:
+        """Returns the captures whose last token is in this batch."""
+        ending, self._tokens = [], 0
+        lengths = zip(batch.prefix_lens, batch.extend_lens, strict=True)
+        for request, (start, length) in zip(batch.reqs, lengths, strict=True):
+            capture = getattr(request, _ATTRIBUTE, None)
+            if capture is not None and capture.result is None:
+                total = len(request.origin_input_ids)
+                if self._continues(capture, start, total):
+                    rows = slice(self._tokens, self._tokens + min(length, total - start))
+                    self._rows.append((capture, rows, start))
+                if start + length >= total:
+                    ending.append((request, capture))
+            self._tokens += length
+        return ending
+
+    def _continues(self, capture: _Capture, start: int, total: int) -> bool:
+        if capture.error is None and capture.states is None:
+            self._open(capture, total)
+        if capture.states is not None and start > capture.states.filled:
+            _fail(capture, f"SGLang took {start} tokens from a cache. Turn that cache off.")
+        return capture.error is None
+
+    def _open(self, capture: _Capture, total: int) -> None:
+        window = self._limits.window
+        if window is not None and total > window.size:
+            problem = f"SGLang ignores this model's {window.kind} of {window.size}"
+            _fail(capture, f"The prompt has {total} tokens, and {problem}. Shorten it.")
+            return
+        try:
+            capture.order = self._deliveries.order_from(capture.text)
+            capture.states = HostStates(total, capture.order.wanted, self._shape)
+        except Exception as error:
+            _fail(capture, str(error))
+
+    def watch(self, processor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """A pre-hook of `LogitsProcessor`."""
+        if not self._rows:
+            return
+        given = {**dict(zip(_GIVEN, args, strict=False)), **kwargs}
+        aux, last_hidden = given.get("aux_hidden_states"), given.get("hidden_states")
+        states = states_of_pass(aux, last_hidden, self._shape, self._tokens)
+        for capture, rows, start in self._rows:
+            try:
+                if states is not None and capture.states is not None:
+                    capture.states.add(states, rows, start)
+            except (RuntimeError, MemoryError) as error:
+                _fail(capture, f"Cannot copy the states: {error}")
+
+    def _hand_over(self, request: Any, capture: _Capture) -> None:
+        order, states = capture.order, capture.states
+        capture.states = None
+        if order is None or states is None:
+            return
+        if request.to_finish is not None or request.finished():
+            _fail(capture, "The request was aborted.")
+        elif states.filled != states.length:
+            _fail(capture, f"The model showed {states.filled} of {states.length} tokens' states.")
+        else:
+            capture.job = order.writer.submit(order.job_for(states))
+
+    @contextmanager
+    def replying(self, batch: Any, result: Any) -> Iterator[None]:
+        """Waits for the batch's writes. That is what holds new work back behind a slow sink."""
+        deadline = time.monotonic() + self._longest_wait
+        receipts = {}
+        for index, request in enumerate(batch.reqs):
+            capture = getattr(request, _ATTRIBUTE, None)
+            if capture is not None and capture.result is result:
+                receipts[index] = _receipt(capture, deadline)
+                delattr(request, _ATTRIBUTE)
+        if not receipts:
+            yield
+            return
+        requests = list(batch.reqs)
+        # Up to 0.5.14, replies are mixed up unless every request of the batch has the key.
+        for index, request in enumerate(requests):
+            entry = [receipts[index]] if index in receipts else []
+            request.customized_info = {**(request.customized_info or {}), RECEIPT: entry}
+        try:
+            yield
+        finally:
+            for request in requests:
+                others = {k: v for k, v in (request.customized_info or {}).items() if k != RECEIPT}
+                request.customized_info = others or None
+
+
+def _fail(capture: _Capture, error: str) -> None:
+    capture.error, capture.states = error, None
+
+
+def _receipt(capture: _Capture, deadline: float) -> Receipt:
+    if capture.job is None or capture.order is None:
+        return {"error": capture.error}
+    return capture.order.writer.wait(capture.job, deadline)

@@ -1,0 +1,97 @@
+"""The two ways to ask for states: SpecForge's field in /generate, and /capture."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Any
+
+from ..._errors import CompatError, refusal
+from ..._target.inputs import Limits
+from .messages import frame_header
+from .prompts import INPUTS, Answer, Prompts, checked_inputs
+from .protocol import FIELD, MOST_PROMPTS, parse_spec
+
+# Prompts that are running, or whose bytes a slow client has not read yet.
+_WINDOW_TOKENS, _WINDOW_PROMPTS = 65536, 256
+_IGNORED = ("extra_key", "sampling_params")  # the server sets its own
+
+
+def split_generate(body: dict[str, Any]) -> list[tuple[dict[str, Any], Any]]:
+    """The inputs and the spec of each prompt. Raises only if they cannot be told apart."""
+    given = {name: value for name, value in body.items() if value not in (None, False)}
+    for name in given.keys() - {FIELD, *INPUTS, *_IGNORED}:
+        message = f"A request with {FIELD} takes no {name[:50]}. Give only {', '.join(INPUTS)}."
+        raise refusal("unsupported", name, message)
+    sampling = given.get("sampling_params", {})
+    for params in sampling if isinstance(sampling, list) else [sampling]:
+        if not isinstance(params, dict) or params.get("max_new_tokens", 1) not in (0, 1):
+            message = f"A request with {FIELD} generates one token. Set max_new_tokens to 1."
+            raise refusal("unsupported", "sampling_params", message)
+    specs, inputs = body[FIELD], {name: given[name] for name in INPUTS if name in given}
+    if not isinstance(specs, list):
+        return [(inputs, specs)]
+    for name, values in {FIELD: specs, **inputs}.items():
+        _check_rows(name, values, len(specs))
+    return [({n: rows[index] for n, rows in inputs.items()}, s) for index, s in enumerate(specs)]
+
+
+def _check_rows(name: str, rows: Any, count: int) -> None:
+    if not isinstance(rows, list) or len(rows) != count or not 0 < count <= MOST_PROMPTS:
+        message = f"{name} must be a list with one entry for each prompt, 1 to {MOST_PROMPTS}."
+        raise refusal("invalid", name, message)
+
+
+async def store_sample(
+    prompts: Prompts, inputs: dict[str, Any], given: Any, limits: Limits, layers: list[int]
+) -> dict[str, Any]:
+    """One row of the reply to /generate."""
+    try:
+        spec = parse_spec(given)
+        receipt, reply = await prompts.run(
+            checked_inputs(inputs, limits), {"to": "sink", "spec": given}
+        )
+    except CompatError as error:
+        receipt, reply = Answer({"error": str(error)}, {})
+    if "error" in receipt:
+        name = given.get("sample_id") if isinstance(given, dict) else None
+        result = {"sample_id": name if isinstance(name, str) else None, **receipt}
+    else:
+        names = {"sample_id": spec.sample_id, "store_id": spec.store_id, "gen": spec.gen}
+        result = {**names, "aux_layer_ids": layers, **receipt}
+    return {**reply, "meta_info": {**reply.get("meta_info", {}), FIELD: result}}
+
+
+def split_capture(body: Any) -> list[Any]:
+    if not isinstance(body, dict) or body.keys() != {"input_ids"}:
+        raise refusal("invalid", "input_ids", "Send an object with input_ids, and nothing else.")
+    rows = body["input_ids"]
+    _check_rows("input_ids", rows, len(rows) if isinstance(rows, list) else 0)
+    return list(rows)
+
+
+async def stream_states(prompts: Prompts, rows: list[Any], limits: Limits) -> AsyncIterator[bytes]:
+    """The reply to /capture: each row's frame, as soon as that row is done."""
+
+    async def capture(row: int) -> tuple[int, dict[str, Any]]:
+        try:
+            inputs = checked_inputs({"input_ids": rows[row]}, limits)
+        except CompatError as error:
+            return row, {"error": str(error)}
+        return row, (await prompts.run(inputs, {"to": "caller"})).receipt
+
+    lengths = [len(ids) if isinstance(ids, list) else 0 for ids in rows]
+    running: set[asyncio.Task[tuple[int, dict[str, Any]]]] = set()
+    started = tokens = 0
+    while running or started < len(rows):
+        while started < len(rows) and tokens < _WINDOW_TOKENS and len(running) < _WINDOW_PROMPTS:
+            running.add(asyncio.create_task(capture(started)))
+            tokens += lengths[started]
+            started += 1
+        done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+        while done:
+            row, receipt = done.pop().result()
+            data = receipt.get("bytes", b"")
+            yield frame_header(row, len(data), receipt.get("error"))
+            yield data
+            tokens -= lengths[row]

@@ -1,0 +1,63 @@
+"""A folder with one safetensors file for each sample."""
+
+from __future__ import annotations
+
+import errno
+import os
+import tempfile
+import uuid
+from pathlib import Path
+
+from ...._errors import refusal
+from ..sample import Sample, to_bytes
+
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
+
+
+class FolderSink:
+    def __init__(self, folder: str) -> None:
+        self._folder = Path(folder)
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            message = f"Cannot write to the sink {folder}: {error.strerror}. Give another folder."
+            raise refusal("invalid", "sink", message) from None
+
+    def write(self, sample: Sample, replace: bool) -> None:
+        path = self._path(sample)
+        path.parent.mkdir(exist_ok=True)
+        draft = path.with_name(f".{uuid.uuid4().hex}.part")
+        try:
+            with draft.open("xb") as file:
+                file.write(to_bytes(sample))
+                file.flush()
+                os.fsync(file.fileno())  # some file systems report a full disk only here
+            if replace:
+                draft.replace(path)
+            else:
+                _publish_new(draft, path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def discard(self, sample: Sample) -> None:
+        self._path(sample).unlink(missing_ok=True)
+
+    def _path(self, sample: Sample) -> Path:
+        return self._folder / (sample.store_id or "") / f"{sample.sample_id}.safetensors"
+
+
+def _publish_new(draft: Path, path: Path) -> None:
+    """A link fails if the name is taken, even when another scheduler took it just now."""
+    try:
+        os.link(draft, path)
+        return
+    except FileExistsError:
+        pass
+    except OSError as error:
+        if error.errno not in _NO_HARD_LINKS:
+            raise
+        if not path.exists():
+            draft.rename(path)
+            return
+    raise FileExistsError("a sample of this name exists; use another name, or set replace")

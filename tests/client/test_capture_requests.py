@@ -1,0 +1,90 @@
+"""What a capture server accepts, and how its writer gives up."""
+
+import json
+import threading
+import time
+
+import pytest
+
+import sglang_compat as sc
+from sglang_compat._server.capture.protocol import parse_spec
+from sglang_compat._server.capture.sinks import choose_sink
+from sglang_compat._server.capture.writer import Job, Writer
+
+
+def tensor(data, dtype="int64", name="mask"):
+    return {"passthrough": [{"name": name, "data": data, "shape": [1], "dtype": dtype}]}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        *({"sample_id": name} for name in (None, "", "..", "a/b", "a\\b", ".x", "a\0", "\ud800", "é" * 101)),
+        {"store_id": "/etc"},
+        {"gen": "1"},
+        {"gen": True},
+        {"replace": "false"},
+        {"features": {}},
+        {"features": {"logits": "x"}},
+        {"features": {"aux": "x", "last_hidden": "x"}},
+        {"features": {"aux": "__metadata__"}},
+        tensor([1], name="aux"),
+        tensor([1.5]),
+        tensor([float("nan")]),
+        tensor([2**63]),
+        tensor([256], "uint8"),
+        tensor([2], "bool"),
+        tensor([[1]]),
+        tensor([1], "Tensor"),
+        tensor([1], ["int64"]),
+    ],
+)  # fmt: skip
+def test_a_bad_spec_is_refused(changes):
+    with pytest.raises(sc.CompatError):
+        parse_spec({"sample_id": "run:1", **changes})
+
+
+def test_the_defaults_of_a_spec():
+    spec = parse_spec({"sample_id": "run:1 é", **tensor([1.0])})
+    assert spec[:5] == ("run:1 é", None, 1, False, {"aux": "aux", "last_hidden": "last_hidden"})
+
+
+def test_choosing_a_sink(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert choose_sink(None, {}) is None
+    assert choose_sink("my.module:keep", {}) == ("function", "my.module:keep")
+    assert choose_sink(json.dumps, {}) == ("function", "json:dumps")
+    assert choose_sink("./a:b", {}) == ("folder", str(tmp_path / "a:b"))
+    assert choose_sink(tmp_path / "mooncake", {}).kind == "folder"
+    for bad in (lambda sample: None, "", "s3://bucket", 3):
+        with pytest.raises(sc.CompatError, match="sink"):
+            choose_sink(bad, {})
+    with pytest.raises(sc.UnsupportedError, match="mooncake-transfer-engine"):
+        choose_sink(None, {"MOONCAKE_MASTER_SERVER_ADDR": "127.0.0.1:1"})
+
+
+def test_a_write_that_ends_after_its_deadline_is_undone():
+    writer, started, released, undone = Writer(60), *(threading.Event() for _ in range(3))
+
+    def deliver():
+        started.set()
+        released.wait(60)
+        return {}
+
+    ran = []
+    late = writer.submit(Job(deliver, undone.set))
+    queued = writer.submit(Job(lambda: ran.append(1), undone.set))
+    started.wait(60)
+    assert all("too slow" in writer.wait(job, deadline=0)["error"] for job in (late, queued))
+    released.set()
+    assert undone.wait(60)
+    assert writer.wait(writer.submit(Job(dict, undone.set)), time.monotonic() + 60) == {}
+    assert ran == []
+
+
+def test_a_server_that_does_not_capture(connected):
+    server, _ = connected("0.5.14", {"/capture_info": (404, {})})
+    with pytest.raises(sc.UnsupportedError, match="launch_target"):
+        _ = server.layers
+    with pytest.raises(sc.UnknownOptionError, match="spec_capture"):
+        server.generate(input_ids=[1], spec_capture={})
