@@ -2,6 +2,7 @@
 
     python examples/train_draft.py
     torchrun --nproc-per-node 2 examples/train_draft.py [--tp 2]
+    python examples/train_draft.py --server [URL]     (from SGLang 0.5.8)
 
 As in EAGLE3, the head sees the states at one token and the embedding of the next, and learns what
 the target predicts after that. Random tokens stand in for a data set.
@@ -11,6 +12,7 @@ from __future__ import annotations
 
 import argparse
 import os
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -26,7 +28,28 @@ def batch(vocabulary: int, seed: int) -> tuple[torch.Tensor, torch.Tensor]:
     return ids, torch.arange(24) < torch.randint(8, 25, (8, 1), generator=generator)
 
 
-def train(target: sc.Target, steps: int, replica: int) -> None:
+class ServedTarget:
+    """A capture server has no logits, so the embedding and the head come from the checkpoint."""
+
+    def __init__(self, server: sc.Server, model_path: str, device: torch.device) -> None:
+        from transformers import AutoModelForCausalLM
+
+        model = AutoModelForCausalLM.from_pretrained(model_path)
+        self._embedding = model.get_input_embeddings().weight.detach().to(device)
+        self._head = model.get_output_embeddings().weight.detach().to(device)
+        self._server, self.layers = server, server.layers
+
+    def embedding_weight(self) -> torch.Tensor:
+        return self._embedding
+
+    def capture(self, ids: torch.Tensor, mask: torch.Tensor, *, logits: bool) -> sc.Capture:
+        out = self._server.capture(ids, mask)
+        aux, last_hidden = out.aux.to(ids.device), out.last_hidden.to(ids.device)
+        scores = last_hidden @ self._head.to(last_hidden.dtype).T if logits else None
+        return sc.Capture(aux, last_hidden, scores)
+
+
+def train(target: sc.Target | ServedTarget, steps: int, replica: int) -> None:
     embedding = target.embedding_weight().float()
     vocabulary, hidden = embedding.shape
     width = (len(target.layers) + 1) * hidden
@@ -52,12 +75,35 @@ def train(target: sc.Target, steps: int, replica: int) -> None:
             print(f"step {step:3} loss {loss.item():.4f}", flush=True)
 
 
+def open_server(url: str, model_path: str, options: dict[str, Any]) -> sc.Server:
+    if url:
+        return sc.connect(url)
+    gpu = torch.cuda.current_device() if torch.cuda.is_available() else 0
+    return sc.launch_target(
+        model_path,
+        base_gpu_id=gpu,
+        skip_tokenizer_init=True,
+        grammar_backend="none",
+        sleep_on_idle=True,
+        **options,
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--steps", type=int, default=60)
     parser.add_argument("--tp", type=int, default=1, help="ranks that share one copy of the target")
+    parser.add_argument(
+        "--server",
+        metavar="URL",
+        nargs="?",
+        const="",
+        help="train against a capture server: a running one, or without URL a new one",
+    )
     arguments = parser.parse_args()
+    if arguments.server is not None and arguments.tp > 1:
+        parser.error("--tp shares a target in this process. Give the server its own --tp-size.")
 
     options: dict[str, Any] = {
         "device": "cpu",
@@ -76,9 +122,17 @@ def main() -> None:
         dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
         tp_group, replica = dist.new_subgroups(arguments.tp)[0], dist.get_rank() // arguments.tp
 
-    with sc.load_target(
-        arguments.model, tp_group=tp_group, max_total_tokens=2048, **options
-    ) as target:
+    options["max_total_tokens"] = 2048
+    with ExitStack() as stack:
+        target: sc.Target | ServedTarget
+        if arguments.server is None:
+            target = stack.enter_context(
+                sc.load_target(arguments.model, tp_group=tp_group, **options)
+            )
+        else:
+            server = stack.enter_context(open_server(arguments.server, arguments.model, options))
+            device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+            target = ServedTarget(server, arguments.model, device)
         train(target, arguments.steps, replica)
     if dist.is_initialized():
         dist.destroy_process_group()
