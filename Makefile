@@ -10,7 +10,7 @@ TOX := .venv/bin/tox run-parallel --parallel $(JOBS) --parallel-no-spinner
 .PHONY: test demo matrix release gpu gpu-pack gpu-rehearsal gpu-record add bench pins tools
 
 test: tools
-	$(TOX) -m quick
+	TEST_MARKERS="not slow" $(TOX) -m quick
 
 demo:
 	matrix/run --release $(SGLANG) -- python examples/demo.py
@@ -21,7 +21,7 @@ matrix: tools
 	$(TOX); status=$$?; .venv/bin/python -m matrix record && exit $$status
 
 release: tools
-	.venv/bin/tox -e sglang-$(SGLANG); status=$$?; .venv/bin/python -m matrix record && exit $$status
+	.venv/bin/tox -e sglang-$(SGLANG),servers-$(SGLANG); status=$$?; .venv/bin/python -m matrix record && exit $$status
 
 # PYTHON must have a full install of SGLang, and pytest. It is looked up outside of .venv.
 gpu: PATH := $(USERS_PATH)
@@ -42,7 +42,7 @@ add: tools
 
 bench:
 	matrix/run --release $(SGLANG) -- sh -ec \
-		'for name in translation check target loading; do python benchmarks/$$name.py; done'
+		'for name in translation check target loading launch capture_server; do python benchmarks/$$name.py; done'
 
 pins: tools
 	for name in tools checks; do \

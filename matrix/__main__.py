@@ -22,6 +22,8 @@ from . import (
     packing,
     pins,
     review,
+    routes,
+    server_results,
     support,
     wheels,
 )
@@ -49,6 +51,8 @@ def add(arguments: argparse.Namespace) -> int:
         moved = meanings.changes(old, new)
         print(f"# SGLang {previous} -> {version}\n{report}\n")
         print(f"Meanings that may have moved ({len(moved)})", *moved, sep="\n  ", end="\n\n")
+        changed = routes.changes(releases[previous], releases[version])
+        print(f"Routes that changed ({len(changed)})", *changed, sep="\n  ", end="\n\n")
         undecided += count
         pins.pin_release(version)
     if wanted:
@@ -82,6 +86,7 @@ def generate(arguments: argparse.Namespace) -> int:
 def record(arguments: argparse.Namespace) -> int:
     """Take the results of the last tox run into the support tables."""
     support.record()
+    server_results.record(support.REPORTS)
     return generate(arguments)
 
 
@@ -93,7 +98,7 @@ def show(arguments: argparse.Namespace) -> int:
 
 def install(arguments: argparse.Namespace) -> int:
     """Install a release into the environment that runs this command."""
-    environments.install(arguments.version.removeprefix("sglang-"), Path(sys.executable))
+    environments.install(arguments.version.rpartition("-")[2], Path(sys.executable))
     return 0
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from sglang_compat._releases import catalogue
+
 from . import gpu_results, rules_page, support
 from .boundaries import matrix_releases, quick_releases
 from .environments import VARIABLES
@@ -16,10 +18,14 @@ def _environments(versions: list[str]) -> list[str]:
 
 
 def _blocks() -> dict[str, dict[str, str]]:
-    quick = ", ".join(["lint", "unit", "project", *_environments(quick_releases())])
+    # The longest first, so that both cores stay busy to the end.
+    longest = [f"servers-{quick_releases()[-1]}"]
+    quick = ", ".join([*longest, *_environments(quick_releases()[::-1]), "lint", "unit", "project"])
+    servers = [f"servers-{version}" for version in catalogue.versions()]
+    releases = [*_environments(matrix_releases()), *servers]
     return {
         "tox.ini": {
-            "releases": "\n".join(f"    {name}" for name in _environments(matrix_releases())),
+            "releases": "\n".join(f"    {name}" for name in releases),
             "quick": f"    quick = {quick}",
             "variables": "\n".join(f"    {name}={value}" for name, value in VARIABLES.items()),
         },

@@ -10,7 +10,7 @@ from sglang_compat._releases import catalogue
 from sglang_compat._releases.named import catalogued
 from sglang_compat._target.options import FIRST_RELEASE
 
-from . import gpu_results
+from . import gpu_results, server_results
 from .paths import MATRIX, ROOT
 
 RESULTS = MATRIX / "results.json"
@@ -57,8 +57,8 @@ def load() -> Results:
     return json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
 
 
-def levels() -> dict[str, tuple[str, str, str]]:
-    """Translation, load_target and the number of tests passed, for every release."""
+def levels() -> dict[str, tuple[str, ...]]:
+    """The level in each column, for every release."""
     results, on_gpu, rows = load(), gpu_results.load(), {}
     for version in catalogue.versions():
         result = results.get(version, {})
@@ -69,25 +69,25 @@ def levels() -> dict[str, tuple[str, str, str]]:
         )
         if target == "run on CPU" and version in on_gpu:
             target = "failed on GPU" if on_gpu[version]["failed"] else "run on GPU"
-        rows[version] = (result.get("translation", "read"), target, result.get("tests", "0"))
+        rows[version] = (result.get("translation", "read"), target, *server_results.levels(version))
     return rows
 
 
 def table() -> str:
-    rows = (f"| {version} | {' | '.join(row)} |" for version, row in levels().items())
-    return "\n".join(
-        ["| SGLang | Translation | `load_target` | Tests passed |", "|---|---|---|---|", *rows]
-    )
+    return _table(levels())
 
 
 def summary() -> str:
-    groups: dict[tuple[str, str], list[str]] = {}
-    for version, (translation, target, _) in levels().items():
-        groups.setdefault((translation, target), []).append(version)
-    rows = (
-        f"| {_closed_spans(versions)} | {' | '.join(key)} |" for key, versions in groups.items()
-    )
-    return "\n".join(["| SGLang | Translation | `load_target` |", "|---|---|---|", *rows])
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for version, row in levels().items():
+        groups.setdefault(row, []).append(version)
+    return _table({_closed_spans(versions): row for row, versions in groups.items()})
+
+
+def _table(rows: dict[str, tuple[str, ...]]) -> str:
+    titles = ("SGLang", "Translation", "`load_target`", *server_results.COLUMNS.values())
+    lines = [f"| {' | '.join(titles)} |", "|---" * len(titles) + "|"]
+    return "\n".join([*lines, *(f"| {name} | {' | '.join(row)} |" for name, row in rows.items())])
 
 
 def _closed_spans(versions: list[str]) -> str:

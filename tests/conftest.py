@@ -7,15 +7,16 @@ import sglang_compat as sc
 from sglang_compat import _errors
 from sglang_compat._releases import catalogue
 from sglang_compat._runtime import environment
+from sglang_compat._server.capture.settings import FIRST_RELEASE as FIRST_CAPTURE_RELEASE
 from sglang_compat._target.options import FIRST_RELEASE
 from tests.builds import install  # noqa: F401
 
 # These need a real release, so they run only when named, as the matrix does.
-collect_ignore = ["real", "probed", "gpu"]
+collect_ignore = ["real", "probed", "gpu", "servers"]
 
 
 def pytest_collection_modifyitems(items):
-    release = os.environ.get("EXPECTED_SGLANG", "").removeprefix("sglang-")
+    release = os.environ.get("EXPECTED_SGLANG", "").partition("-")[2]
     newest = catalogue.versions()[-1]
     for item in items:
         marks = {mark.name: mark.args for mark in item.iter_markers()}
@@ -24,6 +25,8 @@ def pytest_collection_modifyitems(items):
         chosen = [newest if name == "newest" else name for name in marks.get("on", [release])]
         if release not in chosen:
             item.add_marker(pytest.mark.skip(reason=f"runs on {', '.join(chosen)} only"))
+        elif "capture" in marks and not sc.get_release().since(FIRST_CAPTURE_RELEASE):
+            item.add_marker(pytest.mark.skip(reason=f"capture needs {FIRST_CAPTURE_RELEASE}"))
         elif "target" in marks and not sc.get_release().since(FIRST_RELEASE):
             item.add_marker(pytest.mark.skip(reason=f"load_target needs {FIRST_RELEASE}"))
 

@@ -1,0 +1,77 @@
+"""The capture server on several ranks, replicas and nodes, in bfloat16, and under a trainer."""
+
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import sglang_compat as sc
+from matrix.paths import ROOT
+from tests import models
+from tests.servers.capturing import CAPTURE_OPTIONS, batch, worst_distance
+from tests.servers.setup import free_port, schedulers_of
+
+pytestmark = [pytest.mark.capture, pytest.mark.slow, pytest.mark.on("0.5.14", "newest")]
+
+
+@pytest.fixture(autouse=True)
+def _two_ranks_on_any_cpu():
+    first, *others = sorted(os.sched_getaffinity(0))
+    os.environ["SGLANG_CPU_OMP_THREADS_BIND"] = f"{first}|{(others or [first])[0]}"
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [{"tp_size": 2}, {"dp_size": 2}, {"tp_size": 2, "dp_size": 2, "enable_dp_attention": True}],
+    ids=["tp", "dp", "dp attention"],
+)
+def test_two_schedulers(layout, tmp_path):
+    path = models.saved("Qwen3")
+    if "tp_size" not in layout:
+        os.environ["SGLANG_CPU_OMP_THREADS_BIND"] = str(min(os.sched_getaffinity(0)))
+    options = {**CAPTURE_OPTIONS, **layout, "layers": [1, 4, 7], "sink": tmp_path}
+    with sc.launch_target(path, written_for="0.5.14", **options) as server:
+        assert len(schedulers_of(server)) == 2
+        assert worst_distance(server, path) < 1e-4
+        server.store(list("abcd"), *batch([3, 40, 5, 6]))
+    assert len(list(tmp_path.iterdir())) == 4
+
+
+def test_two_nodes_on_one_host():
+    group = {"tp_size": 2, "nnodes": 2, "dist_init_addr": f"127.0.0.1:{free_port()}"}
+
+    def start(node):
+        return sc.launch_target(models.saved(), node_rank=node, **group, **CAPTURE_OPTIONS)
+
+    with ThreadPoolExecutor(2) as threads:
+        first, second = threads.map(start, (0, 1))
+    with first, second:
+        assert worst_distance(first) < 1e-4
+
+
+def test_bfloat16():
+    os.environ.pop("SGLANG_CPU_OMP_THREADS_BIND")
+    ids, options = models.token_ids(2, 80), {**CAPTURE_OPTIONS, "dtype": "bfloat16"}
+    with sc.launch_target(models.saved(), **options) as server:
+        captured, layers = server.capture(ids), server.layers
+    with torch.no_grad():
+        expected = models.reference(models.saved())(ids, output_hidden_states=True).hidden_states
+    assert captured.aux.dtype == captured.last_hidden.dtype == torch.bfloat16
+    found = [*captured.aux.chunk(len(layers), -1), captured.last_hidden]
+    for states, index in zip(found, [*(layer + 1 for layer in layers), -1], strict=True):
+        assert (states - expected[index]).norm() / expected[index].norm() < 0.05
+
+
+def test_the_example_trainer_reaches_the_same_losses_as_in_process():
+    os.environ.pop("SGLANG_CPU_OMP_THREADS_BIND")
+    command = [sys.executable, ROOT / "examples" / "train_draft.py", "--model", models.saved()]
+    outputs = [
+        subprocess.check_output([*command, *flags], text=True) for flags in ([], ["--server"])
+    ]
+    in_process, served = ([float(x) for x in re.findall(r"loss (\S+)", text)] for text in outputs)
+    assert served == pytest.approx(in_process, abs=2e-4)
+    assert served[-1] < 0.8 * served[0]

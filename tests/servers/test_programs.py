@@ -1,0 +1,109 @@
+"""The launcher, `http_app` and the example, each as a program of its own."""
+
+import functools
+import signal
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import sglang_compat as sc
+from examples import rollout
+from matrix.paths import ROOT
+from tests import models
+from tests.docs import examples_in
+from tests.servers.setup import (
+    OPTIONS,
+    alive,
+    as_flags,
+    free_port,
+    running,
+    status_of,
+    tree_of,
+)
+
+pytestmark = pytest.mark.server
+
+
+def tokens_of_transformers():
+    return rollout.expected_tokens(models.reference(models.saved()))
+
+
+@pytest.mark.slow
+@pytest.mark.on("0.5.4", "0.5.14", "newest")
+def test_the_launcher_takes_old_flags_and_hides_its_key(tmp_path):
+    port = free_port()
+    flags = as_flags(
+        {**OPTIONS, "model_path": models.saved(), "port": port, "api_key": "users-k3y"}
+    )
+    old = ["--written-for", "0.5.9", "--cuda-graph-max-bs", "3", "--data-parallel-size", "1"]
+    command = ["-m", "sglang_compat.launch_server", *old, *flags]
+    with running(command, port, tmp_path / "log") as process:
+        server = sc.connect(f"http://127.0.0.1:{port}", api_key="users-k3y")
+        assert rollout.rollout(server) == tokens_of_transformers()
+        assert status_of(server.url + "/generate") == 401
+        tree = tree_of(process.pid)
+        assert not any("k3y" in " ".join(member.cmdline()) for member in tree)
+        assert "k3y" not in repr(server.info())
+        process.send_signal(signal.SIGTERM)
+        process.wait(120)
+        assert alive(tree) == []
+    log = (tmp_path / "log").read_text()
+    assert ("server_args=" in log, "k3y" in log) == (True, False)
+
+
+APP = """
+import socket, sys
+import sglang_compat as sc
+from tests.docs import examples_in
+from tests.servers.setup import OPTIONS
+
+if __name__ == "__main__":
+    import uvicorn
+
+    args = sc.server_args(model_path=sys.argv[1], api_key="users-k3y", enable_metrics=True, **OPTIONS)
+    engine = sc.engine(server_args=args)
+    assert sc.http_app(engine) is sc.http_app(engine)
+    uvicorn.run(sc.http_app(engine), host="127.0.0.1", port=int(sys.argv[2]))
+"""
+
+
+@pytest.mark.on("0.5.1", "0.5.4", "0.5.5", "0.5.7", "0.5.9", "0.5.14", "0.5.21", "newest")
+def test_http_app_serves_an_engine_with_its_key(tmp_path):
+    (tmp_path / "app.py").write_text(APP)
+    port = free_port()
+    with running([tmp_path / "app.py", models.saved(), port], port, tmp_path / "log"):
+        server = sc.connect(f"http://127.0.0.1:{port}", api_key="users-k3y")
+        assert rollout.rollout(server) == tokens_of_transformers()
+        assert status_of(server.url + "/generate") == 401
+        assert status_of(server.url + "/metrics/", body=None) == 200
+        assert server.request("/v1/models")["data"][0]["id"] == models.saved()
+
+
+@pytest.mark.slow
+@pytest.mark.updates
+@pytest.mark.on("newest")
+def test_the_example_as_a_script_on_two_ranks():
+    flags = as_flags({**OPTIONS, "model_path": models.saved(), "tp_size": 2}, "--sglang-")
+    command = [sys.executable, ROOT / "examples" / "rollout.py", *flags]
+    result = subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=900, check=True)
+    assert result.stdout.count("as in Transformers") == 4
+
+
+@pytest.mark.slow
+@pytest.mark.on("newest")
+@pytest.mark.parametrize(
+    ("page", "code"),
+    list(examples_in(ROOT, True, needing_a_server=True)),
+    ids=lambda text: text[:12],
+)
+def test_the_examples_in_the_docs(page, code, tmp_path, monkeypatch):
+    """They are written for a GPU, so their calls get the options that a CPU needs."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("launch", "launch_target"):
+        monkeypatch.setattr(sc, name, functools.partial(getattr(sc, name), **OPTIONS))
+    given = {"input_ids": models.token_ids(2, 6), "attention_mask": torch.ones(2, 6)}
+    given |= {"sc": sc, "torch": torch, "norm_weight": torch.ones(models.HIDDEN)}
+    assert "assert" in code
+    exec(code.replace("Qwen/Qwen3-8B", models.saved("Qwen3")), given)
