@@ -34,7 +34,7 @@ SIGNATURES = {
     "http_app": "(engine)",
     "launch_target": f"(model_path, *, method='eagle3', layers=None, num_draft_layers=None, sink=None, sink_timeout=30, timeout=600, {SHARED}, **options)",
     "read_sample": "(path)",
-    "symbol": "(path)",
+    "symbol": "(path, *, written_for=None)",
 }
 SERVER = {
     "request": "(self, route, payload=None, *, method=None, timeout=None)",
