@@ -87,12 +87,6 @@ def _arguments_and_origin(
     return result.kwargs, origin
 
 
-def _translate_and_commit(
-    options: dict[str, Any], written_for: ReleaseLike | None, passthrough: object, strict: bool
-) -> dict[str, Any]:
-    return _arguments_and_origin(options, written_for, passthrough, strict)[0]
-
-
 def _prepare_with_model(
     options: dict[str, Any], written_for: ReleaseLike | None, passthrough: object, strict: bool
 ) -> Translation:
