@@ -89,3 +89,10 @@ def newly_locked(old: str, new: str) -> list[str]:
         for path, record in after.items()
         if record["key"] == "admin" and path in before and before[path]["key"] != "admin"
     ]
+
+
+@cache
+def updates_need_admin_key(version: str) -> bool:
+    """Whether a server without an admin key refuses weight updates."""
+    key: Key = catalogue.snapshot("routes", version)["/update_weights_from_disk"]["key"]
+    return key == "admin"

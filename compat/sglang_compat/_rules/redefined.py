@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._releases import Release
+from .._releases.routes import updates_need_admin_key
 from .model import NOTHING, Context, Lookup, RefusedError, Values, ValueSetting, Written
 from .scalar import Scalar
 from .spellings import Spelling
@@ -132,7 +133,8 @@ class MambaPathCap(Redefined):
 
 class AdminKey(Scalar):
     def change_of_meaning(self, old: Release, new: Release) -> str | None:
-        return self.summary if new.since("1.0.1") and not old.since("1.0.1") else None
+        is_new = updates_need_admin_key(new.basis) and not updates_need_admin_key(old.basis)
+        return self.summary if is_new else None
 
 
 ADMIN_KEY = AdminKey(

@@ -35,7 +35,7 @@ def admin_key_for(
     """The caller's, or a random one where the release refuses weight updates without any."""
     from_variable = env.get(ADMIN_KEY_VARIABLE) if release.reads(ADMIN_KEY_VARIABLE) else None
     given: str | None = options.get("admin_api_key") or from_variable
-    is_needed = routes.routes_of(release.basis)["/update_weights_from_disk"].key == "admin"
+    is_needed = routes.updates_need_admin_key(release.basis)
     if given or not is_needed or options.get("grpc_port") is not None:  # gRPC allows no key
         return given or None
     return secrets.token_hex(24)
