@@ -59,11 +59,11 @@ def free_memory(monkeypatch, gibibytes):
 def dp_attention(monkeypatch):
     """Lets DP attention start on a CPU. No change computes anything."""
     from sglang.srt.layers import dp_attention
-    from sglang.srt.layers.attention.torch_native_backend import TorchNativeAttnBackend
+    from sglang.srt.layers.attention.base_attn_backend import AttentionBackend
 
-    # The padding of sequence lengths, which SGLang's other CPU backend has.
+    # The padding of sequence lengths, which SGLang's backend for AMX has.
     for name in ("get_cpu_graph_seq_len_fill_value", "get_cuda_graph_seq_len_fill_value"):
-        monkeypatch.setattr(TorchNativeAttnBackend, name, lambda backend: 1, raising=False)
+        monkeypatch.setattr(AttentionBackend, name, lambda backend: 1, raising=False)
     without_pinned_memory(monkeypatch, "model_executor.forward_batch_info")
     if not os.environ.get("TRITON_INTERPRET"):
         from triton.runtime.interpreter import InterpretedFunction

@@ -13,7 +13,7 @@ import transformers
 
 VOCABULARY, HIDDEN, DEPTH = 250, 64, 8
 CPU = {"device": "cpu", "attention_backend": "torch_native", "dtype": torch.float32}
-_SHAPE = {
+SHAPE = {
     "vocab_size": VOCABULARY,
     "hidden_size": HIDDEN,
     "intermediate_size": 128,
@@ -46,7 +46,7 @@ _FOLDER = tempfile.TemporaryDirectory()
 @functools.cache
 def saved(architecture="Llama", *, weights=True, **changes):
     """The folder of a tiny model."""
-    shape = copy.deepcopy({**_SHAPE, **_EXTRA.get(architecture, {}), **changes})
+    shape = copy.deepcopy({**SHAPE, **_EXTRA.get(architecture, {}), **changes})
     config = getattr(transformers, f"{architecture}ForCausalLM").config_class(**shape)
     config.architectures = [f"{architecture}ForCausalLM"]
     folder = Path(tempfile.mkdtemp(dir=_FOLDER.name))
@@ -65,7 +65,9 @@ def saved(architecture="Llama", *, weights=True, **changes):
 
 @functools.cache
 def reference(path):
-    return transformers.AutoModelForCausalLM.from_pretrained(path).float().eval()
+    """By the class's name, since SGLang registers config classes of its own."""
+    config, _ = transformers.PretrainedConfig.get_config_dict(path)
+    return getattr(transformers, config["architectures"][0]).from_pretrained(path).float().eval()
 
 
 def runner_of(target):

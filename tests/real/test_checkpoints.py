@@ -55,6 +55,16 @@ def test_a_missing_weight(load, tmp_path, architecture, absent, named):
         load(path)
 
 
+@pytest.mark.parametrize("architecture", ["Llama", "Qwen3", "Qwen3Moe"])
+def test_a_tied_checkpoint_may_have_only_the_head(load, tmp_path, architecture):
+    def as_head(weights):
+        weights["lm_head.weight"] = weights.pop("model.embed_tokens.weight")
+
+    path, ids = saved(architecture, tie_word_embeddings=True), token_ids(1, 5)
+    target = load(damaged(path, tmp_path, as_head))
+    assert distance(path, target.layers, target.capture(ids, logits=True), ids) < 1e-4
+
+
 def test_sglangs_model_class_is_left_as_it_was(load, tmp_path):
     from sglang.srt.models.llama import LlamaForCausalLM
 

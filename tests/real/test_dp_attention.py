@@ -85,6 +85,16 @@ def test_two_groups_of_two_ranks(tmp_path):
     on_ranks(4, work, tmp_path, span=4)
 
 
+def test_a_model_that_ignores_dp_attention_is_refused(tmp_path):
+    path = saved("Qwen2")
+
+    def work(rank):
+        with pytest.raises(sc.UnsupportedError, match="no DP attention for it"):
+            sc.load_target(path, tp_group=dist.group.WORLD, attn_dp_size=2, **OPTIONS)
+
+    on_ranks(2, work, tmp_path)
+
+
 def test_a_group_that_gets_the_rows_of_another_is_found_at_load(tmp_path, monkeypatch):
     from sglang.srt.models.qwen3_moe import Qwen3MoeSparseMoeBlock
 

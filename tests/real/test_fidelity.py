@@ -40,6 +40,7 @@ def test_these_match_transformers(load, architecture, changes):
         ("Llama", {"rope_scaling": {"rope_type": "dynamic", "factor": 2.0}}, "dynamic rope"),
         ("Llama", {"rope_scaling": {**YARN, "attention_factor": 1.5}}, "attention_factor=1.5"),
         ("Llama", {"rope_scaling": {**YARN, "mscale": 1.0, "mscale_all_dim": 1.0}}, "attention_factor=1,"),
+        ("Qwen3Moe", {"hidden_act": "gelu"}, "hidden_act='gelu'"),
         ("Qwen3Moe", {"mlp_only_layers": [1]}, "model.layers.1.mlp"),
     ],
 )  # fmt: skip

@@ -4,6 +4,8 @@ Each is shown three ways: fixed; without its fix, caught by a load check; and wi
 wrong, which `verify` must report.
 """
 
+import functools
+import os
 from types import SimpleNamespace
 
 import pytest
@@ -109,6 +111,26 @@ def test_gemma_4_overwrites_what_it_captured(load, monkeypatch):
     emulation.without_fixes(monkeypatch)
     with pytest.raises(sc.UnsupportedError, match="layer 0 is not its output"):
         load(path, **options)
+
+
+def test_the_pcie_all_reduce_is_off_while_groups_are_made(load, monkeypatch):
+    from sglang.srt.distributed.parallel_state import GroupCoordinator
+
+    name, seen = "SGLANG_ENABLE_PCIE_IPC_ALLREDUCE", []
+    if not sc.get_release().reads(name):
+        pytest.skip("this release has no such all-reduce")
+
+    @functools.wraps(GroupCoordinator.__init__)
+    def watched(*args, **kwargs):
+        seen.append(os.environ.get(name))
+        watched.__wrapped__(*args, **kwargs)
+
+    monkeypatch.setattr(GroupCoordinator, "__init__", watched)
+    monkeypatch.setenv(name, "1")
+    with pytest.warns(sc.CompatWarning, match=f"{name} is ignored"):
+        load()
+    assert set(seen) == {None}
+    assert os.environ[name] == "1"
 
 
 def test_deep_gemm_is_not_precompiled_unless_asked(load, monkeypatch):

@@ -24,7 +24,8 @@ def test_the_signature_of_capture():
     parameters = inspect.signature(sc.Target.capture).parameters.values()
     untyped = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
     assert (
-        str(untyped) == "(self, input_ids, attention_mask=None, *, logits=False, vocabulary=None)"
+        str(untyped)
+        == "(self, input_ids, attention_mask=None, *, logits=False, vocabulary=None, pixel_values=None, image_grid_thw=None)"
     )
 
 

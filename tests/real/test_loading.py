@@ -111,7 +111,7 @@ def test_deepseek_marks_the_layers_asked_for_whatever_the_first_id(ids):
     model = model_class.__new__(model_class)
     torch.nn.Module.__init__(model)
     model.model, model.pp_group = torch.nn.Module(), SimpleNamespace(is_last_rank=True)
-    serving = hooks.mark(model, hooks.hook_name(model_class, "eagle3"), ids)
+    serving = hooks.mark(model, "set_eagle3_layers_to_capture", ids)
     following = [layer + 1 for layer in sorted(ids)]
     assert model.model.layers_to_capture == following
     for candidate in [serving] if serving else [sorted(ids), following]:

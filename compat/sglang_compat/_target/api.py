@@ -6,7 +6,7 @@ import os
 import re
 import threading
 from collections.abc import Iterable
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from .._errors import refusal
@@ -39,8 +39,9 @@ def load_target(
     Layer `k` is the output of decoder layer `k`. `tp_group` is the trainer's tensor-parallel
     group, or None for this rank alone. `options` are SGLang's, in any release's spelling.
     """
-    if tp_group is None:  # these errors need no torch
-        layers = layer_rules.checked_request(method, layers, num_draft_layers)
+    explicit_layers = cache(partial(layer_rules.checked_request, method, layers, num_draft_layers))
+    if tp_group is None:  # these errors need no torch, and no other rank must hear of them
+        explicit_layers()
     require_supported_release()
     from .load_errors import explained
     from .parallel import layout_of
@@ -53,7 +54,7 @@ def load_target(
         try:
             # A path can be wrong on one machine alone, so the others must hear of any error.
             with peers.together():
-                explicit = layer_rules.checked_request(method, layers, num_draft_layers)
+                explicit = explicit_layers()
                 path = checked_path(model_path)
                 device, options = _split_device(options)
                 translated = target_options(

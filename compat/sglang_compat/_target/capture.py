@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 
 from .adapters.prefill import Prefill, States
+from .images import Image
 from .inputs import Limits, Sequence, passes, shared_out, text_tokens
 from .parallel import Split
 
@@ -29,6 +30,7 @@ def allocate(
 def fill_states(
     result: Padded,
     sequences: list[Sequence],
+    images: dict[int, list[Image]],
     prefill: Prefill,
     limits: Limits,
     layers: tuple[int, ...],
@@ -40,7 +42,9 @@ def fill_states(
     shares = shared_out(sequences, split.attention_groups)
     for step in zip_longest(*(passes(share, limits) for share in shares)):
         if own := step[split.attention_group]:
-            _unpack(result, own, prefill.run([sequence.ids for sequence in own]), order)
+            ids = [sequence.ids for sequence in own]
+            pictures = [images.get(sequence.row, []) for sequence in own]
+            _unpack(result, own, prefill.run(ids, pictures), order)
         else:
             # The other groups need this one's part of each MLP. One token makes an ordinary
             # pass, which the load checks have covered, and an idle pass would not.

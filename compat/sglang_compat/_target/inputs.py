@@ -12,6 +12,7 @@ import torch
 
 from .._errors import CompatError, refusal
 from .._runtime.builders import sglang
+from .families.vision import Vision, vision_of
 
 _MEDIA_TOKENS = ("image_token_id", "image_token_index", "video_token_id", "audio_token_id")
 
@@ -33,6 +34,7 @@ class Limits(NamedTuple):
     sequences: int  # in one pass
     page: int
     window: IgnoredWindow | None = None
+    vision: Vision | None = None
 
 
 class Sequence(NamedTuple):
@@ -58,6 +60,7 @@ def limits_of(runner: Any, vocabulary: int) -> Limits:
         tokens=free_tokens(runner),
         sequences=min(slots, getattr(runner, "max_running_requests", None) or slots),
         page=runner.page_size,
+        vision=vision_of(runner),
     )
 
 
@@ -80,8 +83,13 @@ def _invalid(name: str, message: str) -> CompatError:
     return refusal("invalid", name, message)
 
 
-def sequences_of(input_ids: Any, attention_mask: Any, limits: Limits) -> list[Sequence]:
-    """Rows that are all padding are left out. Ids under the padding may be anything."""
+def sequences_of(
+    input_ids: Any, attention_mask: Any, limits: Limits, *, with_images: bool = False
+) -> list[Sequence]:
+    """Rows that are all padding are left out. Ids under the padding may be anything.
+
+    `with_images` lets image tokens through, for `images_of` to check.
+    """
     _check_tensors(input_ids, attention_mask)
     rows = input_ids.tolist()
     masks = [None] * len(rows) if attention_mask is None else attention_mask.tolist()
@@ -91,6 +99,7 @@ def sequences_of(input_ids: Any, attention_mask: Any, limits: Limits) -> list[Se
         if end > start:
             found.append(Sequence(row, start, ids[start:end]))
             _check_sequence(found[-1], limits)
+            _check_media(found[-1], limits, with_images)
     return found
 
 
@@ -117,14 +126,13 @@ def vocabulary_of(vocabulary: Any, limits: Limits) -> torch.Tensor:
     return ids
 
 
-def digest_of(sequences: list[Sequence], logits: bool, *others: torch.Tensor | None) -> int:
+def digest_of(sequences: list[Sequence], logits: bool, *others: list[int]) -> int:
     """Ranks with different batches would hang, or silently add up unrelated states."""
     digest = 1 + int(logits)
     for sequence in sequences:
         digest = zlib.crc32(array("q", [len(sequence.ids), *sequence.ids]), digest)
     for other in others:
-        values = b"-" if other is None else other.contiguous().cpu().view(torch.uint8).numpy()
-        digest = zlib.crc32(values, digest)
+        digest = zlib.crc32(array("q", [len(other), *other]), digest)
     return digest
 
 
@@ -157,6 +165,23 @@ def _extent(row: int, mask: list[Any]) -> tuple[int, int]:
     return start, start + length
 
 
+def _check_media(sequence: Sequence, limits: Limits, with_images: bool) -> None:
+    row, _, ids = sequence
+    found = {token for token in limits.media_tokens if token in ids}
+    if limits.vision is None and found:
+        message = (
+            f"Row {row} holds an image, video or audio token. For this model, capture takes "
+            "text only."
+        )
+    elif limits.vision is not None and found - {limits.vision.image_token}:
+        message = f"Row {row} holds a video or audio token. capture takes text and images only."
+    elif found and not with_images:
+        message = f"Row {row} holds image tokens. Also give pixel_values and image_grid_thw."
+    else:
+        return
+    raise refusal("unsupported", "input_ids", message)
+
+
 def _check_sequence(sequence: Sequence, limits: Limits) -> None:
     row, _, ids = sequence
     for token in (min(ids), max(ids)):
@@ -166,9 +191,6 @@ def _check_sequence(sequence: Sequence, limits: Limits) -> None:
                 f"Row {row} of input_ids holds {token}, outside the vocabulary of 0 to "
                 f"{limits.vocabulary - 1}. Use this model's tokenizer, and mask any padding.",
             )
-    if any(token in ids for token in limits.media_tokens):
-        message = f"Row {row} holds an image, video or audio token. capture takes text only."
-        raise refusal("unsupported", "input_ids", message)
     if limits.window is not None and len(ids) > limits.window.size:
         kind, size, remedy = limits.window
         message = (

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import glob
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from .._errors import CompatError, Problem, error_for, refusal
-from .errors import raised_in
+from .errors import raised_in, refused, summary
+from .families.first_releases import needed_release
 from .validation.checkpoint import damaged_files, local_folder
 
 _FILES_NAMED = 5
@@ -31,6 +34,8 @@ def explained(path: str, options: Mapping[str, Any]) -> Iterator[None]:
 def _explanation(error: Exception, path: str, options: Mapping[str, Any]) -> CompatError | None:
     if raised_in(error, module="torch.distributed."):  # another rank has the cause
         return None
+    if too_old := _needs_newer_release(path, options.get("revision")):
+        return too_old
     # A file that SGLang skips shows only as missing weights.
     if raised_in(error, function="load_model") or raised_in(error, function="observe"):
         folder = local_folder(path, options.get("revision"))
@@ -49,7 +54,45 @@ def _explanation(error: Exception, path: str, options: Mapping[str, Any]) -> Com
             return refusal("invalid", "model_path", message)
         message = f"Cannot load {path}. Check the path or hub name, and its files: {error}"
         return refusal("invalid", "model_path", message)
-    return None
+    if isinstance(error, (CompatError, OSError)):
+        return None
+    if isinstance(error, AttributeError) and hasattr(error.obj, "model_type") and error.name:
+        message = (
+            f"SGLang needs the key {error.name} in the config of {path}, which lacks it. Copy it "
+            "from the published model's config.json."
+        )
+        return refusal("invalid", "model_path", message)
+    return _failure_of_sglang(error, path)
+
+
+def _failure_of_sglang(error: Exception, path: str) -> CompatError | None:
+    if raised_in(error, function="get_config"):
+        step, remedy = "read its config", "If it has code of its own, give trust_remote_code=True"
+    elif raised_in(error, function="get_model_architecture"):
+        step, remedy = "find its architecture", "Try a newer release"
+    elif raised_in(error, function="observe"):
+        step, remedy = "run it", "Try another attention_backend, other options or another release"
+    elif raised_in(error, module="sglang."):
+        step, remedy = "build it", "Check its config and the options, or try another release"
+    else:
+        return None
+    return refused(path, f"SGLang failed to {step}, with {summary(error).rstrip('.')}", remedy)
+
+
+def _needs_newer_release(path: str, revision: str | None) -> CompatError | None:
+    """An old release may fail in any way on a model that it does not know."""
+    folder = local_folder(path, revision)
+    try:
+        architecture = json.loads(Path(folder or path, "config.json").read_bytes())[
+            "architectures"
+        ][0]
+        first = needed_release(architecture)
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+    if first is None:
+        return None
+    problem = "this SGLang has no hook that captures its hidden states"
+    return refused(architecture, problem, f"Use {first} or later")
 
 
 def _means_missing_model(error: BaseException) -> bool:

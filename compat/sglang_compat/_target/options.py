@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -40,6 +41,8 @@ _FIXED = {
 }
 # These wait in kernels that have no timeout, and some index by global rank.
 _OWN_COLLECTIVES = ("enable_mscclpp", "enable_symm_mem", "enable_torch_symm_mem")
+_OWN_COLLECTIVE_VARIABLES = ("SGLANG_ENABLE_PCIE_IPC_ALLREDUCE",)
+_NO_TIMEOUT = "a rank that fails would leave the others waiting forever"
 _LOADS_OVER_THE_WORLD = ("fastsafetensors", "instanttensor")
 # A trainer's ranks rarely have the same free memory.
 _IMBALANCE_CHECK = "SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK"
@@ -93,6 +96,7 @@ class TargetOptions(NamedTuple):
     translation: Translation  # what SGLang gets
     stated: Mapping[str, Any]  # the same without the defaults of a target
     variables: Mapping[str, str]  # defaults that hold while the model loads
+    ignored_variables: tuple[str, ...]  # hidden from SGLang while the model loads
     timeout: timedelta | None
     uses_graphs: bool
 
@@ -141,12 +145,12 @@ def target_options(
     _, graphs = _graphs(result.kwargs, release)
     uses_graphs = graphs.runner is not None or graphs.decode != "disabled"
     variables = _default_variables(result.env, release)
-    return TargetOptions(result, stated, variables, _timeout(stated), uses_graphs)
+    ignored = _ignored_variables(release)
+    return TargetOptions(result, stated, variables, ignored, _timeout(stated), uses_graphs)
 
 
 def _for_ranks(options: Mapping[str, Any], layout: Layout) -> dict[str, Any]:
-    reason = "a rank that fails would leave the others waiting forever"
-    safe = safe_options.without(options, _OWN_COLLECTIVES, reason)
+    safe = safe_options.without(options, _OWN_COLLECTIVES, _NO_TIMEOUT)
     safe["disable_custom_all_reduce"] = True
     if safe.get("load_format") in _LOADS_OVER_THE_WORLD and not layout.is_whole_world:
         warn_once(
@@ -163,6 +167,14 @@ def _default_variables(env: Mapping[str, str], release: Release) -> dict[str, st
         check_off = {_IMBALANCE_CHECK: "0"}
         defaults |= translate_quietly(None, None, check_off, release, release, (), True).env
     return defaults
+
+
+def _ignored_variables(release: Release) -> tuple[str, ...]:
+    names = tuple(name for name in _OWN_COLLECTIVE_VARIABLES if release.reads(name))
+    for name in names:
+        if os.environ.get(name, "").lower() in ("1", "true", "yes", "y"):
+            warn_once(f"{name} is ignored for a target model: {_NO_TIMEOUT}.")
+    return names
 
 
 def _timeout(options: Mapping[str, Any]) -> timedelta | None:

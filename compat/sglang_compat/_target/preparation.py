@@ -13,6 +13,7 @@ from .adapters.prefill import Prefill
 from .adapters.request import request_maker
 from .errors import refused
 from .families import hooks, repairs
+from .families.config_keys import complete_config
 from .families.last_layer import capture_last_layer
 from .families.rotary import complete_rope_overrides, expose_rotary
 from .serving import Serving, serving_of
@@ -39,12 +40,14 @@ class Preparation:
         self._make_request, self._batches = request_maker(), Batches()
         self._method, self._text = method, model_config.hf_text_config
         self._model_class = architecture.native_class(model_config)
-        self._hook = hooks.hook_name(self._model_class, method)
+        self._hooks = hooks.hook_names(self._model_class, method)
+        self._hook = self._hooks[0]
         self.layers = choose_layers(self._text.num_hidden_layers)
         self._has_last_layer = self._text.num_hidden_layers - 1 in self.layers
         self._hooked = sorted(set(self.layers) - {self._text.num_hidden_layers - 1})
         # Read now, because loading pads some of the config's sizes.
         self.hidden_size, self._vocabulary = self._text.hidden_size, self._text.vocab_size
+        complete_config(model_config)
         overrides = model_config.model_override_args
         complete_rope_overrides(
             self._text, overrides, model_config.model_path, model_config.revision
@@ -62,7 +65,7 @@ class Preparation:
 
     def on_model(self, model: Any) -> None:
         if self._hooked:
-            self._hook_ids = hooks.mark(model, self._hook, self._hooked)
+            self._hook, self._hook_ids = hooks.mark_with_any(model, self._hooks, self._hooked)
         if self._has_last_layer:
             capture_last_layer(model)
         repairs.repair_model(model)
@@ -75,6 +78,7 @@ class Preparation:
         architecture.check_built_as_configured(runner.model, self._text, self._rotary)
         shape = (len(self.layers), self.hidden_size)
         prefill = Prefill(runner, self._make_request, self._batches.maker(runner), shape)
+        architecture.check_split(runner.model, self._text, prefill.split)
         if self._has_last_layer and prefill.has_graphs:
             problem = "a prefill graph hides the last layer's output"
             raise refused(type(runner.model).__name__, problem, "Turn prefill graphs off")

@@ -6,7 +6,7 @@ import gc
 import zlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -19,11 +19,23 @@ from .adapters.groups import Groups, refuse_second_model
 from .adapters.head import Head
 from .adapters.runner import Builder
 from .capture import Padded, allocate, fill_states
+from .images import Image, images_of
 from .logits import fill_chosen_logits, fill_logits
 from .options import TargetOptions, refuse_unsupported
 from .peers import Peers
 from .preparation import Preparation, warn_of_narrow_cache
 from .shards import Shard, fill_whole, shard_of
+
+
+class _Batch(NamedTuple):
+    sequences: list[inputs.Sequence]
+    images: dict[int, list[Image]]  # by row
+    chosen: torch.Tensor | None  # the tokens whose logits are wanted
+
+    def digest(self, logits: bool) -> int:
+        images = [image.digest for row in self.images.values() for image in row]
+        chosen = [] if self.chosen is None else self.chosen.tolist()
+        return inputs.digest_of(self.sequences, logits, images, chosen)
 
 
 class Session:
@@ -46,6 +58,7 @@ class Session:
             trainer_state.on_device(device),
             trainer_state.preserved(),
             trainer_state.default_variables(options.variables),
+            trainer_state.without_variables(options.ignored_variables),
             tracking_sglangs_writes(),
         ):
             self._groups = Groups(self._peers, options.timeout)
@@ -88,28 +101,47 @@ class Session:
         return self._prefill.head
 
     def capture(
-        self, input_ids: Any, attention_mask: Any, logits: bool, vocabulary: Any
+        self,
+        input_ids: Any,
+        attention_mask: Any,
+        logits: bool,
+        vocabulary: Any,
+        pixel_values: Any,
+        image_grid_thw: Any,
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
-        def prepare() -> tuple[tuple[list[inputs.Sequence], torch.Tensor | None, Padded], int]:
-            sequences = inputs.sequences_of(input_ids, attention_mask, self.limits)
-            chosen = None
-            if vocabulary is not None:
-                chosen = inputs.vocabulary_of(vocabulary, self.limits).to(self.device)
+        def prepare() -> tuple[tuple[_Batch, Padded], int]:
+            batch = self._checked(
+                input_ids, attention_mask, vocabulary, pixel_values, image_grid_thw
+            )
             shapes = [(len(self.layers), self._hidden), (self._hidden,)]
             padded = (
-                allocate(sequences, (*input_ids.shape, *shape), self.dtype, self.device)
+                allocate(batch.sequences, (*input_ids.shape, *shape), self.dtype, self.device)
                 for shape in shapes
             )
-            return (sequences, chosen, Padded(*padded)), inputs.digest_of(sequences, logits, chosen)
+            return (batch, Padded(*padded)), batch.digest(logits)
 
         with self._isolated():
-            sequences, chosen, result = self._peers.agreed(prepare)
+            (sequences, images, chosen), result = self._peers.agreed(prepare)
             with self._peers.together():
-                fill_states(result, sequences, self._prefill, self.limits, self.layers, self._group)
+                fill_states(
+                    result, sequences, images, self._prefill, self.limits, self.layers, self._group
+                )
             scores = self._logits(result.last_hidden, sequences, chosen) if logits else None
             if self._prefill.last_hidden_scale != 1:
                 result.last_hidden.mul_(self._prefill.last_hidden_scale)
             return result.aux.flatten(2), result.last_hidden, scores
+
+    def _checked(
+        self, input_ids: Any, mask: Any, vocabulary: Any, pixel_values: Any, image_grid_thw: Any
+    ) -> _Batch:
+        with_images = pixel_values is not None or image_grid_thw is not None
+        sequences = inputs.sequences_of(input_ids, mask, self.limits, with_images=with_images)
+        images, chosen = {}, None
+        if with_images:
+            images = images_of(sequences, pixel_values, image_grid_thw, self.limits.vision)
+        if vocabulary is not None:
+            chosen = inputs.vocabulary_of(vocabulary, self.limits).to(self.device)
+        return _Batch(sequences, images, chosen)
 
     def _logits(
         self,

@@ -50,16 +50,20 @@ class Target:
         *,
         logits: bool = False,
         vocabulary: torch.Tensor | None = None,
+        pixel_values: torch.Tensor | None = None,
+        image_grid_thw: torch.Tensor | None = None,
     ) -> Capture:
         """Every rank of `tp_group` passes the same batch, and each gets the whole result.
 
         With `vocabulary`, a 1-D tensor of token ids, the logits are those of these tokens only.
+        `pixel_values` and `image_grid_thw` are as a Qwen vision model's processor returns them.
         """
-        wants_logits = bool(logits) or vocabulary is not None
+        logits = bool(logits) or vocabulary is not None
         with self._lock:
-            return Capture(
-                *self._open().capture(input_ids, attention_mask, wants_logits, vocabulary)
+            outputs = self._open().capture(
+                input_ids, attention_mask, logits, vocabulary, pixel_values, image_grid_thw
             )
+        return Capture(*outputs)
 
     def embedding_weight(self) -> torch.Tensor:
         """A copy of the whole input embedding. Every rank of `tp_group` must call it."""

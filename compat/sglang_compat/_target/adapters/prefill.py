@@ -11,6 +11,7 @@ import torch
 from ..._runtime.inspection import replaced, required, unknown_seam
 from ..errors import refused
 from ..families.repairs import last_hidden_scale
+from ..images import Image
 from ..parallel import split_of_runner
 from .head import Head
 
@@ -36,7 +37,7 @@ class Prefill:
     def __init__(
         self,
         runner: Any,
-        make_request: Callable[[int, list[int]], Any],
+        make_request: Callable[[int, list[int], list[Image], Any], Any],
         make_batch: Callable[[list[Any]], Any],
         shape: tuple[int, int],
     ) -> None:
@@ -65,10 +66,14 @@ class Prefill:
                 stack.enter_context(replaced(self.runner, name, None))
             yield
 
-    def batch_of(self, sequences: list[list[int]]) -> Any:
-        return self._make_batch([self._make_request(*pair) for pair in enumerate(sequences)])
+    def batch_of(self, sequences: list[list[int]], images: list[list[Image]] | None = None) -> Any:
+        requests = [
+            self._make_request(index, ids, images[index] if images else [], self.runner)
+            for index, ids in enumerate(sequences)
+        ]
+        return self._make_batch(requests)
 
-    def run(self, sequences: list[list[int]]) -> States:
+    def run(self, sequences: list[list[int]], images: list[list[Image]] | None = None) -> States:
         """Every rank must call it. Each attention group may give sequences of its own."""
         seen: dict[str, Any] = {}
 
@@ -78,7 +83,7 @@ class Prefill:
         hooks = [p.register_forward_pre_hook(watch, with_kwargs=True) for p in self._processors]
         try:
             with self.scope():
-                result = self.runner.forward(self.batch_of(sequences))
+                result = self.runner.forward(self.batch_of(sequences, images))
                 output = result[0] if isinstance(result, tuple) else result.logits_output
                 tokens = sum(map(len, sequences))
                 states = self._checked(output.hidden_states, seen, tokens)

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._runtime.inspection import choose, required, taken_by
+from ..images import Image
+from .multimodal import attach_images
 
 
 def _with_fill_ids(request: Any) -> None:
@@ -29,7 +31,8 @@ def _with_extend_end(request: Any) -> None:
     request.extend_end = len(request.origin_input_ids)
 
 
-def request_maker() -> Callable[[int, list[int]], Any]:
+def request_maker() -> Callable[[int, list[int], list[Image], Any], Any]:
+    """The maker takes an index in the batch, the tokens, their images, and the runner."""
     request_class = required("requests", "managers.schedule_batch", "Req")
     attributes = {*request_class.__init__.__code__.co_names, *dir(request_class)}
     whole = "full_untruncated_fill_ids" in attributes
@@ -51,9 +54,11 @@ def request_maker() -> Callable[[int, list[int]], Any]:
     }
     taken_by("requests", request_class, {**shared, "rid": "", "origin_input_ids": []})
 
-    def make(index: int, ids: list[int]) -> Any:
+    def make(index: int, ids: list[int], images: list[Image], runner: Any) -> Any:
         tokens = array("q", ids) if whole else ids
         request = request_class(rid=str(index), origin_input_ids=tokens, **shared)
+        if images:
+            attach_images(request, images, runner)
         mark_extent(request)
         return request
 

@@ -18,6 +18,13 @@ def repair_model(model: Any) -> None:
         # This all-gather assumes one node, and waits for the other ranks with no timeout.
         if hasattr(getattr(module, "_logits_gatherer", None), "_state"):
             module._logits_gatherer._state = None
+        if type(module).__name__ == "Gemma3ForCausalLM" and not module.config.tie_word_embeddings:
+            module.logits_processor.register_forward_pre_hook(partial(_with_head, module.lm_head))
+
+
+def _with_head(head: Any, _: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Gemma 3 scores with its embedding, whatever the config says."""
+    return (*args[:2], head, *args[3:])
 
 
 def repair_attention(runner: Any) -> None:
@@ -70,6 +77,17 @@ def complete_captured_states(model: Any, layers: Iterable[int]) -> None:
 def last_hidden_scale(config: Any) -> float:
     """Inkling divides the final norm's output by this before its head sees it."""
     return getattr(config, "logits_mup_width_multiplier", None) or 1
+
+
+def stand_in_for_head(model: Any, tied: bool) -> str | None:
+    """The parameter that takes a checkpoint's `lm_head.weight`, if the model's loader skips it.
+
+    Gemma 3 skips an untied head. A tied checkpoint may have the head in place of the embedding.
+    """
+    ending = "embed_tokens.weight" if tied else "lm_head.weight"
+    parameters = model.named_parameters()
+    names = [n for n, p in parameters if n.endswith(ending) and hasattr(p, "weight_loader")]
+    return names[0] if len(names) == 1 else None
 
 
 def fill_tied_head(model: Any, unloaded: Iterable[str]) -> str | None:

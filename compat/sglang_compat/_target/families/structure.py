@@ -11,8 +11,9 @@ def modules_named(model: Any, ending: str) -> list[Any]:
 
 
 def final_norms(model: Any) -> list[Any]:
-    stacks = (module for module in model.modules() if hasattr(module, "layers"))
-    return [stack.norm for stack in stacks if hasattr(getattr(stack, "norm", None), "forward")]
+    stacks = [module for module in model.modules() if hasattr(module, "layers")]
+    norms = (getattr(stack, name, None) for stack in stacks for name in ("norm", "embedding_norm"))
+    return [norm for norm in norms if hasattr(norm, "forward")]
 
 
 def backends_of(runner: Any) -> list[Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..._runtime.builders import sglang
 from ..errors import refused
+from ..parallel import Split
 
 
 def native_class(model_config: Any) -> type:
@@ -42,3 +43,17 @@ def check_built_as_configured(model: Any, config: Any, rotary: Mapping[str, Any]
     biases = (key for key, _ in model.named_parameters() if key.endswith("bias"))
     if getattr(config, "mlp_bias", False) and all("attn" in key or "norm" in key for key in biases):
         raise refused(name, "its config says mlp_bias, but SGLang built no such biases")
+    activation = str(getattr(config, "hidden_act", ""))
+    experts = (getattr(module, "moe_runner_config", None) for module in model.modules())
+    uses_silu = any(getattr(settings, "activation", None) == "silu" for settings in experts)
+    if uses_silu and activation.startswith(("gelu", "relu")):
+        raise refused(name, f"its config says hidden_act={activation!r}, but its experts use silu")
+
+
+def check_split(model: Any, config: Any, split: Split) -> None:
+    """A model that ignores DP attention would add up the states of different sequences."""
+    heads = [m.tp_q_head_num for m in model.modules() if hasattr(m, "tp_q_head_num")]
+    is_split = split.attention_groups > 1 and heads
+    if is_split and max(heads) * split.attention_size < config.num_attention_heads:
+        problem = "this SGLang has no DP attention for it"
+        raise refused(type(model).__name__, problem, "Turn that off, or try a newer release")

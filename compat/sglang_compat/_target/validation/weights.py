@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from ..._runtime.inspection import replaced
-from ..families.repairs import fill_tied_head
+from ..families.repairs import fill_tied_head, stand_in_for_head
 from .constants import is_constant_of_sglang
 from .delivery import Delivery
 from .marks import Marks
@@ -43,6 +43,8 @@ class WeightWatch:
         def load(model: Any, weights: Any, *args: Any, **kwargs: Any) -> Any:
             self._before(model)  # some loaders deliver the weights in several calls
             with self.delivery.checked(model, weights) as checked:
+                if isinstance(checked, Iterator):
+                    checked = self._with_head_loaded(model, checked)
                 result = load_weights(model, checked, *args, **kwargs)
             self._after(model)
             return result
@@ -77,6 +79,18 @@ class WeightWatch:
         shows_as_nan = marks.is_nan and marks.unwritten.dim() == 1 and not marks.unwritten.all()
         if not shows_as_nan:
             self._used.add(name)
+
+    def _with_head_loaded(self, model: Any, weights: Iterator[Any]) -> Iterator[Any]:
+        assert self._marks is not None
+        for item in weights:
+            yield item
+            name = stand_in_for_head(model, self._tied) if item[0] == "lm_head.weight" else None
+            if name in self._marks:
+                parameter, marks, head = model.get_parameter(name), self._marks[name], item[1]
+                marks.read(parameter)
+                is_plain = min(head.element_size(), parameter.element_size()) > 1
+                if marks.unwritten.all() and is_plain and head.shape[1:] == parameter.shape[1:]:
+                    parameter.weight_loader(parameter, head)
 
     def _before(self, model: Any) -> None:
         parameters = dict(model.named_parameters())
