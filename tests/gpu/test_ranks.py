@@ -19,7 +19,17 @@ _DEADLINE = 400  # below NCCL's own timeout, so a rank that waits for that fails
 
 @pytest.mark.parametrize("world", [2, 4])
 def test_pairs_of_ranks_capture_fail_together_and_reload(world, device, tmp_path):
-    command = [sys.executable, "-m", __name__, device, model(), str(tmp_path / "store"), str(world)]
+    run_ranks(in_pairs, device, model(), world, tmp_path)
+
+
+@pytest.mark.usefixtures("cuda")
+def test_expert_parallelism_and_dp_attention(device, tmp_path):
+    run_ranks(with_split_work, device, model("Qwen3Moe"), 2, tmp_path)
+
+
+def run_ranks(work, device, path, world, tmp_path):
+    arguments = [work.__name__, device, path, str(tmp_path / "store"), str(world)]
+    command = [sys.executable, "-m", __name__, *arguments]
     ranks = [subprocess.Popen([*command, str(rank)]) for rank in range(world)]
     try:
         assert [process.wait() for process in ranks] == [0] * world
@@ -42,7 +52,16 @@ def join(device, store, world, rank):
     dist.init_process_group("nccl", device_id=own, **keywords)
 
 
-def work(device, path, world, rank):
+def with_split_work(device, path, world, rank):
+    options = {**setup.options(device), "tp_group": dist.group.WORLD}
+    for split in ({"ep_size": 2}, {"attn_dp_size": 2}, {"ep_size": 2, "attn_dp_size": 2}):
+        with sc.load_target(path, **options, **split) as target:
+            assert error(path, target) < TOLERANCES["float16"]
+            head = target.head_weight()
+            assert torch.equal(head, reference(path).lm_head.weight.to(head))
+
+
+def in_pairs(device, path, world, rank):
     pair = [dist.new_group([first, first + 1]) for first in range(0, world, 2)][rank // 2]
     options = {**setup.options(device), "tp_group": pair}
     failing = world - 1
@@ -78,7 +97,7 @@ def work(device, path, world, rank):
 
 if __name__ == "__main__":
     faulthandler.dump_traceback_later(_DEADLINE, exit=True)
-    kind, model_path, store_file, *numbers = sys.argv[1:]
+    work_name, kind, model_path, store_file, *numbers = sys.argv[1:]
     join(kind, store_file, *map(int, numbers))
-    work(kind, model_path, *map(int, numbers))
+    globals()[work_name](kind, model_path, *map(int, numbers))
     dist.destroy_process_group()
