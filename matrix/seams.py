@@ -37,6 +37,23 @@ _CALLED = {
         "model_executor.forward_batch_info:ForwardBatch.init_new",
         "mem_cache.radix_cache:RadixCache.__init__",
     ),
+    "token counts": (
+        "managers.scheduler:Scheduler.prepare_mlp_sync_batch_raw",
+        "managers.scheduler_dp_attn_mixin:prepare_mlp_sync_batch_raw",
+        "managers.scheduler_components.dp_attn:prepare_mlp_sync_batch_raw",
+        *(
+            f"{module}:require_mlp_{name}"
+            for module in ("utils.common", "layers.dp_attention")
+            for name in ("sync", "tp_gather")
+        ),
+    ),
+    "images": (
+        "managers.mm_utils:init_embedding_cache",
+        "managers.mm_utils:init_mm_embedding_cache",
+        "managers.mm_schedule:init_mm_embedding_cache",
+        f"{_BATCH}:MultimodalDataItem.set_pad_value",
+        "managers.req_types:MultimodalDataItem.set_pad_value",
+    ),
     "memory": (
         f"{_RUNNER}.profile_max_num_token",
         f"{_POOLS}.profile_max_num_token",

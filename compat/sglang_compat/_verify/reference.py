@@ -29,6 +29,10 @@ def load_config(path: str, overrides: dict[str, Any], loading: dict[str, Any]) -
     if not config.architectures:
         message = f"The config of {path} has no architectures. Add the model's class name there."
         raise refusal("invalid", "model_path", message)
+    # Once imported, SGLang answers with classes of its own, which Transformers' models reject.
+    named = getattr(transformers, config.architectures[0], None)
+    if named is not None and type(config).__module__.startswith("sglang."):
+        config = named.config_class.from_pretrained(path, **loading)
     _override(config, overrides)
     complete_rope_overrides(config.get_text_config(), overrides, path, loading["revision"])
     return config

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from typing import Any
 
 import torch
@@ -26,7 +27,10 @@ def attach_images(request: Any, images: list[Image], runner: Any) -> None:
         list(request.origin_input_ids), images, runner.model_config.hf_config
     )
     _require_embedding_cache()
-    request.origin_input_ids = runner.model.pad_input_ids(request.origin_input_ids, inputs)
+    marked = runner.model.pad_input_ids(request.origin_input_ids, inputs)
+    # Some releases return a list for an array, and then need an array.
+    is_array = isinstance(request.origin_input_ids, array)
+    request.origin_input_ids = array("q", marked) if is_array else marked
     request.multimodal_inputs = inputs
 
 

@@ -27,13 +27,10 @@ def capture_last_layer(model: Any) -> None:
 
     def append(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         hidden, metadata, aux = (_argument(args, kwargs, *p) for p in (_HIDDEN, _METADATA, _AUX))
-        if kept:
-            state = kept.pop().to(hidden.dtype)
-        elif metadata.forward_mode.is_idle() or not len(hidden):
-            state = hidden  # an idle pass skips the norm
-        else:
-            return None
-        if state.shape != hidden.shape:
+        state = kept.pop().to(hidden.dtype) if kept else None
+        if metadata.forward_mode.is_idle() or not len(hidden):
+            state = hidden  # such a pass may skip the norm, and its rows are only padding
+        if state is None or state.shape != hidden.shape:
             return None
         aux = torch.cat([aux, state], -1) if torch.is_tensor(aux) else [*(aux or ()), state]
         index, name = _AUX
