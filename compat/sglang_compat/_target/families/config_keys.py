@@ -24,6 +24,9 @@ def complete_config(model_config: Any) -> None:
     for key, value in _FIXED_IN_TRANSFORMERS.get(text.model_type, {}).items():
         if getattr(text, key, None) is None:
             setattr(text, key, value)
+    # Under Transformers 5, SGLang's config class erases this by setting rope_scaling to None.
+    if text.model_type == "longcat_flash" and getattr(text, "rope_parameters", {}) is None:
+        text.rope_parameters = {"rope_type": "default", "rope_theta": text.rope_theta}
     if text.model_type not in _HYBRID:
         return
     # SGLang's own config classes drop some keys, and give others a default.

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from ..._errors import warn_once
 from ..._runtime.builders import sglang
 from ..errors import refused
 from ..parallel import Split
@@ -48,6 +49,12 @@ def check_built_as_configured(model: Any, config: Any, rotary: Mapping[str, Any]
     uses_silu = any(getattr(settings, "activation", None) == "silu" for settings in experts)
     if uses_silu and activation.startswith(("gelu", "relu")):
         raise refused(name, f"its config says hidden_act={activation!r}, but its experts use silu")
+    has_identity_experts = config.model_type == "longcat_flash" and config.zero_expert_num
+    if has_identity_experts and config.routed_scaling_factor != 1:
+        warn_once(
+            "SGLang applies routed_scaling_factor to this model's ordinary experts only, and "
+            "Transformers also to its identity experts. The states follow SGLang, as in serving."
+        )
 
 
 def check_split(model: Any, config: Any, split: Split) -> None:
