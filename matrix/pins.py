@@ -26,6 +26,9 @@ _IMPORTED = {
     "transformers",
     "xgrammar",
 }
+# The linear-attention kernels of this release, which tests/families runs, need the Triton that it
+# ships with. That Triton's interpreter needs an older NumPy.
+_FOR_KERNELS = {"0.5.14": {"triton": "triton==3.6.0", "numpy": "numpy==2.3.5"}}
 
 
 def pin_common() -> None:
@@ -49,7 +52,7 @@ def _needs(version: str) -> dict[str, str]:
             needs[name] = f"{name}{requirement.specifier}"
     if Version(version) < Version("0.5.9"):
         needs["torchao"] = "torchao==0.9.0"  # later releases import it only when asked to
-    return needs
+    return {**needs, **_FOR_KERNELS.get(version, {})}
 
 
 def _resolve(wanted: str, constraints: Path | None = None) -> list[str]:

@@ -1,0 +1,70 @@
+"""A checkpoint with block-wise FP8 weights, on SGLang's Triton kernels."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+import sglang_compat as sc
+from tests import models
+from tests.families import kernels
+
+pytestmark = pytest.mark.on("0.5.14", "newest")
+BLOCK, LAYERS, IDS = 128, [0, 1], models.token_ids(2, 6)
+SHAPE = {"hidden_size": 128, "intermediate_size": 256, "head_dim": 128, "num_hidden_layers": 2}
+
+
+def quantise(weights, *, keep_values=False):
+    """With `keep_values`, the weights stay float32, and are only rounded alike."""
+    for name in [name for name in weights if name.endswith("_proj.weight")]:
+        blocks = weights[name].unflatten(0, (-1, BLOCK)).unflatten(2, (-1, BLOCK))
+        scales = blocks.abs().amax((1, 3), keepdim=True) / 448
+        narrow = (blocks / scales).to(torch.float8_e4m3fn)
+        weights[name] = (narrow.float() * scales if keep_values else narrow).view_as(weights[name])
+        if not keep_values:
+            weights[f"{name}_scale_inv"] = scales[:, 0, :, 0].contiguous()
+
+
+def fp8_copy(path, folder, damage=quantise):
+    file = Path(models.damaged(path, folder, damage), "config.json")
+    method = {
+        "quant_method": "fp8",
+        "activation_scheme": "dynamic",
+        "weight_block_size": [BLOCK] * 2,
+    }
+    file.write_text(json.dumps({**json.loads(file.read_text()), "quantization_config": method}))
+    return str(file.parent)
+
+
+@pytest.fixture
+def path(monkeypatch):
+    kernels.block_fp8(monkeypatch)
+    heads = {"num_attention_heads": 1, "num_key_value_heads": 1}
+    return models.saved("Qwen3", initializer_range=0.05, **heads, **SHAPE)
+
+
+@pytest.mark.shows("Qwen3", "FP8")
+def test_the_states_are_those_of_the_rounded_weights(load, path, tmp_path):
+    rounded = models.damaged(path, tmp_path / "rounded", lambda w: quantise(w, keep_values=True))
+    target = load(fp8_copy(path, tmp_path), layers=LAYERS, dtype="float16")
+    attention = models.runner_of(target).model.model.layers[0].self_attn
+    assert attention.qkv_proj.weight.dtype == torch.float8_e4m3fn
+    out = target.capture(IDS, logits=True)
+    for row, ids in enumerate(IDS):
+        by_layer, last_hidden, logits = models.states(rounded, ids)
+        for output, expected in zip(
+            out, (torch.cat(by_layer, -1), last_hidden, logits), strict=True
+        ):
+            # The activations are rounded to FP8 too.
+            assert (output[row] - expected).norm() / expected.norm() < 0.1
+
+
+@pytest.mark.parametrize("absent", ["weight", "weight_scale_inv"])
+def test_a_missing_part_is_found(load, path, tmp_path, absent):
+    def damage(weights):
+        quantise(weights)
+        del weights[f"model.layers.1.mlp.down_proj.{absent}"]
+
+    with pytest.raises(sc.UnsupportedError, match=rf"no values .*1\.mlp\.down_proj\.{absent}"):
+        load(fp8_copy(path, tmp_path, damage), layers=LAYERS, dtype="float16")

@@ -1,0 +1,70 @@
+"""Images for the Qwen vision models."""
+
+import pytest
+import torch
+
+import sglang_compat as sc
+from tests import models
+from tests.families.cases import case
+from tests.families.checkpoints import IMAGE, VIDEO, VISION_END, VISION_START, checkpoint
+from tests.families.pictures import ROWS, batch_of, distance_with_images
+
+VISION = ("Qwen2.5-VL", "Qwen3-VL", "Qwen3-VL-MoE", "Qwen3.5", "Qwen3.5-MoE")
+
+
+@pytest.mark.parametrize("family", [case(name, "images") for name in VISION], indirect=True)
+def test_rows_with_several_images_and_with_none(family):
+    path, options = family
+    with sc.load_target(path, layers=[0, 2, 3], **options) as target:
+        for rows in (ROWS, ROWS[-1:]):  # the second call has other pixels under the same tokens
+            batch = batch_of(path, rows)
+            out = target.capture(**batch, logits=True)
+            assert distance_with_images(path, target.layers, out, rows) < 1e-4
+
+
+@pytest.mark.on("0.5.14", "newest")
+class TestBadInput:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def target():
+        with sc.load_target(checkpoint("Qwen3-VL"), layers=[2], **models.CPU) as target:
+            yield target
+
+    def test_blank_images_of_two_shapes_are_not_taken_for_one(self, target):
+        path, rows = checkpoint("Qwen3-VL"), [[5, (4, 2), 6, (2, 4), 7]]
+        out = target.capture(**batch_of(path, rows, scale=0))
+        assert distance_with_images(path, [2], out, rows, scale=0) < 1e-4
+
+    @pytest.mark.parametrize(
+        ("name", "change", "message"),
+        [
+            ("pixel_values", lambda pixels: None, "pixel_values is NoneType"),
+            ("pixel_values", lambda pixels: pixels[1:], r"needs floats of \[24, 96\]"),
+            ("pixel_values", lambda pixels: pixels[:, 1:], r"needs floats of \[24, 96\]"),
+            ("pixel_values", lambda pixels: pixels.byte(), "torch.uint8"),
+            ("pixel_values", lambda pixels: pixels / 0, "NaN or infinity"),
+            ("image_grid_thw", lambda grid: None, "give image_grid_thw"),
+            ("image_grid_thw", lambda grid: grid[0], r"\[images, 3\]"),
+            ("image_grid_thw", lambda grid: torch.tensor([[1, 8, 3]]), "multiples of 2"),
+            ("image_grid_thw", lambda grid: torch.tensor([[2, 2, 6]]), "one frame"),
+            ("image_grid_thw", lambda grid: torch.tensor([[1, 2, 6]] * 2), r"1 image\(s\), and .* has 2"),
+            ("attention_mask", lambda mask: torch.arange(10)[None] < 6, "4 tokens for image 0.* needs 6"),
+            ("input_ids", lambda ids: ids.masked_fill(ids == IMAGE, 9), r"0 image\(s\)"),
+            ("input_ids", lambda ids: ids.masked_fill(ids == VISION_START, 9), "vision start token"),
+            ("input_ids", lambda ids: ids.masked_fill(ids == VISION_END, VIDEO), "video or audio"),
+        ],
+    )  # fmt: skip
+    def test_tokens_and_pixels_that_do_not_match(self, target, name, change, message):
+        batch = batch_of(checkpoint("Qwen3-VL"), [[5, (4, 6), 7]])
+        with pytest.raises(sc.CompatError, match=message):
+            target.capture(**{**batch, name: change(batch[name])})
+
+    def test_image_tokens_without_pixels(self, target):
+        with pytest.raises(sc.CompatError, match="Also give pixel_values"):
+            target.capture(torch.tensor([[VISION_START, IMAGE, VISION_END]]))
+
+
+@pytest.mark.on("0.5.14", "newest")
+def test_other_models_refuse_pixels(load):
+    with pytest.raises(sc.UnsupportedError, match="only with the Qwen vision models"):
+        load().capture(models.token_ids(1, 3), pixel_values=torch.zeros(4, 96))

@@ -1,0 +1,45 @@
+"""Each family against Transformers, in float32."""
+
+import pytest
+import torch
+
+import sglang_compat as sc
+from tests.families.cases import case
+from tests.families.checkpoints import FAMILIES, with_config
+from tests.models import distance, token_ids
+
+# Longer than gpt-oss's window, and than a chunk of the gated delta kernels.
+LONG = token_ids(2, 70), torch.arange(70) < torch.tensor([[70], [5]])
+SHORT = token_ids(2, 11, seed=1), torch.arange(11) >= torch.tensor([[8], [0]])
+COMPARED = [name for name in FAMILIES if name != "LongCat-Flash"]
+LAYERS = {"eagle3": [0, 1, 2], "dflash": [2, 1, 3], "dspark": [0, 2]}
+
+
+@pytest.mark.parametrize(
+    ("family", "method"),
+    [case(name, "text", method) for name in COMPARED for method in LAYERS],
+    indirect=["family"],
+)
+def test_padded_batches_in_a_row(family, method):
+    path, options = family
+    if method != "eagle3":
+        options["max_running_requests"] = 1  # the load checks then take half the time
+    with sc.load_target(path, method=method, layers=LAYERS[method], **options) as target:
+        for ids, mask in (LONG, SHORT) if method == "eagle3" else (SHORT,):
+            out = target.capture(ids, mask, logits=True)
+            assert distance(path, LAYERS[method], out, ids, mask) < 1e-4
+    assert distance(path, LAYERS[method][::-1], out, ids, mask) > 0.1  # the layers differ plainly
+
+
+@pytest.mark.parametrize("family", [case("LongCat-Flash", "text if unscaled")], indirect=True)
+def test_longcat_matches_only_while_its_experts_are_unscaled(family, tmp_path):
+    path, options = family
+    options.update(layers=[0, 1], max_running_requests=1)
+    ids = token_ids(1, 5)
+    with sc.load_target(path, **options) as target:
+        assert distance(path, [0, 1], target.capture(ids, logits=True), ids) < 1e-4
+    scaled = with_config(path, tmp_path, lambda config: config.update(routed_scaling_factor=6.0))
+    with pytest.warns(sc.CompatWarning, match="identity experts"):
+        target = sc.load_target(scaled, **options)
+    with target:
+        assert distance(scaled, [0, 1], target.capture(ids), ids) > 0.1
