@@ -76,7 +76,9 @@ def _failure_of_sglang(error: Exception, path: str) -> CompatError | None:
         step, remedy = "build it", "Check its config and the options, or try another release"
     else:
         return None
-    return refused(path, f"SGLang failed to {step}, with {summary(error).rstrip('.')}", remedy)
+    # Not "unsupported": the cause may as well be a wrong option.
+    message = f"Cannot load {path}. SGLang failed to {step}, with {summary(error)} {remedy}."
+    return refusal("invalid", "model_path", message)
 
 
 def _needs_newer_release(path: str, revision: str | None) -> CompatError | None:
