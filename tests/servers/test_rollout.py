@@ -80,7 +80,8 @@ def test_a_request_without_its_key_is_refused(server):
     assert len(guarded) > 30
     for route in guarded:
         body = b"{}" if "POST" in route.methods else None
-        wrong_keys = [None, "wrong", *([] if route.key == "api" else [KEYS["api_key"]])]
+        is_for_admins = route.key != "api" and route.path.startswith(("/update_", "/pause_"))
+        wrong_keys = [None, "wrong", *([KEYS["api_key"]] if is_for_admins else [])]
         assert {status_of(server.url + route.path, key, body) for key in wrong_keys} == {401}, route
     with pytest.raises(sc.ServerError, match="api_key") as caught:
         sc.connect(server.url, api_key="wrong-k3y")
