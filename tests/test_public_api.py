@@ -52,7 +52,7 @@ SERVER = {
     "update_weights_from_disk": "(self, model_path, **fields)",
     "update_weights_from_tensor": "(self, named_tensors=None, **fields)",
     "update_weights_from_distributed": "(self, names, dtypes, shapes, group_name='weight_update_group', **fields)",
-    "capture": "(self, input_ids, attention_mask=None)",
+    "capture": "(self, input_ids, attention_mask=None, *, pixel_values=None, image_grid_thw=None)",
     "store": "(self, names, input_ids, attention_mask=None, *, store_id=None, replace=False)",
     "close": "(self)",
 }

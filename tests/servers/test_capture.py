@@ -13,7 +13,7 @@ import torch
 
 import sglang_compat as sc
 from examples import rollout
-from sglang_compat._server.capture.front import LARGEST_BODY
+from sglang_compat._server.capture.messages import LARGEST_BODY
 from tests import models
 from tests.servers import namespaces
 from tests.servers.capturing import CAPTURE_OPTIONS, batch, post, spec, store_one, worst_distance

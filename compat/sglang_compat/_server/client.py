@@ -241,13 +241,19 @@ class Server:
         return list(self._description["serving_layers"])
 
     def capture(
-        self, input_ids: torch.Tensor, attention_mask: torch.Tensor | None = None
+        self,
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor | None = None,
+        *,
+        pixel_values: torch.Tensor | None = None,
+        image_grid_thw: torch.Tensor | None = None,
     ) -> Capture:
         """As `Target.capture`, on the CPU and without logits."""
         from .capture.client import capture
 
         with self._reachable():
-            return capture(self._connection, self._description, input_ids, attention_mask)
+            batch = (input_ids, attention_mask, pixel_values, image_grid_thw)
+            return capture(self._connection, self._description, *batch)
 
     def store(
         self,

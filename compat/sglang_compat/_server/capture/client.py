@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -11,38 +11,73 @@ from safetensors.torch import load
 from ..._errors import refusal, server_error
 from ..._target import inputs
 from ..._target.capture import allocate
+from ..._target.images import images_of
 from ..._target.target import Capture
 from ..connection import Connection
+from . import pixels
 from .description import limits_in
-from .messages import CAPTURE_ROUTE, IDENTITY_HEADER, identity_of, read_frame
+from .messages import CAPTURE_ROUTE, IDENTITY_HEADER, LARGEST_BODY, identity_of, read_frame
 from .protocol import FIELD, MOST_PROMPTS, parse_spec
 
 _CPU = torch.device("cpu")
 _ERRORS_SHOWN = 5
+_BYTES_PER_TOKEN = 7  # as JSON
 
 
 def capture(
-    connection: Connection, description: dict[str, Any], input_ids: Any, attention_mask: Any
+    connection: Connection,
+    description: dict[str, Any],
+    input_ids: Any,
+    attention_mask: Any,
+    pixel_values: Any,
+    image_grid_thw: Any,
 ) -> Capture:
-    sequences = inputs.sequences_of(input_ids, attention_mask, limits_in(description))
+    limits = limits_in(description)
+    with_images = pixel_values is not None or image_grid_thw is not None
+    sequences = inputs.sequences_of(input_ids, attention_mask, limits, with_images=with_images)
+    images = (
+        images_of(sequences, pixel_values, image_grid_thw, limits.vision) if with_images else {}
+    )
     hidden, dtype = description["hidden_size"], getattr(torch, description["dtype"])
     widths = {"aux": len(description["layers"]) * hidden, "last_hidden": hidden}
     padded = {
         name: allocate(sequences, (*input_ids.shape, width), dtype, _CPU)
         for name, width in widths.items()
     }
-    for first in range(0, len(sequences), MOST_PROMPTS):
-        _fill(padded, sequences[first : first + MOST_PROMPTS], connection, description)
+    texts = {row: pixels.encoded(in_row) for row, in_row in images.items()}
+    for part in _parts(sequences, texts):
+        _fill(padded, part, texts, connection, description)
     return Capture(padded["aux"], padded["last_hidden"], None)
+
+
+def _parts(
+    sequences: list[inputs.Sequence], images: dict[int, str]
+) -> Iterator[list[inputs.Sequence]]:
+    """As many as one request may hold."""
+    part: list[inputs.Sequence] = []
+    used = 0
+    for sequence in sequences:
+        size = _BYTES_PER_TOKEN * len(sequence.ids) + len(images.get(sequence.row, ""))
+        if part and (len(part) == MOST_PROMPTS or used + size > LARGEST_BODY // 2):
+            yield part
+            part, used = [], 0
+        part.append(sequence)
+        used += size
+    if part:
+        yield part
 
 
 def _fill(
     padded: dict[str, torch.Tensor],
     sequences: list[inputs.Sequence],
+    images: dict[int, str],
     connection: Connection,
     description: dict[str, Any],
 ) -> None:
-    payload = {"input_ids": [sequence.ids for sequence in sequences]}
+    payload = {
+        "input_ids": [sequence.ids for sequence in sequences],
+        "images": [images.get(sequence.row) for sequence in sequences],
+    }
     with connection.open("POST", CAPTURE_ROUTE, payload) as response:
         if response.getheader(IDENTITY_HEADER) != identity_of(description):
             text = (
@@ -85,9 +120,8 @@ def store(
     for spec in specs:
         parse_spec(spec)
     failed = []
-    for first in range(0, len(specs), MOST_PROMPTS):
-        part = slice(first, first + MOST_PROMPTS)
-        payload = {"input_ids": [sequence.ids for sequence in sequences[part]], FIELD: specs[part]}
+    for part in _parts(sequences, {}):
+        payload = {"input_ids": [ids for _, _, ids in part], FIELD: [specs[s.row] for s in part]}
         results = (row["meta_info"][FIELD] for row in connection.call("POST", "/generate", payload))
         failed += [f"{r['sample_id']}: {r['error']}" for r in results if "error" in r]
     if failed:

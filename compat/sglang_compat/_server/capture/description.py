@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..._target.families.vision import Vision
 from ..._target.inputs import IgnoredWindow, Limits
 
 
@@ -11,4 +12,5 @@ def limits_in(description: dict[str, Any]) -> Limits:
     """Keys that a newer server adds are left out."""
     given = description["limits"]
     limits = Limits(**{name: given[name] for name in Limits._fields if name in given})
-    return limits._replace(window=limits.window and IgnoredWindow(*limits.window))
+    window = limits.window and IgnoredWindow(*limits.window)
+    return limits._replace(window=window, vision=limits.vision and Vision(*limits.vision))

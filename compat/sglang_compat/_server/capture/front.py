@@ -17,7 +17,14 @@ from ..._runtime.builders import sglang
 from . import routes
 from .description import limits_in
 from .hook_points import require_hook_points
-from .messages import CAPTURE_ROUTE, IDENTITY_HEADER, INFO_ROUTE, identity_of, probe_ids
+from .messages import (
+    CAPTURE_ROUTE,
+    IDENTITY_HEADER,
+    INFO_ROUTE,
+    LARGEST_BODY,
+    identity_of,
+    probe_ids,
+)
 from .prompts import Prompts
 from .protocol import FIELD
 from .scheduler import run_scheduler
@@ -26,8 +33,6 @@ from .settings import Settings
 Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
-
-LARGEST_BODY = 128 << 20
 
 
 def install(settings: Settings) -> None:
@@ -93,7 +98,7 @@ class Front:
             )
         return rows if isinstance(request[FIELD], list) else rows[0]
 
-    async def _capture(self, rows: list[Any], receive: Receive, send: Send) -> None:
+    async def _capture(self, rows: list[routes.Row], receive: Receive, send: Send) -> None:
         identity = (IDENTITY_HEADER.encode(), identity_of(self._description).encode())
         headers = [(b"content-type", b"application/octet-stream"), identity]
         await send({"type": "http.response.start", "status": 200, "headers": headers})

@@ -11,7 +11,9 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-ORDER, SALT, RECEIPT = "capture_order", "capture_salt", "capture_receipt"
+ORDER, SALT, IMAGES = "capture_order", "capture_salt", "capture_images"
+RECEIPT = "capture_receipt"
+LARGEST_BODY = 128 << 20
 INFO_ROUTE, CAPTURE_ROUTE = "/capture_info", "/capture"
 IDENTITY_HEADER = "x-capture-identity"
 WIRE_VERSION = 1

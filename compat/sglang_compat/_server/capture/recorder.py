@@ -8,9 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from ..._target.adapters.multimodal import attach_images
 from ..._target.inputs import Limits
+from . import pixels
 from .delivery import Deliveries, Order
-from .messages import ORDER, RECEIPT, SALT
+from .messages import IMAGES, ORDER, RECEIPT, SALT
 from .states import HostStates, Shape, states_of_pass
 from .writer import Job, Receipt
 
@@ -30,7 +32,7 @@ class _Capture:
     result: Any = None  # of the batch with its last token, which is processed one batch later
 
 
-def take_order(request: Any) -> None:
+def take_order(request: Any, runner: Any, limits: Limits) -> None:
     """On every rank, for a request that has just been made."""
     params = request.sampling_params.custom_params
     if not isinstance(params, dict) or not isinstance(params.get(ORDER), str):
@@ -39,7 +41,14 @@ def take_order(request: Any) -> None:
     request.extra_key = f"capture-{params.get(SALT)}"
     # SGLang puts the request itself there, and that cycle would keep the states alive.
     request.sampling_params.custom_params = None
-    setattr(request, _ATTRIBUTE, _Capture(params[ORDER]))
+    capture = _Capture(params[ORDER])
+    setattr(request, _ATTRIBUTE, capture)
+    try:
+        if IMAGES in params:
+            images = pixels.decoded(params[IMAGES], list(request.origin_input_ids), limits)
+            attach_images(request, images, runner)
+    except Exception as error:
+        _fail(capture, f"Cannot use the images: {error}")
 
 
 class Recorder:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._errors import CompatError, refusal
 from ..._target.inputs import Limits
@@ -62,25 +62,33 @@ async def store_sample(
     return {**reply, "meta_info": {**reply.get("meta_info", {}), FIELD: result}}
 
 
-def split_capture(body: Any) -> list[Any]:
-    if not isinstance(body, dict) or body.keys() != {"input_ids"}:
-        raise refusal("invalid", "input_ids", "Send an object with input_ids, and nothing else.")
-    rows = body["input_ids"]
-    _check_rows("input_ids", rows, len(rows) if isinstance(rows, list) else 0)
-    return list(rows)
+class Row(NamedTuple):
+    ids: Any
+    images: Any
 
 
-async def stream_states(prompts: Prompts, rows: list[Any], limits: Limits) -> AsyncIterator[bytes]:
+def split_capture(body: Any) -> list[Row]:
+    if not isinstance(body, dict) or body.keys() - {"images"} != {"input_ids"}:
+        raise refusal("invalid", "input_ids", "Send an object with input_ids, and maybe images.")
+    ids = body["input_ids"]
+    _check_rows("input_ids", ids, len(ids) if isinstance(ids, list) else 0)
+    images = body.get("images", [None] * len(ids))
+    _check_rows("images", images, len(ids))
+    return list(map(Row, ids, images))
+
+
+async def stream_states(prompts: Prompts, rows: list[Row], limits: Limits) -> AsyncIterator[bytes]:
     """The reply to /capture: each row's frame, as soon as that row is done."""
 
     async def capture(row: int) -> tuple[int, dict[str, Any]]:
+        ids, images = rows[row]
         try:
-            inputs = checked_inputs({"input_ids": rows[row]}, limits)
+            inputs = checked_inputs({"input_ids": ids}, limits, images)
         except CompatError as error:
             return row, {"error": str(error)}
-        return row, (await prompts.run(inputs, {"to": "caller"})).receipt
+        return row, (await prompts.run(inputs, {"to": "caller"}, images)).receipt
 
-    lengths = [len(ids) if isinstance(ids, list) else 0 for ids in rows]
+    lengths = [len(ids) if isinstance(ids, list) else 0 for ids, _ in rows]
     running: set[asyncio.Task[tuple[int, dict[str, Any]]]] = set()
     started = tokens = 0
     while running or started < len(rows):

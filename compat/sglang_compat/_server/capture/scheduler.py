@@ -88,8 +88,6 @@ class _Hooks:
 
     def _start_scheduler(self, start: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         start(*args, **kwargs)
-        # Not earlier: `Preparation` inspects the original.
-        _wrap(sglang("managers.schedule_batch").Req, "__init__", self._make_request)
         runner, option = self._runner, lookup_in(self._args)
         with warnings.catch_warnings(record=True) as caught, torch.no_grad():
             warnings.simplefilter("always", CompatWarning)
@@ -97,6 +95,9 @@ class _Hooks:
             if option("kv_cache_dtype") == "auto":
                 warn_of_narrow_cache(runner)
             probe_states = _probe_states(checked)
+        self._limits = checked.limits
+        # Not earlier: `Preparation` inspects the original.
+        _wrap(sglang("managers.schedule_batch").Req, "__init__", self._make_request)
         if not self._sends_replies:
             return
         notes = [str(item.message) for item in caught if item.category is CompatWarning]
@@ -138,7 +139,7 @@ class _Hooks:
         self, make: Callable[..., None], request: Any, *args: Any, **kwargs: Any
     ) -> None:
         make(request, *args, **kwargs)
-        take_order(request)
+        take_order(request, self._runner, self._limits)
 
     def _run_batch(
         self, run: Callable[..., Any], scheduler: Any, batch: Any, *args: Any, **kwargs: Any
