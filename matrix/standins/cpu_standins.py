@@ -7,6 +7,7 @@ because the finder that supplies them is asked last.
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
@@ -14,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+FORK_VARIABLE = "MATRIX_FORKS_WORKERS"
 IMPORT_ONLY = {"sgl_kernel"}
 # SGLang has its own fallback for this one, and would compute with ours.
 _LEFT_MISSING = {"sgl_kernel.scalar_type"}
@@ -128,7 +130,23 @@ class _GroupOptionsKeyword:
         distributed_c10d._new_process_group_helper = with_either_keyword
 
 
+class _ForkedWorkers:
+    """Each spawned worker imports SGLang again, which is two thirds of a server's start."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "sglang.launch_server" and os.environ.get(FORK_VARIABLE) == "1":
+            import multiprocessing
+
+            multiprocessing.set_start_method("fork", force=True)
+            multiprocessing.set_start_method = lambda *args, **kwargs: None
+
+
 def install() -> None:
     if not any(isinstance(finder, _MissingModules) for finder in sys.meta_path):
-        sys.meta_path[:0] = [_TorchvisionSchemas(), _AmxProbe(), _GroupOptionsKeyword()]
+        sys.meta_path[:0] = [
+            _TorchvisionSchemas(),
+            _AmxProbe(),
+            _GroupOptionsKeyword(),
+            _ForkedWorkers(),
+        ]
         sys.meta_path.append(_MissingModules())
