@@ -48,6 +48,8 @@ SERVER = {
     "resume_memory_occupation": "(self, tags=None, **fields)",
     "init_weights_update_group": "(self, master_address, master_port, rank_offset, world_size, group_name='weight_update_group', backend='nccl', **fields)",
     "weight_update": "(self, version=None, **fields)",
+    "begin_weight_update": "(self, version=None, **fields)",
+    "end_weight_update": "(self)",
     "weight_version": "(self)",
     "update_weights_from_disk": "(self, model_path, **fields)",
     "update_weights_from_tensor": "(self, named_tensors=None, **fields)",

@@ -13,6 +13,7 @@ from sglang_compat._server.process.log import Log, errors_in
     ("options", "words"),
     [
         ({"model_path": None}, "model_path is required"),
+        ({"port": 99999}, "up to 65535"),
         ({"api_key": ""}, "not empty"),
         ({"admin_api_key": "k", "tokenizer_worker_num": 2}, "does not check admin_api_key"),
     ],
@@ -48,6 +49,9 @@ def test_the_errors_of_a_log():
         "[12:00] another process writes in between",
         "ValueError: the cause",
         "ordinary text",
+        "[12:00] ERROR: Exception in ASGI application",
+        "Traceback (most recent call last):",
+        "TypeError: one bad request",
         "[12:01] ERROR: [Errno 98] address already in use",
     ]
-    assert errors_in(lines * 2) == [lines[3], lines[5]]
+    assert errors_in(lines * 2) == [lines[3], lines[-1]]

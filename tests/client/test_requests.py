@@ -48,6 +48,7 @@ def test_what_a_release_lacks_is_refused_and_not_sent(
         ("0.5.1", "/generate", {"text": "a", "return_routed_experts": False, "priority": None}, ("POST", "/generate", {"text": "a"})),
         ("1.0.1", "/flush_cache", {"timeout": 3}, ("GET", "/flush_cache?timeout=3", None)),
         ("1.0.1", "/continue_generation", None, ("POST", "/continue_generation", {})),
+        ("1.0.1", "/v1/loads", {"include": ["a", "b"]}, ("GET", "/v1/loads?include=a%2Cb", None)),
         ("0.5.9", "/model_info", None, ("GET", "/model_info", None)),
         ("0.5.9", "/v1/responses/a b/cancel", None, ("POST", "/v1/responses/a%20b/cancel", {})),
         ("0.5.9", "/pull_weights", {"x": 1}, ("POST", "/pull_weights", {"x": 1})),
@@ -179,3 +180,9 @@ def test_diff_and_explain_report_routes(capsys):
     assert "1.0.1 and later: POST; always needs admin_api_key" in history
     assert "fields on 0.5.6 and later: http_worker_ipc, mode, rid" in history
     assert main(["explain", "/pause"]) == 1
+
+
+def test_a_sampling_typo_is_named_when_the_server_fails_on_it(connected):
+    server, _ = connected("0.5.14", {"/generate": (500, "Internal Server Error")})
+    with pytest.raises(sc.UnknownOptionError, match=r"Did you mean sampling_params\.temperature"):
+        server.generate(text="a", sampling_params={"temprature": 0})

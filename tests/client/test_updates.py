@@ -1,5 +1,8 @@
 import contextlib
+import json
+import struct
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -89,6 +92,8 @@ def test_the_callers_own_error_ends_the_session(connected):
         (lambda server: server.weight_update(selector="draft").__enter__(), "0.5.21 and later"),
         (lambda server: server.update_weights_from_tensor(), "Give named_tensors"),
         (lambda server: server.update_weights_from_distributed(["a"], [], [[1]]), "same length"),
+        (lambda server: server.update_weights_from_disk(None), "text or a path"),
+        (lambda server: server.release_memory_occupation(["weight"]), "list of kv_cache"),
         (lambda server: server.abort_request(), "abort_all=True"),
         (lambda server: server.generate(text="a", stream=True), "whole replies"),
     ],
@@ -107,3 +112,76 @@ def test_replicas_and_nesting_are_refused(connected):
         send(server)
     with server.weight_update(), pytest.raises(sc.CompatError, match="nested"):
         server.weight_update().__enter__()
+
+
+def test_a_version_given_with_one_call_waits_for_the_others(connected):
+    server, recorder = connected("0.5.14")
+    server.begin_weight_update()
+    send(server, weight_version="7")
+    send(server, weight_version=7)
+    with ThreadPoolExecutor(1) as thread:
+        with pytest.raises(sc.CompatError, match="nested"):
+            thread.submit(server.begin_weight_update).result(60)
+        thread.submit(server.end_weight_update).result(60)
+    assert recorder.targets == [TENSOR, TENSOR, VERSION]
+    assert ["7" in call.body.values() for call in recorder.calls] == [False, False, True]
+
+
+def test_a_call_that_is_refused_here_fails_its_update(connected):
+    server, recorder = connected("1.0.1")
+    with pytest.raises(sc.CompatError, match="nonsense"), server.weight_update("7"):  # noqa: PT012
+        send(server)
+        with contextlib.suppress(sc.CompatError):
+            send(server, nonsense=1)
+    assert recorder.targets == [BEGIN, TENSOR, END]
+
+
+def test_a_session_that_may_have_opened_is_ended(connected):
+    released = threading.Event()
+    server, recorder = connected("1.0.1", {BEGIN: lambda call: (released.wait(60) and 200, {})})
+    server.timeout = 0.5
+    with pytest.raises(sc.ServerError, match="unchanged"):
+        send(server)
+    released.set()
+    server.timeout = 60
+    server.end_weight_update()
+    assert sorted(recorder.targets) == [BEGIN, END, END]
+
+
+def test_an_update_that_could_not_flush_is_not_sent(connected):
+    server, recorder = connected("0.5.14", {"/flush_cache": (400, {})})
+    server.pause_generation(mode="in_place")
+    with pytest.raises(sc.ConflictError, match="flush_cache=False"):
+        send(server)
+    send(server, flush_cache=False)
+    assert recorder.targets.count(TENSOR) == 1
+
+
+def checkpoint(folder, **shapes):
+    folder.mkdir()
+    header = json.dumps(
+        {"__metadata__": {}, **{n: {"shape": s} for n, s in shapes.items()}}
+    ).encode()
+    (folder / "a.safetensors").write_bytes(struct.pack("<Q", len(header)) + header)
+    return folder
+
+
+def test_new_weights_are_compared_with_the_servers_checkpoint(connected, tmp_path, monkeypatch):
+    first = checkpoint(tmp_path / "first", k=[2, 4], v=[2, 4])
+    info = {"version": "0.5.14", "model_path": "/deleted", "tokenizer_path": str(first)}
+    server, recorder = connected("0.5.14", {"/server_info": (200, info)})
+    for shape in ([4, 4], [4, 2]):
+        with pytest.raises(sc.CompatError, match=r"and \[2, 4\] in the server's checkpoint"):
+            server.update_weights_from_distributed(["k"], ["float32"], [shape])
+    torn = checkpoint(tmp_path / "torn", k=[2, 4])
+    index = {"weight_map": {"k": "a.safetensors", "v": "b.safetensors"}}
+    (torn / "model.safetensors.index.json").write_text(json.dumps(index))
+    with pytest.raises(sc.CompatError, match=r"lacks b\.safetensors"):
+        server.update_weights_from_disk(torn)
+    assert recorder.calls == []
+
+    monkeypatch.chdir(tmp_path)
+    part = checkpoint(tmp_path / "part", k=[2, 4])
+    with pytest.warns(sc.CompatWarning, match="part has no weight named v"):
+        server.update_weights_from_disk("part")
+    assert recorder.calls[0].body == {"model_path": str(part)}

@@ -29,7 +29,7 @@ def processor():
         VISION_START: "<|vision_start|>",
         VISION_END: "<|vision_end|>",
     }
-    words = {special.get(token, f"w{token}"): token for token in range(models.VOCABULARY)}
+    words = {special.get(token, f"w{token}"): token for token in range(max(special) + 1)}
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_object=Tokenizer(WordLevel(words, unk_token="w0")),
         eos_token="w2",

@@ -30,11 +30,13 @@ def _two_ranks_on_any_cpu():
     ids=["tp", "dp", "dp attention"],
 )
 def test_two_schedulers(layout, tmp_path):
-    path = models.saved("Qwen3")
-    if "tp_size" not in layout:
-        os.environ["SGLANG_CPU_OMP_THREADS_BIND"] = str(min(os.sched_getaffinity(0)))
-    options = {**CAPTURE_OPTIONS, **layout, "layers": [1, 4, 7], "sink": tmp_path}
+    path, sink = models.saved("Qwen3"), tmp_path
+    if "enable_dp_attention" in layout:
+        os.environ.update(SINK_FOLDER=str(tmp_path), TRITON_INTERPRET="1")
+        sink = "tests.servers.dp_attention_sink:keep"
+    options = {**CAPTURE_OPTIONS, **layout, "layers": [1, 4, 7], "sink": sink}
     with sc.launch_target(path, written_for="0.5.14", **options) as server:
+        server.timeout = 240
         assert len(schedulers_of(server)) == 2
         assert worst_distance(server, path) < 1e-4
         server.store(list("abcd"), *batch([3, 40, 5, 6]))
@@ -42,10 +44,11 @@ def test_two_schedulers(layout, tmp_path):
 
 
 def test_two_nodes_on_one_host():
+    path = models.saved()
     group = {"tp_size": 2, "nnodes": 2, "dist_init_addr": f"127.0.0.1:{free_port()}"}
 
     def start(node):
-        return sc.launch_target(models.saved(), node_rank=node, **group, **CAPTURE_OPTIONS)
+        return sc.launch_target(path, node_rank=node, **group, **CAPTURE_OPTIONS)
 
     with ThreadPoolExecutor(2) as threads:
         first, second = threads.map(start, (0, 1))

@@ -110,7 +110,9 @@ def test_failed_updates_a_crash_and_the_callers_own_children():
             server.update_weights_from_tensor({f"module.{norm}": torch.ones(64)}, weight_version=2)
         assert server.weight_version() == "2"
 
-        with pytest.raises(sc.ServerError, match=r"(?s)server stopped.*Size\(\[3\]\).*partly"):
+        with pytest.raises(sc.CompatError, match=r"has the shape \[3\]"):
             server.update_weights_from_tensor({norm: torch.ones(3)})
+        with pytest.raises(sc.ServerError, match=r"(?s)server stopped.*load_format=odd.*partly"):
+            server.update_weights_from_tensor({norm: torch.ones(64)}, load_format="odd")
         assert alive(tree) == []
     assert len(list(loader)) == 99

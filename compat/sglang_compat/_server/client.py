@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import os
-import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from .._errors import CompatError, ServerError, refusal, server_error, warn
+from .._errors import ServerError, refusal, server_error
 from .._redaction import REDACTED, is_secret, scrub, secrets_in
 from .._releases import catalogue, get_release, routes
-from . import weights
+from . import checkpoints, weights
 from .capture.messages import INFO_ROUTE, WIRE_VERSION
 from .connection import Connection, checked_timeout
 from .requests import Requests
-from .updates import BEGIN, FROM_DISK, PARTLY_CHANGED, WeightUpdate
+from .updates import BEGIN, FROM_DISK, Updates
 
 if TYPE_CHECKING:
     import torch
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from .process.handle import ServerProcess
 
 _RETRY_SECONDS = 0.2
+_MEMORY_TAGS = ("kv_cache", "weights", "cuda_graph")
 
 
 def connect(
@@ -67,8 +67,8 @@ class Server:
             self._release, is_published, self._schema, lambda: self._capture_info is not None
         )
         self._is_closed = False
-        self._update: WeightUpdate | None = None
-        self._update_lock = threading.RLock()
+        self._updates = Updates(self.request, self._has_sessions)
+        self._keeps_requests = False  # paused in a mode that does not abort them
 
     @property
     def url(self) -> str:
@@ -109,6 +109,8 @@ class Server:
             except ServerError as error:
                 if error.status == 404 and error.route and self._requests.lacks(error.route):
                     raise self._requests.missing_route(error.route) from None
+                if error.status in (400, 500) and error.route == "/generate":
+                    self._requests.refuse_unknown_sampling(body)
                 raise
 
     def info(self) -> dict[str, Any]:
@@ -129,7 +131,7 @@ class Server:
 
     def flush_cache(self, timeout: float = 0) -> None:
         """SGLang refuses while requests run. `timeout` is the seconds to wait for them."""
-        deadline = time.monotonic() + (timeout and checked_timeout(timeout))
+        deadline = time.monotonic() + (checked_timeout(timeout) if timeout else 0)
         while True:
             try:
                 self.request("/flush_cache")
@@ -143,9 +145,12 @@ class Server:
         route = "/pause_generation"
         if fields.get("mode") == "abort" and not self._requests.has_field(route, "mode"):
             del fields["mode"]  # that is what a release without modes does
-        return self.request(route, fields)
+        reply = self.request(route, fields)
+        self._keeps_requests = fields.get("mode", "abort") != "abort"
+        return reply
 
     def continue_generation(self, **fields: Any) -> Any:
+        self._keeps_requests = False
         return self.request("/continue_generation", fields)
 
     def abort_request(self, rid: str | None = None, **fields: Any) -> Any:
@@ -154,10 +159,10 @@ class Server:
         return self.request("/abort_request", {"rid": rid or "", **fields})
 
     def release_memory_occupation(self, tags: Sequence[str] | None = None, **fields: Any) -> Any:
-        return self.request("/release_memory_occupation", {"tags": tags, **fields})
+        return self.request("/release_memory_occupation", {"tags": _tags(tags), **fields})
 
     def resume_memory_occupation(self, tags: Sequence[str] | None = None, **fields: Any) -> Any:
-        return self.request("/resume_memory_occupation", {"tags": tags, **fields})
+        return self.request("/resume_memory_occupation", {"tags": _tags(tags), **fields})
 
     def init_weights_update_group(
         self,
@@ -183,35 +188,58 @@ class Server:
     @contextmanager
     def weight_update(self, version: str | int | None = None, **fields: Any) -> Iterator[None]:
         """Several calls as one update. `version` is set only if all of them succeed."""
-        with self._updating(version, fields, begins=True):
+        self.begin_weight_update(version, **fields)
+        try:
             yield
+        except BaseException as error:
+            self._updates.cancel(error)
+            raise
+        self.end_weight_update()
+
+    def begin_weight_update(self, version: str | int | None = None, **fields: Any) -> None:
+        """The start of `weight_update`, for an actor that gets each step as a call of its own."""
+        if fields and not self._has_sessions():
+            having = catalogue.spans(routes.releases_with_route(BEGIN))
+            message = (
+                f"An update takes no {', '.join(fields)} on {self._release}, only on {having}."
+            )
+            raise refusal("unsupported", next(iter(fields)), message)
+        self._updates.begin(version, fields)
+
+    def end_weight_update(self) -> None:
+        """Raises if a call of the update failed. Also ends a session that a client left open."""
+        self._updates.end()
 
     def update_weights_from_disk(self, model_path: str | os.PathLike[str], **fields: Any) -> Any:
-        path = os.fspath(model_path)
-        # Most releases crash on a path that they cannot read.
-        if self._process is not None and os.path.isabs(path) and not os.path.exists(path):
-            message = f"{path} does not exist. Give the folder that holds the new weights."
-            raise refusal("invalid", "model_path", message)
-        if fields.get("flush_cache") is True and not self._requests.has_field(
-            FROM_DISK, "flush_cache"
-        ):
-            del fields["flush_cache"]  # a release without the field always flushes
-        return self._load(FROM_DISK, {"model_path": path, **fields})
+        def checked() -> dict[str, Any]:
+            path = checkpoints.path_for_server(model_path, is_local=self._process is not None)
+            checkpoints.check_folder(path, self._original_shapes(fields))
+            always_flushes = not self._requests.has_field(FROM_DISK, "flush_cache")
+            if always_flushes and fields.get("flush_cache") is True:
+                del fields["flush_cache"]
+            return {"model_path": path, **fields}
+
+        return self._load(FROM_DISK, checked)
 
     def update_weights_from_tensor(
         self, named_tensors: weights.NamedTensors | None = None, **fields: Any
     ) -> Any:
         """Whole tensors under their checkpoint names, or SGLang's `serialized_named_tensors`."""
-        if (named_tensors is None) == ("serialized_named_tensors" not in fields):
-            message = "Give named_tensors or serialized_named_tensors, and not both."
-            raise refusal("invalid", "named_tensors", message)
-        self._refuse_replicas("update_weights_from_tensor")
-        if named_tensors is not None:
+
+        def checked() -> dict[str, Any]:
+            if (named_tensors is None) == ("serialized_named_tensors" not in fields):
+                message = "Give named_tensors or serialized_named_tensors, and not both."
+                raise refusal("invalid", "named_tensors", message)
+            self._refuse_replicas("update_weights_from_tensor")
+            if named_tensors is None:
+                return fields
             pairs = weights.as_pairs(named_tensors)
-            self._check_names([name for name, _ in pairs], fields)
+            shapes = [(name, tensor.shape) for name, tensor in pairs]
+            checkpoints.check_tensors(shapes, self._original_shapes(fields))
             ranks = self._setup["tp_size"] * self._setup.get("pp_size", 1)
-            fields["serialized_named_tensors"] = [weights.serialised(pairs)] * ranks
-        return self._load("/update_weights_from_tensor", fields)
+            return {"serialized_named_tensors": [weights.serialised(pairs)] * ranks, **fields}
+
+        return self._load("/update_weights_from_tensor", checked)
 
     def update_weights_from_distributed(
         self,
@@ -222,11 +250,16 @@ class Server:
         **fields: Any,
     ) -> Any:
         """Returns when the tensors have arrived, so rank 0 broadcasts them meanwhile."""
-        tensors = weights.described(names, dtypes, shapes)
-        self._refuse_replicas("update_weights_from_distributed")
-        self._check_names(names, fields)
-        payload = {**tensors, "group_name": group_name, **fields}
-        return self._load("/update_weights_from_distributed", payload)
+
+        def checked() -> dict[str, Any]:
+            tensors = weights.described(names, dtypes, shapes)
+            self._refuse_replicas("update_weights_from_distributed")
+            checkpoints.check_tensors(
+                zip(names, shapes, strict=True), self._original_shapes(fields)
+            )
+            return {**tensors, "group_name": group_name, **fields}
+
+        return self._load("/update_weights_from_distributed", checked)
 
     @property
     def layers(self) -> list[int]:
@@ -330,7 +363,11 @@ class Server:
 
     def _read_info(self, name: str) -> dict[str, Any]:
         is_current = f"/{name}" in routes.routes_of(self._release.basis)
-        info: dict[str, Any] = self.request(f"/{name}" if is_current else f"/get_{name}")
+        route = f"/{name}" if is_current else f"/get_{name}"
+        info = self.request(route)
+        if not isinstance(info, dict):
+            text = f"{self.url}{route} did not answer as SGLang does. Check the URL."
+            raise server_error(text, route=route, status=200)
         return info
 
     @cached_property
@@ -339,12 +376,15 @@ class Server:
         return self.info()
 
     @cached_property
-    def _checkpoint_names(self) -> frozenset[str]:
-        return weights.names_in_checkpoint(self._setup.get("model_path"))
+    def _checkpoint_shapes(self) -> checkpoints.Shapes:
+        """An update from disk changes `model_path`, and its folder is often deleted afterwards."""
+        folders = (self._setup.get(name) for name in ("model_path", "tokenizer_path"))
+        return next(filter(None, map(checkpoints.shapes_in, folders)), {})
 
-    def _check_names(self, names: Sequence[str], fields: Mapping[str, Any]) -> None:
-        if fields.get("load_format") is None:
-            weights.warn_of_unknown_names(names, self._checkpoint_names)
+    def _original_shapes(self, fields: dict[str, Any]) -> checkpoints.Shapes:
+        """Other formats have names and layouts of their own."""
+        shapes = self._checkpoint_shapes
+        return shapes if fields.get("load_format") in (None, "auto", "safetensors") else {}
 
     def _refuse_replicas(self, call: str) -> None:
         """SGLang answers 500, with no reason."""
@@ -355,58 +395,41 @@ class Server:
             )
             raise refusal("unsupported", "dp_size", message)
 
-    def _load(self, route: str, fields: dict[str, Any]) -> Any:
+    def _has_sessions(self) -> bool:
         with self._reachable():
-            self._requests.build(route, fields, None)  # a refusal must not open a session
-        update = self._update
-        if update is not None and update.is_shared:
-            return update.load(route, fields)
-        with self._updating(fields.pop("weight_version", None), {}, begins=False) as update:
-            return update.load(route, fields)
+            return self._requests.has_route(BEGIN)
 
-    @contextmanager
-    def _updating(
-        self, version: str | int | None, fields: dict[str, Any], *, begins: bool
-    ) -> Iterator[WeightUpdate]:
-        with self._update_lock:
-            if self._update is not None:
-                message = "A weight_update() is already open. They cannot be nested."
-                raise refusal("invalid", "weight_update", message)
-            update = WeightUpdate(self.request, self._session_fields(fields), is_shared=begins)
-            self._update = update
-            try:
-                if begins:
-                    update.begin()
-                yield update
-                update.finish(None if version is None else str(version))
-            except BaseException as error:
-                update.abandon()
-                if update.may_have_changed and not isinstance(error, ServerError):
-                    _add_note(error, PARTLY_CHANGED)
+    def _load(self, route: str, checked_fields: Callable[[], dict[str, Any]]) -> Any:
+        def ready_to_send() -> dict[str, Any]:
+            with self._reachable():
+                fields = checked_fields()
+                self._requests.build(route, fields, None)  # a refusal must not open a session
+            if self._keeps_requests and fields.get("flush_cache", True):
+                self._require_flushable()
+            return dict(fields)
+
+        return self._updates.load(route, ready_to_send)
+
+    def _require_flushable(self) -> None:
+        """Before 1.0.1 a scheduler crashes if it cannot flush after an update."""
+        try:
+            self.flush_cache()
+        except ServerError as error:
+            if error.status != 400:
                 raise
-            finally:
-                self._update = None
-
-    def _session_fields(self, fields: dict[str, Any]) -> dict[str, Any] | None:
-        with self._reachable():
-            has_sessions = self._requests.has_route(BEGIN)
-        if has_sessions:
-            return fields
-        if fields:
-            raise self._no_sessions(fields)
-        return None
-
-    def _no_sessions(self, fields: Mapping[str, Any]) -> CompatError:
-        names, having = ", ".join(fields), catalogue.spans(routes.releases_with_route(BEGIN))
-        message = f"weight_update takes no {names} on {self._release}. That needs {having}."
-        return refusal("unsupported", next(iter(fields)), message)
+            message = (
+                "Paused requests still use the cache, so an update cannot flush it. "
+                "Give flush_cache=False, or pause with mode='abort'."
+            )
+            raise refusal("conflict", "flush_cache", message) from error
 
 
-def _add_note(error: BaseException, note: str) -> None:
-    if hasattr(error, "add_note"):
-        error.add_note(note)
-    else:  # Python 3.10
-        warn(note)
+def _tags(tags: Sequence[str] | None) -> list[str] | None:
+    """SGLang ignores a tag that it does not know."""
+    if tags is not None and (isinstance(tags, str) or not set(tags) <= set(_MEMORY_TAGS)):
+        message = f"tags={tags!r} must be a list of {', '.join(_MEMORY_TAGS)}."
+        raise refusal("invalid", "tags", message)
+    return None if tags is None else list(tags)
 
 
 def _without_secrets(value: Any, secrets: list[str]) -> Any:

@@ -145,7 +145,8 @@ def _decoded(response: http.client.HTTPResponse) -> Any:
         try:
             return json.loads(body)
         except ValueError:
-            pass
+            if response.status < 300:
+                raise http.client.IncompleteRead(b"") from None
     return body.decode(errors="replace") or None
 
 

@@ -18,6 +18,8 @@ def check_options(options: Mapping[str, Any], release: Release) -> None:
     if options.get("model_path") is None:
         message = "model_path is required. Give a model's folder, or its name on the hub."
         raise refusal("invalid", "model_path", message)
+    if not 0 <= (options.get("port") or 0) <= 65535:
+        raise refusal("invalid", "port", "port must be a number up to 65535.")
     for name in _KEYS:
         check_key(name, options.get(name))
         has_workers = (options.get("tokenizer_worker_num") or 1) > 1

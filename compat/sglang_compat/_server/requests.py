@@ -84,7 +84,9 @@ class Requests:
             payload = None
         elif payload is None:
             payload = {}
-        query = urlencode({name: value for name, value in in_query.items() if value is not None})
+        query = urlencode(
+            {n: _as_text(value) for n, value in in_query.items() if value is not None}
+        )
         target = quote(given) + (query and f"?{query}")
         return Request(chosen, target, payload, known.key in ("admin", "admin_if_set"))
 
@@ -93,6 +95,19 @@ class Requests:
         if routes.declared_path(path) in self._catalogued:
             return False
         return bool(routes.releases_with_route(path)) or path not in self._reported
+
+    def refuse_unknown_sampling(self, payload: Any) -> None:
+        """After a failure, since most releases answer 500 to these and do not say why."""
+        given = payload.get(_SAMPLING) if isinstance(payload, Mapping) else None
+        each = [
+            item
+            for item in (given if isinstance(given, list) else [given])
+            if isinstance(item, Mapping)
+        ]
+        names = {f"{SAMPLING_PREFIX}{name}" for params in each for name in params}
+        unknown = names - self._catalogued["/generate"].fields.keys()
+        if unknown and self._is_published:
+            raise error_for(self._missing_field("/generate", name) for name in unknown)
 
     def missing_route(self, path: str) -> CompatError:
         if having := routes.releases_with_route(path):
@@ -146,13 +161,19 @@ class Requests:
         known = self._catalogued.get(path) or self._reported[path]
         close = nearest(name, known.fields)
         hint = f" Did you mean {close}?" if close else ""
-        return Problem("unknown", (name,), f"{path} has no field {name} in any release.{hint}")
+        return Problem(
+            "unknown", (name,), f"Neither this server nor any release has {name} on {path}.{hint}"
+        )
 
 
 def _is_unset(path: str, name: str, value: Any) -> bool:
     if value is None:
         return bool(routes.releases_with_field(path, name))
     return value is False and routes.is_switch(path, name)
+
+
+def _as_text(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, (list, tuple)) else str(value)
 
 
 def _method(route: Route, wants_body: bool) -> str:

@@ -7,98 +7,170 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._errors import ServerError, refusal, server_error
+from .._errors import ServerError, refusal, server_error, warn
 
 Send = Callable[[str, Mapping[str, Any]], Any]
+Fields = dict[str, Any]
 
 FROM_DISK = "/update_weights_from_disk"
 BEGIN, END = "/begin_weight_update", "/end_weight_update"
 _NOT_CARRIED_OUT = (401, 403, 404, 405)
-PARTLY_CHANGED = "The weights may be partly changed: send all of them again, or restart the server."
+_PARTLY_CHANGED = (
+    "The weights may be partly changed: send all of them again, or restart the server."
+)
+_LEFT_OPEN = "If an earlier update was cut off, end_weight_update() closes its session."
 
 
-class WeightUpdate:
-    """Any thread may send through it. After a failure it has ended, and takes no more calls."""
+class Updates:
+    """The updates of one `Server`. Calls from any thread join the one that was begun."""
 
-    def __init__(
-        self, send: Send, session_fields: Mapping[str, Any] | None, *, is_shared: bool
-    ) -> None:
-        """`session_fields` is None for a release without sessions.
+    def __init__(self, send: Send, has_sessions: Callable[[], bool]) -> None:
+        self._send, self._has_sessions = send, has_sessions
+        self._begun: _Update | None = None
+        self._turn = threading.Lock()
 
-        Later calls join an update that `is_shared`, and wait for one that is not.
-        """
-        self.is_shared = is_shared
+    def begin(self, version: object, fields: Fields) -> None:
+        with self._turn:
+            if self._begun is not None and not self._begun.has_failed:
+                message = "A weight update is already open. They cannot be nested."
+                raise refusal("invalid", "weight_update", message)
+            self._begun = None
+            update = _Update(self._send, fields if self._has_sessions() else None, version)
+            update.open_session()
+            self._begun = update
+
+    def end(self) -> None:
+        with self._turn:
+            update, self._begun = self._begun, None
+            if update is not None:
+                update.finish()
+            elif self._has_sessions():  # another client left it open
+                self._send(END, {})
+
+    def cancel(self, error: BaseException) -> None:
+        with self._turn:
+            update, self._begun = self._begun, None
+            if update is not None:
+                update.fail(error)
+
+    def load(self, route: str, checked_fields: Callable[[], Fields]) -> Any:
+        """A call that is refused before it is sent also fails the update that it belongs to."""
+        with self._turn:
+            update = self._begun
+            if update is None:
+                update = _Update(self._send, {} if self._has_sessions() else None, None)
+                reply = update.load(route, checked_fields)
+                update.finish()
+                return reply
+        return update.load(route, checked_fields)
+
+
+class _Update:
+    """After a failure it has ended, and takes no more calls."""
+
+    def __init__(self, send: Send, session_fields: Fields | None, version: object) -> None:
+        """`session_fields` is None for a release without sessions."""
         self._send, self._session_fields = send, session_fields
+        self._version = None if version is None else str(version)
         self._lock = threading.RLock()
-        self._is_open = False
-        self._failure: ServerError | None = None
-        self.may_have_changed = False
+        self._is_open = self._may_have_changed = False
+        self._failure: BaseException | None = None
 
-    def begin(self) -> None:
+    @property
+    def has_failed(self) -> bool:
+        return self._failure is not None
+
+    def open_session(self) -> None:
         if self._session_fields is not None and not self._is_open:
             self._step(BEGIN, self._session_fields)
             self._is_open = True
 
-    def load(self, route: str, fields: Mapping[str, Any]) -> Any:
+    def load(self, route: str, checked_fields: Callable[[], Fields]) -> Any:
         with self._lock:
-            if self._failure is not None:
-                message = "This weight update has failed and ended. Start a new weight_update()."
+            if self.has_failed:
+                message = "This weight update has failed and ended. Start a new one."
                 raise refusal("invalid", "weight_update", message)
-            if route == FROM_DISK:
-                self._end()  # a session's end would repack quantised weights a second time
-            else:
-                self.begin()
-            return self._step(route, fields, changes_weights=True)
+            try:
+                fields = checked_fields()
+                self._defer_version(fields.pop("weight_version", None))
+                if route == FROM_DISK:
+                    self._end_session()  # its end would repack quantised weights a second time
+                else:
+                    self.open_session()
+                return self._step(route, fields, changes_weights=True)
+            except BaseException as error:
+                self.fail(error)
+                raise
 
-    def finish(self, version: str | None) -> None:
+    def finish(self) -> None:
         with self._lock:
             if self._failure is not None:  # the caller caught it, and must not think it done
                 raise self._failure
-            self._end()
-            if version is not None:
-                fields = {"new_version": version, "abort_all_requests": False}
+            self._end_session()
+            if self._version is not None:
+                fields = {"new_version": self._version, "abort_all_requests": False}
                 self._step("/update_weight_version", fields)
 
-    def abandon(self) -> None:
+    def fail(self, error: BaseException) -> None:
         """A session that stays open would make the server refuse every later update."""
         with self._lock:
+            if self.has_failed:
+                return
+            self._failure = error
+            if self._may_have_changed and not getattr(error, "weights_may_have_changed", False):
+                _add_note(error, _PARTLY_CHANGED)
             was_open, self._is_open = self._is_open, False
             try:
                 if was_open:
                     self._send(END, {})
-            except ServerError as error:
-                logging.getLogger(__name__).warning("The weight update did not end: %s", error)
+            except ServerError as second:
+                logging.getLogger(__name__).warning("The weight update did not end: %s", second)
 
-    def _end(self) -> None:
+    def _defer_version(self, version: object) -> None:
+        """SGLang would set it with this call, before the others have succeeded."""
+        if version is None:
+            return
+        if self._version not in (None, str(version)):
+            message = f"This update has the version {self._version}, and not {version}. Give one."
+            raise refusal("conflict", "weight_version", message)
+        self._version = str(version)
+
+    def _end_session(self) -> None:
         if self._is_open:
             self._is_open = False
             self._step(END, {})
 
-    def _step(self, route: str, fields: Mapping[str, Any], changes_weights: bool = False) -> Any:
+    def _step(self, route: str, fields: Fields, changes_weights: bool = False) -> Any:
+        changed_before = self._may_have_changed
+        self._may_have_changed |= changes_weights
         try:
-            reply = self._send(route, fields)
+            return self._send(route, fields)
         except ServerError as error:
-            never_ran = error.status in _NOT_CARRIED_OUT or isinstance(
-                error.__cause__, ConnectionRefusedError
-            )
-            self.may_have_changed |= changes_weights and not never_ran
-            self._failure = self._with_state_of_weights(error)
-            self.abandon()
-            raise self._failure from error
-        except KeyboardInterrupt:
-            self.may_have_changed |= changes_weights
-            raise
-        self.may_have_changed |= changes_weights
-        return reply
+            was_refused = isinstance(error.__cause__, ConnectionRefusedError)
+            if was_refused or error.status in _NOT_CARRIED_OUT:
+                self._may_have_changed = changed_before
+            elif route == BEGIN and error.status is None:  # it may still open
+                self._is_open = True
+            failure = self._with_state_of_weights(error)
+            self.fail(failure)
+            raise failure from error
 
     def _with_state_of_weights(self, error: ServerError) -> ServerError:
-        state = PARTLY_CHANGED if self.may_have_changed else "The weights are unchanged."
-        failure = server_error(f"{error}\n{state}")
-        vars(failure).update(
+        state = _PARTLY_CHANGED if self._may_have_changed else "The weights are unchanged."
+        remedy = f" {_LEFT_OPEN}" if (error.route, error.status) == (BEGIN, 400) else ""
+        failure = server_error(
+            f"{error}\n{state}{remedy}",
             route=error.route,
             status=error.status,
             message=error.message,
             log=error.log,
-            weights_may_have_changed=self.may_have_changed,
         )
+        failure.weights_may_have_changed = self._may_have_changed
         return failure
+
+
+def _add_note(error: BaseException, note: str) -> None:
+    if hasattr(error, "add_note"):
+        error.add_note(note)
+    else:  # Python 3.10
+        warn(note)

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import base64
-import json
 import pickle
-import struct
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
-from .._errors import refusal, warn
+from .._errors import refusal
 
 NamedTensors = Mapping[str, Any] | Iterable[tuple[str, Any]]
 
@@ -50,26 +47,3 @@ def described(names: Any, dtypes: Any, shapes: Any) -> dict[str, Any]:
         "dtypes": [str(dtype).removeprefix("torch.") for dtype in dtypes],
         "shapes": [list(shape) for shape in shapes],
     }
-
-
-def names_in_checkpoint(model_path: object) -> frozenset[str]:
-    """Empty where the checkpoint is not a folder of safetensors files on this machine."""
-    names: set[str] = set()
-    try:
-        for file in Path(str(model_path)).glob("*.safetensors"):
-            with file.open("rb") as stream:
-                (length,) = struct.unpack("<Q", stream.read(8))
-                names.update(json.loads(stream.read(min(length, file.stat().st_size))))
-    except (OSError, ValueError, struct.error):
-        return frozenset()
-    return frozenset(names)
-
-
-def warn_of_unknown_names(names: Iterable[str], in_checkpoint: frozenset[str]) -> None:
-    """Only a warning, since a model may take more names than its checkpoint has."""
-    unknown = [name for name in names if name not in in_checkpoint and name != "lm_head.weight"]
-    if in_checkpoint and unknown:
-        warn(
-            f"The server's checkpoint has no weight named {unknown[0]} ({len(unknown)} such). "
-            "SGLang skips a name that it does not know, and still reports success."
-        )

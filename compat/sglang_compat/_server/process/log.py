@@ -15,7 +15,7 @@ _KEPT_LINES, _KEPT_SECONDS, _LONGEST_LINE = 400, 120, 1000
 _STANDARD_ERROR = 2
 # Older errors are mostly harmless ones from start-up, and later ones follow from the first.
 _ERRORS_SHOWN = 4
-_LOGGED_ERROR = re.compile(r"\[Errno \d+\]|^Fatal Python error|Initialization failed")
+_LOGGED_ERROR = re.compile(r"\[Errno \d+\]|^error: |^Fatal Python error|Initialization failed")
 
 
 class Log:
@@ -50,13 +50,15 @@ class Log:
 
 def errors_in(lines: Iterable[str]) -> list[str]:
     """The last line of each traceback, which is the first one that is not indented."""
-    errors, in_traceback = [], False
+    errors, in_traceback, is_from_a_request = [], False, False
     for line in lines:
-        if "Traceback (most recent call last)" in line:
+        if "Exception in ASGI application" in line:  # the server survives those
+            is_from_a_request = True
+        elif "Traceback (most recent call last)" in line:
             in_traceback = True
         elif in_traceback and not line.startswith((" ", "[")):
-            errors.append(line)
-            in_traceback = False
+            errors += [] if is_from_a_request else [line]
+            in_traceback = is_from_a_request = False
         elif _LOGGED_ERROR.search(line):
             errors.append(line)
     return list(dict.fromkeys(errors))[-_ERRORS_SHOWN:]

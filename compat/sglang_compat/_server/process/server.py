@@ -13,7 +13,6 @@ import threading
 import warnings
 from typing import IO, Any
 
-from ..._errors import refusal
 from ..._runtime.builders import sglang
 from .plan import ServerPlan
 
@@ -46,8 +45,7 @@ def _end_with_supervisor(lifeline: int) -> None:
 def _refuse_missing_model(path: str) -> None:
     """SGLang would take the path for a name on the hub, and complain about that."""
     if not (os.path.exists(path) or "://" in path or _HUB_NAME.fullmatch(path)):
-        message = f"{path} does not exist. Give a model's folder, or its name on the hub."
-        raise refusal("invalid", "model_path", message)
+        sys.exit(f"error: {path} does not exist. Give a model's folder, or its name on the hub.")
 
 
 def _server_args(options: dict[str, Any]) -> Any:

@@ -1,0 +1,98 @@
+"""Compares new weights with the checkpoint that a server started from, where that can be read.
+
+SGLang reports success for a name that it does not know, a matrix that is too large, and a
+checkpoint that lacks files.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from .._errors import refusal, warn
+
+Shapes = Mapping[str, Sequence[int]]
+_INDEX = "model.safetensors.index.json"
+# A tied head, and buffers that only old checkpoints hold.
+_OPTIONAL = ("lm_head.weight", ".inv_freq")
+
+
+def shapes_in(folder: object) -> Shapes:
+    """Empty unless it is a folder of safetensors files on this machine."""
+    shapes = {}
+    try:
+        for file in _files(Path(str(folder))):
+            with file.open("rb") as stream:
+                (length,) = struct.unpack("<Q", stream.read(8))
+                header = json.loads(stream.read(min(length, file.stat().st_size)))
+            shapes.update(
+                {name: entry["shape"] for name, entry in header.items() if "shape" in entry}
+            )
+    except (OSError, ValueError, KeyError, struct.error):
+        return {}
+    return shapes
+
+
+def _files(folder: Path) -> list[Path]:
+    if not (folder / _INDEX).exists():
+        return sorted(folder.glob("*.safetensors"))
+    listed = json.loads((folder / _INDEX).read_bytes())["weight_map"].values()
+    return [folder / name for name in sorted(set(listed))]
+
+
+def check_tensors(tensors: Iterable[tuple[str, Sequence[int]]], original: Shapes) -> None:
+    unknown = []
+    for name, shape in tensors:
+        if name not in original:
+            unknown += [] if name.endswith(_OPTIONAL) else [name]
+        elif _differ(shape, original[name]):
+            message = (
+                f"{name} has the shape {list(shape)}, and {list(original[name])} in the server's "
+                "checkpoint. Give the whole weight, in the checkpoint's layout."
+            )
+            raise refusal("invalid", name, message)
+    if original and unknown:  # only a warning, since a model may take other names too
+        warn(
+            f"The server's checkpoint has no weight named {unknown[0]} ({len(unknown)} such). "
+            "SGLang skips a name that it does not know, and still reports success."
+        )
+
+
+def _differ(shape: Sequence[int], expected: Sequence[int]) -> bool:
+    """A scale may be stored as a scalar, or with axes of 1."""
+    return list(shape) != list(expected) and (math.prod(shape), math.prod(expected)) != (1, 1)
+
+
+def check_folder(path: str, original: Shapes) -> None:
+    try:
+        absent = [file.name for file in _files(Path(path)) if not file.exists()]
+    except (OSError, ValueError, KeyError):
+        return  # the server's own error will say more
+    if absent:
+        message = f"{path} lacks {absent[0]}, which its index lists. Wait until it is written."
+        raise refusal("invalid", "model_path", message)
+    if shapes := shapes_in(path):
+        check_tensors(shapes.items(), original)
+        left_out = [n for n in original if n not in shapes and not n.endswith(_OPTIONAL)]
+        if left_out:
+            warn(
+                f"{path} has no weight named {left_out[0]} ({len(left_out)} such). "
+                "The server keeps its old values for those."
+            )
+
+
+def path_for_server(model_path: object, is_local: bool) -> str:
+    if not isinstance(model_path, (str, os.PathLike)):
+        raise refusal("invalid", "model_path", "model_path must be text or a path.")
+    path = os.fsdecode(model_path)
+    if os.path.exists(path):
+        return os.path.abspath(path)  # the server has a working folder of its own
+    # Most releases crash on a path that they cannot read.
+    if is_local and path.startswith(("/", ".")):
+        message = f"{path} does not exist. Give the folder that holds the new weights."
+        raise refusal("invalid", "model_path", message)
+    return path
