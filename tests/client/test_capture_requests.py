@@ -19,7 +19,7 @@ def tensor(data, dtype="int64", name="mask"):
 @pytest.mark.parametrize(
     "changes",
     [
-        *({"sample_id": name} for name in (None, "", "..", "a/b", "a\\b", ".x", "a\0", "\ud800", "é" * 101)),
+        *({"sample_id": name} for name in (None, "", "..", "a/../b", "a/", "a\\b", ".x", "a\0", "\ud800", "é" * 101)),
         {"store_id": "/etc"},
         {"gen": "1"},
         {"gen": True},
@@ -34,6 +34,7 @@ def tensor(data, dtype="int64", name="mask"):
         tensor([2**63]),
         tensor([256], "uint8"),
         tensor([2], "bool"),
+        tensor([70000], "float16"),
         tensor([[1]]),
         tensor([1], "Tensor"),
         tensor([1], ["int64"]),

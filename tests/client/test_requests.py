@@ -83,7 +83,7 @@ def test_a_mode_that_old_releases_always_use_is_accepted(connected):
     server, recorder = connected("0.5.4")
     server.pause_generation(mode="abort")
     server.update_weights_from_disk("/weights", flush_cache=True)
-    assert [call.body for call in recorder.calls] == [{}, {"model_path": "/weights"}]
+    assert [call.body for call in recorder.calls] == [{}, None, {"model_path": "/weights"}]
 
 
 def test_each_route_gets_its_own_key(connected):

@@ -5,6 +5,7 @@ import json
 import pickle
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -98,6 +99,8 @@ def test_specforges_request_and_reply(server, folder):
     assert "exists" in store_one(server, "r:0")["error"]
     assert "error" not in store_one(server, "r:0", replace=True)
     assert sc.read_sample(folder / "run" / "r:0.safetensors").tensors["target"].shape == (1, 4, 64)
+    assert "error" not in store_one(server, "team/r:0")
+    assert sc.read_sample(folder / "run" / "team%2Fr:0.safetensors").sample_id == "team/r:0"
     single = server.generate(input_ids=[1, 2], spec_capture=spec("single", 2))
     assert single["meta_info"]["spec_capture"]["sample_id"] == "single"
 
@@ -184,6 +187,20 @@ def test_a_client_that_goes_away_in_the_middle_of_a_prompt(server, folder):
         server.request("/slow_down", {"forward_sleep_time": None})
     server.flush_cache(timeout=60)  # it succeeds only when no request is left
     assert not [*folder.rglob("gone*"), *folder.rglob("*.part")]
+
+
+def test_a_client_that_goes_away_while_generation_is_paused(server, folder):
+    server.pause_generation(mode="in_place")
+    try:
+        with pytest.raises(sc.ServerError, match="did not answer"):
+            server.request(
+                "/generate", {"input_ids": [7], "spec_capture": spec("paused", 1)}, timeout=1
+            )
+        time.sleep(1)
+    finally:
+        server.continue_generation()
+    assert "error" not in store_one(server, "after-paused")
+    assert not list(folder.rglob("paused*"))
 
 
 @pytest.mark.slow

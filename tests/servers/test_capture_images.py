@@ -71,6 +71,12 @@ def test_tokens_and_pixels_that_do_not_match(served):
     assert "must be safetensors" in server.request("/capture", forged)
 
 
+def test_a_text_without_tokens_fails_alone(served):
+    specs = [{"sample_id": name} for name in ("empty", "words")]
+    rows = served[0].generate(text=["", "w5"], spec_capture=specs)
+    assert ["error" in row["meta_info"]["spec_capture"] for row in rows] == [True, False]
+
+
 def test_a_named_sample_whose_image_the_server_processes(served):
     from PIL import Image
 

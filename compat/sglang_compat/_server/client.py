@@ -68,7 +68,7 @@ class Server:
         )
         self._is_closed = False
         self._updates = Updates(self.request, self._has_sessions)
-        self._keeps_requests = False  # paused in a mode that does not abort them
+        self._pause_mode: str | None = None
 
     @property
     def url(self) -> str:
@@ -146,11 +146,11 @@ class Server:
         if fields.get("mode") == "abort" and not self._requests.has_field(route, "mode"):
             del fields["mode"]  # that is what a release without modes does
         reply = self.request(route, fields)
-        self._keeps_requests = fields.get("mode", "abort") != "abort"
+        self._pause_mode = fields.get("mode", "abort")
         return reply
 
     def continue_generation(self, **fields: Any) -> Any:
-        self._keeps_requests = False
+        self._pause_mode = None
         return self.request("/continue_generation", fields)
 
     def abort_request(self, rid: str | None = None, **fields: Any) -> Any:
@@ -404,7 +404,7 @@ class Server:
             with self._reachable():
                 fields = checked_fields()
                 self._requests.build(route, fields, None)  # a refusal must not open a session
-            if self._keeps_requests and fields.get("flush_cache", True):
+            if self._pause_mode and fields.get("flush_cache", True):
                 self._require_flushable()
             return dict(fields)
 
@@ -412,8 +412,8 @@ class Server:
 
     def _require_flushable(self) -> None:
         """Before 1.0.1 a scheduler crashes if it cannot flush after an update."""
-        try:
-            self.flush_cache()
+        try:  # aborted requests stay in the scheduler for one more pass
+            self.flush_cache(self.timeout if self._pause_mode == "abort" else 0)
         except ServerError as error:
             if error.status != 400:
                 raise

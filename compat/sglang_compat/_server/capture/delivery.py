@@ -16,7 +16,7 @@ from .sinks import Sink
 from .states import HostStates
 from .writer import Job, Receipt, Writer
 
-_RECORDED = ("model", "method", "layers", "serving_layers", "sglang_version")
+_RECORDED = ("method", "layers", "serving_layers", "sglang_version")
 # Relative. The same pass in two places differs only by the order of sums, and by padding.
 _SAME_STATES = 0.25
 
@@ -34,9 +34,11 @@ class Deliveries:
         timeout: float,
         description: dict[str, Any],
         probe_states: dict[str, torch.Tensor],
+        model_config: Any,
     ) -> None:
         """`probe_states` are those of the start-up test's prompt, from the validated path."""
         self._sink, self._description, self._probe_states = sink, description, probe_states
+        self._model_config = model_config
         # Two, so that a stuck store does not stop the callers who get their states back.
         self._to_sink, self._to_caller = Writer(timeout), Writer(float("inf"))
 
@@ -67,6 +69,7 @@ class Deliveries:
 
     def _stored(self, sink: Sink, spec: Spec, states: HostStates) -> Job:
         metadata = {name: self._description[name] for name in _RECORDED}
+        metadata["model"] = self._model_config.model_path  # an update from disk changes it
         metadata["features"] = spec.features
         sample = Sample(spec.sample_id, spec.store_id, spec.gen, {}, metadata)
 

@@ -26,6 +26,8 @@ _REFUSED_IN_A_SERVER: dict[str, dict[str, tuple[object, ...]]] = {
     ),
 }
 _RUST_SERVER = "SGLANG_RUST_SERVER"
+# With it, /health takes over a second, and SpecForge's launcher never waits that long.
+_HEALTH_GENERATES = "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION"
 
 
 def for_capture(stated: Translation, passthrough: Iterable[str]) -> Translation:
@@ -43,7 +45,10 @@ def for_capture(stated: Translation, passthrough: Iterable[str]) -> Translation:
     result.kwargs = translate_quietly(
         options, None, None, release, release, passthrough, True
     ).kwargs
-    result.env = {**safe_options.default_variables(release), **stated.env}
+    defaults = safe_options.default_variables(release)
+    if release.reads(_HEALTH_GENERATES):
+        defaults[_HEALTH_GENERATES] = "0"
+    result.env = {**defaults, **stated.env}
     return result
 
 

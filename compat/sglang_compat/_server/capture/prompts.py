@@ -1,21 +1,19 @@
-"""Sends one prompt with its order through SGLang's tokenizer manager, and returns the receipt."""
+"""Sends prompts with their orders through SGLang's tokenizer manager, and returns the receipts."""
 
 from __future__ import annotations
 
+import asyncio
 import json
 import uuid
 from typing import Any, NamedTuple
 
-import torch
-
-from ..._errors import refusal
 from ..._runtime.builders import sglang
-from ..._target.inputs import Limits, sequences_of
-from . import pixels
 from .messages import IMAGES, ORDER, RECEIPT, SALT
 from .writer import Receipt
 
-INPUTS = ("input_ids", "text", "image_data")
+_PAUSE_SECONDS = 0.05
+_RESERVED_TOKENS = 8  # no release keeps more of the context for itself
+_TASKS: set[asyncio.Task[None]] = set()  # the event loop alone would not keep them alive
 
 
 class Answer(NamedTuple):
@@ -23,62 +21,97 @@ class Answer(NamedTuple):
     reply: dict[str, Any]  # SGLang's own, for the one token that it generates
 
 
-def checked_inputs(inputs: dict[str, Any], limits: Limits, images: Any = None) -> dict[str, Any]:
-    """An id outside the vocabulary would end the scheduler, and every other request with it."""
-    ids, text = inputs.get("input_ids"), inputs.get("text")
-    if inputs.get("image_data") and (limits.vision is None or limits.vision.problem):
-        problem = limits.vision and limits.vision.problem
-        raise refusal("unsupported", "image_data", problem or "This model takes no images here.")
-    if ids is None:
-        if not isinstance(text, str) or not text:
-            raise refusal("invalid", "input_ids", "Give input_ids or text, and not an empty one.")
-        return inputs
-    is_list = isinstance(ids, list) and set(map(type, ids)) == {int}
-    if text is not None or not is_list or max(map(abs, ids)) >= 2**63:
-        message = "input_ids must be a list of token ids, not empty, and without text beside it."
-        raise refusal("invalid", "input_ids", message)
-    with_images = images is not None or bool(inputs.get("image_data"))
-    sequences_of(torch.tensor([ids]), None, limits, with_images=with_images)
-    if images is not None:
-        pixels.decoded(images, ids, limits)
-    return inputs
+class _Prompt(NamedTuple):
+    rid: str
+    inputs: dict[str, Any]
+    sampling: dict[str, Any]
+    answer: asyncio.Future[Answer]
 
 
 class Prompts:
-    """The prompts of one HTTP request."""
+    """The prompts of one HTTP request. Whatever goes wrong is an error for one prompt alone."""
 
     def __init__(self, manager: Any) -> None:
         self._manager = manager
+        self._gathered: list[_Prompt] = []
         self._running: set[str] = set()
-        self.is_abandoned = False
+        self._is_abandoned = False
+
+    @property
+    def tokenizer(self) -> Any:
+        return self._manager.tokenizer
 
     async def run(
         self, inputs: dict[str, Any], order: dict[str, Any], images: str | None = None
     ) -> Answer:
-        """Never raises: whatever goes wrong is an error for this prompt alone."""
-        if self.is_abandoned:
-            return Answer({"error": "The client has gone."}, {})
         rid = uuid.uuid4().hex
         params = {ORDER: json.dumps(order), SALT: rid, **({IMAGES: images} if images else {})}
         # One new token, since a request for none would lose its receipt.
         sampling = {"temperature": 0, "max_new_tokens": 1, "custom_params": params}
-        self._running.add(rid)
-        try:
-            request = sglang("managers.io_struct").GenerateReqInput(
-                **inputs, rid=rid, sampling_params=sampling
-            )
-            replies = [reply async for reply in self._manager.generate_request(request, None)]
-        except Exception as error:
-            return Answer({"error": str(getattr(error, "detail", error)) or repr(error)}, {})
-        finally:
-            self._running.discard(rid)
-        meta = replies[-1]["meta_info"]
-        entry = meta.pop(RECEIPT, None) or [None]
-        receipt = entry[0] or {"error": f"No states were captured: {meta.get('finish_reason')}"}
-        entry.clear()  # SGLang may keep this list, and with it the bytes
-        return Answer(receipt, replies[-1])
+        prompt = _Prompt(rid, inputs, sampling, asyncio.get_running_loop().create_future())
+        if not self._is_sure_to_be_accepted(inputs):
+            await self._send([prompt])
+            return await prompt.answer
+        # Sent one by one, the first would start a pass of its own.
+        self._gathered.append(prompt)
+        if len(self._gathered) == 1:
+            await asyncio.sleep(0)  # the prompts that were started with this one join it
+            batch, self._gathered = self._gathered, []
+            # In a task, so that this prompt's answer does not wait for the others.
+            task = asyncio.create_task(self._send(batch))
+            _TASKS.add(task)
+            task.add_done_callback(_TASKS.discard)
+        return await prompt.answer
 
     def abandon(self) -> None:
-        self.is_abandoned = True
+        self._is_abandoned = True
         for rid in list(self._running):
             self._manager.abort_request(rid)
+
+    def _is_sure_to_be_accepted(self, inputs: dict[str, Any]) -> bool:
+        """SGLang refuses a whole batch for one prompt."""
+        longest: int = self._manager.max_req_input_len - _RESERVED_TOKENS
+        return inputs.keys() == {"input_ids"} and len(inputs["input_ids"]) < longest
+
+    async def _send(self, prompts: list[_Prompt]) -> None:
+        error = "The request was aborted."
+        waiting = {prompt.rid: prompt.answer for prompt in prompts}
+        try:
+            # Not in SGLang's own wait, where old releases cannot abort a request.
+            while self._manager.is_pause and not self._is_abandoned:
+                await asyncio.sleep(_PAUSE_SECONDS)
+            if not self._is_abandoned:
+                self._running.update(waiting)
+                async for reply in self._manager.generate_request(_request(prompts), None):
+                    rid = reply["meta_info"]["id"]
+                    if rid in waiting and reply["meta_info"].get("finish_reason"):
+                        self._running.discard(rid)
+                        waiting.pop(rid).set_result(_answer(reply))
+        except Exception as failure:
+            error = str(getattr(failure, "detail", failure)) or repr(failure)
+        finally:
+            self._running.difference_update(waiting)
+            for answer in waiting.values():
+                if not answer.done():
+                    answer.set_result(Answer({"error": error}, {}))
+
+
+def _request(prompts: list[_Prompt]) -> Any:
+    request = sglang("managers.io_struct").GenerateReqInput
+    if len(prompts) == 1:
+        rid, inputs, sampling, _ = prompts[0]
+        return request(**inputs, rid=rid, sampling_params=sampling)
+    return request(
+        input_ids=[prompt.inputs["input_ids"] for prompt in prompts],
+        rid=[prompt.rid for prompt in prompts],
+        sampling_params=[prompt.sampling for prompt in prompts],
+        stream=True,  # then each reply comes when it is ready, and a failed one spoils no other
+    )
+
+
+def _answer(reply: dict[str, Any]) -> Answer:
+    meta = reply["meta_info"]
+    entry = meta.pop(RECEIPT, None) or [None]
+    receipt = entry[0] or {"error": f"No states were captured: {meta['finish_reason']}"}
+    entry.clear()  # SGLang may keep this list, and with it the bytes
+    return Answer(receipt, {name: value for name, value in reply.items() if name != "index"})

@@ -16,6 +16,7 @@ DTYPES = (
 MOST_PROMPTS = 4096  # in one request
 _KEYS = ("sample_id", "store_id", "gen", "replace", "features", "passthrough")
 _LONGEST_NAME = 200  # in bytes: a file name has 255
+_LARGEST_FLOATS = {"float64": 1.79e308, "float32": 3.4e38, "bfloat16": 3.38e38, "float16": 65504}
 _MOST_TENSORS, _MOST_AXES = 64, 8
 
 
@@ -69,8 +70,12 @@ def checked_name(what: str, name: Any) -> str:
     is_text = isinstance(name, str) and name.isprintable()
     if not is_text or not 0 < len(name.encode()) <= _LONGEST_NAME:
         raise _invalid(f"{what} must be printable text of 1 to {_LONGEST_NAME} bytes.")
-    if name.startswith(".") or "/" in name or "\\" in name or name == "__metadata__":
-        raise _invalid(f"{what} {name!r} is not a plain name. Use no slash, and no leading dot.")
+    has_odd_part = any(part.startswith(".") or not part for part in name.split("/"))
+    if has_odd_part or "\\" in name or name == "__metadata__":
+        raise _invalid(
+            f"{what} {name!r} is not a plain name. Use no backslash, no slash at its ends, "
+            "and no dot at its start or after a slash."
+        )
     return str(name)
 
 
@@ -108,8 +113,8 @@ def _fits(data: list[Any], dtype: str) -> bool:
     """Torch would round or wrap such a value silently."""
     if not set(map(type, data)) <= {int, bool, float}:
         return False
-    if "float" in dtype:
-        return True
+    if dtype in _LARGEST_FLOATS:
+        return not any(_LARGEST_FLOATS[dtype] < abs(value) < math.inf for value in data)
     if dtype in ("bool", "uint8"):
         lowest, highest = 0, 1 if dtype == "bool" else 255
     else:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from ..._errors import CompatError, refusal
 from ..._target.inputs import Limits
+from .inputs import INPUTS, check_prompt, check_row
 from .messages import frame_header
-from .prompts import INPUTS, Answer, Prompts, checked_inputs
+from .prompts import Answer, Prompts
 from .protocol import FIELD, MOST_PROMPTS, parse_spec
 
 # Prompts that are running, or whose bytes a slow client has not read yet.
@@ -33,7 +34,10 @@ def split_generate(body: dict[str, Any]) -> list[tuple[dict[str, Any], Any]]:
         return [(inputs, specs)]
     for name, values in {FIELD: specs, **inputs}.items():
         _check_rows(name, values, len(specs))
-    return [({n: rows[index] for n, rows in inputs.items()}, s) for index, s in enumerate(specs)]
+    return [
+        ({name: rows[index] for name, rows in inputs.items() if rows[index] is not None}, spec)
+        for index, spec in enumerate(specs)
+    ]
 
 
 def _check_rows(name: str, rows: Any, count: int) -> None:
@@ -48,9 +52,8 @@ async def store_sample(
     """One row of the reply to /generate."""
     try:
         spec = parse_spec(given)
-        receipt, reply = await prompts.run(
-            checked_inputs(inputs, limits), {"to": "sink", "spec": given}
-        )
+        check_prompt(inputs, limits, prompts.tokenizer)
+        receipt, reply = await prompts.run(inputs, {"to": "sink", "spec": given})
     except CompatError as error:
         receipt, reply = Answer({"error": str(error)}, {})
     if "error" in receipt:
@@ -83,10 +86,10 @@ async def stream_states(prompts: Prompts, rows: list[Row], limits: Limits) -> As
     async def capture(row: int) -> tuple[int, dict[str, Any]]:
         ids, images = rows[row]
         try:
-            inputs = checked_inputs({"input_ids": ids}, limits, images)
+            check_row(ids, images, limits)
         except CompatError as error:
             return row, {"error": str(error)}
-        return row, (await prompts.run(inputs, {"to": "caller"}, images)).receipt
+        return row, (await prompts.run({"input_ids": ids}, {"to": "caller"}, images)).receipt
 
     lengths = [len(ids) if isinstance(ids, list) else 0 for ids, _ in rows]
     running: set[asyncio.Task[tuple[int, dict[str, Any]]]] = set()

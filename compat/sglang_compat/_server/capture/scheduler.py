@@ -109,7 +109,13 @@ class _Hooks:
         probe_states["aux"] = probe_states["aux"][:, order]
         description = self._description(checked, notes)
         self._recorder = Recorder(
-            Deliveries(self._sink, self._settings.sink_timeout, description, probe_states),
+            Deliveries(
+                self._sink,
+                self._settings.sink_timeout,
+                description,
+                probe_states,
+                runner.model_config,
+            ),
             Shape(order, self._preparation.hidden_size, dtype, scale),
             checked.limits,
             longest_wait=option("watchdog_timeout") * _SHARE_OF_WATCHDOG,

@@ -44,7 +44,12 @@ class FolderSink:
         self._path(sample).unlink(missing_ok=True)
 
     def _path(self, sample: Sample) -> Path:
-        return self._folder / (sample.store_id or "") / f"{sample.sample_id}.safetensors"
+        store, name = _escaped(sample.store_id or ""), _escaped(sample.sample_id)
+        return self._folder / store / f"{name}.safetensors"
+
+
+def _escaped(name: str) -> str:
+    return name.replace("%", "%25").replace("/", "%2F")
 
 
 def _publish_new(draft: Path, path: Path) -> None:
