@@ -178,6 +178,9 @@ def test_new_weights_are_compared_with_the_servers_checkpoint(connected, tmp_pat
     (torn / "model.safetensors.index.json").write_text(json.dumps(index))
     with pytest.raises(sc.CompatError, match=r"lacks b\.safetensors"):
         server.update_weights_from_disk(torn)
+    (torn / "model.safetensors.index.json").write_text('{"weight_map": {')
+    with pytest.raises(sc.CompatError, match="is damaged"):
+        server.update_weights_from_disk(torn)
     assert recorder.calls == []
 
     monkeypatch.chdir(tmp_path)

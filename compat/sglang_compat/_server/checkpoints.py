@@ -32,7 +32,7 @@ def shapes_in(folder: object) -> Shapes:
             shapes.update(
                 {name: entry["shape"] for name, entry in header.items() if "shape" in entry}
             )
-    except (OSError, ValueError, KeyError, struct.error):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, struct.error):
         return {}
     return shapes
 
@@ -70,8 +70,11 @@ def _differ(shape: Sequence[int], expected: Sequence[int]) -> bool:
 def check_folder(path: str, original: Shapes) -> None:
     try:
         absent = [file.name for file in _files(Path(path)) if not file.exists()]
-    except (OSError, ValueError, KeyError):
-        return  # the server's own error will say more
+    except OSError:
+        return  # the server may be allowed to read what we are not
+    except (ValueError, KeyError, TypeError, AttributeError):
+        message = f"{_INDEX} in {path} is damaged. Wait until it is written, or save it again."
+        raise refusal("invalid", "model_path", message) from None
     if absent:
         message = f"{path} lacks {absent[0]}, which its index lists. Wait until it is written."
         raise refusal("invalid", "model_path", message)
