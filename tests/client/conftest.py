@@ -27,7 +27,7 @@ class Recorder(ThreadingHTTPServer):
 
     @property
     def targets(self):
-        return [call.target for call in self.calls]
+        return [call.target for call in self.calls if call.target != "/flush_cache"]
 
 
 class Handler(BaseHTTPRequestHandler):

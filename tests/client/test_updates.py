@@ -124,7 +124,7 @@ def test_a_version_given_with_one_call_waits_for_the_others(connected):
             thread.submit(server.begin_weight_update).result(60)
         thread.submit(server.end_weight_update).result(60)
     assert recorder.targets == [TENSOR, TENSOR, VERSION]
-    assert ["7" in call.body.values() for call in recorder.calls] == [False, False, True]
+    assert [call.target for call in recorder.calls if "7" in str(call.body)] == [VERSION]
 
 
 def test_a_call_that_is_refused_here_fails_its_update(connected):
@@ -157,6 +157,13 @@ def test_an_update_that_could_not_flush_is_not_sent(connected):
     assert recorder.targets.count(TENSOR) == 1
 
 
+def test_an_update_waits_for_the_last_pass_of_a_finished_request(connected):
+    statuses = iter([400, 200])
+    server, recorder = connected("0.5.14", {"/flush_cache": lambda call: (next(statuses), {})})
+    send(server)
+    assert [call.target for call in recorder.calls] == ["/flush_cache", "/flush_cache", TENSOR]
+
+
 def checkpoint(folder, **shapes):
     folder.mkdir()
     header = json.dumps(
@@ -187,4 +194,4 @@ def test_new_weights_are_compared_with_the_servers_checkpoint(connected, tmp_pat
     part = checkpoint(tmp_path / "part", k=[2, 4])
     with pytest.warns(sc.CompatWarning, match="part has no weight named v"):
         server.update_weights_from_disk("part")
-    assert recorder.calls[0].body == {"model_path": str(part)}
+    assert recorder.calls[-1].body == {"model_path": str(part)}

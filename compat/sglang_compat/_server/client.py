@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from .._target.target import Capture
     from .process.handle import ServerProcess
 
-_RETRY_SECONDS = 0.2
+_RETRY_SECONDS, _LAST_PASS_SECONDS = 0.2, 2
 _MEMORY_TAGS = ("kv_cache", "weights", "cuda_graph")
 
 
@@ -404,24 +404,29 @@ class Server:
             with self._reachable():
                 fields = checked_fields()
                 self._requests.build(route, fields, None)  # a refusal must not open a session
-            if self._pause_mode and fields.get("flush_cache", True):
-                self._require_flushable()
+            if fields.get("flush_cache", True):
+                self._wait_until_flushable()
             return dict(fields)
 
         return self._updates.load(route, ready_to_send)
 
-    def _require_flushable(self) -> None:
-        """Before 1.0.1 a scheduler crashes if it cannot flush after an update."""
-        try:  # aborted requests stay in the scheduler for one more pass
-            self.flush_cache(self.timeout if self._pause_mode == "abort" else 0)
+    def _wait_until_flushable(self) -> None:
+        """Before 1.0.1 a scheduler crashes if it cannot flush after an update.
+
+        A request that has ended stays in the scheduler for one more pass.
+        """
+        try:
+            self.flush_cache(self.timeout if self._pause_mode == "abort" else _LAST_PASS_SECONDS)
         except ServerError as error:
-            if error.status != 400:
+            # Without a pause, SGLang itself waits for the requests that are running.
+            if error.status == 400 and self._pause_mode is not None:
+                message = (
+                    "Paused requests still use the cache, so an update cannot flush it. "
+                    "Give flush_cache=False, or pause with mode='abort'."
+                )
+                raise refusal("conflict", "flush_cache", message) from error
+            if error.status is None:  # any other answer is left for the update itself to give
                 raise
-            message = (
-                "Paused requests still use the cache, so an update cannot flush it. "
-                "Give flush_cache=False, or pause with mode='abort'."
-            )
-            raise refusal("conflict", "flush_cache", message) from error
 
 
 def _tags(tags: Sequence[str] | None) -> list[str] | None:
