@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
@@ -130,6 +131,22 @@ class _GroupOptionsKeyword:
         distributed_c10d._new_process_group_helper = with_either_keyword
 
 
+class _AmxOperators:
+    """The Qwen image processor imports models that bind AMX kernels. It runs none of them."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: object = None
+    ) -> None:
+        if name != "sglang.srt.multimodal.processors.qwen_vl" or not path:
+            return
+        import torch
+
+        for file in Path(path[0]).parents[1].glob("models/*.py"):
+            for operator in re.findall(r"torch\.ops\.sgl_kernel\.(\w+)", file.read_text("utf-8")):
+                if not hasattr(torch.ops.sgl_kernel, operator):
+                    setattr(torch.ops.sgl_kernel, operator, _placeholder("sgl_kernel", operator))
+
+
 class _ForkedWorkers:
     """Each spawned worker imports SGLang again, which is two thirds of a server's start."""
 
@@ -147,6 +164,7 @@ def install() -> None:
             _TorchvisionSchemas(),
             _AmxProbe(),
             _GroupOptionsKeyword(),
+            _AmxOperators(),
             _ForkedWorkers(),
         ]
         sys.meta_path.append(_MissingModules())
