@@ -31,6 +31,8 @@ def _two_ranks_on_any_cpu():
 )
 def test_two_schedulers(layout, tmp_path):
     path, sink = models.saved("Qwen3"), tmp_path
+    if "tp_size" not in layout and not sc.get_release().since("1.0.1"):  # one entry for each rank
+        os.environ["SGLANG_CPU_OMP_THREADS_BIND"] = str(min(os.sched_getaffinity(0)))
     if "enable_dp_attention" in layout:
         os.environ.update(SINK_FOLDER=str(tmp_path), TRITON_INTERPRET="1")
         sink = "tests.servers.dp_attention_sink:keep"

@@ -14,7 +14,7 @@ from tests import models
 from tests.servers.capturing import CAPTURE_OPTIONS, post, spec, store_one
 from tests.servers.setup import GREEDY, as_flags, free_port, running, wait_until
 
-pytestmark = [pytest.mark.capture, pytest.mark.on("0.5.14", "newest")]
+pytestmark = [pytest.mark.capture, pytest.mark.slow, pytest.mark.on("0.5.14", "newest")]
 
 # A process of its own, since the libraries are found only at a process's start.
 READER = """

@@ -39,12 +39,15 @@ class Supervisor:
     def __init__(self, plan: plans.SupervisorPlan) -> None:
         self._plan, self._log = plan, Log(plan.secrets)
         self._signals: list[int] = []
+        self._worker_failed = False
         self._workers: dict[psutil.Process, str] = {}
 
     def run(self) -> int:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 signal.signal(number, lambda received, _: self._signals.append(received))
+        # A failing worker sends this to its parent, which we are once the real one has ended.
+        signal.signal(signal.SIGQUIT, lambda *_: setattr(self, "_worker_failed", True))
         if sys.platform == "linux":  # orphans then become our children, and can be found
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         source, lifeline = os.pipe()
@@ -84,6 +87,8 @@ class Supervisor:
                 return "the process that launched it ended"
             if self._signals and (self._plan.parent is not None or len(self._signals) > 1):
                 return "it was told to stop"
+            if self._worker_failed:
+                return "one of its workers failed"
             if self._signals and not forwarded:  # SGLang finishes its requests first
                 server.send_signal(self._signals[0])
                 forwarded = True
