@@ -27,6 +27,7 @@ from .._translation import translate_quietly
 from .._translation.inputs import passthrough_names
 from .._translation.result import Translation
 from . import memory, safe_options
+from .unsupported import Features, unsupported_features
 
 if TYPE_CHECKING:
     from .parallel import Layout
@@ -47,48 +48,8 @@ _LOADS_OVER_THE_WORLD = ("fastsafetensors", "instanttensor")
 # A trainer's ranks rarely have the same free memory.
 _IMBALANCE_CHECK = "SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK"
 _PREFILL_GRAPH_TOKENS = 4096
-# What needs SGLang's scheduler, or has not been shown to match Transformers. Each option comes
-# with the values, besides None and False, at which it is idle.
-_REFUSED: dict[str, dict[str, tuple[object, ...]]] = {
-    "all-to-all exchanges, which cannot be interrupted when a rank fails": {
-        "moe_a2a_backend": ("none",),
-        "enable_tp_lm_head_all_to_all": (),
-        "lm_head_vp_size": (1,),
-    },
-    "copying or moving experts between ranks": {
-        "enable_eplb": (),
-        "ep_num_redundant_experts": (),
-        "init_expert_location": ("trivial",),
-        "moe_dp_size": (1,),
-        "dwdp_size": (1,),
-        "dense_dwdp_size": (1,),
-        "shared_experts_dwdp_size": (1,),
-        "elastic_ep_backend": ("none",),
-    },
-    "splitting a sequence over ranks": {
-        "attn_cp_size": (1,),
-        "dcp_size": (1,),
-        "enable_prefill_cp": (),
-        "enable_prefill_context_parallel": (),
-        "enable_dsa_prefill_context_parallel": (),
-        "enable_nsa_prefill_context_parallel": (),
-        "enable_attn_tp_input_scattered": (),
-        "enable_layernorm_sp": (),
-        "enable_scattered_sconv": (),
-        "moe_dense_tp_size": (),
-    },
-    "LoRA adapters (merge them into the weights)": {"enable_lora": (), "lora_paths": ([],)},
-    "choosing a device (it takes the current one)": {"base_gpu_id": (), "gpu_id_step": (1,)},
-    "speculative decoding": {"speculative_algorithm": ()},
-    "diffusion decoding": {"dllm_algorithm": ()},
-    "embedding models": {"is_embedding": ()},
-    "disaggregation": {"disaggregation_mode": ("null",)},
-    "overlapped batches": {"enable_two_batch_overlap": ()},
-    "deferred weight loading": {"startup_weight_load_mode": ("serial",)},
-    "SGLang's own choice of layers (pass layers=)": {
-        "enable_return_aux_hidden_states": (),
-        "return_aux_hidden_state_layer_ids": (),
-    },
+_DEVICE_OPTIONS: Features = {
+    "choosing a device (it takes the current one)": {"base_gpu_id": (), "gpu_id_step": (1,)}
 }
 
 
@@ -142,7 +103,7 @@ def target_options(
     result.kwargs = translate_quietly(
         completed, None, None, release, release, passthrough, True
     ).kwargs
-    _, graphs = _graphs(result.kwargs, release)
+    _, graphs = graphs_in(result.kwargs, release)
     uses_graphs = graphs.runner is not None or graphs.decode != "disabled"
     variables = _default_variables(result.env, release)
     ignored = _ignored_variables(release)
@@ -195,16 +156,7 @@ def refuse_unsupported(option: Lookup, *, set_by_sglang: bool = False) -> None:
         if set_by_sglang
         else "Leave it out"
     )
-    problems = [
-        Problem(
-            "unsupported",
-            (name,),
-            f"load_target does not support {feature}, which {name} asks for. {remedy}.",
-        )
-        for feature, names in _REFUSED.items()
-        for name, idle in names.items()
-        if option(name) not in (None, False, *idle)
-    ]
+    problems = unsupported_features(option, "load_target", _DEVICE_OPTIONS, remedy)
     if (option("dp_size") or 1) > 1 and not option("enable_dp_attention"):
         message = (
             "load_target does not support replicas, which dp_size asks for: each tp_group is one "
@@ -215,13 +167,13 @@ def refuse_unsupported(option: Lookup, *, set_by_sglang: bool = False) -> None:
         raise error_for(problems)
 
 
-def _graphs(options: Mapping[str, Any], release: Release) -> tuple[dict[str, Any], Graphs]:
+def graphs_in(options: Mapping[str, Any], release: Release) -> tuple[dict[str, Any], Graphs]:
     flat = {**options, **split_config(options.get(CONFIG), release)[0]}
     return flat, Context(release, release, flat, None).value_of(SWITCHES)
 
 
 def _graph_defaults(options: Mapping[str, Any], release: Release) -> dict[str, Any]:
-    flat, graphs = _graphs(options, release)
+    flat, graphs = graphs_in(options, release)
     wanted = graphs.runner is not None
     defaults: dict[str, Any] = {} if wanted or flat.get(PREFILL_BACKEND) else {PREFILL_OFF: True}
     inseparable = wanted and DECODE_OFF not in release and all_off_stops_prefill(release)

@@ -5,18 +5,18 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Mapping
 
-from ..._errors import refusal
+from ..._errors import error_for, refusal
 from ..._releases import get_release
 from ..._rules.graphs import PREFILL_BACKEND, PREFILL_OFF
 from ..._rules.model import Lookup
 from ..._target import safe_options
-from ..._target.options import _REFUSED, _graphs
+from ..._target.options import graphs_in
+from ..._target.unsupported import Features, unsupported_features
 from ..._translation import translate_quietly
 from ..._translation.result import Translation
 
 _NAME = "The capture server"
-# Each option comes with the values, besides None and False, at which it is idle.
-_REFUSED_IN_A_SERVER: dict[str, dict[str, tuple[object, ...]]] = {
+_REFUSED_IN_A_SERVER: Features = {
     "pipeline parallelism": {"pp_size": (1,)},
     "several tokenizer workers": {"tokenizer_worker_num": (1,)},
     "cutting long prompts short": {"allow_auto_truncate": ()},
@@ -35,7 +35,7 @@ def for_capture(stated: Translation, passthrough: Iterable[str]) -> Translation:
     refuse_unsupported(stated.kwargs.get)
     _refuse_rust_server(stated.env)
     options = safe_options.without_fusion(stated.kwargs, release)
-    flat, graphs = _graphs(options, release)
+    flat, graphs = graphs_in(options, release)
     if graphs.runner is not None:
         message = f"{_NAME} cannot see the states inside a prefill graph. Turn prefill graphs off."
         raise refusal("unsupported", PREFILL_BACKEND, message)
@@ -53,29 +53,8 @@ def for_capture(stated: Translation, passthrough: Iterable[str]) -> Translation:
 
 
 def refuse_unsupported(option: Lookup, *, set_by_sglang: bool = False) -> None:
-    from ..._errors import Problem, error_for
-
     remedy = "SGLang sets it by itself for this model" if set_by_sglang else "Leave it out"
-    problems = [
-        Problem(
-            "unsupported",
-            (name,),
-            f"{_NAME} does not support {feature}, which {name} asks for. {remedy}.",
-        )
-        for feature, names in {**_REFUSED, **_REFUSED_IN_A_SERVER}.items()
-        for name, idle in names.items()
-        if option(name) not in (None, False, *idle)
-        and name
-        not in (
-            "base_gpu_id",
-            "gpu_id_step",
-            "dp_size",
-            "enable_dp_attention",
-            "attn_dp_size",
-            "ep_size",
-        )
-    ]
-    if problems:
+    if problems := unsupported_features(option, _NAME, _REFUSED_IN_A_SERVER, remedy):
         raise error_for(problems)
 
 
