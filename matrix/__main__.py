@@ -16,6 +16,7 @@ from . import (
     boundaries,
     catalogue,
     environments,
+    family_results,
     generated,
     gpu_results,
     meanings,
@@ -86,6 +87,7 @@ def generate(arguments: argparse.Namespace) -> int:
 def record(arguments: argparse.Namespace) -> int:
     """Take the results of the last tox run into the support tables."""
     support.record()
+    family_results.record(support.REPORTS)
     server_results.record(support.REPORTS)
     return generate(arguments)
 

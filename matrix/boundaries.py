@@ -16,6 +16,8 @@ from .paths import CATALOGUE, MATRIX
 
 # `make test` runs these: each side of the changes that broke the most trainers, and the newest.
 QUICK = ("0.5.4", "0.5.4.post1", "0.5.9", "0.5.10", "0.5.14")
+# tests/families has cases for these, and for the newest.
+FAMILIES = ("0.5.9", "0.5.14")
 
 
 def quick_releases() -> list[str]:

@@ -46,8 +46,8 @@ def load() -> Results:
 def record(reports: Path) -> None:
     """Releases without a report keep their earlier result."""
     results = load()
-    for report in reports.glob("sglang-*/families.xml"):
-        results[report.parent.name.removeprefix("sglang-")] = summarise(report)
+    for report in reports.glob("families-*/families.xml"):
+        results[report.parent.name.removeprefix("families-")] = summarise(report)
     ordered = {
         version: results[version] for version in catalogue.versions() if results.get(version)
     }

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from sglang_compat._releases import catalogue
 
-from . import gpu_results, rules_page, support
-from .boundaries import matrix_releases, quick_releases
+from . import family_results, gpu_results, rules_page, support
+from .boundaries import FAMILIES, matrix_releases, quick_releases
 from .environments import VARIABLES
 from .paths import ROOT
 
@@ -18,11 +18,13 @@ def _environments(versions: list[str]) -> list[str]:
 
 
 def _blocks() -> dict[str, dict[str, str]]:
+    newest = catalogue.versions()[-1]
     # The longest first, so that both cores stay busy to the end.
-    longest = [f"servers-{quick_releases()[-1]}"]
+    longest = [f"{suite}-{newest}" for suite in ("families", "servers")]
     quick = ", ".join([*longest, *_environments(quick_releases()[::-1]), "lint", "unit", "project"])
     servers = [f"servers-{version}" for version in catalogue.versions()]
-    releases = [*_environments(matrix_releases()), *servers]
+    families = [f"families-{version}" for version in (*FAMILIES, newest)]
+    releases = [*_environments(matrix_releases()), *servers, *families]
     return {
         "tox.ini": {
             "releases": "\n".join(f"    {name}" for name in releases),
@@ -31,6 +33,7 @@ def _blocks() -> dict[str, dict[str, str]]:
         },
         "README.md": {"support": support.summary()},
         "docs/support.md": {"support": support.table(), "gpu": gpu_results.table()},
+        "docs/model-families.md": {"families": family_results.table()},
         "docs/rules.md": {"rules": rules_page.tables()},
     }
 

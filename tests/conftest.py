@@ -12,7 +12,7 @@ from sglang_compat._target.options import FIRST_RELEASE
 from tests.builds import install  # noqa: F401
 
 # These need a real release, so they run only when named, as the matrix does.
-collect_ignore = ["real", "probed", "gpu", "servers"]
+collect_ignore = ["real", "probed", "gpu", "servers", "families"]
 
 
 def pytest_collection_modifyitems(items):
