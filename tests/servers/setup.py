@@ -32,6 +32,12 @@ def as_flags(options, prefix="--"):
     return flags
 
 
+def bind_two_ranks():
+    """Without this, SGLang wants a NUMA node for each rank on a CPU."""
+    first, *others = sorted(os.sched_getaffinity(0))
+    os.environ["SGLANG_CPU_OMP_THREADS_BIND"] = f"{first}|{(others or [first])[0]}"
+
+
 def status_of(url, key=None, body=b"{}"):
     """With no help from the package."""
     headers = {"Content-Type": "application/json"}

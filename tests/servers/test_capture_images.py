@@ -33,6 +33,7 @@ def processor():
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_object=Tokenizer(WordLevel(words, unk_token="w0")),
         eos_token="w2",
+        pad_token="w0",
         additional_special_tokens=list(special.values()),
     )
     size = {"shortest_edge": 64, "longest_edge": 4096}

@@ -13,15 +13,14 @@ import sglang_compat as sc
 from matrix.paths import ROOT
 from tests import models
 from tests.servers.capturing import CAPTURE_OPTIONS, batch, worst_distance
-from tests.servers.setup import free_port, schedulers_of
+from tests.servers.setup import bind_two_ranks, free_port, schedulers_of
 
 pytestmark = [pytest.mark.capture, pytest.mark.slow, pytest.mark.on("0.5.14", "newest")]
 
 
 @pytest.fixture(autouse=True)
 def _two_ranks_on_any_cpu():
-    first, *others = sorted(os.sched_getaffinity(0))
-    os.environ["SGLANG_CPU_OMP_THREADS_BIND"] = f"{first}|{(others or [first])[0]}"
+    bind_two_ranks()
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from tests.servers.setup import (
     OPTIONS,
     alive,
     as_flags,
+    bind_two_ranks,
     free_port,
     running,
     status_of,
@@ -85,6 +86,7 @@ def test_http_app_serves_an_engine_with_its_key(tmp_path):
 @pytest.mark.updates
 @pytest.mark.on("newest")
 def test_the_example_as_a_script_on_two_ranks():
+    bind_two_ranks()
     flags = as_flags({**OPTIONS, "model_path": models.saved(), "tp_size": 2}, "--sglang-")
     command = [sys.executable, ROOT / "examples" / "rollout.py", *flags]
     result = subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=900, check=True)
