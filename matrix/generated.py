@@ -19,12 +19,12 @@ def _environments(versions: list[str]) -> list[str]:
 
 def _blocks() -> dict[str, dict[str, str]]:
     newest = catalogue.versions()[-1]
-    # The longest first, so that both cores stay busy to the end.
-    longest = [f"{suite}-{newest}" for suite in ("families", "servers")]
-    quick = ", ".join([*longest, *_environments(quick_releases()[::-1]), "lint", "unit", "project"])
+    on_newest = [f"{suite}-{newest}" for suite in ("families", "servers")]
+    quick = ", ".join(["lint", "unit", "project", *_environments(quick_releases()), *on_newest])
     servers = [f"servers-{version}" for version in catalogue.versions()]
     families = [f"families-{version}" for version in (*FAMILIES, newest)]
-    releases = [*_environments(matrix_releases()), *servers, *families]
+    # Tox starts them in this order, and the families take longest.
+    releases = [*families, *_environments(matrix_releases()), *servers]
     return {
         "tox.ini": {
             "releases": "\n".join(f"    {name}" for name in releases),
