@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._releases import Release
-from .._releases.routes import updates_need_admin_key
 from .model import NOTHING, Context, Lookup, RefusedError, Values, ValueSetting, Written
 from .scalar import Scalar
 from .spellings import Spelling
@@ -133,6 +132,8 @@ class MambaPathCap(Redefined):
 
 class AdminKey(Scalar):
     def change_of_meaning(self, old: Release, new: Release) -> str | None:
+        from .._releases.routes import updates_need_admin_key  # keeps the package's import short
+
         is_new = updates_need_admin_key(new.basis) and not updates_need_admin_key(old.basis)
         return self.summary if is_new else None
 
