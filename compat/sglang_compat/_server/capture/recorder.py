@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..._target.adapters.multimodal import attach_images
+from ..._target.adapters.prefill import logits_arguments
 from ..._target.inputs import Limits
 from . import pixels
 from .delivery import Deliveries, Order
@@ -17,7 +18,6 @@ from .states import HostStates, Shape, states_of_pass
 from .writer import Job, Receipt
 
 _ATTRIBUTE = "sglang_compat_capture"
-_GIVEN = ("input_ids", "hidden_states", "lm_head", "logits_metadata", "aux_hidden_states")
 
 
 @dataclass
@@ -112,7 +112,7 @@ class Recorder:
         """A pre-hook of `LogitsProcessor`."""
         if not self._rows:
             return
-        given = {**dict(zip(_GIVEN, args, strict=False)), **kwargs}
+        given = logits_arguments(args, kwargs)
         aux, last_hidden = given.get("aux_hidden_states"), given.get("hidden_states")
         states = states_of_pass(aux, last_hidden, self._shape, self._tokens)
         for capture, rows, start in self._rows:

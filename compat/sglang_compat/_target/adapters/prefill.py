@@ -28,6 +28,11 @@ _SEEN = ("input_ids", "hidden_states", "lm_head", "logits_metadata", "aux_hidden
 _GRAPH_RUNNERS = ("piecewise_cuda_graph_runner", "prefill_cuda_graph_runner")
 
 
+def logits_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """What a pre-hook of `LogitsProcessor` gets, by name."""
+    return dict(zip(_SEEN, args, strict=False), **kwargs)
+
+
 def _replays(graph_runner: Any) -> bool:
     """Some releases put their eager runner there when graphs are off."""
     return graph_runner is not None and type(graph_runner).__name__ != "EagerRunner"
@@ -78,7 +83,7 @@ class Prefill:
         seen: dict[str, Any] = {}
 
         def watch(processor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-            seen.update(zip(_SEEN, args, strict=False), **kwargs, processor=processor)
+            seen.update(logits_arguments(args, kwargs), processor=processor)
 
         hooks = [p.register_forward_pre_hook(watch, with_kwargs=True) for p in self._processors]
         try:
