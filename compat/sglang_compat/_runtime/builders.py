@@ -12,6 +12,7 @@ from .._translation import source_release
 from .._translation.inputs import passthrough_names
 from .._translation.result import Translation
 from . import environment
+from .model_path import require_model_path
 from .origin import Origin, origin_for, origin_of, remember
 
 
@@ -91,7 +92,5 @@ def _prepare_with_model(
     options: dict[str, Any], written_for: ReleaseLike | None, passthrough: object, strict: bool
 ) -> Translation:
     result = environment.prepare(options, written_for, passthrough, strict)
-    if result.kwargs.get("model_path") is None:
-        message = "model_path is required. Give a model's folder, or its name on the hub."
-        raise refusal("invalid", "model_path", message)
+    require_model_path(result.kwargs)
     return result

@@ -8,6 +8,7 @@ from typing import Any
 
 from .._errors import refusal
 from .._releases import Release, routes
+from .._runtime.model_path import require_model_path
 from .connection import check_key
 
 ADMIN_KEY_VARIABLE = "SGLANG_ADMIN_API_KEY"
@@ -15,9 +16,7 @@ _KEYS = ("api_key", "admin_api_key")
 
 
 def check_options(options: Mapping[str, Any], release: Release) -> None:
-    if options.get("model_path") is None:
-        message = "model_path is required. Give a model's folder, or its name on the hub."
-        raise refusal("invalid", "model_path", message)
+    require_model_path(options)
     if not 0 <= (options.get("port") or 0) <= 65535:
         raise refusal("invalid", "port", "port must be a number up to 65535.")
     for name in _KEYS:

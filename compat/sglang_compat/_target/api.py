@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import threading
 from collections.abc import Iterable
 from functools import cache, partial
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._errors import refusal
 from .._releases import ReleaseLike
+from .._runtime.model_path import refuse_missing_model
 from . import layers as layer_rules
 from .options import require_supported_release, target_options
 from .target import Target, close_after_error
@@ -18,7 +18,6 @@ from .target import Target, close_after_error
 if TYPE_CHECKING:
     import torch
 
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _loading = threading.Lock()
 
 
@@ -98,7 +97,6 @@ def checked_path(model_path: object) -> str:
         if not any(os.path.exists(os.path.join(path, n)) for n in ("config.json", "params.json")):
             message = f"{path} has no config.json. Give the folder that holds the model."
             raise refusal("invalid", "model_path", message)
-    elif not (os.path.exists(path) or "://" in path or _HUB_NAME.fullmatch(path)):
-        message = f"{path} does not exist. Give a model's folder, or its name on the hub."
-        raise refusal("invalid", "model_path", message)
+    else:
+        refuse_missing_model(path)
     return path

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import os
 import pickle
-import re
 import runpy
 import signal
 import sys
@@ -13,10 +12,11 @@ import threading
 import warnings
 from typing import IO, Any
 
+from ..._errors import CompatError
 from ..._runtime.builders import sglang
+from ..._runtime.model_path import refuse_missing_model
 from .plan import ServerPlan
 
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 # SGLang's command line sets this, and some models override the policy without it.
 _POLICY_WAS_GIVEN = "_radix_eviction_policy_explicitly_set"
 
@@ -24,7 +24,10 @@ _POLICY_WAS_GIVEN = "_radix_eviction_policy_explicitly_set"
 def main(source: IO[bytes]) -> None:
     plan: ServerPlan = pickle.load(source)
     threading.Thread(target=_end_with_supervisor, args=[source.fileno()], daemon=True).start()
-    _refuse_missing_model(str(plan.options["model_path"]))
+    try:
+        refuse_missing_model(str(plan.options["model_path"]))
+    except CompatError as error:
+        sys.exit(f"error: {error}")
     if plan.capture is not None:
         from ..capture.front import install
 
@@ -40,12 +43,6 @@ def _end_with_supervisor(lifeline: int) -> None:
     """The pipe closes only if the supervisor is killed."""
     os.read(lifeline, 1)
     os.killpg(0, signal.SIGKILL)
-
-
-def _refuse_missing_model(path: str) -> None:
-    """SGLang would take the path for a name on the hub, and complain about that."""
-    if not (os.path.exists(path) or "://" in path or _HUB_NAME.fullmatch(path)):
-        sys.exit(f"error: {path} does not exist. Give a model's folder, or its name on the hub.")
 
 
 def _server_args(options: dict[str, Any]) -> Any:
