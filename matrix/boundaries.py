@@ -33,7 +33,7 @@ def rule_boundaries() -> set[str]:
             lost = before.choices.get(name, frozenset()) - after.choices.get(name, frozenset())
             if old != new or lost:
                 found.add(after.basis)
-    for source in (CATALOGUE.parents[1] / "_rules").glob("*.py"):
+    for source in (CATALOGUE.parents[2] / "_rules").glob("*.py"):
         found.update(re.findall(r'"(\d+\.\d+\.\d+(?:\.post\d+)?)"', source.read_text()))
     return found
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from packaging.version import Version
 
 from sglang_compat._releases.catalogue import Timeline
-from sglang_compat._releases.records import Tables
-from sglang_compat._releases.source import read_server_args
-from sglang_compat._releases.variable_source import read_variables
+from sglang_compat._releases.catalogue.records import Tables
+from sglang_compat._releases.inspection.source import read_server_args
+from sglang_compat._releases.inspection.variable_source import read_variables
 
 from . import symbol_files
 from .moves import find_moves

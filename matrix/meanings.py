@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from sglang_compat._releases.records import implied_field
+from sglang_compat._releases.catalogue.records import implied_field
 
 
 class Meaning(NamedTuple):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sglang_compat._releases.records import Tables, implied_field, implied_flag
+from sglang_compat._releases.catalogue.records import Tables, implied_field, implied_flag
 from sglang_compat._releases.symbols.records import Binding
 from sglang_compat._rules import RULES
 from sglang_compat._rules.options import FLAGS_WITHOUT_OPTION

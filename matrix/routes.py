@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from sglang_compat._releases.records import Record, Tables
+from sglang_compat._releases.catalogue.records import Record, Tables
 from sglang_compat._releases.routes import SAMPLING_PREFIX, field_key
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef

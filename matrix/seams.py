@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from pathlib import Path
 
-from sglang_compat._releases.evaluator import Definition, Package
-from sglang_compat._releases.records import Record
+from sglang_compat._releases.catalogue.records import Record
+from sglang_compat._releases.inspection.evaluator import Definition, Package
 
 _RUNNER = "model_executor.model_runner:ModelRunner"
 _POOLS = "model_executor.model_runner_kv_cache_mixin:ModelRunnerKVCacheMixin"

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import sglang_compat as sc
-from sglang_compat._releases import installed
+from sglang_compat._releases.inspection import installed
 
 
 def server_args_source(like, add=(), remove=()):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ._errors import CompatError
 from ._releases import Release, catalogue, get_release
-from ._releases.installed import package_root, reported_version
+from ._releases.inspection.installed import package_root, reported_version
 from ._rules import RULES, is_sglang_variable
 from ._rules.variables import OUTPUT_ONLY
 from ._target.options import FIRST_RELEASE

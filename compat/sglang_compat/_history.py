@@ -8,8 +8,8 @@ from typing import Any
 from ._errors import Problem, error_for
 from ._redaction import show
 from ._releases import Release, catalogue
+from ._releases.catalogue.records import Record, implied_field
 from ._releases.named import every_release
-from ._releases.records import Record, implied_field
 from ._route_history import explain_route, route_differences
 from ._rules import RULES, SETTINGS, setting_of
 from ._rules.graphs import ALL_OFF, SWITCHES, all_off_stops_prefill

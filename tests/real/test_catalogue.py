@@ -13,7 +13,8 @@ import msgspec
 from sglang.srt.server_args import ServerArgs
 
 import sglang_compat as sc
-from sglang_compat._releases import catalogue, live
+from sglang_compat._releases import catalogue
+from sglang_compat._releases.inspection import live
 
 VERSION = metadata.version("sglang")
 

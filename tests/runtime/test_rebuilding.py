@@ -7,7 +7,7 @@ import os
 import pytest
 
 import sglang_compat as sc
-from sglang_compat._releases import installed
+from sglang_compat._releases.inspection import installed
 from tests.builds import server_args_source
 from tests.samples import single_inputs
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._files import json_value, yaml_documents, yaml_value
 from .._releases import Release, catalogue
-from .._releases.records import implied_field, implied_flag
+from .._releases.catalogue.records import implied_field, implied_flag
 from .._translation.argv_in import FlagError, FlagReader
 from .._translation.config_file import entry_argument, key_flag
 from .flags import taken_as_typed

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._releases import Release, catalogue
-from .._releases.records import Record
+from .._releases.catalogue.records import Record
 from .._translation.argv_in import Argument, FlagError, FlagReader, split
 from .._translation.command import module_launcher_length
 from .._translation.flag_values import parse_values

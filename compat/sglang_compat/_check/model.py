@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from .._errors import Problem
-from .._releases.records import implied_field
+from .._releases.catalogue.records import implied_field
 
 if TYPE_CHECKING:
     from .._releases import Release

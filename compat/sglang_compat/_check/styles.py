@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._releases import Release
-from .._releases.records import implied_flag
+from .._releases.catalogue.records import implied_flag
 from .._translation.argv_out import flag_words
 from .._translation.flag_values import parse_values
 from .model import Entry, Unknown

@@ -15,7 +15,7 @@ ReleaseLike = str | Version | Release
 def get_release(version: ReleaseLike | None = None) -> Release:
     """The named release, or the installed one. Never imports SGLang."""
     if version is None:
-        from .installed import installed_release  # the readers are slow to import
+        from .inspection.installed import installed_release  # the readers are slow to import
 
         return installed_release()
     return version if isinstance(version, Release) else named_release(version)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from .records import Record, implied_field
+from .catalogue.records import Record, implied_field
 
 
 def _has_own_action(flag: str, flags: Mapping[str, Record]) -> bool:

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from packaging.version import Version
 
 from . import catalogue
+from .catalogue.records import OLD_PREFIX, Record, Tables, implied_field, implied_flag
 from .config_keys import refused_keys
-from .records import OLD_PREFIX, Record, Tables, implied_field, implied_flag
 
 
 class Field(NamedTuple):

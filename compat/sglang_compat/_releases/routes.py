@@ -8,7 +8,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from . import catalogue
-from .records import Record
+from .catalogue.records import Record
 
 SAMPLING_PREFIX = "sampling_params."
 # "admin_if_set" takes the admin key if the server has one, and else the API key. "admin" answers

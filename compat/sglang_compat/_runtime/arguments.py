@@ -10,7 +10,7 @@ from typing import Any
 
 from .._errors import CompatError, NotInstalledError, refusal, warn
 from .._releases import Release, ReleaseLike, catalogue, get_release
-from .._releases.records import implied_field
+from .._releases.catalogue.records import implied_field
 from .._rules import setting_of
 from .._rules.options import FLAGS_WITHOUT_OPTION
 from .._rules.scalar import Scalar

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from .._releases.records import Record
+from .._releases.catalogue.records import Record
 from .._releases.routes import Route
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .._errors import Problem
 from .._redaction import is_secret, redact
 from .._releases import Release, catalogue
-from .._releases.records import Record, implied_field
+from .._releases.catalogue.records import Record, implied_field
 from .._rules.options import FLAGS_WITHOUT_OPTION
 from .flag_values import is_flag, parse_values
 from .problems import unknown_flag

@@ -8,8 +8,8 @@ from typing import Any
 
 from .._errors import Problem, error_for
 from .._releases import Release, catalogue
+from .._releases.catalogue.records import Record, implied_flag
 from .._releases.named import every_release
-from .._releases.records import Record, implied_flag
 from .._rules import RULES
 from .._rules.model import Context, Values
 from .flag_values import is_flag

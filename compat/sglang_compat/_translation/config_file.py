@@ -8,7 +8,7 @@ from typing import Any
 from .._errors import refusal
 from .._files import UnreadableError, decode, json_value, read_bytes, yaml_documents, yaml_value
 from .._releases import catalogue
-from .._releases.records import implied_field, implied_flag
+from .._releases.catalogue.records import implied_field, implied_flag
 from .argv_in import Argument, FlagError, FlagReader
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._releases.records import Record
+from .._releases.catalogue.records import Record
 
 _SIZE = re.compile(r"(\d+)(?:\.(\d+))?([kMGT])|(\d+)([KMGT])i")
 _NEGATIVE_NUMBER = re.compile(r"-\d+|-\d*\.\d+")

@@ -9,7 +9,7 @@ from typing import Any
 from .._errors import Problem, refusal
 from .._redaction import redact
 from .._releases import Release
-from .._releases.records import implied_field
+from .._releases.catalogue.records import implied_field
 from .._rules import is_sglang_variable
 from .._rules.model import RefusedError, Values
 from .problems import unknown_option

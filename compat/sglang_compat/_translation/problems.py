@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from .._errors import Problem
 from .._redaction import show
 from .._releases import Release, catalogue
+from .._releases.catalogue.records import implied_field, implied_flag
 from .._releases.named import every_release
-from .._releases.records import implied_field, implied_flag
 from .._rules.model import Context, RefusedError, Setting, Values
 
 

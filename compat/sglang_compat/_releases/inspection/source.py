@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ..catalogue.records import Tables, add_argument, field_record, implied_flag
 from .evaluator import Definition, Opaque, Package, Scope, last_word
-from .records import Tables, add_argument, field_record, implied_flag
 
 _CONTAINERS = {"list": "list", "tuple": "list", "set": "list", "sequence": "list", "dict": "dict"}
 _SCALARS = ("bool", "int", "float", "str")

@@ -13,8 +13,8 @@ import types
 import typing
 from typing import Any
 
-from .._errors import refusal
-from .records import Tables, add_argument, field_record
+from ..._errors import refusal
+from ..catalogue.records import Tables, add_argument, field_record
 
 _MARK = "sglang-compat tables: "
 _ACTIONS = {

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from ..catalogue.records import OLD_PREFIX, Record
 from .evaluator import Definition, Package, last_word
-from .records import OLD_PREFIX, Record
 
 _OURS = re.compile(r"SGL(ANG)?_[A-Z0-9_]*[A-Z0-9]|SYNC_TOKEN_IDS_ACROSS_TP|RETURN_ORIGINAL_LOGPROB")
 _TYPES = {"EnvBool": "bool", "EnvInt": "int", "EnvFloat": "float"}

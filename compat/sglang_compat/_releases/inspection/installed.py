@@ -11,11 +11,12 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from .._errors import NotInstalledError, Problem
-from . import catalogue, live
-from .named import normalise, too_old, warn_if_uncatalogued
-from .records import Tables, add_argument, implied_field, implied_flag
-from .release import Release
+from ..._errors import NotInstalledError, Problem
+from .. import catalogue
+from ..catalogue.records import Tables, add_argument, implied_field, implied_flag
+from ..named import normalise, too_old, warn_if_uncatalogued
+from ..release import Release
+from . import live
 from .source import UnreadableSourceError, read_server_args
 from .variable_source import read_declared
 
