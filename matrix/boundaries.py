@@ -9,7 +9,7 @@ from itertools import pairwise
 from sglang_compat._releases import catalogue
 from sglang_compat._releases.named import every_release
 from sglang_compat._rules import RULES
-from sglang_compat._rules.model import is_variable
+from sglang_compat._rules.setting import is_variable
 from sglang_compat._target.options import FIRST_RELEASE
 
 from .paths import CATALOGUE, MATRIX

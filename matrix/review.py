@@ -12,7 +12,7 @@ from sglang_compat._releases.catalogue.records import Tables, implied_field, imp
 from sglang_compat._releases.symbols.records import Binding
 from sglang_compat._rules import RULES
 from sglang_compat._rules.options import FLAGS_WITHOUT_OPTION
-from sglang_compat._rules.scalar import Scalar
+from sglang_compat._rules.single_value import SingleValue
 from sglang_compat._rules.spellings import Choice
 
 # Where SGLang keeps its own notes on what it renamed or removed.
@@ -56,7 +56,7 @@ def removed_choices(old: Tables, new: Tables) -> list[Item]:
 
 def _has_verdict(field: str, value: str) -> bool:
     rule = RULES.get(field)
-    if not isinstance(rule, Scalar):
+    if not isinstance(rule, SingleValue):
         return rule is not None and value in rule.former_values
     choice = rule.spellings[field]
     return isinstance(choice, Choice) and (value in choice.successors or value in choice.removed)
@@ -136,9 +136,9 @@ def _proposal(name: str, new: Tables, notes: dict[str, str]) -> str:
         field, value = name.split("=", 1)
         return f'proposed: Choice("{field}", {{"{value}": "{note}"}})'
     if isinstance(alias.get("const"), str):
-        return f'proposed: Scalar("{successor}", Switch("{name}", "{alias["const"]}"))'
+        return f'proposed: SingleValue("{successor}", Switch("{name}", "{alias["const"]}"))'
     if successor in new["fields"] or successor in new["variables"]:
-        return f'proposed: Scalar("{successor}", "{name}")'
+        return f'proposed: SingleValue("{successor}", "{name}")'
     return f"SGLang says: {note}" if note else ""
 
 

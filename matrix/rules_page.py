@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from sglang_compat._releases import catalogue
 from sglang_compat._releases.named import every_release
 from sglang_compat._rules import SETTINGS
-from sglang_compat._rules.model import Setting, is_variable
-from sglang_compat._rules.scalar import Scalar
+from sglang_compat._rules.setting import Setting, is_variable
+from sglang_compat._rules.single_value import SingleValue
 from sglang_compat._rules.spellings import Choice, Inverted, Milliseconds, Spelling, Switch
 
 
 def _works_on(setting: Setting, name: str) -> list[str]:
-    if isinstance(setting, Scalar):
+    if isinstance(setting, SingleValue):
         return [r.basis for r in every_release() if setting.spellings[name].works_on(r)]
     return catalogue.readers(name) if is_variable(name) else catalogue.releases_with("fields", name)
 
@@ -40,7 +40,7 @@ def _notes(spelling: Spelling) -> Iterator[str]:
 
 def _row(setting: Setting) -> str:
     notes = [setting.summary]
-    if isinstance(setting, Scalar):
+    if isinstance(setting, SingleValue):
         own = (s for name, s in setting.spellings.items() if not name.startswith("SGL_"))
         notes += [note for spelling in own for note in _notes(spelling)]
         notes += ["dropped where the release lacks it"] * setting.no_op

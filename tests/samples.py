@@ -5,8 +5,8 @@ from pathlib import Path
 
 from sglang_compat._releases import catalogue
 from sglang_compat._rules import RULES
-from sglang_compat._rules.model import is_variable
-from sglang_compat._rules.scalar import Scalar
+from sglang_compat._rules.setting import is_variable
+from sglang_compat._rules.single_value import SingleValue
 
 RELEASES = catalogue.versions()
 OPTIONS = sorted(name for name in RULES if not is_variable(name))
@@ -44,7 +44,7 @@ def values_of(name):
         return known
     if is_variable(name):
         rule = RULES[name]
-        return _TEXT[rule.variable_type(name) if isinstance(rule, Scalar) else "bool"]
+        return _TEXT[rule.variable_type(name) if isinstance(rule, SingleValue) else "bool"]
     types = {kind for r in catalogue.history("fields", name) for kind in r["type"].split("|")}
     prefix = f"{name}="
     choices = [key[len(prefix) :] for key in catalogue.table("choices") if key.startswith(prefix)]

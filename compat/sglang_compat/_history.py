@@ -13,8 +13,8 @@ from ._releases.named import every_release
 from ._route_history import explain_route, route_differences
 from ._rules import RULES, SETTINGS, setting_of
 from ._rules.graphs import ALL_OFF, SWITCHES, all_off_stops_prefill
-from ._rules.model import Context, RefusedError, Setting, is_variable
-from ._rules.scalar import Scalar
+from ._rules.setting import Context, RefusedError, Setting, is_variable
+from ._rules.single_value import SingleValue
 from ._rules.variables import OUTPUT_ONLY
 from ._translation.argv_in import FlagError, FlagReader
 from ._translation.argv_out import for_command_line
@@ -45,7 +45,7 @@ def _field_state(name: str, release: Release) -> str:
 
 def _variable_state(name: str, release: Release) -> str:
     rule = setting_of(name)
-    spelling = rule.spellings.get(name) if isinstance(rule, Scalar) else None
+    spelling = rule.spellings.get(name) if isinstance(rule, SingleValue) else None
     if release.reads(name) and (spelling is None or spelling.works_on(release)):
         return "read at import" if release.variable(name)["read"] == "import" else "read"
     others = [other for other in successors(rule, release) if other != name]
@@ -67,7 +67,7 @@ def _flag_state(record: Record | None) -> str:
 
 def successors(setting: Setting, release: Release) -> list[str]:
     """The names under which the release has the setting."""
-    if isinstance(setting, Scalar):
+    if isinstance(setting, SingleValue):
         return [name for name, spelling in setting.spellings.items() if spelling.works_on(release)]
     return [n for n in setting.names if (release.reads(n) if is_variable(n) else n in release)]
 
@@ -123,7 +123,7 @@ def _fate(name: str, release: Release) -> str:
         return "; ".join(f"for {on}, {_switch_fate(name, on, release)}" for on in (True, False))
     if others:
         return f"use {', '.join(others)}"
-    if isinstance(setting, Scalar) and setting.no_op:
+    if isinstance(setting, SingleValue) and setting.no_op:
         return f"drop it: {setting.summary}"
     return f"unsupported{f': {setting.summary}' if setting.summary else ''}"
 

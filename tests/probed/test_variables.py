@@ -11,8 +11,8 @@ import sglang
 
 import sglang_compat as sc
 from sglang_compat._rules import RULES, text
-from sglang_compat._rules.model import Context
-from sglang_compat._rules.scalar import Scalar
+from sglang_compat._rules.setting import Context
+from sglang_compat._rules.single_value import SingleValue
 from tests.probed.test_resolution import needs, resolve
 from tests.samples import single_inputs
 
@@ -57,7 +57,7 @@ def test_every_variable_has_its_meaning_after_sglangs_own_copying(monkeypatch):
             result = sc.translate({}, env=env)
         except sc.UnsupportedError:
             continue
-        if not isinstance(rule, Scalar) or not any(map(release.reads, result.env)):
+        if not isinstance(rule, SingleValue) or not any(map(release.reads, result.env)):
             continue
         monkeypatch.setattr(os, "environ", Environment(result.env))
         fresh = {"__name__": "environ"}

@@ -104,7 +104,9 @@ def test_withholding_a_release_and_adding_it_back(tmp_path):
     )
     (copy / "matrix" / "requirements" / "1.0.1.txt").unlink()
     rules = copy / "compat" / "sglang_compat" / "_rules" / "options.py"
-    rules.write_text(rules.read_text().replace('Scalar("max_host_loras", "max_loaded_loras"),', ""))
+    rules.write_text(
+        rules.read_text().replace('SingleValue("max_host_loras", "max_loaded_loras"),', "")
+    )
 
     env = {**os.environ, "PYTHONPATH": str(copy / "compat"), "SGLANG_COMPAT_CACHE": str(CACHE)}
     command = [sys.executable, "-m", "matrix", "add", "1.0.1"]
@@ -116,10 +118,10 @@ def test_withholding_a_release_and_adding_it_back(tmp_path):
     section = result.stdout.partition("Removed options (14)\n")[2].partition("\n\n")[0]
     assert {line.split(":")[0].strip() for line in section.splitlines()} == removed
     for line in (
-        'max_loaded_loras: NEEDS A VERDICT; proposed: Scalar("max_host_loras", "max_loaded_loras")',
+        'max_loaded_loras: NEEDS A VERDICT; proposed: SingleValue("max_host_loras", "max_loaded_loras")',
         "enable_dp_attention: has a verdict; SGLang says: use --attn-dp-size",
         'proposed: Choice("tool_call_parser", {"qwen25": "qwen"})',
-        'proposed: Scalar("SGLANG_SYNC_TOKEN_IDS_ACROSS_TP", "SYNC_TOKEN_IDS_ACROSS_TP")',
+        'proposed: SingleValue("SGLANG_SYNC_TOKEN_IDS_ACROSS_TP", "SYNC_TOKEN_IDS_ACROSS_TP")',
         "max_prefill_tokens: 16384 -> None",
         'max_prefill_tokens: "The maximum number of tokens in a prefill batch. The real bound',
         "batches managers.schedule_batch:ScheduleBatch.init_new: ",

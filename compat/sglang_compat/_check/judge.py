@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from .._releases import Release
 from .._rules import setting_of
 from .._rules.context_parallel import ContextParallel
-from .._rules.model import Values
+from .._rules.setting import Values
 from .._translation.argv_in import FlagReader
 from .model import Entry, Remark, Site
 from .remarks import remark_on

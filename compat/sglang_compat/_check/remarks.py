@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from .._redaction import REDACTED, redact, show
 from .._releases import Release, catalogue
-from .._rules.model import Values, is_variable
+from .._rules.setting import Values, is_variable
 from .model import Edit, Entry, Remark, Severity
 from .rewrite import edits_for
 from .styles import ConfigStyle, FlagStyle, Style

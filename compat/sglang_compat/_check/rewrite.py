@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._releases import Release
-from .._rules.model import Values
+from .._rules.setting import Values
 from .._translation.settings import identical
 from .model import Edit, Entry, Span
 

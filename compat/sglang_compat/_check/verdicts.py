@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from .._releases import Release, catalogue
 from .._rules import RULES, setting_of
-from .._rules.model import Context, Values, is_variable
-from .._rules.scalar import Scalar
+from .._rules.setting import Context, Values, is_variable
+from .._rules.single_value import SingleValue
 from .._rules.text import declared_type
 from .._translation.inputs import checked_options, checked_variables
 from .._translation.settings import translate_settings
@@ -87,7 +87,7 @@ def _samples(name: str, index: int, release: Release) -> list[Any]:
         rule = RULES.get(name)
         kind = (
             rule.variable_type(name)
-            if isinstance(rule, Scalar)
+            if isinstance(rule, SingleValue)
             else declared_type(name.replace("SGL_", "SGLANG_"))
         )
         return {"bool": ["1", "0"], "str": [word]}.get(kind) or [str(number) for number in numbers]

@@ -17,8 +17,8 @@ from . import (
 from .context_parallel import ContextParallel
 from .data_parallel import DataParallel
 from .experts import ExpertParallel, ExpertReport
-from .model import Setting, is_variable
-from .scalar import Scalar
+from .setting import Setting, is_variable
+from .single_value import SingleValue
 
 SETTINGS: tuple[Setting, ...] = (
     *graph_config.SETTINGS,
@@ -50,4 +50,4 @@ def setting_of(name: str) -> Setting:
 
 @lru_cache(maxsize=4096)
 def _plain(name: str) -> Setting:
-    return variables.Unruled(name) if is_variable(name) else Scalar(name)
+    return variables.Unruled(name) if is_variable(name) else SingleValue(name)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from .model import Context, Values, Written
-from .scalar import Scalar
+from .setting import Context, Replacement, Values
+from .single_value import SingleValue
 from .spellings import Choice
 
 _DELETED = "that backend was deleted and has no successor"
 
 
-class AttentionBackend(Scalar):
+class AttentionBackend(SingleValue):
     def __init__(self, name: str) -> None:
         choice = Choice(
             name,
@@ -26,7 +26,7 @@ class AttentionBackend(Scalar):
         )
         super().__init__(choice)
 
-    def unstatable(self, value: Any, given: Values, context: Context) -> Written:
+    def unstatable(self, value: Any, given: Values, context: Context) -> Replacement:
         if value != "tokenspeed_mla" or not context.release.since("0.5.23"):
             return super().unstatable(value, given, context)
         # What 0.5.23 does with the old name, which it keeps as an alias.
@@ -38,7 +38,7 @@ class AttentionBackend(Scalar):
                 needs["speculative_attention_mode"] = "decode"
         successor = "trtllm_mla" if name == "prefill_attention_backend" else "cutedsl_mla"
         reason = "tokenspeed_mla was deleted, and this is the replacement that SGLang names"
-        return Written({name: successor}, reason, exact=False, needs=needs)
+        return Replacement({name: successor}, reason, exact=False, needs=needs)
 
 
 SETTINGS = tuple(

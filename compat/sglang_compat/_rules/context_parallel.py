@@ -5,7 +5,16 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from .._releases import Release
-from .model import NOTHING, Context, Lookup, RefusedError, Values, ValueSetting, Written, agreed
+from .setting import (
+    NOTHING,
+    Context,
+    Lookup,
+    RefusedError,
+    Replacement,
+    Values,
+    ValueSetting,
+    agreed,
+)
 
 SWITCH, STRATEGY = "enable_prefill_cp", "cp_strategy"
 # Each family's (switch, mode) pairs, newest first.
@@ -54,13 +63,13 @@ class ContextParallel(ValueSetting):
         strategy = agreed({**claims, STRATEGY: given.get(STRATEGY)})
         return Split(True, family, strategy or _default_strategy(family, context.source))
 
-    def write(self, value: Split, given: Values, context: Context) -> Written:
+    def write(self, value: Split, given: Values, context: Context) -> Replacement:
         release = context.release
         if not value.on:
-            return Written(NOTHING, "context parallelism is off, which is the default")
+            return Replacement(NOTHING, "context parallelism is off, which is the default")
         reason = f"{release} spells context parallelism this way"
         if SWITCH in release:
-            return Written({SWITCH: True, STRATEGY: value.strategy}, reason)
+            return Replacement({SWITCH: True, STRATEGY: value.strategy}, reason)
         known_sparse = context.option("attention_backend") in _SPARSE_BACKENDS
         guessed = not (value.family or known_sparse or value.strategy == "interleave")
         family = value.family or ("dense" if guessed else "sparse")
@@ -71,7 +80,7 @@ class ContextParallel(ValueSetting):
                 values = {switch: True, **({mode_name: mode} if mode_name in release else {})}
                 if guessed:
                     reason = "a model with sparse attention needs attention_backend='dsa' stated"
-                return Written(values, reason, exact=not guessed)
+                return Replacement(values, reason, exact=not guessed)
         stated = [name for name in given if given[name]]
         raise RefusedError("unsupported", stated, "it cannot split this kind of model this way")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from .model import Context, Lookup, RefusedError, Values, ValueSetting, Written
+from .setting import Context, Lookup, RefusedError, Replacement, Values, ValueSetting
 
 SIZE, SWITCH, WIDTH = "dp_size", "enable_dp_attention", "attn_dp_size"
 
@@ -36,17 +36,17 @@ class DataParallel(ValueSetting):
             return False  # an assertion fails
         return super().accepts(name, given, context)
 
-    def write(self, value: Layout, given: Values, context: Context) -> Written:
+    def write(self, value: Layout, given: Values, context: Context) -> Replacement:
         release = context.release
         if value.attention == 1:
             values = {SIZE: value.replicas} if value.replicas > 1 else {}
-            return Written(values, "data-parallel attention is off, which is the default")
+            return Replacement(values, "data-parallel attention is off, which is the default")
         reason = f"{release} spells data-parallel attention this way"
         if WIDTH in release:
-            return Written({WIDTH: value.attention}, reason)
+            return Replacement({WIDTH: value.attention}, reason)
         if SWITCH not in release:
             raise RefusedError("unsupported", given)
-        return Written({SIZE: value.attention, SWITCH: True}, reason)
+        return Replacement({SIZE: value.attention, SWITCH: True}, reason)
 
     def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
         width = lookup(SIZE) if lookup(SWITCH) and (lookup(WIDTH) or 1) == 1 else lookup(WIDTH) or 1

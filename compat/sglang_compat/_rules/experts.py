@@ -6,8 +6,17 @@ from typing import Any
 
 from .._releases import Release
 from . import text
-from .model import NOTHING, Context, Lookup, RefusedError, Values, ValueSetting, Written, agreed
-from .scalar import needs_variable
+from .setting import (
+    NOTHING,
+    Context,
+    Lookup,
+    RefusedError,
+    Replacement,
+    Values,
+    ValueSetting,
+    agreed,
+)
+from .single_value import needs_variable
 
 
 class ExpertParallel(ValueSetting):
@@ -20,10 +29,10 @@ class ExpertParallel(ValueSetting):
         claims = {"enable_ep_moe": whole, "ep_size": None if size == 1 else size}
         return agreed(claims, "enable_ep_moe means ep_size=tp_size") or 1
 
-    def write(self, value: int, given: Values, context: Context) -> Written:
+    def write(self, value: int, given: Values, context: Context) -> Replacement:
         if given.get("enable_ep_moe"):
-            return Written({"ep_size": value}, self.summary)
-        return Written({"ep_size": value} if value != 1 else {}, "it asks for nothing")
+            return Replacement({"ep_size": value}, self.summary)
+        return Replacement({"ep_size": value} if value != 1 else {}, "it asks for nothing")
 
     def options_read(self, name: str, value: Any, release: Release) -> tuple[str, ...]:
         return ("tp_size",) if name == "enable_ep_moe" and value and name not in release else ()
@@ -52,19 +61,19 @@ class ExpertReport(ValueSetting):
             return _SWITCH in context.release or not given.get(_SWITCH)
         return super().accepts(name, given, context)
 
-    def write(self, value: Any, given: Values, context: Context) -> Written:
+    def write(self, value: Any, given: Values, context: Context) -> Replacement:
         reason = f"{context.release} spells it this way"
         if value is None:
-            return Written(NOTHING, "the report is off, which is the default")
+            return Replacement(NOTHING, "the report is off, which is the default")
         if _MODE in context.release:
-            return Written({_MODE: value}, reason)
+            return Replacement({_MODE: value}, reason)
         if value == "server_log":
-            return Written({_SWITCH: True}, reason)
+            return Replacement({_SWITCH: True}, reason)
         if value != "prometheus" or not context.release.reads(_EXPORT):
             raise RefusedError("unsupported", [_MODE if given.get(_MODE) else _EXPORT])
         if context.env is None:
             raise needs_variable(given, _EXPORT)
-        return Written({_SWITCH: True, _EXPORT: "1"}, reason)
+        return Replacement({_SWITCH: True, _EXPORT: "1"}, reason)
 
     def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
         held = {**(context.env or {}), _MODE: lookup(_MODE), _SWITCH: lookup(_SWITCH)}

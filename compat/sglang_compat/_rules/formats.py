@@ -6,8 +6,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from .model import NOTHING, Context, RefusedError, Setting, Values, Written
-from .scalar import Scalar
+from .setting import NOTHING, Context, RefusedError, Replacement, Setting, Values
+from .single_value import SingleValue
 
 _DTYPES = {
     **{name: name for name in ("auto", "half", "float16", "bfloat16", "float", "float32")},
@@ -21,34 +21,34 @@ class Dtype(Setting):
     names = ("dtype",)
     summary = "None is 'auto'; torch.bfloat16, 'torch.bfloat16' and 'BF16' are 'bfloat16'"
 
-    def translate(self, given: Values, context: Context) -> Written:
+    def translate(self, given: Values, context: Context) -> Replacement:
         raw = "auto" if given["dtype"] is None else given["dtype"]
         from_torch = (type(raw).__module__, type(raw).__name__) == ("torch", "dtype")
         word = raw if isinstance(raw, str) else str(raw) if from_torch else ""
         name = _DTYPES.get(word.lower().removeprefix("torch."))
         if name is None:
             raise RefusedError("invalid", given, f"choose from {', '.join(_DTYPES)}")
-        return Written({"dtype": name}, "every release takes this spelling")
+        return Replacement({"dtype": name}, "every release takes this spelling")
 
 
-class JsonText(Scalar):
+class JsonText(SingleValue):
     """JSON that SGLang parses itself, and so cannot be given as a dict on every release."""
 
-    def translate(self, given: Values, context: Context) -> Written:
+    def translate(self, given: Values, context: Context) -> Replacement:
         ((name, raw),) = given.items()
         release = context.release
         if not isinstance(raw, Mapping) or name not in release:
             return super().translate(given, context)
         if any(release.table("flags")[f].get("parser") for f in release.flags_of.get(name, ())):
-            return Written(given)
+            return Replacement(given)
         try:
-            return Written({name: json.dumps(raw)}, f"{release} takes it as JSON text")
+            return Replacement({name: json.dumps(raw)}, f"{release} takes it as JSON text")
         except (TypeError, ValueError):
             raise RefusedError("invalid", given, "it must be expressible as JSON") from None
 
 
-class SpeculativeAlgorithm(Scalar):
-    def translate(self, given: Values, context: Context) -> Written:
+class SpeculativeAlgorithm(SingleValue):
+    def translate(self, given: Values, context: Context) -> Replacement:
         ((name, raw),) = given.items()
         if raw is None or raw.isupper() or name not in context.release.choices:
             return super().translate(given, context)
@@ -56,8 +56,8 @@ class SpeculativeAlgorithm(Scalar):
         return written._replace(reason=f"{context.release} knows it in capitals only")
 
 
-class DumpedLayers(Scalar):
-    def translate(self, given: Values, context: Context) -> Written:
+class DumpedLayers(SingleValue):
+    def translate(self, given: Values, context: Context) -> Replacement:
         ((name, raw),) = given.items()
         field = context.release.fields.get(name)
         if field is None or raw is None or isinstance(raw, int) != ("list" in field.type):
@@ -65,20 +65,20 @@ class DumpedLayers(Scalar):
         if not isinstance(raw, int):
             if not raw or sorted(raw) != list(range(len(raw))):
                 raise RefusedError("unsupported", given, "it can dump leading layers only")
-            return Written({name: len(raw)}, self.summary)
+            return Replacement({name: len(raw)}, self.summary)
         if raw > 10_000:
             raise RefusedError("invalid", given, "no model has that many layers")
-        return Written({name: list(range(raw))} if raw > 0 else NOTHING, self.summary)
+        return Replacement({name: list(range(raw))} if raw > 0 else NOTHING, self.summary)
 
 
-class GrpcMode(Scalar):
+class GrpcMode(SingleValue):
     def accepts(self, name: str, given: Values, context: Context) -> bool:
         return super().accepts(name, given, context) and not self._lost(given[name], context)
 
     def read(self, given: Values, context: Context) -> Any:
         return any(given.values()) or None
 
-    def write(self, value: Any, given: Values, context: Context) -> Written:
+    def write(self, value: Any, given: Values, context: Context) -> Replacement:
         if self._lost(value, context):
             raise RefusedError("unsupported", [n for n in given if given[n]], self.summary)
         return super().write(value, given, context)

@@ -7,8 +7,8 @@ from typing import Any
 
 from .._releases import Release, catalogue
 from .graphs import DECODE_BACKEND, PREFILL_BACKEND, SWITCHES, resolved_config
-from .model import NOTHING, Context, Lookup, RefusedError, Setting, Values, Written
-from .scalar import Scalar
+from .setting import NOTHING, Context, Lookup, RefusedError, Replacement, Setting, Values
+from .single_value import SingleValue
 
 CONFIG = "cuda_graph_config"
 _COMPILER = "cuda_graph_tc_compiler"
@@ -32,16 +32,16 @@ _NESTED = {
 _TYPES: dict[str, Any] = {"backend": str, "tc_compiler": str, "max_bs": int, "bs": (list, tuple)}
 
 
-class GraphSize(Scalar):
+class GraphSize(SingleValue):
     """From 0.5.14 the resolved value is in the config, not in the field."""
 
     def _place(self) -> tuple[str, str]:
         return next(place for place in reversed(_FLAT) if _FLAT[place] == self.names[0])
 
-    def unstatable(self, value: Any, given: Values, context: Context) -> Written:
+    def unstatable(self, value: Any, given: Values, context: Context) -> Replacement:
         graphs = context.value_of(SWITCHES)
         if self in PREFILL_SIZES and graphs and graphs.prefill == "off":
-            return Written(NOTHING, "it sizes prefill graphs, which are off")
+            return Replacement(NOTHING, "it sizes prefill graphs, which are off")
         return super().unstatable(value, given, context)
 
     def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
@@ -73,7 +73,7 @@ class GraphConfig(Setting):
     absorbs = (SWITCHES, *SIZES)
     summary = "its keys outrank the per-phase options, and become them where it is not understood"
 
-    def translate(self, given: Values, context: Context) -> Written:
+    def translate(self, given: Values, context: Context) -> Replacement:
         release = context.release
         flat, nested = split_config(given[CONFIG], release)
         layered = {name: raw for name, raw in {**given, **flat}.items() if name != CONFIG}
@@ -95,7 +95,9 @@ class GraphConfig(Setting):
         doubts = [part.reason for part in parts if not part.exact]
         reasons = doubts or [f"{release} spells it this way"]
         pinned = any(part.pinned for part in parts)
-        return Written(values, "; ".join(reasons), not doubts, pinned=pinned and CONFIG in values)
+        return Replacement(
+            values, "; ".join(reasons), not doubts, pinned=pinned and CONFIG in values
+        )
 
 
 def split_config(config: Any, release: Release) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from .._releases import Release
-from .model import Context, Lookup, RefusedError, Values, ValueSetting, Written, agreed
 from .options import ALL_TO_ALL
+from .setting import Context, Lookup, RefusedError, Replacement, Values, ValueSetting, agreed
 from .spellings import listed
 
 ALL_OFF = "disable_cuda_graph"
@@ -102,7 +102,7 @@ class GraphSwitches(ValueSetting):
             return False
         return super().accepts(name, given, context) and listed(name, raw, release)
 
-    def translate(self, given: Values, context: Context) -> Written:
+    def translate(self, given: Values, context: Context) -> Replacement:
         release, graphs = context.release, self.read(given, context)
         declined = graphs.prefill == "on" and ENABLE not in release and _on_by_default(release)
         if declined and _old_runner_declines(context):
@@ -121,10 +121,10 @@ class GraphSwitches(ValueSetting):
         lost = values.get(ALL_OFF) and values.get(ENABLE) and all_off_stops_prefill(release)
         if lost and (values != given or not all_off_stops_prefill(context.source)):
             reason = f"{release} captures no prefill graphs while decode graphs are off"
-            return Written(values, reason, exact=False)
+            return Replacement(values, reason, exact=False)
         return written
 
-    def write(self, value: Graphs, given: Values, context: Context) -> Written:
+    def write(self, value: Graphs, given: Values, context: Context) -> Replacement:
         release = context.release
         values = _decode(value, given, release)
         if value.prefill == "off":
@@ -134,10 +134,10 @@ class GraphSwitches(ValueSetting):
             prefill, doubt = _prefill_on(value, given, release)
             values.update(prefill)
             if doubt:
-                return Written(values, doubt, exact=False)
+                return Replacement(values, doubt, exact=False)
         state = {None: "left to the release", "off": "off"}.get(value.prefill, "on")
         decode = ", and decode graphs off" if value.decode == "disabled" else ""
-        return Written(values, f"prefill graphs are {state}{decode}, as {release} spells it")
+        return Replacement(values, f"prefill graphs are {state}{decode}, as {release} spells it")
 
     def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
         release = context.release

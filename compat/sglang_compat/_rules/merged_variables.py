@@ -6,17 +6,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import text
-from .model import (
+from .setting import (
     NOTHING,
     Context,
     RefusedError,
+    Replacement,
     Values,
     ValueSetting,
-    Written,
     agreed,
     is_variable,
 )
-from .scalar import needs_variable
+from .single_value import needs_variable
 
 
 def _on(name: str, given: Values) -> Any:
@@ -30,12 +30,12 @@ class _FromVariables(ValueSetting):
             return context.release.reads(name)
         return super().accepts(name, given, context)
 
-    def _as_variables(self, values: Values, given: Values, context: Context) -> Written:
+    def _as_variables(self, values: Values, given: Values, context: Context) -> Replacement:
         if not all(map(context.release.reads, values)):
             raise RefusedError("unsupported", given, self.summary)
         if context.env is None:
             raise needs_variable(given, " and ".join(values))
-        return Written(values, f"{context.release} reads it this way")
+        return Replacement(values, f"{context.release} reads it this way")
 
 
 class MergedSwitches(_FromVariables):
@@ -51,13 +51,13 @@ class MergedSwitches(_FromVariables):
             agreed({name: _on(name, given) for name in self.names})
         return frozenset(part for part in self.parts if whole or _on(part, given))
 
-    def write(self, value: frozenset[str], given: Values, context: Context) -> Written:
+    def write(self, value: frozenset[str], given: Values, context: Context) -> Replacement:
         release = context.release
         if not value:
-            return Written(NOTHING, "it is off, which is the default")
+            return Replacement(NOTHING, "it is off, which is the default")
         if self.whole in release or release.reads(self.whole):
             on = "1" if is_variable(self.whole) else True
-            return Written({self.whole: on}, self.summary, exact=len(value) == len(self.parts))
+            return Replacement({self.whole: on}, self.summary, exact=len(value) == len(self.parts))
         return self._as_variables(dict.fromkeys(sorted(value), "1"), given, context)
 
 
@@ -92,11 +92,11 @@ class Engram(_FromVariables):
             claims[_HOST] = dict(shared if given.get(_LAYOUT, "shared") == "shared" else per_rank)
         return agreed(claims)
 
-    def write(self, value: Any, given: Values, context: Context) -> Written:
+    def write(self, value: Any, given: Values, context: Context) -> Replacement:
         if value is None:
-            return Written(NOTHING, "the table is on the GPU, which is the default")
+            return Replacement(NOTHING, "the table is on the GPU, which is the default")
         if _CONFIG in context.release:
-            return Written({_CONFIG: value}, f"{context.release} spells it this way")
+            return Replacement({_CONFIG: value}, f"{context.release} spells it this way")
         for config, variables in _ENGRAM_FORMS:
             if value == config:
                 return self._as_variables(variables, given, context)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .scalar import Scalar
+from .single_value import SingleValue
 from .spellings import Choice, Inverted, Prefixed, Spelling, Switch
 
 _SPARSE_KERNELS = {"flashmla_prefill": "flashmla_sparse", "flashmla_decode": "flashmla_kv"}
@@ -15,45 +15,49 @@ def _all_to_all(name: str) -> Choice:
     return Choice(name, {"flashinfer": "flashinfer_nvlink_one_sided"}, merged={"ascend_tp": "none"})
 
 
-ALL_TO_ALL = Scalar(
+ALL_TO_ALL = SingleValue(
     _all_to_all("moe_a2a_backend"), Switch("enable_deepep_moe", "deepep"), unset=("none",)
 )
 
 RENAMED = (
-    Scalar("pp_max_micro_batch_size", "max_micro_batch_size"),
-    Scalar("otlp_traces_endpoint", "oltp_traces_endpoint"),
-    Scalar("kt_method", "kt_amx_method"),
-    Scalar("kt_weight_path", "kt_amx_weight_path"),
-    Scalar("max_device_loras", "max_loras_per_batch"),
-    Scalar("max_host_loras", "max_loaded_loras"),
-    Scalar("device_lora_eviction_policy", "lora_eviction_policy"),
-    Scalar("speculative_ngram_max_trie_depth", "speculative_ngram_branch_length"),
-    Scalar("enable_waterfill", "enable_deepep_waterfill"),
-    Scalar("enable_linear_replayssm_spec", "enable_gdn_replayssm_spec"),
-    Scalar("smg_http_sidecar_port", "grpc_http_sidecar_port"),
-    Scalar("dsa_prefill_backend", "nsa_prefill_backend", Choice("nsa_prefill", _SPARSE_KERNELS)),
-    Scalar("dsa_decode_backend", "nsa_decode_backend", Choice("nsa_decode", _SPARSE_KERNELS)),
-    Scalar(
+    SingleValue("pp_max_micro_batch_size", "max_micro_batch_size"),
+    SingleValue("otlp_traces_endpoint", "oltp_traces_endpoint"),
+    SingleValue("kt_method", "kt_amx_method"),
+    SingleValue("kt_weight_path", "kt_amx_weight_path"),
+    SingleValue("max_device_loras", "max_loras_per_batch"),
+    SingleValue("max_host_loras", "max_loaded_loras"),
+    SingleValue("device_lora_eviction_policy", "lora_eviction_policy"),
+    SingleValue("speculative_ngram_max_trie_depth", "speculative_ngram_branch_length"),
+    SingleValue("enable_waterfill", "enable_deepep_waterfill"),
+    SingleValue("enable_linear_replayssm_spec", "enable_gdn_replayssm_spec"),
+    SingleValue("smg_http_sidecar_port", "grpc_http_sidecar_port"),
+    SingleValue(
+        "dsa_prefill_backend", "nsa_prefill_backend", Choice("nsa_prefill", _SPARSE_KERNELS)
+    ),
+    SingleValue("dsa_decode_backend", "nsa_decode_backend", Choice("nsa_decode", _SPARSE_KERNELS)),
+    SingleValue(
         "incremental_streaming_output",
         Spelling("stream_output", inexact="the newer option also makes the text incremental"),
     ),
-    Scalar(
+    SingleValue(
         "speculative_draft_window_size",
         Spelling(
             "speculative_dflash_draft_window_size",
             inexact="the newer option also limits some EAGLE drafts",
         ),
     ),
-    Scalar(
+    SingleValue(
         "optimistic_prefill_attempts",
         Spelling("optimistic_prefill_retries", inexact="attempts count the first pass too"),
     ),
-    Scalar(Inverted("disable_flashinfer_autotune"), "enable_flashinfer_autotune", already=(False,)),
+    SingleValue(
+        Inverted("disable_flashinfer_autotune"), "enable_flashinfer_autotune", already=(False,)
+    ),
 )
 
 MERGED = (
     ALL_TO_ALL,
-    Scalar(
+    SingleValue(
         Choice("moe_runner_backend", removed=_MOE_RUNNERS),
         Switch("enable_flashinfer_cutlass_moe", "flashinfer_cutlass"),
         Switch("enable_flashinfer_trtllm_moe", "flashinfer_trtllm"),
@@ -61,15 +65,17 @@ MERGED = (
         Switch("enable_triton_kernel_moe", "triton_kernel"),
         Switch("SGLANG_CUTLASS_MOE", "cutlass"),
     ),
-    Scalar(
+    SingleValue(
         "flashinfer_allreduce_fusion_backend",
         Switch("enable_flashinfer_allreduce_fusion", "auto", also=("trtllm",), weak=True),
         Switch("SGLANG_FLASHINFER_MNNVL_CUTEDSL_AR_FUSION", "cutedsl"),
     ),
-    Scalar("return_hidden_states_mode", Switch("enable_return_hidden_states", "full", weak=True)),
-    Scalar("image_processor_backend", Switch("disable_fast_image_processor", "pil")),
-    Scalar("ep_join_mode", Switch("elastic_ep_rejoin", "recover")),
-    Scalar(
+    SingleValue(
+        "return_hidden_states_mode", Switch("enable_return_hidden_states", "full", weak=True)
+    ),
+    SingleValue("image_processor_backend", Switch("disable_fast_image_processor", "pil")),
+    SingleValue("ep_join_mode", Switch("elastic_ep_rejoin", "recover")),
+    SingleValue(
         "disaggregation_transfer_backend",
         Switch(
             "disaggregation_decode_enable_fake_auto",
@@ -78,7 +84,7 @@ MERGED = (
         ),
         unset=("mooncake",),
     ),
-    Scalar(
+    SingleValue(
         "mm_feature_transport",
         Switch("SGLANG_USE_CUDA_IPC_TRANSPORT", "cuda_ipc", off="cpu"),
         Switch(
@@ -88,13 +94,13 @@ MERGED = (
         ),
         already=("cpu",),
     ),
-    Scalar(
+    SingleValue(
         "fp8_gemm_runner_backend",
         Switch("SGLANG_ENABLE_FLASHINFER_FP8_GEMM", "flashinfer_trtllm"),
         Switch("SGLANG_ENABLE_FLASHINFER_GEMM", "flashinfer_trtllm"),
         Switch("SGLANG_SUPPORT_CUTLASS_BLOCK_FP8", "cutlass"),
     ),
-    Scalar(
+    SingleValue(
         Choice(
             "fp4_gemm_runner_backend",
             removed={"cutlass": "that kernel was deleted; 'flashinfer_cutlass' is another one"},
@@ -107,18 +113,20 @@ MERGED = (
             until="0.5.9",
         ),
     ),
-    Scalar(
+    SingleValue(
         "enable_prefill_delayer",
         Switch("SGLANG_SCHEDULER_DECREASE_PREFILL_IDLE", True, weak=True),
         unset=(False,),
     ),
-    Scalar("prefill_delayer_max_delay_passes", "SGLANG_PREFILL_DELAYER_MAX_DELAY_PASSES"),
-    Scalar(
+    SingleValue("prefill_delayer_max_delay_passes", "SGLANG_PREFILL_DELAYER_MAX_DELAY_PASSES"),
+    SingleValue(
         "prefill_delayer_token_usage_low_watermark",
         "SGLANG_PREFILL_DELAYER_TOKEN_USAGE_LOW_WATERMARK",
     ),
-    Scalar("speculative_dspark_lm_head_dtype", Switch("SGLANG_ROCM_OPT_DSPARK_FP8_LM_HEAD", "fp8")),
-    Scalar(
+    SingleValue(
+        "speculative_dspark_lm_head_dtype", Switch("SGLANG_ROCM_OPT_DSPARK_FP8_LM_HEAD", "fp8")
+    ),
+    SingleValue(
         "SGLANG_SANITIZE_NAN_LOGITS",
         Switch("enable_nan_detection", True, inexact="both replace NaN logits, in different ways"),
         summary="SGLANG_ENABLE_ASYNC_ASSERT=1 finds NaN logits, but aborts instead of repairing",
@@ -126,20 +134,22 @@ MERGED = (
 )
 
 RENAMED_VALUES = (
-    Scalar(_all_to_all("speculative_moe_a2a_backend")),
-    Scalar(Choice("speculative_moe_runner_backend", removed=_MOE_RUNNERS)),
-    Scalar(Choice("tool_call_parser", {"qwen25": "qwen", "glm45": "glm"})),
-    Scalar(Choice("reasoning_parser", {"nano_v3": "nemotron_3"})),
-    Scalar(
+    SingleValue(_all_to_all("speculative_moe_a2a_backend")),
+    SingleValue(Choice("speculative_moe_runner_backend", removed=_MOE_RUNNERS)),
+    SingleValue(Choice("tool_call_parser", {"qwen25": "qwen", "glm45": "glm"})),
+    SingleValue(Choice("reasoning_parser", {"nano_v3": "nemotron_3"})),
+    SingleValue(
         # The parser of 0.5.1 lists 'mxfp4', but its kernel knows only 'default'.
         Choice(
             "flashinfer_mxfp4_moe_precision", merged={"mxfp4": "default"}, broken={"mxfp4": "0.5.1"}
         ),
         already=("default",),
     ),
-    Scalar(Choice("kv_cache_dtype", {"fp4_e2m1": "fp4_mx_block16"}, broken={"fp4_e2m1": "0.5.16"})),
-    Scalar(Choice("elastic_ep_backend", merged={"none": None}, broken={"none": "1.0.1"})),
-    Scalar(
+    SingleValue(
+        Choice("kv_cache_dtype", {"fp4_e2m1": "fp4_mx_block16"}, broken={"fp4_e2m1": "0.5.16"})
+    ),
+    SingleValue(Choice("elastic_ep_backend", merged={"none": None}, broken={"none": "1.0.1"})),
+    SingleValue(
         Choice(
             "load_balance_method",
             {"shortest_queue": "total_requests", "minimum_tokens": "total_tokens"},
@@ -147,20 +157,22 @@ RENAMED_VALUES = (
             approximate=("shortest_queue", "minimum_tokens", "decode_round_robin"),
         )
     ),
-    Scalar(Choice("quantization", removed=_QUANTIZATIONS)),
-    Scalar(Choice("speculative_draft_model_quantization", removed=_QUANTIZATIONS)),
-    Scalar(Choice("bf16_gemm_backend", removed={"flashinfer_pr4266": _DELETED})),
-    Scalar(Choice("schedule_policy", removed={"priority": "use enable_priority_scheduling=True"})),
+    SingleValue(Choice("quantization", removed=_QUANTIZATIONS)),
+    SingleValue(Choice("speculative_draft_model_quantization", removed=_QUANTIZATIONS)),
+    SingleValue(Choice("bf16_gemm_backend", removed={"flashinfer_pr4266": _DELETED})),
+    SingleValue(
+        Choice("schedule_policy", removed={"priority": "use enable_priority_scheduling=True"})
+    ),
 )
 
 # Options that arrived with a default that changes behaviour. Their other value is the old way.
 OLD_BEHAVIOUR = (
-    Scalar("sampling_defaults", already=("openai",)),
-    Scalar("trust_request_chat_template", already=(True,)),
+    SingleValue("sampling_defaults", already=("openai",)),
+    SingleValue("trust_request_chat_template", already=(True,)),
 )
 
 NO_OPS = tuple(
-    Scalar(name, no_op=True, summary=summary)
+    SingleValue(name, no_op=True, summary=summary)
     for summary, names in {
         "it has no effect": (
             "crash_on_nan",
@@ -177,7 +189,7 @@ NO_OPS = tuple(
 )
 
 REMOVED = tuple(
-    Scalar(name, summary=summary)
+    SingleValue(name, summary=summary)
     for summary, names in {
         "double sparsity was removed": (
             "enable_double_sparsity",

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._releases import Release
-from .model import NOTHING, Context, Lookup, RefusedError, Values, ValueSetting, Written
-from .scalar import Scalar
+from .setting import NOTHING, Context, Lookup, RefusedError, Replacement, Values, ValueSetting
+from .single_value import SingleValue
 from .spellings import Spelling
 from .variables import Retired
 
@@ -32,17 +32,17 @@ class HostReceiveThreshold(ValueSetting):
         means_off = (0, 1) if author is None else (self._off(author),)  # each was a default
         return _NEVER if raw is None or raw in means_off else raw
 
-    def write(self, value: Any, given: Values, context: Context) -> Written:
+    def write(self, value: Any, given: Values, context: Context) -> Replacement:
         (name,), release = self.names, context.release
         if value == _NEVER and name not in release:
-            return Written(NOTHING, f"{release} never receives on the host")
+            return Replacement(NOTHING, f"{release} never receives on the host")
         if value == _NEVER:
-            return Written({name: self._off(release)}, f"that is 'off' on {release}")
+            return Replacement({name: self._off(release)}, f"that is 'off' on {release}")
         if name not in release:
             raise RefusedError("unsupported", given)
         if value == self._off(release):
             raise RefusedError("unsupported", given, "there that value turns it off")
-        return Written({name: value})
+        return Replacement({name: value})
 
     def for_source(self, name: str, value: Any, context: Context) -> Any:
         return self.translate({name: value}, context.backwards()).values[name]
@@ -52,14 +52,14 @@ class HostReceiveThreshold(ValueSetting):
         return f"{self._off(new):g} turns it off, not {self._off(old):g}" if changed else None
 
 
-class NeedsVariable(Scalar):
+class NeedsVariable(SingleValue):
     """From the release `since`, SGLang raises if the option is set and `variable` is off."""
 
     def __init__(self, name: str, variable: str, *, since: str, because: str) -> None:
         super().__init__(name, summary=f"from {since} it needs {variable}=1, {because}")
         self._variable, self._since = variable, since
 
-    def translate(self, given: Values, context: Context) -> Written:
+    def translate(self, given: Values, context: Context) -> Replacement:
         is_set = any(value is not None for value in given.values())
         if is_set and not _is_on(self._variable, context) and context.release.since(self._since):
             how = "; pass the variable in env=" if context.env is None else ""
@@ -75,7 +75,7 @@ def _is_on(variable: str, context: Context) -> bool:
 
 
 class GrpcPortVariable(Retired):
-    def translate(self, given: Values, context: Context) -> Written:
+    def translate(self, given: Values, context: Context) -> Replacement:
         written = super().translate(given, context)
         if not any(given.values()):
             return written
@@ -84,7 +84,7 @@ class GrpcPortVariable(Retired):
         meant_to_start, starts = (r.since("0.5.16") for r in (context.source, context.release))
         if starts and not meant_to_start and not in_grpc_mode:
             reason = f"it started no server on {context.source}, and would on {context.release}"
-            return Written(NOTHING, reason, exact=context.options is not None)
+            return Replacement(NOTHING, reason, exact=context.options is not None)
         if meant_to_start and not starts and not in_grpc_mode:
             raise RefusedError("unsupported", given, "there it starts no server")
         if context.release.since("1.0.1") and not _is_on(_RUST_SERVER, context):
@@ -92,21 +92,21 @@ class GrpcPortVariable(Retired):
         return written
 
 
-class Redefined(Scalar):
+class Redefined(SingleValue):
     """No value has quite the old effect. `changes` says what each release made of the option."""
 
     def __init__(self, *spellings: str | Spelling, changes: Mapping[str, str]) -> None:
         super().__init__(*spellings, summary=_listed(changes))
         self._changes = changes
 
-    def translate(self, given: Values, context: Context) -> Written:
+    def translate(self, given: Values, context: Context) -> Replacement:
         written, name = super().translate(given, context), self.names[0]
         source, release = context.source, context.release
         if source is release or name not in source or name not in release:
             return written
         is_set = given.get(name) not in (None, source.fields[name].default)
         change = self.change_of_meaning(source, release)
-        return Written(written.values, change, exact=False) if is_set and change else written
+        return Replacement(written.values, change, exact=False) if is_set and change else written
 
     def change_of_meaning(self, old: Release, new: Release) -> str | None:
         crossed = {v: text for v, text in self._changes.items() if old.since(v) != new.since(v)}
@@ -118,10 +118,10 @@ def _listed(changes: Mapping[str, str]) -> str:
 
 
 class MambaPathCap(Redefined):
-    def translate(self, given: Values, context: Context) -> Written:
+    def translate(self, given: Values, context: Context) -> Replacement:
         is_unlimited = given[self.names[0]] == -1
         written = super().translate(given, context)
-        return Written(given) if is_unlimited and written.values == given else written
+        return Replacement(given) if is_unlimited and written.values == given else written
 
     def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
         cap = super().effective(name, lookup, context)
@@ -130,7 +130,7 @@ class MambaPathCap(Redefined):
         return 1 if lookup("hybrid_cache_checkpoints_level") < 3 else -1
 
 
-class AdminKey(Scalar):
+class AdminKey(SingleValue):
     def change_of_meaning(self, old: Release, new: Release) -> str | None:
         from .._releases.routes import updates_need_admin_key  # keeps the package's import short
 

@@ -4,43 +4,43 @@ from __future__ import annotations
 
 from typing import Any
 
-from .model import NOTHING, Context, Values, Written
-from .scalar import Scalar
+from .setting import NOTHING, Context, Replacement, Values
+from .single_value import SingleValue
 from .spellings import Spelling
 
 _NO_OVERLAP = {"disable_overlap_schedule": True}
 _MAMBA, _OLD_MAMBA = "mamba_radix_cache_strategy", "mamba_scheduler_strategy"
 
 
-class MambaStrategy(Scalar):
-    def write(self, value: Any, given: Values, context: Context) -> Written:
+class MambaStrategy(SingleValue):
+    def write(self, value: Any, given: Values, context: Context) -> Replacement:
         written = super().write(value, given, context)
         if not written.values or context.option("disable_radix_cache"):
             return written
         if value == "auto":
             reason = "'auto' is always no_buffer up to 0.5.13.post1, and may be extra_buffer later"
-            return Written(written.values, reason, exact=False)
+            return Replacement(written.values, reason, exact=False)
         implied = value == "no_buffer" and _MAMBA in written.values and _OLD_MAMBA in given
         if implied and not context.option("disable_overlap_schedule"):
             reason = (
                 "no_buffer used to turn overlap scheduling off by itself, for Mamba models only"
             )
-            return Written(written.values, reason, exact=False, needs=_NO_OVERLAP)
+            return Replacement(written.values, reason, exact=False, needs=_NO_OVERLAP)
         return written
 
 
-class OverlappedSpeculation(Scalar):
-    def write(self, value: Any, given: Values, context: Context) -> Written:
+class OverlappedSpeculation(SingleValue):
+    def write(self, value: Any, given: Values, context: Context) -> Replacement:
         idle = context.options is not None and not context.option("speculative_algorithm")
         always_on = context.release.since("0.5.14")
         if value is False and idle and (always_on or context.env is None):
-            return Written(NOTHING, "it matters only with speculative decoding")
+            return Replacement(NOTHING, "it matters only with speculative decoding")
         if value is None or not always_on:
             return super().write(value, given, context)
         if value:
-            return Written(NOTHING, f"{context.release} always overlaps speculative decoding")
+            return Replacement(NOTHING, f"{context.release} always overlaps speculative decoding")
         reason = "the first speculative worker is gone; running without overlap is nearest to it"
-        return Written(NOTHING, reason, exact=False, needs=_NO_OVERLAP)
+        return Replacement(NOTHING, reason, exact=False, needs=_NO_OVERLAP)
 
     def effective(self, name: str, lookup: Any, context: Context) -> Any:
         if context.release.since("0.5.14"):

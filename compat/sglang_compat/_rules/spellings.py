@@ -6,7 +6,7 @@ import copy
 from typing import Any
 
 from .._releases import Release, catalogue
-from .model import NOTHING, Values, is_variable
+from .setting import NOTHING, Values, is_variable
 
 CANNOT: Any = object()
 

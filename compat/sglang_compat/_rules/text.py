@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._releases import Release, catalogue
-from .model import RefusedError
+from .setting import RefusedError
 
 _BOOLEANS = {
     **dict.fromkeys(("1", "true", "yes", "y", "on"), True),

@@ -5,19 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from . import text
-from .model import Context, RefusedError, Setting, Values, Written, agreed
-from .scalar import Scalar
+from .setting import Context, RefusedError, Replacement, Setting, Values, agreed
+from .single_value import SingleValue
 from .spellings import Digit, Inverted, Milliseconds, Spelling
 
 
-class Retired(Scalar):
+class Retired(SingleValue):
     """A variable that matters to us only after its last reader is gone."""
 
-    def translate(self, given: Values, context: Context) -> Written:
+    def translate(self, given: Values, context: Context) -> Replacement:
         release = context.release
         if self._predates(release) and not any(map(release.rejects, given)):
             self.read(given, context)  # a conflict is one on every release
-            return Written(given)
+            return Replacement(given)
         return super().translate(given, context)
 
 
@@ -28,7 +28,7 @@ class Unruled(Setting):
         bare = name.partition("_")[2]
         self.names = (f"SGLANG_{bare}", f"SGL_{bare}")
 
-    def translate(self, given: Values, context: Context) -> Written:
+    def translate(self, given: Values, context: Context) -> Replacement:
         release, (new, old) = context.release, self.names
         value = agreed({name: self._comparable(name, given[name]) for name in given})
         rejected = [name for name in given if release.rejects(name)]
@@ -39,8 +39,8 @@ class Unruled(Setting):
             text.parse(min(given), kept, release.variable(new).get("type", "str"))
         if old in given and (rejected or release.variable(new)):
             kept = "" if value is None else kept
-            return Written({new: kept}, f"{release} reads it this way")
-        return Written(given)
+            return Replacement({new: kept}, f"{release} reads it this way")
+        return Replacement(given)
 
     def _comparable(self, name: str, raw: str) -> Any:
         try:
@@ -49,7 +49,7 @@ class Unruled(Setting):
             return raw
 
 
-IMBALANCE_CHECK = Scalar(
+IMBALANCE_CHECK = SingleValue(
     "SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK",
     Inverted("SGLANG_DISABLE_TP_MEMORY_INBALANCE_CHECK"),
     summary="from 0.5.7 SGLang copies the old name without negating it, or ignores it",
@@ -104,18 +104,20 @@ _PREFIX_ONLY = (
 
 SETTINGS = (
     IMBALANCE_CHECK,
-    *(Scalar(f"SGLANG_{new}", f"SGLANG_{old}") for new, old in _RENAMES.items()),
-    *(Scalar(f"SGLANG_{name}") for name in _PREFIX_ONLY),
-    Scalar(Digit("SGLANG_DG_USE_NVRTC")),
-    Scalar("SGLANG_SYNC_TOKEN_IDS_ACROSS_TP", "SYNC_TOKEN_IDS_ACROSS_TP"),
-    Scalar(
+    *(SingleValue(f"SGLANG_{new}", f"SGLANG_{old}") for new, old in _RENAMES.items()),
+    *(SingleValue(f"SGLANG_{name}") for name in _PREFIX_ONLY),
+    SingleValue(Digit("SGLANG_DG_USE_NVRTC")),
+    SingleValue("SGLANG_SYNC_TOKEN_IDS_ACROSS_TP", "SYNC_TOKEN_IDS_ACROSS_TP"),
+    SingleValue(
         "SGLANG_RETURN_ORIGINAL_LOGPROB", Spelling("RETURN_ORIGINAL_LOGPROB", until="0.5.3.post3")
     ),
-    Scalar("SGLANG_REQ_WAITING_TIMEOUT", Milliseconds("SGLANG_QUEUED_TIMEOUT_MS"), already=(0, -1)),
-    Scalar(
+    SingleValue(
+        "SGLANG_REQ_WAITING_TIMEOUT", Milliseconds("SGLANG_QUEUED_TIMEOUT_MS"), already=(0, -1)
+    ),
+    SingleValue(
         "SGLANG_REQ_RUNNING_TIMEOUT", Milliseconds("SGLANG_FORWARD_TIMEOUT_MS"), already=(0, -1)
     ),
-    Scalar("SGLANG_JIT_DEEPGEMM_COMPILE_WORKERS", no_op=True, summary="nothing reads it"),
+    SingleValue("SGLANG_JIT_DEEPGEMM_COMPILE_WORKERS", no_op=True, summary="nothing reads it"),
     Retired("SGLANG_TRACE_QWEN35_FINAL_NORM", no_op=True, summary="it has no effect"),
     Retired(
         "SGLANG_OPT_SM120_MTP_ROUTER_TOP22", no_op=True, summary="it only chose a slower kernel"

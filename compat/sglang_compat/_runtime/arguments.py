@@ -13,7 +13,7 @@ from .._releases import Release, ReleaseLike, catalogue, get_release
 from .._releases.catalogue.records import implied_field
 from .._rules import setting_of
 from .._rules.options import FLAGS_WITHOUT_OPTION
-from .._rules.scalar import Scalar
+from .._rules.single_value import SingleValue
 from .._rules.spellings import Switch
 from .._translation.argv_in import FlagReader
 from .._translation.inputs import as_words
@@ -146,10 +146,12 @@ def _skipped(
             selects = _selects_one_value(name) or flag in FLAGS_WITHOUT_OPTION
             skipped.update([name] if selects else _options_set_by(flag, reader))
     whole = (setting_of(name) for name in skipped if not _selects_one_value(name))
-    return skipped | {n for setting in whole if isinstance(setting, Scalar) for n in setting.names}
+    return skipped | {
+        n for setting in whole if isinstance(setting, SingleValue) for n in setting.names
+    }
 
 
 def _selects_one_value(name: str) -> bool:
     """An old switch for one backend does not stand for the option that chooses among all."""
     setting = setting_of(name)
-    return isinstance(setting, Scalar) and isinstance(setting.spellings[name], Switch)
+    return isinstance(setting, SingleValue) and isinstance(setting.spellings[name], Switch)

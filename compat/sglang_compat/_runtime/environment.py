@@ -13,7 +13,7 @@ from typing import Any
 from .._errors import warn_once
 from .._releases import Release, ReleaseLike, get_release
 from .._rules import is_sglang_variable, setting_of
-from .._rules.model import is_variable
+from .._rules.setting import is_variable
 from .._translation import announce, source_release, translate_quietly
 from .._translation.result import Change, Translation
 from . import inherited_state

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from .._errors import refusal
 from .._redaction import is_secret
 from .._releases import Release, get_release
-from .._rules.model import is_variable
+from .._rules.setting import is_variable
 from .._translation.result import Translation
 from .._translation.settings import identical
 from .._translation.value_types import plain_copy

@@ -10,7 +10,7 @@ from typing import Any
 from .._errors import error_for, refusal
 from .._releases import ReleaseLike, catalogue, get_release
 from .._rules import setting_of
-from .._rules.model import Context, Lookup, RefusedError
+from .._rules.setting import Context, Lookup, RefusedError
 from .._translation import source_release
 from .._translation.problems import unknown_option
 from . import environment

@@ -21,7 +21,7 @@ from .._rules.graphs import (
     Graphs,
     all_off_stops_prefill,
 )
-from .._rules.model import Context, Lookup
+from .._rules.setting import Context, Lookup
 from .._runtime import environment
 from .._translation import translate_quietly
 from .._translation.inputs import passthrough_names

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._errors import Problem
-from .._rules.model import Lookup
+from .._rules.setting import Lookup
 
 # For each feature its options, with the values besides None and False at which they are idle.
 Features = dict[str, dict[str, tuple[object, ...]]]

@@ -10,7 +10,7 @@ from .._errors import Problem, error_for, refusal, warn, warn_once
 from .._redaction import REDACTED, redact
 from .._releases import Release, ReleaseLike, get_release
 from .._releases.named import named_release
-from .._rules.model import Context, Values, is_variable
+from .._rules.setting import Context, Values, is_variable
 from . import argv_in, inputs
 from .argv_out import for_command_line, write_argv
 from .result import Change, Translation

@@ -11,7 +11,7 @@ from .._releases import Release, catalogue
 from .._releases.catalogue.records import Record, implied_flag
 from .._releases.named import every_release
 from .._rules import RULES
-from .._rules.model import Context, Values
+from .._rules.setting import Context, Values
 from .flag_values import is_flag
 from .settings import Outcome, translate_settings
 

@@ -11,7 +11,7 @@ from .._redaction import redact
 from .._releases import Release
 from .._releases.catalogue.records import implied_field
 from .._rules import is_sglang_variable
-from .._rules.model import RefusedError, Values
+from .._rules.setting import RefusedError, Values
 from .problems import unknown_option
 from .result import Change
 from .settings import Outcome

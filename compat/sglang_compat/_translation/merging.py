@@ -11,8 +11,8 @@ from .._releases import Release, ReleaseLike, catalogue, get_release
 from .._releases.named import named_release
 from .._rules import RULES, context_parallel, data_parallel, experts, graphs
 from .._rules.graph_config import CONFIG, SIZES, split_config
-from .._rules.model import RefusedError, Setting, Values
-from .._rules.scalar import Scalar
+from .._rules.setting import RefusedError, Setting, Values
+from .._rules.single_value import SingleValue
 from .._rules.spellings import Switch
 from .inputs import as_dict
 
@@ -85,14 +85,14 @@ def _what_stays(setting: Setting, under: Values, over: Values, source: Release) 
         return _data_parallel(under, others, over, source)
     if isinstance(setting, context_parallel.ContextParallel):
         return _context_parallel(others, over)
-    if isinstance(setting, Scalar):
+    if isinstance(setting, SingleValue):
         return {n: value for n, value in others.items() if _survives(setting, n, value, over)}
     if isinstance(setting, (experts.ExpertParallel, experts.ExpertReport)):
         return others if all(value is False for value in over.values()) else {}
     return others
 
 
-def _survives(setting: Scalar, name: str, value: Any, over: Values) -> bool:
+def _survives(setting: SingleValue, name: str, value: Any, over: Values) -> bool:
     """Turning off a switch for one backend says nothing about another backend."""
     meaning = setting.spellings[name].read(value)
     for later, raw in over.items():

@@ -9,7 +9,7 @@ from .._redaction import show
 from .._releases import Release, catalogue
 from .._releases.catalogue.records import implied_field, implied_flag
 from .._releases.named import every_release
-from .._rules.model import Context, RefusedError, Setting, Values
+from .._rules.setting import Context, RefusedError, Setting, Values
 
 
 def describe(refused: RefusedError, setting: Setting, given: Values, context: Context) -> Problem:

@@ -10,8 +10,8 @@ from .._redaction import redact
 from .._releases import Release
 from .._rules import RULES, setting_of
 from .._rules.graphs import SWITCHES
-from .._rules.model import NOTHING, Context, RefusedError, Setting, Values, Written
 from .._rules.redefined import ADMIN_KEY
+from .._rules.setting import NOTHING, Context, RefusedError, Replacement, Setting, Values
 from .problems import describe
 from .result import Change, ChangeKind
 
@@ -26,7 +26,7 @@ def translate_settings(context: Context) -> Outcome:
     inputs = {**(context.options or {}), **(context.env or {})}
     outcome = Outcome({}, [], [])
     replaced: dict[str, Values] = {}
-    needs: list[tuple[Values, Written]] = []
+    needs: list[tuple[Values, Replacement]] = []
     for setting, given in _grouped(inputs, context).items():
         try:
             written = setting.translate(given, context)
@@ -73,7 +73,7 @@ def identical(first: Any, second: Any) -> bool:
     return first is second or (type(first) is type(second) and first == second)
 
 
-def _changes(given: Values, written: Written) -> list[Change]:
+def _changes(given: Values, written: Replacement) -> list[Change]:
     old, new = {}, {**written.values, **written.needs}
     for name in sorted(given):
         if name in new and identical(new[name], given[name]):
@@ -88,7 +88,7 @@ def _changes(given: Values, written: Written) -> list[Change]:
     return [Change(redact(old), redact(new), kind, written.exact, written.reason)]
 
 
-def _add_needs(outcome: Outcome, given: Values, written: Written, release: Release) -> None:
+def _add_needs(outcome: Outcome, given: Values, written: Replacement, release: Release) -> None:
     for name, needed in written.needs.items():
         stated = outcome.values.get(name)
         if name in release and stated in (None, needed, release.fields[name].default):

@@ -11,7 +11,7 @@ from typing import Any
 from .._releases import Release, catalogue
 from .._rules import RULES
 from .._rules.formats import JsonText
-from .._rules.model import RefusedError
+from .._rules.setting import RefusedError
 
 _WORDS = {
     "bool": "True or False",

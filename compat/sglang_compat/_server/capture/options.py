@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from ..._errors import error_for, refusal
 from ..._releases import get_release
 from ..._rules.graphs import PREFILL_BACKEND, PREFILL_OFF
-from ..._rules.model import Lookup
+from ..._rules.setting import Lookup
 from ..._target import safe_options
 from ..._target.options import graphs_in
 from ..._target.unsupported import Features, unsupported_features

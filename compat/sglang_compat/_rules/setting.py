@@ -61,7 +61,7 @@ class Context(NamedTuple):
         return self if self.source is release else Context(release, release, self.options, self.env)
 
 
-class Written(NamedTuple):
+class Replacement(NamedTuple):
     """What replaces a setting's inputs."""
 
     values: Values
@@ -78,7 +78,7 @@ class Setting:
     former_values: tuple[str, ...] = ()  # choices that were removed, and that this rule handles
     absorbs: tuple[Setting, ...] = ()  # settings that this one translates too, when it is given
 
-    def translate(self, given: Values, context: Context) -> Written:
+    def translate(self, given: Values, context: Context) -> Replacement:
         raise NotImplementedError
 
     def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
@@ -109,7 +109,7 @@ class ValueSetting(Setting):
         """The neutral value, as `context.source` means it."""
         raise NotImplementedError
 
-    def write(self, value: Any, given: Values, context: Context) -> Written:
+    def write(self, value: Any, given: Values, context: Context) -> Replacement:
         raise NotImplementedError
 
     def accepts(self, name: str, given: Values, context: Context) -> bool:
@@ -117,12 +117,12 @@ class ValueSetting(Setting):
         field = context.release.fields.get(name)
         return field is not None and (given[name] is not None or field.default is None)
 
-    def translate(self, given: Values, context: Context) -> Written:
+    def translate(self, given: Values, context: Context) -> Replacement:
         value = self.read(given, context)
         own = context.as_release()
         accepted = [name for name in sorted(given) if self.accepts(name, given, context)]
         if len(accepted) == len(given) and (own is context or self._means(given, value, own)):
-            return Written(given)
+            return Replacement(given)
         written = self.write(value, given, context)
         spare = [name for name in accepted if name not in written.values]
         if not spare:
@@ -133,7 +133,7 @@ class ValueSetting(Setting):
         for name in spare:
             if self._means({**values, name: given[name]}, meaning, own):
                 values[name] = given[name]
-        return Written(values, *written[1:])
+        return Replacement(values, *written[1:])
 
     def _means(self, values: Values, meaning: Any, context: Context) -> bool:
         try:

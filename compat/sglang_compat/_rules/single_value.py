@@ -7,21 +7,21 @@ from typing import Any
 
 from .._releases import Release, catalogue
 from . import text
-from .model import (
+from .setting import (
     NOTHING,
     Context,
     Lookup,
     RefusedError,
+    Replacement,
     Values,
     ValueSetting,
-    Written,
     agreed,
     is_variable,
 )
 from .spellings import CANNOT, Choice, Digit, Spelling
 
 
-class Scalar(ValueSetting):
+class SingleValue(ValueSetting):
     """Spellings come newest first, and the first that can state the value is written.
 
     `unset`: values that give way to any other spelling's.
@@ -50,11 +50,11 @@ class Scalar(ValueSetting):
             spelling.siblings = self.names
         self.unset, self.already, self.no_op, self.summary = unset, already, no_op, summary
 
-    def translate(self, given: Values, context: Context) -> Written:
+    def translate(self, given: Values, context: Context) -> Replacement:
         name = next(iter(given)) if len(given) == 1 else ""
         # The usual case: one option, which cannot conflict and means the same on every release.
         if name and not is_variable(name) and self.accepts(name, given, context):
-            return Written(given)
+            return Replacement(given)
         return super().translate(given, context)
 
     def read(self, given: Values, context: Context) -> Any:
@@ -76,10 +76,12 @@ class Scalar(ValueSetting):
             return self.variable_type(name) != "bool" or text.understands(release, name, raw)
         return _takes_none(name, release) if raw is None else spelling.takes(raw, release)
 
-    def write(self, value: Any, given: Values, context: Context) -> Written:
+    def write(self, value: Any, given: Values, context: Context) -> Replacement:
         release = context.release
         if value is None:
-            return Written(NOTHING, f"it asks for nothing, which {release} says by leaving it out")
+            return Replacement(
+                NOTHING, f"it asks for nothing, which {release} says by leaving it out"
+            )
         blocked = None
         for spelling, raw in self._ways_to_state(value, given, release):
             if not is_variable(spelling.name):
@@ -90,24 +92,24 @@ class Scalar(ValueSetting):
             blocked = blocked or (spelling.name, raw)
         if blocked:
             if release.variable(blocked[0]).get("default", False) == blocked[1]:
-                return Written(NOTHING, f"it is the default of {release}")
+                return Replacement(NOTHING, f"it is the default of {release}")
             raise needs_variable(given, blocked[0])
         return self.unstatable(value, given, context)
 
-    def unstatable(self, value: Any, given: Values, context: Context) -> Written:
+    def unstatable(self, value: Any, given: Values, context: Context) -> Replacement:
         """No spelling of the release holds the value: drop it if that is harmless, else refuse."""
         release = context.release
         if self.no_op:
-            return Written(NOTHING, self.summary)
+            return Replacement(NOTHING, self.summary)
         if value in self.already or (value is False and self._predates(release)):
-            return Written(NOTHING, f"{release} does this anyway")
+            return Replacement(NOTHING, f"{release} does this anyway")
         stated = [n for n in given if self.spellings[n].read(self._raw(n, given)) is not None]
         # Where 'auto' never was the default, it turns a feature on.
         left_to_sglang = value == "auto" and any(_is_a_default(n, value) for n in self.names)
         if left_to_sglang and any(name in release for name in self.names):
-            return Written(NOTHING, f"{release} has no 'auto', and uses its default")
+            return Replacement(NOTHING, f"{release} has no 'auto', and uses its default")
         if all(n not in release and _is_a_default(n, self._raw(n, given)) for n in stated):
-            return Written(NOTHING, f"{release} lacks it, and it was left at its default")
+            return Replacement(NOTHING, f"{release} lacks it, and it was left at its default")
         removed = (s.removed.get(value) for s in self.spellings.values() if isinstance(s, Choice))
         raise RefusedError("unsupported", stated, next(filter(None, removed), self.summary))
 
@@ -169,7 +171,7 @@ class Scalar(ValueSetting):
 
     def _moved(
         self, given: Values, spelling: Spelling, raw: Any, value: Any, release: Release
-    ) -> Written:
+    ) -> Replacement:
         name = spelling.name
         doubts = []
         if value and name not in given:
@@ -179,7 +181,7 @@ class Scalar(ValueSetting):
             doubts.append(f"it is the nearest value that {release} has")
         doubt = next(filter(None, doubts), "")
         verb = "reads" if is_variable(name) else "spells"
-        return Written({name: raw}, doubt or f"{release} {verb} it this way", exact=not doubt)
+        return Replacement({name: raw}, doubt or f"{release} {verb} it this way", exact=not doubt)
 
     def _predates(self, release: Release) -> bool:
         """Whether the release is older than every reader of this setting's variables."""
