@@ -14,6 +14,7 @@ from .paths import CACHE, MATRIX, REQUIREMENTS, ROOT
 
 PYTHON = "3.11"
 TORCH = "torch==2.13.0"  # serves every release on a CPU, whatever the release pins
+BYTECODE = CACHE / "bytecode"
 VARIABLES = {
     "SGLANG_USE_CPU_ENGINE": "1",
     # Without these two, SGLang finds its own address by aiming a socket at a public one.
@@ -59,7 +60,11 @@ def install(version: str, python: Path) -> None:
     _pip_install(python, "--no-deps", "-r", str(pins)).check_returncode()
     (site,) = python.parent.parent.glob("lib/python*/site-packages")
     # A .pth file also reaches the processes that Engine spawns.
-    lines = [*map(str, layers), "import cpu_standins; cpu_standins.install()"]
+    lines = [
+        *map(str, layers),
+        "import cpu_standins; cpu_standins.install()",
+        f"import fast_start; fast_start.share_bytecode({str(BYTECODE)!a})",
+    ]
     (site / "sglang_on_cpu.pth").write_text("\n".join(lines) + "\n")
     for program, module in (("pytest", "pytest"), ("torchrun", "torch.distributed.run")):
         launcher = python.with_name(program)

@@ -67,5 +67,5 @@ class _NativeOperators:
 def install() -> None:
     os.environ.update(_VARIABLES)
     cpu_standins.IMPORT_ONLY.add("flashinfer")
-    cpu_standins.install()
+    cpu_standins.add_finders()
     sys.meta_path.insert(0, _NativeOperators())

@@ -16,6 +16,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import fast_start
+
 FORK_VARIABLE = "MATRIX_FORKS_WORKERS"
 IMPORT_ONLY = {"sgl_kernel"}
 # SGLang has its own fallback for this one, and would compute with ours.
@@ -159,6 +161,12 @@ class _ForkedWorkers:
 
 
 def install() -> None:
+    """Every process of a CPU environment calls this as it starts."""
+    fast_start.collect_garbage_less_often()
+    add_finders()
+
+
+def add_finders() -> None:
     if not any(isinstance(finder, _MissingModules) for finder in sys.meta_path):
         sys.meta_path[:0] = [
             _TorchvisionSchemas(),
