@@ -27,12 +27,12 @@ def _names(setting: Setting) -> Iterator[str]:
 
 def _notes(spelling: Spelling) -> Iterator[str]:
     if isinstance(spelling, Switch) and spelling.on is not True:
-        yield f"`{spelling.name}` is `{spelling.on}`"
+        yield f"`{spelling.name}` selects `{spelling.on}`"
     if isinstance(spelling, (Inverted, Milliseconds)):
         yield f"`{spelling.name}` is {'inverted' if isinstance(spelling, Inverted) else 'in ms'}"
     if isinstance(spelling, Choice):
         for old, new in spelling.successors.items():
-            yield f"`{old}` is `{new}`" + " (inexact)" * (old in spelling.approximate)
+            yield f"`{old}` became `{new}`" + " (inexact)" * (old in spelling.approximate)
         yield from (f"`{value}`: {reason}" for value, reason in spelling.removed.items())
     if spelling.inexact:
         yield f"inexact: {spelling.inexact}"
@@ -43,7 +43,7 @@ def _row(setting: Setting) -> str:
     if isinstance(setting, SingleValue):
         own = (s for name, s in setting.spellings.items() if not name.startswith("SGL_"))
         notes += [note for spelling in own for note in _notes(spelling)]
-        notes += ["dropped where the release lacks it"] * setting.no_op
+        notes += ["dropped on releases that lack it"] * setting.no_op
     return f"| {'<br>'.join(_names(setting))} | {'; '.join(filter(None, notes))} |"
 
 
@@ -51,6 +51,6 @@ def tables() -> str:
     lines = []
     for title, variables in (("Options", False), ("Variables", True)):
         chosen = [s for s in SETTINGS if all(map(is_variable, s.names)) == variables]
-        lines += [f"## {title}", "", "| Spellings of one setting | Notes |", "|---|---|"]
+        lines += [f"## {title}", "", "| Names of one setting (releases) | Notes |", "|---|---|"]
         lines += [*map(_row, chosen), ""]
     return "\n".join(lines).rstrip()

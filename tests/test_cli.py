@@ -98,13 +98,16 @@ def test_exit_statuses(cli, words, status, message):
 @pytest.mark.parametrize(
     ("name", "line"),
     [
-        ("cuda_graph_max_bs", "  0.5.14 and later: absent; use cuda_graph_max_bs_decode"),
+        ("cuda_graph_max_bs", "  0.5.14 and later: not available; use cuda_graph_max_bs_decode"),
         (
             "--cuda-graph-max-bs",
             "  0.5.14 to 0.5.19: deprecated alias for cuda_graph_max_bs_decode",
         ),
         ("--mem-frac", "Option mem_fraction_static"),
-        ("SGL_DG_CACHE_DIR", "  1.0.1 and later: stops start-up; see SGLANG_DG_CACHE_DIR"),
+        (
+            "SGL_DG_CACHE_DIR",
+            "  1.0.1 and later: SGLang fails at start-up; see SGLANG_DG_CACHE_DIR",
+        ),
         ("attention_backend", "  value nsa: 0.5.3 to 0.5.23"),
     ],
 )
@@ -117,10 +120,10 @@ def test_diff(cli):
     assert status == 0
     assert {
         "  max_loaded_loras: use max_host_loras",
-        "  show_time_cost: drop it: it has no effect",
+        "  show_time_cost: remove it: it has no effect",
         "  enable_piecewise_cuda_graph: for True, use cuda_graph_backend_prefill='breakable'; for False, use disable_prefill_cuda_graph=True",
         "  tool_call_parser=qwen25: use qwen",
-        "  disable_cuda_graph: it also stops prefill graphs",
+        "  disable_cuda_graph: it also turns off prefill graphs",
         "  SGL_FORCE_SHUTDOWN: use SGLANG_FORCE_SHUTDOWN",
     } <= set(out.splitlines())
     assert (
@@ -138,10 +141,10 @@ def test_doctor(cli, install):
     status, out, _ = cli("doctor")
     assert status == 1
     for part in (
-        "those of 0.5.9",
+        "rules for 0.5.9",
         "adds: patched",
         "INBALANCE_CHECK='0'",
-        "cannot do SGLANG_DEFAULT",
+        "does not support SGLANG_DEFAULT",
         "mean SGLANG_LOG_GC?",
     ):
         assert part in out

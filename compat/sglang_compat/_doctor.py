@@ -13,7 +13,7 @@ from ._rules import RULES, is_sglang_variable
 from ._rules.variables import OUTPUT_ONLY
 from ._target.options import FIRST_RELEASE
 from ._translation import translate_quietly
-from ._translation.problems import nearest
+from ._translation.problems import did_you_mean, nearest
 
 
 class Diagnosis(NamedTuple):
@@ -25,7 +25,7 @@ def diagnose() -> Diagnosis:
     release, root = get_release(), package_root()
     facts = [
         f"SGLang {reported_version(root) or '(no version)'} in {root}",
-        f"Rules: those of {release.basis}",
+        f"Using the rules for {release.basis}",
     ]
     stock = catalogue.snapshot("fields", release.basis).keys()
     for label, names in (
@@ -37,7 +37,7 @@ def diagnose() -> Diagnosis:
     if not release.since(FIRST_RELEASE):
         facts.append(f"load_target needs {FIRST_RELEASE} or later")
     ours = {name: value for name, value in os.environ.items() if is_sglang_variable(name)}
-    return Diagnosis([*facts, *_idle_variables(ours, release)], list(_problems(ours, release)))
+    return Diagnosis([*facts, *_unused_variables(ours, release)], list(_problems(ours, release)))
 
 
 def _problems(env: dict[str, str], release: Release) -> Iterator[str]:
@@ -53,7 +53,7 @@ def _problems(env: dict[str, str], release: Release) -> Iterator[str]:
             env = {name: value for name, value in env.items() if name not in at_fault}
 
 
-def _idle_variables(env: dict[str, str], release: Release) -> Iterator[str]:
+def _unused_variables(env: dict[str, str], release: Release) -> Iterator[str]:
     """Notes rather than problems: SGLang's other packages read variables too."""
     for name in sorted(env.keys() - RULES.keys()):
         current = name.replace("SGL_", "SGLANG_", 1)
@@ -64,7 +64,5 @@ def _idle_variables(env: dict[str, str], release: Release) -> Iterator[str]:
         elif readers := catalogue.readers(current):
             yield f"{name} is read only by {catalogue.spans(readers)}"
         else:
-            close = nearest(current, release.table("variables"))
-            yield f"{name} is read by no known release" + (
-                f"; did you mean {close}?" if close else ""
-            )
+            hint = did_you_mean(nearest(current, release.table("variables")))
+            yield f"No known release reads {name}.{hint}"

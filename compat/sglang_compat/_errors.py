@@ -39,7 +39,7 @@ class ConflictError(CompatError):
 
 
 class UnsupportedError(CompatError):
-    """The release cannot do what was asked."""
+    """The release does not support what was asked."""
 
 
 class UnknownOptionError(CompatError):

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from ._errors import Problem, error_for
+from ._errors import error_for
 from ._redaction import show
 from ._releases import Release, catalogue
 from ._releases.catalogue.records import Record, implied_field
-from ._releases.named import every_release
-from ._route_history import explain_route, route_differences
+from ._releases.named import catalogued, every_release
+from ._route_history import explain_route, route_differences, state_lines
 from ._rules import RULES, SETTINGS, setting_of
 from ._rules.graphs import ALL_OFF, SWITCHES, all_off_stops_prefill
 from ._rules.setting import Context, RefusedError, Setting, is_variable
@@ -18,26 +18,15 @@ from ._rules.single_value import SingleValue
 from ._rules.variables import OUTPUT_ONLY
 from ._translation.argv_in import FlagError, FlagReader
 from ._translation.argv_out import for_command_line
-from ._translation.problems import nearest, unknown_option
+from ._translation.problems import in_no_release, nearest, unknown_option
 from ._translation.result import Change
 from ._translation.settings import default_changes
 
 
-def _eras(describe: Callable[[Release], str | None]) -> Iterator[str]:
-    """One line for each state, with the releases that are in it."""
-    states: dict[str, list[str]] = {}
-    for release in every_release():
-        if (state := describe(release)) is not None:
-            states.setdefault(state, []).append(release.basis)
-    for state, releases in states.items():
-        yield f"  {catalogue.spans(releases)}: {state}"
-
-
 def _field_state(name: str, release: Release) -> str:
     if name not in release:
-        return (
-            f"absent; {_fate(name, release)}" if successors(setting_of(name), release) else "absent"
-        )
+        has_successor = successors(setting_of(name), release)
+        return f"not available; {_advice(name, release)}" if has_successor else "not available"
     default, kind = release.fields[name]
     flags = ", ".join(release.flags_of.get(name, ())) or "no flag"
     return f"{kind}, {'no fixed default' if default is ... else f'default {default!r}'}; {flags}"
@@ -49,18 +38,18 @@ def _variable_state(name: str, release: Release) -> str:
     if release.reads(name) and (spelling is None or spelling.works_on(release)):
         return "read at import" if release.variable(name)["read"] == "import" else "read"
     others = [other for other in successors(rule, release) if other != name]
-    state = "stops start-up" if release.rejects(name) else "not read"
+    state = "SGLang fails at start-up" if release.rejects(name) else "not read"
     return f"{state}; see {', '.join(others)}" if others else state
 
 
 def _flag_state(record: Record | None) -> str:
     if record is None:
-        return "absent"
+        return "not available"
     words = {
         None: "works",
         "deprecated": "deprecated alias",
-        "ignored": "sets nothing",
-        "rejected": "an error",
+        "ignored": "ignored",
+        "rejected": "SGLang exits with an error",
     }
     return words[record.get("use")] + (f" for {record['field']}" if "field" in record else "")
 
@@ -85,7 +74,7 @@ def explain(name: str) -> Iterator[str]:
             problem = error.problem if name.startswith("-") else unknown_option(name, newest)
             raise error_for([problem]) from None
         yield f"Flag {flag}"
-        yield from _eras(lambda release: _flag_state(release.table("flags").get(flag)))
+        yield from state_lines(lambda v: _flag_state(catalogue.snapshot("flags", v).get(flag)))
         name = next((field for field, _ in reader.records(flag)), implied_field(flag))
         if name not in catalogue.table("fields"):
             return
@@ -93,7 +82,7 @@ def explain(name: str) -> Iterator[str]:
         yield from _explain_variable(name)
     else:
         yield f"Option {name}"
-        yield from _eras(lambda release: _field_state(name, release))
+        yield from state_lines(lambda version: _field_state(name, catalogued(version)))
         for key in catalogue.table("choices"):
             if key.startswith(f"{name}="):
                 releases = catalogue.spans(catalogue.releases_with("choices", key))
@@ -105,56 +94,52 @@ def explain(name: str) -> Iterator[str]:
 def _explain_variable(name: str) -> Iterator[str]:
     known = catalogue.table("variables").keys() | {n for n in RULES if is_variable(n)}
     if known.isdisjoint((name, name.replace("SGL_", "SGLANG_", 1))):
-        close = nearest(name, known)
-        message = f"No SGLang release has the variable {name}." + (
-            f" Did you mean {close}?" if close else ""
-        )
-        raise error_for([Problem("unknown", (name,), message)])
+        raise error_for([in_no_release("variable", name, nearest(name, known))])
     yield f"Variable {name}"
-    yield from _eras(lambda release: _variable_state(name, release))
+    yield from state_lines(lambda version: _variable_state(name, catalogued(version)))
     if name in OUTPUT_ONLY:
-        yield f"Rule: SGLang overwrites it from the option {OUTPUT_ONLY[name]}, so set that"
+        yield f"Rule: SGLang overwrites it from the option {OUTPUT_ONLY[name]}, so set the option"
 
 
-def _fate(name: str, release: Release) -> str:
+def _advice(name: str, release: Release) -> str:
     setting = setting_of(name)
     others = [other for other in successors(setting, release) if other != name]
     if setting is SWITCHES:  # it has too many spellings for a list of them to help
-        return "; ".join(f"for {on}, {_switch_fate(name, on, release)}" for on in (True, False))
+        return "; ".join(f"for {on}, {_switch_advice(name, on, release)}" for on in (True, False))
     if others:
         return f"use {', '.join(others)}"
     if isinstance(setting, SingleValue) and setting.no_op:
-        return f"drop it: {setting.summary}"
+        return f"remove it: {setting.summary}"
     return f"unsupported{f': {setting.summary}' if setting.summary else ''}"
 
 
-def _switch_fate(name: str, on: bool, release: Release) -> str:
+def _switch_advice(name: str, on: bool, release: Release) -> str:
     try:
         written = SWITCHES.translate({name: on}, Context(release, release, {name: on}, None))
     except RefusedError:
         return "unsupported"
-    return f"use {show(written.values)}" if written.values else "leave it out"
+    return f"use {show(written.values)}" if written.values else "remove it"
 
 
-def _value_fate(name: str, value: Any, old: Release, new: Release) -> str:
+def _value_advice(name: str, value: Any, old: Release, new: Release) -> str:
     try:
         written = setting_of(name).translate({name: value}, Context(new, old, {name: value}, {}))
     except RefusedError as refused:
         return f"unsupported{f': {refused.reason}' if refused.reason else ''}"
-    return f"use {written.values[name]}" if name in written.values else "leave it out"
+    return f"use {written.values[name]}" if name in written.values else "remove it"
 
 
-def _flag_fate(name: str, release: Release) -> str:
+def _flag_advice(name: str, release: Release) -> str:
     """For a flag that is gone although its option is not."""
     if name in release.flags_of:
         return f"use {release.flags_of[name][0]}"
     if "bool" not in release.fields[name].type:
-        return "pass it as a keyword"
+        return "pass it as a keyword argument"
     values, _, problems = for_command_line({name: True}, release)
     flags = [release.flags_of[option][0] for option in values if option in release.flags_of]
     if problems or name in values:
-        return "pass it as a keyword"
-    return f"use {' '.join(flags)}" if flags else "drop it"
+        return "pass it as a keyword argument"
+    return f"use {' '.join(flags)}" if flags else "remove it"
 
 
 def _sides(change: Change) -> str:
@@ -167,19 +152,19 @@ def differences(old: Release, new: Release) -> dict[str, list[str]]:
     working = {flag for flags in new.flags_of.values() for flag in flags}
     unread = [name for name in old.table("variables") if old.reads(name) and not new.reads(name)]
     before, after = all_off_stops_prefill(old), all_off_stops_prefill(new)
-    effect = "also stops" if after else "no longer stops"
+    effect = "also turns off" if after else "no longer turns off"
     return {
         "Options removed": [
-            f"{name}: {_fate(name, new)}" for name in old.fields if name not in new
+            f"{name}: {_advice(name, new)}" for name in old.fields if name not in new
         ],
         "Flags removed from options that remain": [
-            f"{flag}: {_flag_fate(name, new)}"
+            f"{flag}: {_flag_advice(name, new)}"
             for name, flags in old.flags_of.items()
             for flag in flags
             if flag not in working and name in new
         ],
         "Values removed": [
-            f"{name}={value}: {_value_fate(name, value, old, new)}"
+            f"{name}={value}: {_value_advice(name, value, old, new)}"
             for name, values in old.choices.items()
             for value in sorted(values - new.choices.get(name, values))
         ],
@@ -193,7 +178,7 @@ def differences(old: Release, new: Release) -> dict[str, list[str]]:
             ),
         ],
         "Variables no longer read": [
-            f"{name}: {_fate(name, new) if name in RULES else 'no known successor'}"
+            f"{name}: {_advice(name, new) if name in RULES else 'no known replacement'}"
             for name in unread
         ],
         **route_differences(old.basis, new.basis),

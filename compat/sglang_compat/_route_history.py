@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from ._errors import refusal
+from ._errors import error_for
 from ._releases import catalogue, routes
-from ._translation.problems import nearest
+from ._translation.problems import in_no_release, nearest
 
 _KEYS = {
     "none": "needs no key",
     "api": "needs api_key, if the server has one",
-    "admin_if_set": "needs admin_api_key if the server has one, and else api_key",
+    "admin_if_set": "needs admin_api_key if the server has one, otherwise api_key",
     "admin": "always needs admin_api_key",
 }
 
@@ -20,26 +20,32 @@ def explain_route(name: str) -> Iterator[str]:
     path = routes.declared_path(name)
     having = routes.releases_with_route(path)
     if not having:
-        close = nearest(path, catalogue.table("routes"))
-        hint = f" Did you mean {close}?" if close else ""
-        raise refusal("unknown", path, f"No SGLang release has the route {path}.{hint}")
+        raise error_for([in_no_release("route", path, nearest(path, catalogue.table("routes")))])
     yield f"Route {path}"
-    states: dict[str, list[str]] = {}
-    for version in catalogue.versions():
-        route = routes.routes_of(version).get(path)
-        state = f"{', '.join(route.methods)}; {_KEYS[route.key]}" if route else "absent"
-        states.setdefault(state, []).append(version)
-    for state, versions in states.items():
-        yield f"  {catalogue.spans(versions)}: {state}"
-    fields: dict[str, list[str]] = {}
-    for field in sorted({name for v in having for name in routes.routes_of(v)[path].fields}):
-        fields.setdefault(catalogue.spans(routes.releases_with_field(path, field)), []).append(
-            field
-        )
-    for spans, names in fields.items():
-        yield f"  fields on {spans}: {', '.join(names)}"
+    yield from state_lines(lambda version: _route_state(path, version))
+    names = {name for version in having for name in routes.routes_of(version)[path].fields}
+    fields_by_span: dict[str, list[str]] = {}
+    for name in sorted(names):
+        span = catalogue.spans(routes.releases_with_field(path, name))
+        fields_by_span.setdefault(span, []).append(name)
+    for span, fields in fields_by_span.items():
+        yield f"  fields on {span}: {', '.join(fields)}"
     if path in routes.REPLACEMENTS:
-        yield f"On every release: {routes.REPLACEMENTS[path]}"
+        yield f"To work on every release, use {routes.REPLACEMENTS[path]}"
+
+
+def state_lines(state_on: Callable[[str], str]) -> Iterator[str]:
+    """One line for each state that a name has had, with the releases that are in that state."""
+    versions_by_state: dict[str, list[str]] = {}
+    for version in catalogue.versions():
+        versions_by_state.setdefault(state_on(version), []).append(version)
+    for state, versions in versions_by_state.items():
+        yield f"  {catalogue.spans(versions)}: {state}"
+
+
+def _route_state(path: str, version: str) -> str:
+    route = routes.routes_of(version).get(path)
+    return f"{', '.join(route.methods)}; {_KEYS[route.key]}" if route else "not available"
 
 
 def route_differences(old: str, new: str) -> dict[str, list[str]]:
@@ -55,7 +61,7 @@ def route_differences(old: str, new: str) -> dict[str, list[str]]:
         "Routes that now need admin_api_key": routes.newly_locked(old, new),
         "Routes changed": [
             *(
-                f"{path}: no longer takes {', '.join(gone)}"
+                f"{path}: no longer accepts {', '.join(gone)}"
                 for path in kept
                 if (gone := [m for m in before[path].methods if m not in after[path].methods])
             ),

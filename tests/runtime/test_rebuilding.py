@@ -96,7 +96,7 @@ def test_other_objects_and_another_releases_server_args_are_refused(on):
     args = sc.server_args(model_path="m")
     importlib.import_module("sglang").__version__ = "0.5.9.post1"
     installed._inspect.cache_clear()
-    with pytest.raises(sc.CompatError, match=r"built for SGLang 0\.5\.9, and"):
+    with pytest.raises(sc.CompatError, match=r"built for SGLang 0\.5\.9, but"):
         sc.replace(args)
 
 

@@ -34,7 +34,7 @@ def test_a_nightly_may_be_on_either_side_of_a_move(build, like, home, path):
 def test_a_name_that_only_a_fork_has(build):
     build("1.0.1", {"fork.py": "class Own:\n def run(self): return 1"}, version="9.0")
     assert symbol("sglang.srt.fork.Own.run")(None) == 1
-    with pytest.raises(sc.UnsupportedError, match="nor has any release"):
+    with pytest.raises(sc.UnsupportedError, match="No release that"):
         symbol("sglang.srt.fork.Other")
 
 

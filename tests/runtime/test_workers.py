@@ -145,5 +145,5 @@ def test_secrets_are_remembered_but_not_handed_on(on):
 def test_a_damaged_state_is_refused(on, state):
     on("0.5.9")
     os.environ[STATE] = state
-    with pytest.raises(sc.CompatError, match=f"{STATE} is not as"):
+    with pytest.raises(sc.CompatError, match=f"{STATE} was changed"):
         sc.server_args(model_path="m")

@@ -1,5 +1,6 @@
 import os
 import pickle
+import re
 import subprocess
 import sys
 import warnings
@@ -65,6 +66,28 @@ def test_other_ways_to_write_a_name_get_a_suggestion(name):
 
 
 @pytest.mark.parametrize(
+    ("flag", "suggestion"),
+    [
+        ("--tp-sise", "--tp-size"),
+        ("--tp-szie", "--tp-size"),
+        ("--prot", "--port"),
+        ("--enable-dp-atention", "--enable-dp-attention"),
+        ("--mem-fracton-statc", "--mem-fraction-static"),
+        ("--mem-fractn-statc", None),
+        ("--pork2", None),
+        ("--enable-spec-capture", None),
+        ("--enable-foo", None),
+        ("--spec-capture-aux-layer-ids", None),
+    ],
+)
+def test_only_a_likely_typo_gets_a_suggestion(flag, suggestion):
+    with pytest.raises(sc.UnknownOptionError) as caught:
+        sc.translate(argv=[flag], release="1.0.1")
+    suggested = re.findall(r"Did you mean (\S+)\?", str(caught.value))
+    assert suggested == ([suggestion] if suggestion else [])
+
+
+@pytest.mark.parametrize(
     "kwargs",
     [
         {"disable_cuda_graph": "false"},
@@ -76,7 +99,7 @@ def test_other_ways_to_write_a_name_get_a_suggestion(name):
     ],
 )
 def test_a_wrong_type_names_the_option(kwargs):
-    with pytest.raises(sc.CompatError, match=f"{next(iter(kwargs))} is not valid: give"):
+    with pytest.raises(sc.CompatError, match=f"{next(iter(kwargs))} is not valid: expected"):
         sc.translate(kwargs, release="1.0.1", strict=False)
 
 

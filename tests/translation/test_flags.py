@@ -88,10 +88,10 @@ def test_prefixes_resolve_against_written_for():
     [
         ("--reasoning_parser qwen3", "unknown", "Did you mean --reasoning-parser?"),
         ("--tp two", "invalid", "--tp-size is not valid: it takes a whole number"),
-        ("--tp", "invalid", "got 0 words"),
+        ("--tp", "invalid", "got 0 values"),
         ("--trust-remote-code true", "invalid", "takes no value"),
         ("--cuda-graph-config {", "invalid", "it takes JSON"),
-        ("model --tp 2", "invalid", "bare word"),
+        ("model --tp 2", "invalid", "is not a flag"),
         ("--cuda-graph-max-bs 8 --cuda-graph-max-bs-decode 16", "conflict", "Keep one"),
     ],
 )

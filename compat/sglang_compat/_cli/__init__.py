@@ -9,21 +9,12 @@ import argparse
 import io
 import json
 import os
-import re
 import sys
 import warnings
 from collections.abc import Sequence
 
 from .. import __version__
-from .._errors import CompatError, CompatWarning, UnsupportedError
-from .._errors import refusal as refusal
-from .._redaction import printable as printable
-from .._releases import get_release as get_release
-from .._target.layers import HOOKS as HOOKS
-from .._translation import announce as announce
-from .._translation import source_release as source_release
-from .._translation import translate_quietly as translate_quietly
-from .._translation.inputs import passthrough_names as passthrough_names
+from .._errors import CompatError, CompatWarning, NotInstalledError, UnsupportedError
 from . import check, diff, doctor, explain, serve, translate, verify
 from .common import say
 
@@ -49,17 +40,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     except CompatError as error:
         if getattr(arguments, "json", False):
             print(json.dumps({"problems": [problem._asdict() for problem in error.problems]}))
-        for problem in error.problems:
-            say(
-                "error: " + re.sub(r"as in release='(.*?)'", r"as in --release \1", problem.message)
-            )
-        usage = any(name in _BAD_USAGE for problem in error.problems for name in problem.names)
-        if arguments.run is verify.run:  # 1 is kept for a verdict on the model
-            usage = usage or not isinstance(error, UnsupportedError)
-        return 2 if usage and arguments.run is not doctor.run else 1
+        for message in _messages(error, arguments):
+            say(f"error: {message}")
+        return _exit_status(error, arguments)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+
+
+def _messages(error: CompatError, arguments: argparse.Namespace) -> list[str]:
+    if isinstance(error, NotInstalledError):
+        # The error's own remedy is a Python argument.
+        other_way = ", or name a release, as in --release 0.5.9" if "release" in arguments else ""
+        return [f"SGLang is not installed. Install it (pip install sglang){other_way}."]
+    return [problem.message for problem in error.problems]
+
+
+def _exit_status(error: CompatError, arguments: argparse.Namespace) -> int:
+    if arguments.run is doctor.run:
+        return 1
+    if arguments.run is verify.run and not isinstance(error, UnsupportedError):
+        return 2  # 1 would say that the model failed
+    at_fault = {name for problem in error.problems for name in problem.names}
+    return 1 if at_fault.isdisjoint(_BAD_USAGE) else 2
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
@@ -78,7 +81,8 @@ def _parse(words: list[str]) -> argparse.Namespace:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="sglang-compat", description="Find and fix drift between SGLang releases."
+        prog="sglang-compat",
+        description="Find and fix what breaks when you change SGLang releases.",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

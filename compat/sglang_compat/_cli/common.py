@@ -22,7 +22,7 @@ def input_flags() -> argparse.ArgumentParser:
         metavar="NAME",
         action="append",
         default=[],
-        help="an option of a patched build, to leave as it is",
+        help="an option that only your patched SGLang has; it is passed on unchanged",
     )
     return shared
 

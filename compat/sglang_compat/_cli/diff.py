@@ -9,9 +9,9 @@ from .common import Commands
 
 
 def declare(commands: Commands) -> None:
-    command = commands.add_parser("diff", help="what breaks between two releases")
-    command.add_argument("old", metavar="V1")
-    command.add_argument("new", metavar="V2")
+    command = commands.add_parser("diff", help="list what breaks between two releases")
+    command.add_argument("old", metavar="V1", help="the release that you use now")
+    command.add_argument("new", metavar="V2", help="the release that you want to move to")
     command.set_defaults(run=run)
 
 

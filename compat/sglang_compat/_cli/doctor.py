@@ -10,7 +10,7 @@ from .common import Commands
 
 def declare(commands: Commands) -> None:
     command = commands.add_parser(
-        "doctor", help="the installed release, and what this environment gets wrong for it"
+        "doctor", help="show the installed release, and check the environment variables for it"
     )
     command.set_defaults(run=run)
 
@@ -22,7 +22,7 @@ def run(arguments: argparse.Namespace) -> int:
     lines = [*facts, *(f"problem: {problem}" for problem in problems)]
     print(*map(printable, lines), sep="\n")
     print(
-        "Fix these, or call sglang_compat.apply_env() first."
+        "Fix these, or call sglang_compat.apply_env() before importing sglang."
         if problems
         else "The environment is fine."
     )

@@ -9,9 +9,11 @@ from .common import Commands
 
 def declare(commands: Commands) -> None:
     command = commands.add_parser(
-        "explain", help="the history of an option, flag, variable or route"
+        "explain", help="show how an option, flag, variable or route changed between releases"
     )
-    command.add_argument("name", metavar="NAME")
+    command.add_argument(
+        "name", metavar="NAME", help="such as tp_size, --tp-size, SGLANG_LOG_GC or /generate"
+    )
     command.set_defaults(run=run)
 
 

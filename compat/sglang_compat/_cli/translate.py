@@ -17,7 +17,9 @@ def declare(commands: Commands) -> None:
     )
     command.add_argument("--release", metavar="V", help=RELEASE_HELP)
     command.add_argument(
-        "--json", action="store_true", help="print options, flags, variables and changes"
+        "--json",
+        action="store_true",
+        help="print the options, flags, variables and changes as JSON",
     )
     command.add_argument(
         "flags", nargs="*", metavar="-- FLAGS", help="SGLang's flags, or a whole launch command"

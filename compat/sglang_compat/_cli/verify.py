@@ -21,9 +21,14 @@ def declare(commands: Commands) -> None:
         epilog="SGLang's flags go last, after --. For example: verify MODEL -- --dtype bfloat16",
     )
     command.add_argument("model", metavar="MODEL", help="a model's folder, or its name on the hub")
-    command.add_argument("--method", choices=tuple(HOOKS), default="eagle3")
     command.add_argument(
-        "--layers", metavar="K", type=int, nargs="+", help="default: those of eagle3"
+        "--method",
+        choices=tuple(HOOKS),
+        default="eagle3",
+        help="the kind of draft (default: eagle3)",
+    )
+    command.add_argument(
+        "--layers", metavar="K", type=int, nargs="+", help="layers to compare (default: EAGLE3's)"
     )
     command.add_argument("--depth", metavar="N", type=int, help="load only the first N layers")
     command.add_argument("--json", action="store_true", help="print the report as JSON")
@@ -48,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
     os.environ.update(result.env)
     options = dict(result.kwargs)
     if options.pop("model_path", arguments.model) != arguments.model:
-        raise refusal("conflict", "--model-path", "--model-path and MODEL differ. Give one.")
+        raise refusal("conflict", "--model-path", "--model-path and MODEL differ. Pass only one.")
     from .._verify.command import Request
     from .._verify.command import run as verify
 

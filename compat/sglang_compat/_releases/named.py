@@ -30,18 +30,18 @@ def warn_if_uncatalogued(release: Release) -> None:
         return
     if release.basis == catalogue.versions()[-1]:
         warn_once(
-            f"{release} is newer than {basis}, the newest release that sglang-compat knows, so the "
-            f"rules of {basis} apply. Upgrade sglang-compat to be sure that they still hold."
+            f"{release} is newer than {basis}, the newest release that sglang-compat knows. The "
+            f"rules for {basis} are used, and some may be out of date. Upgrade sglang-compat."
         )
     elif release.version.release != basis.release:
-        warn_once(f"{release} was never published, so the rules of {basis} apply.")
+        warn_once(f"{release} is not a published release, so the rules for {basis} are used.")
 
 
 def named_release(version: object, argument: str = "release") -> Release:
     """`written_for` may be older than the catalogue, and then means its first release."""
     if not isinstance(version, (str, Version)):
         kind = type(version).__name__
-        raise refusal("invalid", argument, f"{argument} must be text like '0.5.9', not {kind}.")
+        raise refusal("invalid", argument, f"{argument} must be a str like '0.5.9', not {kind}.")
     release = _from_text(str(version), argument)
     if argument == "release":
         warn_if_uncatalogued(release)

@@ -8,7 +8,7 @@ from .setting import Context, Replacement, Values
 from .single_value import SingleValue
 from .spellings import Choice
 
-_DELETED = "that backend was deleted and has no successor"
+_DELETED = "that backend was removed and has no replacement"
 
 
 class AttentionBackend(SingleValue):
@@ -19,7 +19,7 @@ class AttentionBackend(SingleValue):
             removed={
                 "cutlass_mla": _DELETED,
                 "dual_chunk_flash_attn": _DELETED,
-                "hybrid_linear_attn": "hybrid models choose it by themselves, so leave it out",
+                "hybrid_linear_attn": "hybrid models select it automatically, so remove it",
                 "tokenspeed_mla": "use cutedsl_mla with an FP8 KV cache",
             },
             choices_of="attention_backend",
@@ -37,7 +37,7 @@ class AttentionBackend(SingleValue):
             if context.option("speculative_algorithm"):
                 needs["speculative_attention_mode"] = "decode"
         successor = "trtllm_mla" if name == "prefill_attention_backend" else "cutedsl_mla"
-        reason = "tokenspeed_mla was deleted, and this is the replacement that SGLang names"
+        reason = "tokenspeed_mla was removed, and SGLang recommends this replacement"
         return Replacement({name: successor}, reason, exact=False, needs=needs)
 
 

@@ -14,6 +14,7 @@ from .setting import (
     Values,
     ValueSetting,
     agreed,
+    equivalent_on,
 )
 
 SWITCH, STRATEGY = "enable_prefill_cp", "cp_strategy"
@@ -43,7 +44,10 @@ def _default_strategy(family: str, source: Release) -> str:
 
 class ContextParallel(ValueSetting):
     names = (SWITCH, STRATEGY, *(n for pairs in _FAMILIES.values() for pair in pairs for n in pair))
-    summary = "in-seq-split is zigzag and round-robin-split is interleave; cp_strategy is mandatory"
+    summary = (
+        "in-seq-split is now zigzag, and round-robin-split is now interleave; "
+        "enable_prefill_cp requires cp_strategy"
+    )
 
     def read(self, given: Values, context: Context) -> Split:
         on = {
@@ -67,7 +71,7 @@ class ContextParallel(ValueSetting):
         release = context.release
         if not value.on:
             return Replacement(NOTHING, "context parallelism is off, which is the default")
-        reason = f"{release} spells context parallelism this way"
+        reason = equivalent_on(release)
         if SWITCH in release:
             return Replacement({SWITCH: True, STRATEGY: value.strategy}, reason)
         known_sparse = context.option("attention_backend") in _SPARSE_BACKENDS
@@ -79,10 +83,13 @@ class ContextParallel(ValueSetting):
             if switch in release and mode in offered:
                 values = {switch: True, **({mode_name: mode} if mode_name in release else {})}
                 if guessed:
-                    reason = "a model with sparse attention needs attention_backend='dsa' stated"
+                    reason = (
+                        "this assumes dense attention; "
+                        "for a model with sparse attention, set attention_backend='dsa'"
+                    )
                 return Replacement(values, reason, exact=not guessed)
-        stated = [name for name in given if given[name]]
-        raise RefusedError("unsupported", stated, "it cannot split this kind of model this way")
+        names = [name for name in given if given[name]]
+        raise RefusedError("unsupported", names, "it lacks this strategy for this kind of model")
 
     def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
         pairs = [pair for pairs in _FAMILIES.values() for pair in pairs]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from .setting import Context, Lookup, RefusedError, Replacement, Values, ValueSetting
+from .setting import Context, Lookup, RefusedError, Replacement, Values, ValueSetting, equivalent_on
 
 SIZE, SWITCH, WIDTH = "dp_size", "enable_dp_attention", "attn_dp_size"
 
@@ -16,14 +16,17 @@ class Layout(NamedTuple):
 
 class DataParallel(ValueSetting):
     names = (WIDTH, SIZE, SWITCH)
-    summary = "dp_size=N with enable_dp_attention is attn_dp_size=N; alone, dp_size counts replicas"
+    summary = (
+        "dp_size=N with enable_dp_attention means attn_dp_size=N; "
+        "dp_size alone is the number of model replicas"
+    )
 
     def read(self, given: Values, context: Context) -> Layout:
         size, width = (1 if given.get(name) is None else given[name] for name in (SIZE, WIDTH))
         if min(size, width) < 1:
-            raise RefusedError("invalid", [SIZE if size < 1 else WIDTH], "give at least 1")
+            raise RefusedError("invalid", [SIZE if size < 1 else WIDTH], "it must be at least 1")
         if size > 1 and width > 1 and not (given.get(SWITCH) and size == width):
-            reason = "no release runs replicas beside data-parallel attention of another width"
+            reason = "no release combines replicas with data-parallel attention of another size"
             raise RefusedError("conflict", [SIZE, WIDTH], reason)
         return Layout(1, max(size, width)) if given.get(SWITCH) else Layout(size, width)
 
@@ -41,7 +44,7 @@ class DataParallel(ValueSetting):
         if value.attention == 1:
             values = {SIZE: value.replicas} if value.replicas > 1 else {}
             return Replacement(values, "data-parallel attention is off, which is the default")
-        reason = f"{release} spells data-parallel attention this way"
+        reason = equivalent_on(release)
         if WIDTH in release:
             return Replacement({WIDTH: value.attention}, reason)
         if SWITCH not in release:

@@ -15,13 +15,14 @@ from .setting import (
     Values,
     ValueSetting,
     agreed,
+    equivalent_on,
 )
 from .single_value import needs_variable
 
 
 class ExpertParallel(ValueSetting):
     names = ("ep_size", "enable_ep_moe")
-    summary = "enable_ep_moe=True is ep_size=tp_size"
+    summary = "enable_ep_moe=True means ep_size=tp_size"
 
     def read(self, given: Values, context: Context) -> Any:
         size = given.get("ep_size")
@@ -32,7 +33,8 @@ class ExpertParallel(ValueSetting):
     def write(self, value: int, given: Values, context: Context) -> Replacement:
         if given.get("enable_ep_moe"):
             return Replacement({"ep_size": value}, self.summary)
-        return Replacement({"ep_size": value} if value != 1 else {}, "it asks for nothing")
+        values = {"ep_size": value} if value != 1 else {}
+        return Replacement(values, "it has no effect with this value")
 
     def options_read(self, name: str, value: Any, release: Release) -> tuple[str, ...]:
         return ("tp_size",) if name == "enable_ep_moe" and value and name not in release else ()
@@ -48,7 +50,7 @@ _EXPORT = "SGLANG_ENABLE_EPLB_BALANCEDNESS_METRIC"
 
 class ExpertReport(ValueSetting):
     names = (_MODE, _SWITCH, _EXPORT)
-    summary = "the switch alone is 'server_log', and with the variable it is 'prometheus'"
+    summary = f"{_SWITCH}=True means 'server_log', or 'prometheus' if the variable is also set"
 
     def read(self, given: Values, context: Context) -> Any:
         exported = text.parse(_EXPORT, given.get(_EXPORT, ""), "bool")
@@ -62,7 +64,7 @@ class ExpertReport(ValueSetting):
         return super().accepts(name, given, context)
 
     def write(self, value: Any, given: Values, context: Context) -> Replacement:
-        reason = f"{context.release} spells it this way"
+        reason = equivalent_on(context.release)
         if value is None:
             return Replacement(NOTHING, "the report is off, which is the default")
         if _MODE in context.release:

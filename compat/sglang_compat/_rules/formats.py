@@ -19,7 +19,7 @@ _DTYPES = {
 
 class Dtype(Setting):
     names = ("dtype",)
-    summary = "None is 'auto'; torch.bfloat16, 'torch.bfloat16' and 'BF16' are 'bfloat16'"
+    summary = "None becomes 'auto'; torch.bfloat16, 'torch.bfloat16' and 'BF16' become 'bfloat16'"
 
     def translate(self, given: Values, context: Context) -> Replacement:
         raw = "auto" if given["dtype"] is None else given["dtype"]
@@ -28,7 +28,7 @@ class Dtype(Setting):
         name = _DTYPES.get(word.lower().removeprefix("torch."))
         if name is None:
             raise RefusedError("invalid", given, f"choose from {', '.join(_DTYPES)}")
-        return Replacement({"dtype": name}, "every release takes this spelling")
+        return Replacement({"dtype": name}, "every release accepts this form")
 
 
 class JsonText(SingleValue):
@@ -42,9 +42,9 @@ class JsonText(SingleValue):
         if any(release.table("flags")[f].get("parser") for f in release.flags_of.get(name, ())):
             return Replacement(given)
         try:
-            return Replacement({name: json.dumps(raw)}, f"{release} takes it as JSON text")
+            return Replacement({name: json.dumps(raw)}, f"{release} expects a JSON string")
         except (TypeError, ValueError):
-            raise RefusedError("invalid", given, "it must be expressible as JSON") from None
+            raise RefusedError("invalid", given, "it cannot be converted to JSON") from None
 
 
 class SpeculativeAlgorithm(SingleValue):
@@ -53,7 +53,7 @@ class SpeculativeAlgorithm(SingleValue):
         if raw is None or raw.isupper() or name not in context.release.choices:
             return super().translate(given, context)
         written = super().translate({name: raw.upper()}, context)
-        return written._replace(reason=f"{context.release} knows it in capitals only")
+        return written._replace(reason=f"{context.release} accepts only upper case")
 
 
 class DumpedLayers(SingleValue):
@@ -64,7 +64,7 @@ class DumpedLayers(SingleValue):
             return super().translate(given, context)
         if not isinstance(raw, int):
             if not raw or sorted(raw) != list(range(len(raw))):
-                raise RefusedError("unsupported", given, "it can dump leading layers only")
+                raise RefusedError("unsupported", given, "it can dump only the first N layers")
             return Replacement({name: len(raw)}, self.summary)
         if raw > 10_000:
             raise RefusedError("invalid", given, "no model has that many layers")
@@ -90,17 +90,18 @@ class GrpcMode(SingleValue):
 
 SETTINGS = (
     Dtype(),
-    JsonText("json_model_override_args", summary="a dict becomes JSON text"),
-    JsonText("preferred_sampling_params", summary="a dict becomes JSON text before 0.5.7"),
-    JsonText("hicache_storage_backend_extra_config", summary="a dict becomes JSON text"),
-    JsonText("kv_events_config", summary="a dict becomes JSON text"),
+    JsonText("json_model_override_args", summary="a dict becomes a JSON string"),
+    JsonText("preferred_sampling_params", summary="a dict becomes a JSON string before 0.5.7"),
+    JsonText("hicache_storage_backend_extra_config", summary="a dict becomes a JSON string"),
+    JsonText("kv_events_config", summary="a dict becomes a JSON string"),
     SpeculativeAlgorithm("speculative_algorithm"),
     DumpedLayers(
-        "debug_tensor_dump_layers", summary="a count of leading layers before 0.5.5, then their ids"
+        "debug_tensor_dump_layers",
+        summary="before 0.5.5 it is a number N, for the first N layers; then a list of layer ids",
     ),
     GrpcMode(
         "smg_grpc_mode",
         "grpc_mode",
-        summary="from 1.0.1 it serves encoders only, and grpc_port starts a different server",
+        summary="from 1.0.1 it works only with encoder_only; grpc_port starts a different server",
     ),
 )

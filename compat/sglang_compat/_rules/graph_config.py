@@ -7,7 +7,16 @@ from typing import Any
 
 from .._releases import Release, catalogue
 from .graphs import DECODE_BACKEND, PREFILL_BACKEND, SWITCHES, resolved_config
-from .setting import NOTHING, Context, Lookup, RefusedError, Replacement, Setting, Values
+from .setting import (
+    NOTHING,
+    Context,
+    Lookup,
+    RefusedError,
+    Replacement,
+    Setting,
+    Values,
+    equivalent_on,
+)
 from .single_value import SingleValue
 
 CONFIG = "cuda_graph_config"
@@ -41,7 +50,7 @@ class GraphSize(SingleValue):
     def unstatable(self, value: Any, given: Values, context: Context) -> Replacement:
         graphs = context.value_of(SWITCHES)
         if self in PREFILL_SIZES and graphs and graphs.prefill == "off":
-            return Replacement(NOTHING, "it sizes prefill graphs, which are off")
+            return Replacement(NOTHING, "it applies only to prefill graphs, which are off")
         return super().unstatable(value, given, context)
 
     def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
@@ -63,7 +72,7 @@ SIZES = (
         _COMPILER,
         "piecewise_cuda_graph_compiler",
         already=("eager",),
-        summary="it has no torch.compile runner for prefill graphs",
+        summary="it needs the torch.compile runner for prefill graphs",
     ),
 )
 
@@ -71,7 +80,10 @@ SIZES = (
 class GraphConfig(Setting):
     names = (CONFIG,)
     absorbs = (SWITCHES, *SIZES)
-    summary = "its keys outrank the per-phase options, and become them where it is not understood"
+    summary = (
+        "its keys override the decode and prefill options; "
+        "on a release that does not accept it, the keys become those options"
+    )
 
     def translate(self, given: Values, context: Context) -> Replacement:
         release = context.release
@@ -93,7 +105,7 @@ class GraphConfig(Setting):
         elif nested:
             values[CONFIG] = nested
         doubts = [part.reason for part in parts if not part.exact]
-        reasons = doubts or [f"{release} spells it this way"]
+        reasons = doubts or [equivalent_on(release)]
         pinned = any(part.pinned for part in parts)
         return Replacement(
             values, "; ".join(reasons), not doubts, pinned=pinned and CONFIG in values
@@ -104,7 +116,7 @@ def split_config(config: Any, release: Release) -> tuple[dict[str, Any], dict[st
     """The per-phase options that a config stands for, and what only a config can hold."""
     phases = config.to_dict() if type(config).__name__ == "CudaGraphConfig" else config or {}
     if not isinstance(phases, Mapping) or not all(isinstance(p, Mapping) for p in phases.values()):
-        raise RefusedError("invalid", [CONFIG], "give a dict like {'decode': {'max_bs': 64}}")
+        raise RefusedError("invalid", [CONFIG], "expected a dict like {'decode': {'max_bs': 64}}")
     flat: dict[str, Any] = {}
     nested: dict[str, Any] = {}
     for phase in sorted(phases, key=str):  # prefill last: its compiler is the one that is used
@@ -122,7 +134,7 @@ def split_config(config: Any, release: Release) -> tuple[dict[str, Any], dict[st
 def _check_nested_key(phase: object, key: object, release: Release) -> None:
     if phase == "prefill" and isinstance(key, str) and key in _NESTED:
         if not release.since(_NESTED[key]):
-            raise RefusedError("unsupported", [CONFIG], f"it has no prefill.{key}")
+            raise RefusedError("unsupported", [CONFIG], f"it lacks the key prefill.{key}")
     elif release.version <= catalogue.parse_version(catalogue.versions()[-1]):
         raise RefusedError("invalid", [CONFIG], f"no release has the key {phase}.{key}")
 

@@ -6,7 +6,16 @@ from typing import Any, NamedTuple
 
 from .._releases import Release
 from .options import ALL_TO_ALL
-from .setting import Context, Lookup, RefusedError, Replacement, Values, ValueSetting, agreed
+from .setting import (
+    Context,
+    Lookup,
+    RefusedError,
+    Replacement,
+    Values,
+    ValueSetting,
+    agreed,
+    equivalent_on,
+)
 from .spellings import listed
 
 ALL_OFF = "disable_cuda_graph"
@@ -49,7 +58,7 @@ def _stated_prefill(given: Values) -> str | None:
         claims[PREFILL_BACKEND] = backend != "disabled"
     elif given.get(PREFILL_OFF):
         claims[PREFILL_OFF] = False
-    on = agreed(claims, "they turn prefill graphs on and off")
+    on = agreed(claims, "one turns prefill graphs on, and another turns them off")
     if on is None:
         return None
     return "off" if not on else "forced" if enforce or backend else "on"
@@ -66,7 +75,7 @@ def _old_runner_declines(context: Context) -> bool:
 def resolved_config(name: str, lookup: Lookup) -> Any:
     config = lookup("cuda_graph_config")
     if not hasattr(config, "decode"):
-        raise RefusedError("invalid", [name], "SGLang resolves no graphs for the model 'dummy'")
+        raise RefusedError("invalid", [name], "SGLang skips graph options for the model 'dummy'")
     return config
 
 
@@ -77,8 +86,9 @@ class GraphSwitches(ValueSetting):
     )
     former_values = (COMPILED,)
     summary = (
-        "prefill graphs are opt-in up to 0.5.9, on by default from 0.5.10, and a per-phase backend "
-        "from 0.5.14; disable_cuda_graph leaves them alone from 0.5.6 to 0.5.13.post1"
+        "prefill graphs are off by default up to 0.5.9, and on by default from 0.5.10; "
+        "from 0.5.14, decode and prefill each have a backend option; "
+        "disable_cuda_graph does not turn prefill graphs off from 0.5.6 to 0.5.13.post1"
     )
 
     def read(self, given: Values, context: Context) -> Graphs:
@@ -108,8 +118,8 @@ class GraphSwitches(ValueSetting):
         if declined and _old_runner_declines(context):
             rest = {name: raw for name, raw in given.items() if name != ENABLE}
             reason = (
-                "the runner that knew this option declined under torch.compile, pipeline "
-                "parallelism, DeepEP and Mooncake, so the graphs are not forced"
+                "this option had no effect with torch.compile, pipeline parallelism, DeepEP or "
+                "Mooncake, so prefill graphs are not forced on"
             )
             return self.translate(rest, context)._replace(reason=reason, pinned=False)
         if graphs.prefill is None and _on_by_default(release) > _on_by_default(context.source):
@@ -135,9 +145,9 @@ class GraphSwitches(ValueSetting):
             values.update(prefill)
             if doubt:
                 return Replacement(values, doubt, exact=False)
-        state = {None: "left to the release", "off": "off"}.get(value.prefill, "on")
-        decode = ", and decode graphs off" if value.decode == "disabled" else ""
-        return Replacement(values, f"prefill graphs are {state}{decode}, as {release} spells it")
+        state = {None: "at their default", "off": "off"}.get(value.prefill, "on")
+        decode = ", decode graphs off" if value.decode == "disabled" else ""
+        return Replacement(values, f"{equivalent_on(release)} (prefill graphs {state}{decode})")
 
     def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
         release = context.release
@@ -183,10 +193,10 @@ def _prefill_on(graphs: Graphs, given: Values, release: Release) -> tuple[dict[s
     prefill, runner = graphs.prefill, graphs.runner
     doubt = ""
     if prefill != "forced":
-        doubt = f"{release} can only force prefill graphs, which skips its compatibility checks"
+        doubt = f"{release} can only force prefill graphs on, which skips its compatibility checks"
     if PREFILL_BACKEND in release:
         if runner == COMPILED and not listed(PREFILL_BACKEND, runner, release):
-            doubt = f"{release} has no torch.compile runner, so the breakable one is forced"
+            doubt = f"{release} has no torch.compile runner, so the 'breakable' runner is forced on"
             return {PREFILL_BACKEND: "breakable"}, doubt
         if runner != "full" or release.since("0.5.15"):
             return {PREFILL_BACKEND: runner}, doubt
@@ -195,13 +205,13 @@ def _prefill_on(graphs: Graphs, given: Values, release: Release) -> tuple[dict[s
     elif runner == COMPILED and ENFORCE in release:
         return {ENFORCE: True}, doubt
     elif runner == COMPILED and ENABLE in release:
-        weaker = f"{release} cannot force prefill graphs, and its runner may still decline"
+        weaker = f"{release} cannot force prefill graphs on, and may turn them off by itself"
         return {ENABLE: True}, weaker if prefill == "forced" else ""
     asked = (
         (PREFILL_BACKEND, BREAKABLE) if runner != COMPILED else (PREFILL_BACKEND, ENABLE, ENFORCE)
     )
     names = [name for name in asked if given.get(name)]
-    raise RefusedError("unsupported", names, "it has no such prefill graphs")
+    raise RefusedError("unsupported", names, "it lacks this kind of prefill graph")
 
 
 SWITCHES = GraphSwitches()

@@ -14,6 +14,7 @@ from .setting import (
     Values,
     ValueSetting,
     agreed,
+    equivalent_on,
     is_variable,
 )
 from .single_value import needs_variable
@@ -35,7 +36,7 @@ class _FromVariables(ValueSetting):
             raise RefusedError("unsupported", given, self.summary)
         if context.env is None:
             raise needs_variable(given, " and ".join(values))
-        return Replacement(values, f"{context.release} reads it this way")
+        return Replacement(values, equivalent_on(context.release))
 
 
 class MergedSwitches(_FromVariables):
@@ -43,7 +44,7 @@ class MergedSwitches(_FromVariables):
 
     def __init__(self, whole: str, *parts: str) -> None:
         self.whole, self.parts, self.names = whole, parts, (whole, *parts)
-        self.summary = f"{whole} stands for all of the others together"
+        self.summary = f"{whole} turns on what {' and '.join(parts)} turned on separately"
 
     def read(self, given: Values, context: Context) -> frozenset[str]:
         whole = _on(self.whole, given)
@@ -75,12 +76,12 @@ _ENGRAM_FORMS = (
 
 class Engram(_FromVariables):
     names = (_CONFIG, _HOST, _LAYOUT, _PEERS)
-    summary = "the variables state only a host table (shared or per rank) or peer reads"
+    summary = "the variables can select only a host table (shared or per rank) or peer reads"
 
     def read(self, given: Values, context: Context) -> Any:
         config = given.get(_CONFIG) or {}
         if not isinstance(config, Mapping):
-            raise RefusedError("invalid", [_CONFIG], "give a dict like {'placement': 'cpu'}")
+            raise RefusedError("invalid", [_CONFIG], "expected a dict like {'placement': 'cpu'}")
         stated = {
             key: raw for key, raw in config.items() if (key, raw) not in _ENGRAM_DEFAULTS.items()
         }
@@ -96,7 +97,7 @@ class Engram(_FromVariables):
         if value is None:
             return Replacement(NOTHING, "the table is on the GPU, which is the default")
         if _CONFIG in context.release:
-            return Replacement({_CONFIG: value}, f"{context.release} spells it this way")
+            return Replacement({_CONFIG: value}, equivalent_on(context.release))
         for config, variables in _ENGRAM_FORMS:
             if value == config:
                 return self._as_variables(variables, given, context)

@@ -6,9 +6,9 @@ from .single_value import SingleValue
 from .spellings import Choice, Inverted, Prefixed, Spelling, Switch
 
 _SPARSE_KERNELS = {"flashmla_prefill": "flashmla_sparse", "flashmla_decode": "flashmla_kv"}
-_DELETED = "it was deleted and has no successor"
+_DELETED = "it was removed and has no replacement"
 _QUANTIZATIONS = {"marlin": _DELETED, "qoq": _DELETED}
-_MOE_RUNNERS = {"triton_kernel": "that runner was deleted, and 'triton' is a different one"}
+_MOE_RUNNERS = {"triton_kernel": "that runner was removed; 'triton' is a different runner"}
 
 
 def _all_to_all(name: str) -> Choice:
@@ -48,7 +48,7 @@ RENAMED = (
     ),
     SingleValue(
         "optimistic_prefill_attempts",
-        Spelling("optimistic_prefill_retries", inexact="attempts count the first pass too"),
+        Spelling("optimistic_prefill_retries", inexact="attempts include the first try"),
     ),
     SingleValue(
         Inverted("disable_flashinfer_autotune"), "enable_flashinfer_autotune", already=(False,)
@@ -90,7 +90,7 @@ MERGED = (
         Switch(
             "keep_mm_feature_on_device",
             "cuda_ipc",
-            inexact="both keep features on the GPU, but only cuda_ipc bounds their memory",
+            inexact="both keep features on the GPU, but only cuda_ipc limits their memory",
         ),
         already=("cpu",),
     ),
@@ -103,7 +103,7 @@ MERGED = (
     SingleValue(
         Choice(
             "fp4_gemm_runner_backend",
-            removed={"cutlass": "that kernel was deleted; 'flashinfer_cutlass' is another one"},
+            removed={"cutlass": "that kernel was removed; 'flashinfer_cutlass' is not the same"},
         ),
         # 0.5.9 consults the variable only under 'auto', which is not its default.
         Prefixed(
@@ -129,7 +129,7 @@ MERGED = (
     SingleValue(
         "SGLANG_SANITIZE_NAN_LOGITS",
         Switch("enable_nan_detection", True, inexact="both replace NaN logits, in different ways"),
-        summary="SGLANG_ENABLE_ASYNC_ASSERT=1 finds NaN logits, but aborts instead of repairing",
+        summary="SGLANG_ENABLE_ASYNC_ASSERT=1 also detects NaN logits, but aborts on them",
     ),
 )
 
@@ -182,7 +182,7 @@ NO_OPS = tuple(
             "show_time_cost",
             "triton_attention_reduce_in_fp32",
         ),
-        "it only satisfied a start-up assertion": ("prefill_round_robin_balance",),
+        "it was only needed to pass a start-up check": ("prefill_round_robin_balance",),
         "the histogram is collected whenever metrics are on": ("collect_tokens_histogram",),
     }.items()
     for name in names
@@ -204,12 +204,12 @@ REMOVED = tuple(
             "pdmux_config_path",
             "sm_group_num",
         ),
-        "a server is no longer told its peer's layout": (
+        "a server no longer takes its peer's parallel sizes as options": (
             "disaggregation_decode_dp",
             "disaggregation_decode_tp",
             "disaggregation_prefill_pp",
         ),
-        "the match window follows speculative_ngram_max_trie_depth": (
+        "the match window now depends on speculative_ngram_max_trie_depth": (
             "speculative_ngram_max_match_window_size",
             "speculative_ngram_min_match_window_size",
         ),
@@ -218,13 +218,13 @@ REMOVED = tuple(
             "mm_per_request_timeout",
         ),
         "servers no longer register with a load balancer": ("pdlb_url",),
-        "the loop that it timed was removed": ("load_watch_interval",),
+        "the loop that used this interval was removed": ("load_watch_interval",),
         "the hierarchical cache no longer binds to NUMA nodes": ("disable_hicache_numa_detect",),
         "the second set of graphs was removed": ("record_nolora_graph",),
         "tensor injection was removed": ("debug_tensor_dump_inject",),
         "torchao was removed; use a quantized checkpoint or quantization=": ("torchao_config",),
         "the synchronisation can no longer be skipped": ("speculative_skip_dp_mlp_sync",),
-        "it is block_size in the file that dllm_algorithm_config names": ("dllm_block_size",),
+        "set block_size in the dllm_algorithm_config file": ("dllm_block_size",),
         "swa_full_tokens_ratio replaces it, on a different scale": ("hybrid_kvcache_ratio",),
         "enable_mis replaces it, with a fixed delimiter": ("multi_item_scoring_delimiter",),
         "hisparse_config replaces it, with different keys": (

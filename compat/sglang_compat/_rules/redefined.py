@@ -35,13 +35,13 @@ class HostReceiveThreshold(ValueSetting):
     def write(self, value: Any, given: Values, context: Context) -> Replacement:
         (name,), release = self.names, context.release
         if value == _NEVER and name not in release:
-            return Replacement(NOTHING, f"{release} never receives on the host")
+            return Replacement(NOTHING, f"{release} lacks this feature, so it is always off")
         if value == _NEVER:
-            return Replacement({name: self._off(release)}, f"that is 'off' on {release}")
+            return Replacement({name: self._off(release)}, f"this value turns it off on {release}")
         if name not in release:
             raise RefusedError("unsupported", given)
         if value == self._off(release):
-            raise RefusedError("unsupported", given, "there that value turns it off")
+            raise RefusedError("unsupported", given, "on that release, this value turns it off")
         return Replacement({name: value})
 
     def for_source(self, name: str, value: Any, context: Context) -> Any:
@@ -83,12 +83,14 @@ class GrpcPortVariable(Retired):
         in_grpc_mode = context.option("grpc_mode") or context.option("smg_grpc_mode")
         meant_to_start, starts = (r.since("0.5.16") for r in (context.source, context.release))
         if starts and not meant_to_start and not in_grpc_mode:
-            reason = f"it started no server on {context.source}, and would on {context.release}"
+            reason = (
+                f"it starts no server on {context.source}, but would start one on {context.release}"
+            )
             return Replacement(NOTHING, reason, exact=context.options is not None)
         if meant_to_start and not starts and not in_grpc_mode:
-            raise RefusedError("unsupported", given, "there it starts no server")
+            raise RefusedError("unsupported", given, "on that release it starts no server")
         if context.release.since("1.0.1") and not _is_on(_RUST_SERVER, context):
-            raise RefusedError("unsupported", given, f"there it needs {_RUST_SERVER}=1")
+            raise RefusedError("unsupported", given, f"it also needs {_RUST_SERVER}=1")
         return written
 
 
@@ -164,7 +166,7 @@ SETTINGS = (
     MambaPathCap(
         "mamba_max_states_per_path",
         changes={
-            "1.0.1": "copies on the host count too, and if it is left out the cap is 1, "
+            "1.0.1": "copies in host memory also count, and the default limit is 1, "
             "unless hybrid_cache_checkpoints_level=3"
         },
     ),
@@ -176,12 +178,15 @@ SETTINGS = (
         "min_free_slots_delay",
         Spelling(
             "SGLANG_DFLASH_PREFILL_REFILL_TARGET",
-            inexact="the variable applies to DFlash alone, and only the option is capped",
+            inexact="the variable applies only to DFlash, and only the option has an upper limit",
         ),
         changes={
-            "0.5.18": "it is capped by max_running_requests, not at 4",
-            "1.0.1": "a value at or above that cap turns it off",
+            "0.5.18": "its upper limit is max_running_requests, not 4",
+            "1.0.1": "a value at or above that limit turns it off",
         },
     ),
-    Redefined("max_prefill_tokens", changes={"1.0.1": "it is raised to chunked_prefill_size"}),
+    Redefined(
+        "max_prefill_tokens",
+        changes={"1.0.1": "SGLang raises a lower value to chunked_prefill_size"},
+    ),
 )

@@ -23,7 +23,7 @@ class MambaStrategy(SingleValue):
         implied = value == "no_buffer" and _MAMBA in written.values and _OLD_MAMBA in given
         if implied and not context.option("disable_overlap_schedule"):
             reason = (
-                "no_buffer used to turn overlap scheduling off by itself, for Mamba models only"
+                "older releases turned overlap scheduling off for no_buffer, on Mamba models only"
             )
             return Replacement(written.values, reason, exact=False, needs=_NO_OVERLAP)
         return written
@@ -39,7 +39,7 @@ class OverlappedSpeculation(SingleValue):
             return super().write(value, given, context)
         if value:
             return Replacement(NOTHING, f"{context.release} always overlaps speculative decoding")
-        reason = "the first speculative worker is gone; running without overlap is nearest to it"
+        reason = "the V1 speculative worker was removed; the closest match is to turn overlap off"
         return Replacement(NOTHING, reason, exact=False, needs=_NO_OVERLAP)
 
     def effective(self, name: str, lookup: Any, context: Context) -> Any:

@@ -142,6 +142,11 @@ class ValueSetting(Setting):
             return False
 
 
+def equivalent_on(release: Release) -> str:
+    """The reason for a change that only uses another name or form."""
+    return f"this is the equivalent on {release}"
+
+
 def agreed(claims: Values, reason: str = "") -> Any:
     """The one value that all claims share, or None if there are none."""
     stated = {name: value for name, value in claims.items() if value is not None}

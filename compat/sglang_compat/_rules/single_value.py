@@ -16,6 +16,7 @@ from .setting import (
     Values,
     ValueSetting,
     agreed,
+    equivalent_on,
     is_variable,
 )
 from .spellings import CANNOT, Choice, Digit, Spelling
@@ -79,9 +80,7 @@ class SingleValue(ValueSetting):
     def write(self, value: Any, given: Values, context: Context) -> Replacement:
         release = context.release
         if value is None:
-            return Replacement(
-                NOTHING, f"it asks for nothing, which {release} says by leaving it out"
-            )
+            return Replacement(NOTHING, f"this value means unset, so it is omitted for {release}")
         blocked = None
         for spelling, raw in self._ways_to_state(value, given, release):
             if not is_variable(spelling.name):
@@ -102,14 +101,14 @@ class SingleValue(ValueSetting):
         if self.no_op:
             return Replacement(NOTHING, self.summary)
         if value in self.already or (value is False and self._predates(release)):
-            return Replacement(NOTHING, f"{release} does this anyway")
+            return Replacement(NOTHING, f"{release} already behaves like this")
         stated = [n for n in given if self.spellings[n].read(self._raw(n, given)) is not None]
         # Where 'auto' never was the default, it turns a feature on.
         left_to_sglang = value == "auto" and any(_is_a_default(n, value) for n in self.names)
         if left_to_sglang and any(name in release for name in self.names):
-            return Replacement(NOTHING, f"{release} has no 'auto', and uses its default")
+            return Replacement(NOTHING, f"{release} has no 'auto', so its default is used")
         if all(n not in release and _is_a_default(n, self._raw(n, given)) for n in stated):
-            return Replacement(NOTHING, f"{release} lacks it, and it was left at its default")
+            return Replacement(NOTHING, f"{release} lacks it, and the value is its default")
         removed = (s.removed.get(value) for s in self.spellings.values() if isinstance(s, Choice))
         raise RefusedError("unsupported", stated, next(filter(None, removed), self.summary))
 
@@ -178,10 +177,9 @@ class SingleValue(ValueSetting):
             doubts = [self.spellings[n].inexact for n in (*sorted(given), name)]
         approximate = spelling.approximate if isinstance(spelling, Choice) else ()
         if given.get(name) != raw and (given.get(name) in approximate or raw in approximate):
-            doubts.append(f"it is the nearest value that {release} has")
+            doubts.append(f"this is the closest value that {release} has")
         doubt = next(filter(None, doubts), "")
-        verb = "reads" if is_variable(name) else "spells"
-        return Replacement({name: raw}, doubt or f"{release} {verb} it this way", exact=not doubt)
+        return Replacement({name: raw}, doubt or equivalent_on(release), exact=not doubt)
 
     def _predates(self, release: Release) -> bool:
         """Whether the release is older than every reader of this setting's variables."""
@@ -190,7 +188,7 @@ class SingleValue(ValueSetting):
 
 
 def needs_variable(given: Values, variable: str) -> RefusedError:
-    reason = f"there it is the variable {variable}, so pass env= or set that variable"
+    reason = f"on that release it is set by {variable}, so pass env= or set that yourself"
     return RefusedError("unsupported", [name for name in given if given[name] is not None], reason)
 
 

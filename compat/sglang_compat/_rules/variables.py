@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from . import text
-from .setting import Context, RefusedError, Replacement, Setting, Values, agreed
+from .setting import Context, RefusedError, Replacement, Setting, Values, agreed, equivalent_on
 from .single_value import SingleValue
 from .spellings import Digit, Inverted, Milliseconds, Spelling
 
@@ -33,13 +33,13 @@ class Unruled(Setting):
         value = agreed({name: self._comparable(name, given[name]) for name in given})
         rejected = [name for name in given if release.rejects(name)]
         if rejected and release.rejects(new):
-            raise RefusedError("unsupported", rejected, "it stops start-up there, so unset it")
+            raise RefusedError("unsupported", rejected, "it would fail at start-up, so unset it")
         kept = given[min(given, key=lambda name: (given[name] == "", name != new))]
         if release.checks_variables and kept:
             text.parse(min(given), kept, release.variable(new).get("type", "str"))
         if old in given and (rejected or release.variable(new)):
             kept = "" if value is None else kept
-            return Replacement({new: kept}, f"{release} reads it this way")
+            return Replacement({new: kept}, equivalent_on(release))
         return Replacement(given)
 
     def _comparable(self, name: str, raw: str) -> Any:
@@ -52,7 +52,7 @@ class Unruled(Setting):
 IMBALANCE_CHECK = SingleValue(
     "SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK",
     Inverted("SGLANG_DISABLE_TP_MEMORY_INBALANCE_CHECK"),
-    summary="from 0.5.7 SGLang copies the old name without negating it, or ignores it",
+    summary="from 0.5.7 SGLang ignores the old name, or copies its value without inverting it",
 )
 
 # New name to old name, both without the prefix SGLANG_.
@@ -122,8 +122,8 @@ SETTINGS = (
     Retired(
         "SGLANG_OPT_SM120_MTP_ROUTER_TOP22", no_op=True, summary="it only chose a slower kernel"
     ),
-    Retired("SGLANG_ENABLE_CP_V2", already=(True,), summary="only the second version is left"),
-    Retired("SGLANG_DSPARK_FAST_SAMPLING", summary="DSpark drafts always sample the fast way"),
+    Retired("SGLANG_ENABLE_CP_V2", already=(True,), summary="V1 was removed, so V2 is always used"),
+    Retired("SGLANG_DSPARK_FAST_SAMPLING", summary="DSpark drafts now always use fast sampling"),
     Retired(
         "SGLANG_DSPARK_FOLDED_SAMPLING",
         summary="see SGLANG_DSPARK_USE_GREEDY_DRAFT and SGLANG_DSPARK_FOLDED_PROPOSAL",

@@ -38,10 +38,10 @@ def add_arguments(
         message = f"add_arguments takes an ArgumentParser, not {type(parser).__name__}."
         raise refusal("invalid", "parser", message)
     if not isinstance(prefix, str) or prefix.startswith("-"):
-        message = "prefix must be text that does not start with a dash, such as 'sglang-'."
+        message = "prefix must be a string that does not start with a dash, such as 'sglang-'."
         raise refusal("invalid", "prefix", message)
     if parser.get_default(record_name(prefix)) is not None:
-        message = f"This parser has SGLang's flags with the prefix {prefix!r} already."
+        message = f"This parser already has SGLang's flags with the prefix {prefix!r}."
         raise refusal("conflict", "prefix", message)
     source = release_meant(written_for)
     reader = FlagReader(source, _installed_or(source))
@@ -137,7 +137,8 @@ def _skipped(
     named = set(map(implied_field, [skip] if isinstance(skip, str) else as_words("skip", skip)))
     fields = catalogue.table("fields").keys() | reader.release.fields.keys()
     if unknown := named - fields - set(map(implied_field, flags)):
-        warn(f"skip names {', '.join(sorted(unknown))}, which SGLang lacks. Give no prefix there.")
+        names = ", ".join(sorted(unknown))
+        warn(f"skip lists {names}, which SGLang does not have. Write names without the prefix.")
     destinations = {action.dest for action in parser._actions}
     skipped = {name for name in fields if name in named or attribute(prefix, name) in destinations}
     for flag in flags:

@@ -61,8 +61,8 @@ def engine(
         arguments, origin = _arguments_and_origin(options, written_for, passthrough, strict)
     elif options:
         message = (
-            f"SGLang ignores {', '.join(options)} beside server_args. "
-            "Give every option to sglang_compat.server_args instead."
+            f"SGLang ignores {', '.join(options)} when it gets server_args. "
+            "Pass all options to sglang_compat.server_args instead."
         )
         raise refusal("conflict", "server_args", message)
     else:

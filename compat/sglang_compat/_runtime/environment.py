@@ -46,7 +46,7 @@ def apply_env(*, written_for: ReleaseLike | None = None) -> Translation:
         moved = [change for change in result.changes if not all(map(is_variable, change.new))]
         for change in moved:
             warn_once(
-                f"{release} takes {', '.join(change.old)} as an option: pass "
+                f"On {release}, an option replaces {', '.join(change.old)}: pass "
                 f"{', '.join(change.new)} instead, or build with sglang_compat.server_args."
             )
         if moved:
@@ -115,7 +115,7 @@ def restore_variables_for_options(variables: Mapping[str, str]) -> None:
             elif os.environ[name] != value:
                 warn_once(
                     f"This ServerArgs was built with {name}={value}, but {name} is "
-                    f"{os.environ[name]} here, and that value is used."
+                    f"{os.environ[name]} in this process. The value of this process is used."
                 )
         inherited_state.write(_consumed, _derived)
 
@@ -237,7 +237,7 @@ def _write(result: Translation, release: Release) -> None:
     late = [name for name in updates if release.variable(name).get("read") == "import"]
     if late and _sglang_is_imported():
         warn_once(
-            f"SGLang reads {', '.join(late)} when it is imported, and it already is, so this "
+            f"SGLang reads {', '.join(late)} when it is imported. It is already imported, so this "
             "process may ignore the value. Call sglang_compat.apply_env() before importing sglang."
         )
     for name in result.unset:

@@ -47,5 +47,5 @@ def _travelling(entries: Mapping[str, object]) -> dict[str, object]:
 
 
 def _damaged() -> Exception:
-    message = f"{VARIABLE} is not as sglang-compat wrote it. Hand it on unchanged, or unset it."
+    message = f"{VARIABLE} was changed after sglang-compat set it. Pass it on as is, or unset it."
     return refusal("invalid", VARIABLE, message)

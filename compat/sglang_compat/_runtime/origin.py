@@ -87,8 +87,8 @@ def origin_of(args: Any) -> Origin | None:
     origin, release = Origin(**vars(args)[_ATTRIBUTE]), get_release()
     if origin.release != str(release.version):
         message = (
-            f"This ServerArgs was built for SGLang {origin.release}, and {release} is installed. "
-            "Send options_of(args) from there, and build with written_for."
+            f"This ServerArgs was built for SGLang {origin.release}, but {release} is installed. "
+            "Call options_of(args) where it was built, and build it again here with written_for."
         )
         raise refusal("invalid", "args", message)
     return origin

@@ -104,6 +104,6 @@ def _carry_extra_attributes(
         if name in catalogue.table("fields") and not hasattr(new, name):
             warn(
                 f"{name} was assigned, but {get_release()} has no such field and ignores it. "
-                "Give it to sglang_compat.replace instead."
+                "Pass it to sglang_compat.replace instead."
             )
         vars(new)[name] = value  # some releases refuse plain assignment

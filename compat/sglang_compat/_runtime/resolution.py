@@ -36,14 +36,16 @@ def resolved(args: Any, name: str, *, written_for: ReleaseLike | None = None) ->
         if refused.kind == "invalid":
             raise refusal("invalid", name, f"{name} has no value: {refused.reason}.") from None
         working = catalogue.spans(catalogue.releases_with("fields", name))
-        message = f"{release} has nothing that {name} could be read from. It exists on {working}."
+        message = f"{release} has no {name}, and no equivalent. It exists in {working}."
         raise refusal("unsupported", name, message) from None
     if value is None or source is release or name not in source:
         return value
     try:
         return setting.for_source(name, value, context)
     except RefusedError:
-        message = f"{source} has no value of {name} that means what {value!r} means on {release}."
+        message = (
+            f"{source} has no value of {name} with the same meaning as {value!r} on {release}."
+        )
         raise refusal("unsupported", name, message) from None
 
 

@@ -41,8 +41,8 @@ def restated(
     if differing:
         message = (
             f"A new ServerArgs would not keep {', '.join(differing)}: SGLang changes the value "
-            "when it is given as an option. Build with sglang_compat.server_args and assign "
-            "nothing, or give the option to sglang_compat.replace."
+            "when it is passed as an option. Build with sglang_compat.server_args and do not "
+            "assign to its fields, or pass the option to sglang_compat.replace."
         )
         raise error_for([Problem("unsupported", tuple(differing), message)])
     return attempts[-1]

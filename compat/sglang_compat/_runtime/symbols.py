@@ -46,7 +46,7 @@ def _check_path(path: object) -> None:
     parts = path.split(".") if isinstance(path, str) else [""]
     if parts[0] != "sglang" or not all(part.isidentifier() for part in parts):
         message = (
-            f"{path!r} is not a path into SGLang. Give a dotted name that starts with sglang, "
+            f"{path!r} is not a path in SGLang. Pass a dotted name that starts with sglang, "
             "like 'sglang.srt.server_args.ServerArgs'."
         )
         raise refusal("invalid", "path", message)
@@ -61,7 +61,7 @@ def _meanings(path: str, written_for: ReleaseLike | None) -> tuple[Meaning, ...]
     if are_rivals(found):
         message = (
             f"{path} means different objects in different releases: {_describe(found)}. "
-            "Give written_for, a release in which it means the one that you want."
+            "To choose one, pass one of its releases as written_for."
         )
         raise refusal("unsupported", path, message)
     return found
@@ -78,8 +78,8 @@ def _refuse_retired(path: str, place: Place | None, release: Release) -> None:
     retirement = RETIRED.get(place.path) if place else None
     if retirement and release.since(retirement.since):
         message = (
-            f"{path} always raises when it is called, from SGLang {retirement.since} on. "
-            f"The nearest thing is `{retirement.replacement}`, {retirement.difference}."
+            f"{path} always raises an error when called, from SGLang {retirement.since} on. "
+            f"The closest replacement is `{retirement.replacement}`, {retirement.difference}."
         )
         raise refusal("unsupported", path, message)
 
@@ -103,11 +103,13 @@ def _lacking(path: str, found: tuple[Meaning, ...], release: Release) -> CompatE
     place = places.get(release.basis)
     expected = lookup.find(place.path, release.basis) if place else None
     if not found:
-        message = f"{release} has no {path}, and nor has any release that sglang-compat knows."
+        message = f"{release} has no {path}. No release that sglang-compat knows has it."
     elif expected and expected.kind == "field":
-        message = f"{path} is an attribute of instances on {release}. Read it from one."
+        message = f"{path} is an instance attribute on {release}. Read it from an instance."
     elif expected and expected.conditional:
-        message = f"{release} defines {path} only under a condition, which does not hold here."
+        message = (
+            f"{release} defines {path} only under a condition, which is false in this process."
+        )
     elif expected:
         message = (
             f"This build has no {path}, although the published {release} has it. "
@@ -116,7 +118,7 @@ def _lacking(path: str, found: tuple[Meaning, ...], release: Release) -> CompatE
     elif any(release.basis in meaning.lineage for meaning in found):
         message = (
             f"{release} has no {path}, and the path has had several meanings: {_describe(found)}. "
-            "Give written_for, a release in which it means the one that you want."
+            "To choose one, pass one of its releases as written_for."
         )
     else:
         message = f"{release} has no {path}. It is in {catalogue.spans(places)}."

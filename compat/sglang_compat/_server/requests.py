@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, quote, urlencode
 from .._errors import CompatError, Problem, ServerError, error_for, refusal
 from .._releases import Release, catalogue, routes
 from .._releases.routes import SAMPLING_PREFIX, Route
-from .._translation.problems import nearest
+from .._translation.problems import did_you_mean, in_no_release, nearest
 from .capture.protocol import FIELD as CAPTURE_FIELD
 from .schema import routes_in_schema
 
@@ -115,9 +115,7 @@ class Requests:
             if path in routes.REPLACEMENTS:
                 remedy += f" Use {routes.REPLACEMENTS[path]}, which works on every release."
             return refusal("unsupported", path, f"{self._release} has no route {path}. {remedy}")
-        close = nearest(path, self._catalogued)
-        hint = f" Did you mean {close}?" if close else ""
-        return refusal("unknown", path, f"No SGLang release has the route {path}.{hint}")
+        return error_for([in_no_release("route", path, nearest(path, self._catalogued))])
 
     def _accepted(self, path: str, fields: Mapping[str, Any]) -> dict[str, Any]:
         problems: list[Problem] = []
@@ -155,15 +153,13 @@ class Requests:
         if having := routes.releases_with_field(path, name):
             message = (
                 f"{path} has no field {name} on {self._release}. It exists in "
-                f"{catalogue.spans(having)}. Leave it out, or use one of those releases."
+                f"{catalogue.spans(having)}. Remove it, or use one of those releases."
             )
             return Problem("unsupported", (name,), message)
         known = self._catalogued.get(path) or self._reported[path]
-        close = nearest(name, known.fields)
-        hint = f" Did you mean {close}?" if close else ""
-        return Problem(
-            "unknown", (name,), f"Neither this server nor any release has {name} on {path}.{hint}"
-        )
+        hint = did_you_mean(nearest(name, known.fields))
+        message = f"{path} has no field {name}, on this server or on any release.{hint}"
+        return Problem("unknown", (name,), message)
 
 
 def _is_unset(path: str, name: str, value: Any) -> bool:

@@ -27,10 +27,10 @@ def translate(
     passthrough: Iterable[str] = (),
     strict: bool = True,
 ) -> Translation:
-    """Spell options (`kwargs` or `argv`) and variables (`env`) for `release`, with their meaning.
+    """Rewrite options (`kwargs` or `argv`) and variables (`env`) for `release`.
 
-    `release` defaults to the installed one. `written_for` is the release that the input meant.
-    Names in `passthrough` are handed on untouched. With `strict=False`, unsupported and unknown
+    `release` defaults to the installed one. `written_for` is the release the input was made for.
+    Names in `passthrough` are passed on unchanged. With `strict=False`, unsupported and unknown
     inputs are dropped with a warning. Raises `CompatError`; never changes its arguments.
     """
     target = get_release(release)
@@ -71,7 +71,7 @@ def translate_quietly(
     strict: bool,
 ) -> Translation:
     if kwargs is not None and argv is not None:
-        raise refusal("invalid", "argv", "Give kwargs or argv, not both.")
+        raise refusal("invalid", "argv", "Pass kwargs or argv, not both.")
     patched = inputs.passthrough_names(passthrough)
     if argv is None:
         given = argv_in.Parsed(

@@ -18,7 +18,7 @@ from .result import Change
 _DASHED_KEY = Problem(
     "invalid",
     ("argv",),
-    "The word after a key's flag starts with a dash. Attach a key with =, as in --api-key=KEY.",
+    "A key that starts with a dash is read as a flag. Write it with =, as in --api-key=KEY.",
 )
 
 
@@ -102,7 +102,7 @@ class FlagReader:
 
     def read(self, argument: Argument) -> dict[str, Any]:
         if not argument.flag:
-            message = "The flags start with a bare word. Give flags only, as in --model-path NAME."
+            message = "The first argument is not a flag. Pass only flags, as in --model-path NAME."
             raise FlagError(Problem("invalid", ("argv",), message))
         flag = self.full_name(argument.flag)
         if flag in FLAGS_WITHOUT_OPTION:
@@ -116,7 +116,7 @@ class FlagReader:
                 return {field: parse_values(record, argument.texts)}
             except ValueError as error:
                 reasons.append(str(error))
-        raise _invalid(flag, reasons[0] if reasons else "it sets no option, so leave it out")
+        raise _invalid(flag, reasons[0] if reasons else "it sets no option, so remove it")
 
     def repeats(self, argument: Argument) -> bool:
         return "repeats" in self.source.table("flags").get(self.full_name(argument.flag), {})

@@ -106,6 +106,6 @@ def _patched_flag(name: str, value: Any) -> list[str] | None:
 
 def no_flag(name: str, value: Any, release: Release) -> Problem:
     working = [r.basis for r in every_release() if flag_words(name, value, r) is not None]
-    elsewhere = f" Flags can on {catalogue.spans(working)}." if working else ""
-    message = f"No flag of {release} can state this value of {name}. Pass it as a keyword."
+    elsewhere = f" A flag can set it on {catalogue.spans(working)}." if working else ""
+    message = f"No flag of {release} can set {name} to this value. Pass it as a keyword argument."
     return Problem("unsupported", (name,), message + elsewhere)

@@ -72,7 +72,7 @@ def parse_values(record: Record, texts: Sequence[str]) -> Any:
     single = nargs in (None, "?")
     counted = {None: 1, "?": 1, "*": len(texts), "+": len(texts) or 1}.get(nargs, nargs)
     if len(texts) != counted:
-        raise ValueError(f"it takes {noun if single else 'a list'}, and got {len(texts)} words")
+        raise ValueError(f"it takes {noun if single else 'a list'}, but got {len(texts)} values")
     try:
         values = [_PARSERS.get(parser, str)(text) for text in texts]
     except (ValueError, RecursionError):

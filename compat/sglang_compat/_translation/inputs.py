@@ -28,11 +28,11 @@ def as_dict(argument: str, mapping: object) -> dict[str, Any]:
     for name in mapping:
         if not isinstance(name, str):
             kind = type(name).__name__
-            raise refusal("invalid", argument, f"The keys of {argument} must be text, not {kind}.")
+            raise refusal("invalid", argument, f"The keys of {argument} must be str, not {kind}.")
         try:
             copied[name] = mapping[name]
         except Exception as error:  # OmegaConf raises its own errors for missing values
-            message = f"{name} has no usable value ({type(error).__name__}). Give it one."
+            message = f"{name} has no usable value ({type(error).__name__}). Set a value."
             raise refusal("invalid", name, message) from None
     return copied
 
@@ -41,12 +41,12 @@ def as_words(argument: str, words: object) -> list[str]:
     """Numbers and paths are accepted, as people put them in lists of arguments."""
     if isinstance(words, (str, bytes, Mapping)) or not isinstance(words, Iterable):
         hint = " Split a command line with shlex.split." if isinstance(words, str) else ""
-        raise refusal("invalid", argument, f"{argument} must be a list of words.{hint}")
+        raise refusal("invalid", argument, f"{argument} must be a list of strings.{hint}")
     items = list(words)
     for item in items:
         if isinstance(item, bool) or not isinstance(item, (str, int, float, os.PathLike)):
             kind = type(item).__name__
-            raise refusal("invalid", argument, f"{argument} must hold text, not {kind}.")
+            raise refusal("invalid", argument, f"{argument} must contain strings, not {kind}.")
     return [os.fsdecode(item) if isinstance(item, os.PathLike) else str(item) for item in items]
 
 
@@ -74,7 +74,7 @@ def checked_options(options: Values, release: Release) -> Outcome:
         if plain is not value and isinstance(value, os.PathLike):
             old, new = redact({name: value}), redact({name: plain})
             outcome.changes.append(
-                Change(old, new, "rewritten", True, "SGLang takes paths as text")
+                Change(old, new, "rewritten", True, "SGLang expects paths as strings")
             )
     return outcome
 
@@ -88,6 +88,6 @@ def checked_variables(env: Values, passthrough: frozenset[str]) -> Outcome:
         if isinstance(value, str):
             outcome.values[name] = value
         else:
-            message = f"{name} is not valid: give text, not {type(value).__name__}."
+            message = f"{name} is not valid: expected a string, got {type(value).__name__}."
             outcome.problems.append(Problem("invalid", (name,), message))
     return outcome

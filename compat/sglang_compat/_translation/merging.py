@@ -180,7 +180,7 @@ def _displaces(later: str, wish: bool | None, earlier: bool | None) -> bool:
 
 def _ambiguous(under: Values, over: Values) -> Exception:
     message = (
-        f"It is not clear what {show(over, ' and ')} means on top of {show(under, ' and ')}. "
-        "Use one release's spelling for both."
+        f"It is not clear how {show(over, ' and ')} should override {show(under, ' and ')}. "
+        "Use the option names of one release for both."
     )
     return error_for([Problem("conflict", (*under, *over), message)])

@@ -11,19 +11,22 @@ from .._releases.catalogue.records import implied_field, implied_flag
 from .._releases.named import every_release
 from .._rules.setting import Context, RefusedError, Setting, Values
 
+_IF_PATCHED = "If your SGLang is patched to have it, add it to passthrough."
+_LONG_NAME = 8  # from this length, a name with two typos is still recognisable
+
 
 def describe(refused: RefusedError, setting: Setting, given: Values, context: Context) -> Problem:
     names = tuple(name for name in refused.names if name in given) or tuple(sorted(given))
     inputs = show({name: given[name] for name in names}, " and ")
     because = f": {refused.reason}" if refused.reason else ""
     if refused.kind == "conflict":
-        message = f"{inputs} conflict{because or ': they are one setting'}. Keep one."
+        message = f"{inputs} conflict{because or ': they control the same setting'}. Keep one."
     elif refused.kind == "invalid":
         message = f"{inputs} is not valid{because}."
     else:
         working = [r.basis for r in every_release() if _works(setting, given, context, r)]
-        remedy = f"It works on {catalogue.spans(working)}" if working else "No release can do it"
-        message = f"{context.release} cannot do {inputs}{because}. {remedy}."
+        remedy = f"It works on {catalogue.spans(working)}" if working else "It works on no release"
+        message = f"{context.release} does not support {inputs}{because}. {remedy}."
     return Problem(refused.kind, names, message)
 
 
@@ -42,23 +45,49 @@ def unknown_option(name: str, release: Release) -> Problem:
     aliases = [record.get("field") for record in catalogue.history("flags", flag)]
     shortened = f"{name}_size"
     likely = (n for n in (implied_field(flag), *aliases, shortened) if n in fields)
-    return _unknown("option", name, next(likely, None) or nearest(name, fields))
+    suggestion = next(likely, None) or nearest(name, fields)
+    return in_no_release("option", name, suggestion, _IF_PATCHED)
 
 
 def unknown_flag(flag: str, release: Release) -> Problem:
     flags = catalogue.table("flags").keys() | release.table("flags").keys()
     dashed = implied_flag(flag.lstrip("-").lower())
-    return _unknown("flag", flag, dashed if dashed in flags else nearest(dashed, flags))
+    suggestion = dashed if dashed in flags else nearest(dashed, flags)
+    return in_no_release("flag", flag, suggestion, _IF_PATCHED)
 
 
 def nearest(name: str, names: Iterable[str]) -> str | None:
+    """The one of `names` that `name` is probably a typo of."""
     import difflib  # needed only on the way to an error
 
-    return next(iter(difflib.get_close_matches(name[:100], sorted(names), n=1)), None)
+    name = name[:100]
+    allowed = 1 if len(name.lstrip("-/")) < _LONG_NAME else 2
+    similar = difflib.get_close_matches(name, sorted(names), n=5)
+    typos = {candidate: _count_typos(name, candidate) for candidate in similar}
+    likely = [candidate for candidate in similar if typos[candidate] <= allowed]
+    return min(likely, key=lambda candidate: typos[candidate], default=None)
 
 
-def _unknown(noun: str, name: str, suggestion: str | None) -> Problem:
+def _count_typos(typed: str, wanted: str) -> int:
+    """The fewest characters to add, remove, replace, or swap with the next one."""
+    rows = [list(range(len(wanted) + 1))]
+    for i, character in enumerate(typed):
+        above, row = rows[i], [i + 1]
+        for j, expected in enumerate(wanted):
+            costs = [above[j + 1] + 1, row[j] + 1, above[j] + (character != expected)]
+            if i and j and character == wanted[j - 1] and expected == typed[i - 1]:
+                costs.append(rows[i - 1][j - 1] + 1)
+            row.append(min(costs))
+        rows.append(row)
+    return rows[-1][-1]
+
+
+def did_you_mean(suggestion: str | None) -> str:
+    """A sentence to append to a message, or nothing."""
+    return f" Did you mean {suggestion}?" if suggestion else ""
+
+
+def in_no_release(noun: str, name: str, suggestion: str | None, remedy: str = "") -> Problem:
     # The value is never shown: a misspelt name may hold a secret.
-    hint = f" Did you mean {suggestion}?" if suggestion else ""
-    remedy = "If a patched build has it, name it in passthrough."
-    return Problem("unknown", (name,), f"No SGLang release has the {noun} {name}.{hint} {remedy}")
+    message = f"No SGLang release has the {noun} {name}.{did_you_mean(suggestion)} {remedy}"
+    return Problem("unknown", (name,), message.rstrip())

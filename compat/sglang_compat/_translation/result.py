@@ -22,7 +22,7 @@ class Change(NamedTuple):
     def __str__(self) -> str:
         old, new = show(self.old), show(self.new)
         if self.kind == "default_changed" and old == new:
-            return f"the default {old} has another effect: {self.reason}"
+            return f"the default {old} now has a different effect: {self.reason}"
         if self.kind == "default_changed":
             return f"the default {old} is now {new}: {self.reason}"
         what = f"{old} -> {new}" if old and new else f"dropped {old}" if old else f"added {new}"
@@ -50,7 +50,7 @@ class Translation:
 
     @property
     def argv(self) -> list[str]:
-        """`kwargs` as flags. Raises `UnsupportedError` if no flags can state one of them."""
+        """`kwargs` as flags. Raises `UnsupportedError` if no flags can set one of them."""
         return self._write_argv(self.kwargs)
 
     def _compared(self) -> tuple[object, ...]:

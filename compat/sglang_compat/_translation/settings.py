@@ -98,7 +98,7 @@ def _add_needs(outcome: Outcome, given: Values, written: Replacement, release: R
                     Change({name: stated}, {name: needed}, "rewritten", False, written.reason)
                 )
         else:
-            message = f"On {release}, {' and '.join(given)} needs {name}={needed!r}. Set it so."
+            message = f"On {release}, {' and '.join(given)} needs {name}={needed!r}. Set that too."
             outcome.problems.append(Problem("unsupported", tuple(sorted(given)), message))
 
 
@@ -124,7 +124,7 @@ def default_changes(source: Release, release: Release) -> list[tuple[tuple[str, 
         (*old,), (*new,) = setting.omitted(source).values(), setting.omitted(release).values()
         if old and new and old != new:
             before, after = _default(setting, source), _default(setting, release)
-            reason = f"it differs between {source} and {release}, and is not pinned"
+            reason = f"it differs between {source} and {release}; set it to keep the old value"
             found.append((setting.names, Change(before, after, "default_changed", True, reason)))
     return found
 

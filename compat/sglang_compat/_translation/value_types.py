@@ -17,7 +17,7 @@ _WORDS = {
     "bool": "True or False",
     "int": "a whole number",
     "float": "a number",
-    "str": "text",
+    "str": "a string",
     "list": "a list",
     "list[int]": "a list of whole numbers",
     "dict": "a dict",
@@ -53,7 +53,7 @@ def checked(name: str, value: Any, types: frozenset[str]) -> Any:
     if "str" in types and isinstance(value, os.PathLike):
         return os.fsdecode(value)
     expected = " or ".join(word for wanted, word in _WORDS.items() if wanted in types)
-    raise RefusedError("invalid", [name], f"give {expected}, not {kind}")
+    raise RefusedError("invalid", [name], f"expected {expected}, got {kind}")
 
 
 def plain_copy(value: Any) -> Any:

@@ -26,7 +26,7 @@ def installed_release() -> Release:
     root = package_root()
     if server_args is None and root is None:
         message = (
-            "SGLang is not installed. Install it (pip install sglang), or name the release to "
+            "SGLang is not installed. Install it (pip install sglang), or pass the release to "
             "translate for, as in release='0.5.9'."
         )
         raise NotInstalledError([Problem("unsupported", ("release",), message)])

@@ -98,8 +98,8 @@ def ask_subprocess() -> Tables:
         raise refusal(
             "unsupported",
             "release",
-            f"The installed SGLang can be neither read nor imported ({cause}). "
-            "Repair it, or name a release with release='0.5.9'.",
+            f"Cannot read or import the installed SGLang ({cause}). "
+            "Reinstall it, or pass a release, as in release='0.5.9'.",
         )
     tables: Tables = json.loads(rest.splitlines()[0])
     return tables

@@ -44,6 +44,6 @@ RETIRED = {
     "sglang.srt.server_args.get_global_server_args": Retirement(
         "0.5.20",
         "from sglang.srt.runtime_context import get_server_args",
-        "which holds the options as they were given, not as SGLang resolved them",
+        "which returns the options as you passed them, not the values that SGLang resolved",
     ),
 }
