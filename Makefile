@@ -6,6 +6,7 @@ REPORT ?= gpu-report.xml
 USERS_PATH := $(PATH)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 TOX := .venv/bin/tox run-parallel --parallel $(JOBS) --parallel-no-spinner
+RECORD := .venv/bin/python -m matrix record
 
 .PHONY: test demo matrix release gpu gpu-pack gpu-rehearsal gpu-record add bench pins tools
 
@@ -15,13 +16,16 @@ test: tools
 demo:
 	matrix/run --release $(SGLANG) -- python examples/demo.py
 
-# The support table is written even if a release fails, and then says so.
+# The tables are written even if a release fails, and then say so. The environment `project`
+# checks the tables, so it runs last.
 matrix: tools
 	rm -rf .tox/reports
-	$(TOX); status=$$?; .venv/bin/python -m matrix record && exit $$status
+	$(TOX) --skip-env project; status=$$?; $(RECORD) && .venv/bin/tox -e project && exit $$status
 
 release: tools
-	.venv/bin/tox -e sglang-$(SGLANG),servers-$(SGLANG); status=$$?; .venv/bin/python -m matrix record && exit $$status
+	rm -rf .tox/reports
+	names=$$(.venv/bin/python -m matrix show $(SGLANG)) || exit; \
+		$(TOX) -e $$names; status=$$?; $(RECORD) && exit $$status
 
 # PYTHON must have a full install of SGLang, and pytest. It is looked up outside of .venv.
 gpu: PATH := $(USERS_PATH)

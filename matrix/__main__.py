@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,23 +13,8 @@ from packaging.version import Version
 
 from sglang_compat._releases import catalogue as shipped
 
-from . import (
-    boundaries,
-    catalogue,
-    environments,
-    family_results,
-    generated,
-    gpu_results,
-    meanings,
-    packing,
-    pins,
-    review,
-    routes,
-    server_results,
-    support,
-    wheels,
-)
-from .paths import ROOT
+from . import catalogue, environments, generated, meanings, packing, pins, results, review, routes, schedule, wheels
+from .paths import REPORTS, ROOT
 
 
 def add(arguments: argparse.Namespace) -> int:
@@ -86,21 +72,27 @@ def generate(arguments: argparse.Namespace) -> int:
 
 def record(arguments: argparse.Namespace) -> int:
     """Take the results of the last tox run into the support tables."""
-    support.record()
-    family_results.record(support.REPORTS)
-    server_results.record(support.REPORTS)
+    results.record()
     return generate(arguments)
 
 
 def show(arguments: argparse.Namespace) -> int:
-    """Print the releases of the matrix, as JSON."""
-    print(json.dumps(boundaries.matrix_releases()))
+    """Print the tox environments of one release, or else all releases as JSON."""
+    if arguments.version:
+        print(",".join(schedule.environments_of(_known(arguments.version))))
+    else:
+        print(json.dumps(shipped.versions()))
     return 0
 
 
-def install(arguments: argparse.Namespace) -> int:
-    """Install a release into the environment that runs this command."""
-    environments.install(arguments.version.rpartition("-")[2], Path(sys.executable))
+def prepare(arguments: argparse.Namespace) -> int:
+    """Prepare the tox environment that runs this command: clear its reports, install its release."""
+    suite, _, version = arguments.environment.partition("-")
+    # If the run crashes, the empty folder is recorded as incomplete. An old report would pass.
+    folder = REPORTS / f"{suite}-{_known(version)}"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    environments.install(version, Path(sys.executable))
     return 0
 
 
@@ -131,7 +123,7 @@ def pack(arguments: argparse.Namespace) -> int:
 
 def record_gpu(arguments: argparse.Namespace) -> int:
     """Take the report of a run of the GPU tests into the support tables."""
-    gpu_results.record(arguments.report)
+    results.record_gpu(arguments.report)
     return generate(arguments)
 
 
@@ -147,15 +139,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m matrix", description=__doc__)
     commands = parser.add_subparsers(required=True)
     parsers = {}
-    for action in (add, reread, pin, generate, record, show, install, run, pack, record_gpu):
+    for action in (add, reread, pin, generate, record, show, prepare, run, pack, record_gpu):
         name = action.__name__.replace("_", "-")
         parsers[action] = commands.add_parser(name, help=action.__doc__)
         parsers[action].set_defaults(action=action)
     parsers[add].add_argument("versions", nargs="*", type=lambda text: str(Version(text)))
+    parsers[show].add_argument("version", nargs="?")
     parsers[pack].add_argument("version")
     parsers[pack].add_argument("--rehearse", action="store_true", help="then run it on the CPU")
     parsers[record_gpu].add_argument("report", type=Path)
-    parsers[install].add_argument("version")
+    parsers[prepare].add_argument("environment", help="such as sglang-0.5.9")
     parsers[run].add_argument("--release", action="append", required=True, help="or 'newest'")
     parsers[run].add_argument(
         "--install", action="append", default=[], help="a requirement or folder"

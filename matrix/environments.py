@@ -28,15 +28,17 @@ VARIABLES = {
 
 def create(version: str, extra: Sequence[str] = ()) -> Path:
     """A reusable environment with the release, this package and `extra`. Returns its python."""
-    suffix = hashlib.sha256(repr(extra).encode()).hexdigest()[:8] if extra else ""
-    python = CACHE / "envs" / f"{version}{suffix and '-'}{suffix}" / "bin" / "python"
+    name = version
+    if extra:
+        name += "-" + hashlib.sha256(repr(extra).encode()).hexdigest()[:8]
+    python = CACHE / "envs" / name / "bin" / "python"
     if not python.exists():
         subprocess.run(["uv", "venv", "-q", "--python", PYTHON, python.parent.parent], check=True)
     install(version, python)
     _pip_install(python, "--no-deps", "--editable", str(ROOT)).check_returncode()
     if extra:
         # Whatever these require, the release and its pins stay.
-        pins = (REQUIREMENTS / name for name in ("common.txt", f"{version}.txt"))
+        pins = (REQUIREMENTS / file for file in ("common.txt", f"{version}.txt"))
         lines = [line for path in pins for line in path.read_text().splitlines()]
         kept = ["torch", "sglang-compat", *(line.partition("==")[0] for line in lines)]
         excludes = python.parent.parent / "excludes.txt"
@@ -94,7 +96,8 @@ def _shared_packages(python: Path) -> Path:
 def _install_torch(python: Path, target: str, *, prefer_cpu: bool) -> None:
     # uv does not read pip's settings, so pip's local wheel folders are handed over.
     links = [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
-    for source in [links, ["--torch-backend=cpu"]] if prefer_cpu else []:
+    cpu_sources = [links, ["--torch-backend=cpu"]] if prefer_cpu else []
+    for source in cpu_sources:
         cpu = _pip_install(python, target, "--no-deps", *source, f"{TORCH}+cpu", quiet=True)
         if cpu.returncode == 0:
             return

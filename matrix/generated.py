@@ -5,35 +5,21 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from sglang_compat._releases import catalogue
-
-from . import family_results, gpu_results, rules_page, support
-from .boundaries import FAMILIES, matrix_releases, quick_releases
+from . import family_table, rules_page, schedule, support
 from .environments import VARIABLES
 from .paths import ROOT
 
 
-def _environments(versions: list[str]) -> list[str]:
-    return [f"sglang-{version}" for version in versions]
-
-
 def _blocks() -> dict[str, dict[str, str]]:
-    newest = catalogue.versions()[-1]
-    on_newest = [f"{suite}-{newest}" for suite in ("families", "servers")]
-    quick = ", ".join(["lint", "unit", "project", *_environments(quick_releases()), *on_newest])
-    servers = [f"servers-{version}" for version in catalogue.versions()]
-    families = [f"families-{version}" for version in (*FAMILIES, newest)]
-    # Tox starts them in this order, and the families take longest.
-    releases = [*families, *_environments(matrix_releases()), *servers]
     return {
         "tox.ini": {
-            "releases": "\n".join(f"    {name}" for name in releases),
-            "quick": f"    quick = {quick}",
+            "releases": "\n".join(f"    {name}" for name in schedule.release_environments()),
+            "quick": f"    quick = {', '.join(schedule.quick_environments())}",
             "variables": "\n".join(f"    {name}={value}" for name, value in VARIABLES.items()),
         },
         "README.md": {"support": support.summary()},
-        "docs/support.md": {"support": support.table(), "gpu": gpu_results.table()},
-        "docs/model-families.md": {"families": family_results.table()},
+        "docs/support.md": {"support": support.table(), "gpu": support.gpu_table()},
+        "docs/model-families.md": {"families": family_table.table()},
         "docs/rules.md": {"rules": rules_page.tables()},
     }
 

@@ -1,93 +1,89 @@
-"""What ran on each release, taken from the matrix's test reports."""
+"""The support tables: what ran on each release."""
 
 from __future__ import annotations
 
-import json
-from pathlib import Path
-from xml.etree import ElementTree
+from collections.abc import Iterable, Sequence
 
 from sglang_compat._releases import catalogue
-from sglang_compat._releases.named import catalogued
-from sglang_compat._target.options import FIRST_RELEASE
+from sglang_compat._server.capture.settings import FIRST_RELEASE as FIRST_CAPTURE_RELEASE
+from sglang_compat._target.options import FIRST_RELEASE as FIRST_TARGET_RELEASE
 
-from . import gpu_results, server_results
-from .paths import MATRIX, ROOT
+from . import results
+from .results import Result
 
-RESULTS = MATRIX / "results.json"
-REPORTS = ROOT / ".tox" / "reports"
-_SUITES = ("real", "probed")
-Results = dict[str, dict[str, str]]
+_TITLES = ("SGLang", "Translation", "`load_target`", "`launch`", "Weight updates", "Capture server")
+_GPU_TITLES = ("SGLang", "Devices", "torch", "Kernels", "Passed", "Skipped", "Failed")
 
 
-def summarise(reports: list[Path]) -> dict[str, str]:
-    """Each column's level is the highest at which a test passed, unless any of its tests failed."""
-    levels: dict[str, set[str]] = {"translation": set(), "load_target": set()}
-    passed = 0
-    for case in (case for path in reports for case in ElementTree.parse(path).iter("testcase")):
-        marks = {item.get("name") for item in case.iter("property")}
-        column = levels["load_target" if "target" in marks else "translation"]
-        if case.find("failure") is not None or case.find("error") is not None:
-            # A test that broke before it could be marked may belong to either column.
-            for affected in [column] if marks else levels.values():
-                affected.add("failed")
-        elif case.find("skipped") is None:
-            passed += 1
-            column.add("run on CPU" if "runs" in marks else "imported")
-    order = ("failed", "run on CPU", "imported")
-    best = {
-        name: next((level for level in order if level in found), "read")
-        for name, found in levels.items()
-    }
-    return {**best, "tests": str(passed)}
-
-
-def record(reports: Path = REPORTS) -> None:
-    """Releases without reports keep their earlier result."""
-    results = load()
-    for folder in reports.glob("sglang-*"):
-        files = [folder / f"{suite}.xml" for suite in _SUITES]
-        broken = {"translation": "failed", "load_target": "failed", "tests": "0"}
-        version = folder.name.removeprefix("sglang-")
-        results[version] = summarise(files) if all(map(Path.exists, files)) else broken
-    lines = [f' "{v}": {json.dumps(results[v])}' for v in catalogue.versions() if v in results]
-    RESULTS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-
-
-def load() -> Results:
-    return json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-
-
-def levels() -> dict[str, tuple[str, ...]]:
-    """The level in each column, for every release."""
-    results, on_gpu, rows = load(), gpu_results.load(), {}
+def rows() -> dict[str, tuple[str, ...]]:
+    """The cells of each release, in the order of the titles."""
+    recorded, source = results.load(), results.current_source()
+    cells: dict[str, tuple[str, ...]] = {}
     for version in catalogue.versions():
-        result = results.get(version, {})
-        target = (
-            result.get("load_target", "read")
-            if catalogued(version).since(FIRST_RELEASE)
-            else "refused"
+        in_process = recorded["sglang"].get(version)
+        servers = recorded["servers"].get(version)
+        target = capture = "refused"
+        if catalogue.is_at_least(version, FIRST_TARGET_RELEASE):
+            target = _target_cell(in_process, recorded["gpu"].get(version), source)
+        if catalogue.is_at_least(version, FIRST_CAPTURE_RELEASE):
+            capture = _cell(servers, "capture", source)
+        cells[version] = (
+            _cell(in_process, "translation", source),
+            target,
+            _cell(servers, "server", source),
+            _cell(servers, "updates", source),
+            capture,
         )
-        if target == "run on CPU" and version in on_gpu:
-            target = "failed on GPU" if on_gpu[version]["failed"] else "run on GPU"
-        rows[version] = (result.get("translation", "read"), target, *server_results.levels(version))
-    return rows
+    return cells
+
+
+def _cell(result: Result | None, column: str, source: str) -> str:
+    if result is None:
+        return "not run"
+    if result.passed.get(column) is False:
+        return "failed" + result.mark(source)
+    if result.problem:
+        return result.problem + result.mark(source)
+    return "run on CPU" + result.mark(source) if column in result.passed else "not run"
+
+
+def _target_cell(on_cpu: Result | None, on_gpu: Result | None, source: str) -> str:
+    if on_gpu and not on_gpu.is_success:
+        return "failed on GPU" + on_gpu.mark(source)
+    if on_gpu and on_cpu and on_cpu.passed.get("load_target") and not on_cpu.problem:
+        return "run on GPU" + (on_gpu.mark(source) or on_cpu.mark(source))
+    return _cell(on_cpu, "load_target", source)
 
 
 def table() -> str:
-    return _table(levels())
+    lines = [(version, *cells) for version, cells in rows().items()]
+    return results.with_legend(markdown_table(_TITLES, lines))
 
 
 def summary() -> str:
+    """Releases with equal cells share a row."""
     groups: dict[tuple[str, ...], list[str]] = {}
-    for version, row in levels().items():
-        groups.setdefault(row, []).append(version)
-    return _table({_closed_spans(versions): row for row, versions in groups.items()})
+    for version, cells in rows().items():
+        groups.setdefault(cells, []).append(version)
+    lines = [(_closed_spans(versions), *cells) for cells, versions in groups.items()]
+    return results.with_legend(markdown_table(_TITLES, lines))
 
 
-def _table(rows: dict[str, tuple[str, ...]]) -> str:
-    titles = ("SGLang", "Translation", "`load_target`", *server_results.COLUMNS.values())
-    lines = [f"| {' | '.join(titles)} |", "|---" * len(titles) + "|"]
-    return "\n".join([*lines, *(f"| {name} | {' | '.join(row)} |" for name, row in rows.items())])
+def gpu_table() -> str:
+    source, lines = results.current_source(), []
+    for version, result in results.load()["gpu"].items():
+        details = result.details
+        devices = f"{details['devices']} x {details['device']}"
+        others = [details[name] for name in ("torch", "kernels", "passed", "skipped", "failed")]
+        lines.append((version + result.mark(source), devices, *others))
+    if not lines:
+        return "No run on a GPU has been recorded."
+    return results.with_legend(markdown_table(_GPU_TITLES, lines))
+
+
+def markdown_table(titles: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    header, *body = (f"| {' | '.join(cells)} |" for cells in (titles, *lines))
+    return "\n".join([header, "|---" * len(titles) + "|", *body])
 
 
 def _closed_spans(versions: list[str]) -> str:

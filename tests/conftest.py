@@ -1,9 +1,11 @@
 import os
 import warnings
+from pathlib import Path
 
 import pytest
 
 import sglang_compat as sc
+from matrix.source_hash import source_hash
 from sglang_compat import _errors
 from sglang_compat._releases import catalogue
 from sglang_compat._runtime import environment
@@ -20,8 +22,6 @@ def pytest_collection_modifyitems(items):
     newest = catalogue.versions()[-1]
     for item in items:
         marks = {mark.name: mark.args for mark in item.iter_markers()}
-        # The support table is made from these, through the JUnit report.
-        item.user_properties += [(name, "") for name in ("collected", *marks)]
         chosen = [newest if name == "newest" else name for name in marks.get("on", [release])]
         if release not in chosen:
             item.add_marker(pytest.mark.skip(reason=f"runs on {', '.join(chosen)} only"))
@@ -29,6 +29,25 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason=f"capture needs {FIRST_CAPTURE_RELEASE}"))
         elif "target" in marks and not sc.get_release().since(FIRST_RELEASE):
             item.add_marker(pytest.mark.skip(reason=f"load_target needs {FIRST_RELEASE}"))
+
+
+def pytest_collection_finish(session):
+    """The support tables are made from these properties, through the JUnit report."""
+    if not session.config.getoption("xmlpath"):
+        return
+    of_the_run = [("source", source_hash(Path(sc.__file__).parent))]
+    if _selects_whole_folders(session.config):
+        of_the_run.append(("suite_size", len(session.items)))
+    for item in session.items:
+        markers = {mark.name for mark in item.iter_markers()}
+        item.user_properties += [*of_the_run, *((name, "") for name in sorted(markers))]
+
+
+def _selects_whole_folders(config):
+    filters = ("keyword", "markexpr", "deselect", "ignore", "ignore_glob", "lf")
+    if any(config.getoption(name, None) for name in filters):
+        return False
+    return all((config.invocation_params.dir / name).is_dir() for name in config.args)
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 import sglang_compat as sc
-from matrix import catalogue, generated, gpu_results, meanings, support, wheels
-from matrix.boundaries import matrix_releases
+from matrix import catalogue, generated, meanings, results, schedule, wheels
+from matrix.family_releases import FAMILY_RELEASES
 from matrix.paths import CACHE, CATALOGUE, REQUIREMENTS, ROOT
 from tests.samples import RELEASES
 
@@ -18,7 +18,10 @@ def test_generated_files_are_current():
     stale = [
         path.name for path, text in generated.expected().items() if path.read_text("utf-8") != text
     ]
-    assert stale == [], "run: python -m matrix generate"
+    assert stale == [], (
+        "Run `python -m matrix generate`. A change to the package's source also needs that, "
+        "because the support tables mark the results of older source."
+    )
 
 
 def test_the_catalogue_and_the_pins_list_the_same_releases():
@@ -29,69 +32,29 @@ def test_the_catalogue_and_the_pins_list_the_same_releases():
         assert name == "common" or lines[0] == f"sglang=={name}"
 
 
-def test_every_release_of_the_matrix_has_a_passing_result():
-    results = support.load()
-    assert [release for release in matrix_releases() if release not in results] == [], (
-        "run: make matrix"
-    )
-    assert [release for release, result in results.items() if "failed" in result.values()] == []
+def test_every_release_has_a_result_and_no_result_is_a_failure():
+    recorded = results.load()
+    assert {*recorded["sglang"], *recorded["servers"]} == set(RELEASES), "run: make matrix"
+    failures = [
+        f"{suite}-{version}"
+        for suite, runs in recorded.items()
+        for version, result in runs.items()
+        if not result.is_success
+    ]
+    assert failures == []
+
+
+def test_every_release_runs_with_its_environments_next_to_each_other():
+    names = schedule.release_environments()
+    for version in RELEASES:
+        assert names[names.index(f"sglang-{version}") + 1] == f"servers-{version}"
+    assert {f"families-{version}" for version in FAMILY_RELEASES} <= set(names)
+    assert names[0] == f"sglang-{RELEASES[-1]}"
 
 
 def test_the_lowest_environment_holds_the_lower_bounds():
     bounds = re.findall(r'"(packaging|PyYAML)>=([\d.]+)"', (ROOT / "pyproject.toml").read_text())
     assert bounds == re.findall(r"lowest: (\w+)==([\d.]+)", (ROOT / "tox.ini").read_text()) != []
-
-
-def case(*marks, outcome=""):
-    properties = "".join(f'<property name="{mark}"/>' for mark in marks)
-    return f"<testcase><properties>{properties}</properties>{outcome}</testcase>"
-
-
-@pytest.mark.parametrize(
-    ("cases", "expected"),
-    [
-        ([case("collected")], ("imported", "read")),
-        ([case("runs"), case("target", "runs", outcome="<skipped/>")], ("run on CPU", "read")),
-        ([case("runs"), case("target", "runs")], ("run on CPU", "run on CPU")),
-        (
-            [case("runs"), case("target", "runs"), case("target", outcome="<failure/>")],
-            ("run on CPU", "failed"),
-        ),
-        ([case("runs"), case(outcome="<error/>")], ("failed", "failed")),
-    ],
-)
-def test_the_support_table_claims_only_what_ran(tmp_path, cases, expected):
-    (tmp_path / "report.xml").write_text(f"<testsuite>{''.join(cases)}</testsuite>")
-    result = support.summarise([tmp_path / "report.xml"])
-    assert (result["translation"], result["load_target"]) == expected
-
-
-def gpu_report(folder, device, *outcomes):
-    setup = {"sglang": "0.5.9", "device": device, "devices": 1, "torch": "2.11", "kernels": "all"}
-    properties = "".join(f'<property name="{n}" value="{value}"/>' for n, value in setup.items())
-    cases = "".join(case(outcome=outcome) for outcome in outcomes)
-    (folder / "gpu.xml").write_text(
-        f"<testsuite><properties>{properties}</properties>{cases}</testsuite>"
-    )
-    return folder / "gpu.xml"
-
-
-def test_only_a_passing_run_on_a_gpu_is_called_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(gpu_results, "RESULTS", tmp_path / "results.json")
-    (tmp_path / "text").write_text("3 passed")
-    for report in (
-        lambda: gpu_report(tmp_path, "cpu", ""),
-        lambda: gpu_report(tmp_path, "H100", "<skipped/>"),
-        lambda: tmp_path / "text",
-    ):
-        with pytest.raises(SystemExit):
-            gpu_results.record(report())
-    assert support.levels()["0.5.9"][1] == "run on CPU"
-    gpu_results.record(gpu_report(tmp_path, "H100", "", "<failure/>"))
-    assert support.levels()["0.5.9"][1] == "failed on GPU"
-    gpu_results.record(gpu_report(tmp_path, "H100", "", "<skipped/>"))
-    assert [v for v, row in support.levels().items() if "GPU" in row[1]] == ["0.5.9"]
-    assert "| 0.5.9 | 1 x H100 | 2.11 | all | 1 | 1 | 0 |" in gpu_results.table()
 
 
 def test_withholding_a_release_and_adding_it_back(tmp_path):

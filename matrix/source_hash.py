@@ -1,0 +1,19 @@
+"""A hash of the package's source, which ties a test result to the code that it ran."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+
+
+def source_hash(package: Path) -> str:
+    """Covers code and data. It is the same for a checkout and for the wheel built from it."""
+    names = sorted(path.relative_to(package).as_posix() for path in package.rglob("*"))
+    digest = hashlib.sha256()
+    for name in names:
+        path = package / name
+        if path.is_file() and "__pycache__" not in name and not path.name.startswith("."):
+            content = path.read_bytes()
+            digest.update(f"{name}\0{len(content)}\0".encode())
+            digest.update(content)
+    return digest.hexdigest()[:12]

@@ -1,0 +1,175 @@
+"""From a test run, through its report, to the support tables."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from matrix import family_table, results, support
+from matrix.paths import PACKAGE, ROOT
+from matrix.reports import read_report
+from matrix.source_hash import source_hash
+
+TODAY = results.current_source()
+FAILED, SKIPPED = "<failure/>", "<skipped/>"
+BROKEN_IMPORT = "<testcase><error/></testcase>"
+
+
+@pytest.fixture(autouse=True)
+def _no_results(tmp_path, monkeypatch):
+    monkeypatch.setattr(results, "RESULTS", tmp_path / "results.json")
+
+
+def properties(values):
+    items = "".join(f'<property name="{name}" value="{values[name]}"/>' for name in values)
+    return f"<properties>{items}</properties>"
+
+
+def case(*markers, outcome="", **values):
+    return {**dict.fromkeys(markers, ""), **values}, outcome
+
+
+def report(*cases, source=TODAY, not_reached=0, extra=""):
+    of_the_run = {"source": source, "suite_size": len(cases) + not_reached}
+    body = "".join(
+        f"<testcase>{properties({**of_the_run, **values})}{outcome}</testcase>"
+        for values, outcome in cases
+    )
+    return f"<testsuites><testsuite>{extra}{body}</testsuite></testsuites>"
+
+
+@pytest.fixture
+def record(tmp_path):
+    def record(environment, **reports):
+        shutil.rmtree(tmp_path / "reports", ignore_errors=True)
+        folder = tmp_path / "reports" / environment
+        folder.mkdir(parents=True)
+        for name, text in reports.items():
+            (folder / f"{name}.xml").write_text(text)
+        results.record(folder.parent)
+
+    return record
+
+
+BOTH = (case("runs"), case("target", "runs"))
+PROBED = report(case())
+
+
+@pytest.mark.parametrize(
+    ("real", "expected"),
+    [
+        (report(*BOTH), ("run on CPU", "run on CPU")),
+        (report(case()), ("not run", "not run")),
+        (report(case("runs"), case("target", "runs", outcome=SKIPPED)), ("run on CPU", "not run")),
+        (report(case("target", outcome=FAILED), *BOTH), ("run on CPU", "failed")),
+        (report(*BOTH, case(outcome=FAILED)), ("failed", "run on CPU")),
+        (report(*BOTH, extra=BROKEN_IMPORT), ("failed", "failed")),
+        (report(*BOTH, not_reached=1), ("incomplete", "incomplete")),
+        (report(*BOTH)[:-9], ("incomplete", "incomplete")),
+        (report(*BOTH, source="other than probed"), ("incomplete†", "incomplete†")),
+    ],
+    ids=range(9),
+)
+def test_the_table_claims_only_what_ran(record, real, expected):
+    record("sglang-0.5.9", real=real, probed=PROBED)
+    assert support.rows()["0.5.9"][:2] == expected
+
+
+def test_a_crash_replaces_a_pass_and_other_releases_keep_theirs(record):
+    passing = report(case("server"), case("updates"), case("capture"))
+    record("servers-0.5.9", servers=passing)
+    record("servers-0.5.10", servers=passing)
+    record("servers-0.5.10")
+    assert support.rows()["0.5.9"][2:] == ("run on CPU",) * 3
+    assert support.rows()["0.5.10"][2:] == ("incomplete†",) * 3
+
+
+def test_a_result_keeps_the_source_of_its_report(record):
+    record("servers-0.5.9", servers=report(case("server")))
+    assert "†" not in support.summary() + support.table()
+    record("servers-0.5.9", servers=report(case("server"), source="older"))
+    assert results.load()["servers"]["0.5.9"].source == "older"
+    for table in (support.summary(), support.table()):
+        assert "| 0.5.9 | not run | not run | run on CPU† | not run | not run |" in table
+        assert table.splitlines()[-1].startswith("† ")
+
+
+def test_families_of_other_releases_are_listed_below_the_table(record):
+    text = case(family="Qwen3", feature="text")
+    fp8 = case(family="Qwen3", feature="FP8", outcome=FAILED)
+    record("families-0.5.9", families=report(text, not_reached=1))
+    record("families-0.5.14", families=report(text, fp8))
+    record("families-0.5.19", families=report(text, source="older"))
+    lines = family_table.table().splitlines()
+    assert lines[0] == "| Family | SpecForge configs | 0.5.9 | 0.5.14 |"
+    assert "| Qwen3 | 21 | **incomplete** | text, **FP8 failed** |" in lines
+    assert "| **Configs on a compared family** | **64** | **0** | **21** |" in lines
+    assert "| 0.5.19† | Qwen3: text |" in lines
+
+
+def test_only_a_whole_passing_run_on_a_gpu_is_called_one(record, tmp_path):
+    def record_gpu(*cases, device="H100", **options):
+        setup = {"sglang": "0.5.9", "device": device, "devices": 1, "torch": 2.11, "kernels": "all"}
+        (tmp_path / "gpu.xml").write_text(report(*cases, extra=properties(setup), **options))
+        results.record_gpu(tmp_path / "gpu.xml")
+        return support.rows()["0.5.9"][1]
+
+    record("sglang-0.5.9", real=report(*BOTH), probed=PROBED)
+    with pytest.raises(SystemExit, match="no test ran on a GPU"):
+        record_gpu(case(), device="cpu")
+    with pytest.raises(SystemExit, match="no test ran on a GPU"):
+        record_gpu(case(outcome=SKIPPED))
+    with pytest.raises(SystemExit, match="only some"):
+        record_gpu(case(), not_reached=1)
+    with pytest.raises(SystemExit, match="not a report"):
+        results.record_gpu(ROOT / "README.md")
+    assert results.load()["gpu"] == {}
+    assert record_gpu(case(), case(outcome=FAILED)) == "failed on GPU"
+    assert record_gpu(case(), source="older") == "run on GPU†"
+    assert record_gpu(case(), case(outcome=SKIPPED)) == "run on GPU"
+    assert "| 0.5.9 | 1 x H100 | 2.11 | all | 1 | 1 | 0 |" in support.gpu_table()
+
+
+SUITE = """
+import os, pytest
+def test_first(): pass
+@pytest.mark.skip
+def test_skipped(): pass
+def test_last():
+    {last}
+"""
+
+
+@pytest.mark.parametrize(
+    ("last", "arguments", "is_complete"),
+    [
+        ("pass", ["."], True),
+        ("raise KeyboardInterrupt", ["."], False),
+        ("pass", [".", "-k", "first"], False),
+        ("pass", ["test_suite.py"], False),
+    ],
+)
+def test_a_real_report_has_the_source_and_shows_a_partial_run(
+    tmp_path, monkeypatch, last, arguments, is_complete
+):
+    (tmp_path / "test_suite.py").write_text(SUITE.format(last=last))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=":")
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    command = [sys.executable, "-m", "pytest", "-p", "tests.conftest", "--junitxml=report.xml"]
+    subprocess.run([*command, *arguments], cwd=tmp_path, check=False)
+    written = read_report(tmp_path / "report.xml")
+    assert (written.source, written.is_complete) == (TODAY, is_complete)
+
+
+def test_the_hash_follows_code_data_and_names_but_not_bytecode(tmp_path):
+    copy = shutil.copytree(PACKAGE, tmp_path / "copy")
+    (copy / "__pycache__").mkdir(exist_ok=True)
+    (copy / "__pycache__" / "new.pyc").write_text("")
+    hashes = [source_hash(copy)]
+    assert hashes == [TODAY]
+    for path in (copy / "__init__.py", next(copy.rglob("*.json"))):
+        path.write_bytes(path.read_bytes() + b"\n")
+        hashes.append(source_hash(copy))
+    (copy / "__main__.py").rename(copy / "__main2__.py")
+    assert len({*hashes, source_hash(copy)}) == 4
