@@ -13,7 +13,19 @@ from packaging.version import Version
 
 from sglang_compat._releases import catalogue as shipped
 
-from . import catalogue, environments, generated, meanings, packing, pins, results, review, routes, schedule, wheels
+from . import (
+    catalogue,
+    environments,
+    generated,
+    meanings,
+    packing,
+    pins,
+    results,
+    review,
+    routes,
+    schedule,
+    wheels,
+)
 from .paths import REPORTS, ROOT
 
 

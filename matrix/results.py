@@ -86,7 +86,9 @@ def load() -> Results:
 
 def save(results: Results) -> None:
     stored = {
-        suite: {version: asdict(runs[version]) for version in catalogue.versions() if version in runs}
+        suite: {
+            version: asdict(runs[version]) for version in catalogue.versions() if version in runs
+        }
         for suite, runs in results.items()
     }
     RESULTS.write_text(json.dumps(stored, indent=1) + "\n", encoding="utf-8")

@@ -1,4 +1,5 @@
 import os
+import sys
 import warnings
 from pathlib import Path
 
@@ -48,6 +49,13 @@ def _selects_whole_folders(config):
     if any(config.getoption(name, None) for name in filters):
         return False
     return all((config.invocation_params.dir / name).is_dir() for name in config.args)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_sessionfinish(session):
+    yield
+    if fast_start := sys.modules.get("fast_start"):  # only in the matrix's environments
+        fast_start.exit_without_teardown(int(session.exitstatus))
 
 
 @pytest.fixture(autouse=True)

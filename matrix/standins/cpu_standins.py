@@ -162,7 +162,7 @@ class _ForkedWorkers:
 
 def install() -> None:
     """Every process of a CPU environment calls this as it starts."""
-    fast_start.collect_garbage_less_often()
+    fast_start.install()
     add_finders()
 
 

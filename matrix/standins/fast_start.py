@@ -16,11 +16,26 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+_exit_status: int | None = None
 
-def collect_garbage_less_often() -> None:
-    """Imports make a million lasting objects, which the collector would scan again and again."""
+
+def install() -> None:
+    # Imports make many lasting objects, which the collector would scan again and again.
     gc.set_threshold(50_000, 20, 20)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_teardown)  # registered first, so it runs after the other handlers
+
+
+def exit_without_teardown(status: int) -> None:
+    """At exit, end with `status` instead of freeing thousands of modules one by one."""
+    global _exit_status
+    _exit_status = status
+
+
+def _skip_teardown() -> None:
+    if _exit_status is not None:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(_exit_status)
 
 
 def share_bytecode(folder: str) -> None:
