@@ -8,10 +8,13 @@ import os
 import traceback
 from datetime import timedelta
 
+import pytest
 import torch.distributed as dist
 
 # Far below the timeouts of the groups, so a rank that waits for one of those fails the test.
 DEADLINE = 120
+# For slow tests of our own code. These releases differ most in how they make process groups.
+ON_A_FEW_RELEASES = pytest.mark.on("0.5.4", "0.5.14", "newest")
 
 
 def on_ranks(count, work, tmp_path, exit_codes=None, span=2):

@@ -1,5 +1,6 @@
 import functools
 import gc
+import sys
 
 import pytest
 
@@ -12,9 +13,25 @@ def _imported_once():
     if sc.get_release().since("0.5.4"):
         from sglang.srt.model_executor import model_runner  # noqa: F401
         from sglang.srt.models import registry  # noqa: F401
-    gc.freeze()  # each close() collects, and would walk all of SGLang's modules
+
+        _ask_for_the_cpu_topology_once()
+    gc.freeze()
     yield
     gc.unfreeze()
+
+
+def _ask_for_the_cpu_topology_once():
+    """Each load would run `lscpu` ten times."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("sglang.srt.utils") and "parse_lscpu_topology" in vars(module):
+            module.parse_lscpu_topology = functools.cache(module.parse_lscpu_topology)
+
+
+@pytest.fixture(autouse=True)
+def _old_objects_are_not_collected():
+    """Each close() collects garbage, and would walk every module and model loaded so far."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

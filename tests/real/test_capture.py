@@ -160,6 +160,7 @@ class TestOneTarget:
         hook.remove()
         self.check(target, token_ids(1, 64))
 
+    @pytest.mark.on("0.5.4", "0.5.14", "newest")
     def test_memory_is_flat(self, target):
         import gc
 

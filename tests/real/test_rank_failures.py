@@ -11,12 +11,12 @@ import torch.distributed as dist
 
 import sglang_compat as sc
 from tests.models import CPU, distance, runner_of, saved, token_ids
-from tests.ranks import on_ranks
+from tests.ranks import ON_A_FEW_RELEASES, on_ranks
 
 pytestmark = [pytest.mark.target, pytest.mark.runs]
 OPTIONS = {**CPU, "max_total_tokens": 256}
 IDS = token_ids(2, 6)
-WORLDS = pytest.mark.parametrize("world", [2, 4])
+WORLDS = pytest.mark.parametrize("world", [2, pytest.param(4, marks=ON_A_FEW_RELEASES)])
 
 
 def pair_of(rank):
@@ -109,6 +109,7 @@ def test_a_refused_batch_does_not_wait_for_the_other_rank(tmp_path, closes):
     on_ranks(2, work, tmp_path)
 
 
+@ON_A_FEW_RELEASES
 def test_dist_timeout_ends_the_wait_for_a_rank_that_never_comes(tmp_path):
     path = saved()
 

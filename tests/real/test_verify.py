@@ -9,7 +9,7 @@ from sglang_compat._target.families import hooks
 from sglang_compat._verify import command, progress
 from tests import emulation
 from tests.models import reference, saved
-from tests.ranks import on_ranks
+from tests.ranks import ON_A_FEW_RELEASES, on_ranks
 
 pytestmark = [pytest.mark.target, pytest.mark.runs]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -121,6 +121,7 @@ def test_a_missing_model(verify, tmp_path):
     assert "does not exist" in report["problems"][0]["message"]
 
 
+@ON_A_FEW_RELEASES
 def test_one_wrong_replica_fails_the_run_on_every_rank(verify, tmp_path, monkeypatch):
     path = saved()
 
