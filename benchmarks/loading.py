@@ -22,8 +22,8 @@ def loads(path: str, dtype: str) -> list[tuple[float, float]]:
     """
     import sglang_compat as sc
     from sglang_compat._target.preparation import Preparation
-    from sglang_compat._target.validation.delivery import Delivery
-    from sglang_compat._target.validation.weights import WeightWatch
+    from sglang_compat._target.validation.incoming_weights import IncomingWeights
+    from sglang_compat._target.validation.missing_weights import WeightWatch
 
     in_checks: list[float] = []
 
@@ -40,7 +40,7 @@ def loads(path: str, dtype: str) -> list[tuple[float, float]]:
     for owner, names in (
         (Preparation, ("check",)),
         (WeightWatch, ("_before", "_after")),
-        (Delivery, ("_check_is_single", "_misfit")),
+        (IncomingWeights, ("_check_no_duplicate", "_mismatch")),
     ):
         for name in names:
             setattr(owner, name, timed(getattr(owner, name)))

@@ -26,7 +26,7 @@ def main() -> None:
     path = snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
     reference = transformers.AutoModelForCausalLM.from_pretrained(path).float().model
     target = sc.load_target(path, dtype="float32", **CPU)
-    prefill = target._session._prefill
+    prefill = target._model._prefill
     runner, rows = prefill.runner, ids.tolist()
 
     def bare() -> object:

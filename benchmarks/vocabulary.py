@@ -41,9 +41,9 @@ def main() -> None:
         save_model(folder)
         target = sc.load_target(folder, layers=[0], **CPU)
     with target:
-        session = target._session
-        sequences = sequences_of(ids, None, session.limits)
-        step = partial(session._logits, target.capture(ids).last_hidden, sequences)
+        model = target._model
+        sequences = sequences_of(ids, None, model.limits)
+        step = partial(model._logits, target.capture(ids).last_hidden, sequences)
         some, full = partial(step, chosen), partial(step, None)
         print(
             f"{sc.get_release()}, {CHOSEN} of {VOCABULARY} ids, hidden size {HIDDEN}, "

@@ -14,7 +14,7 @@ from sglang_compat._target import safe_options
 from sglang_compat._target.adapters import runner
 from sglang_compat._target.families import repairs
 from sglang_compat._target.validation import windows
-from sglang_compat._target.validation.behaviour import Probe
+from sglang_compat._target.validation.probe import Probe
 
 _OPERATORS = torch.library.Library("sglang", "IMPL")
 

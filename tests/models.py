@@ -71,7 +71,7 @@ def reference(path):
 
 
 def runner_of(target):
-    return target._session._runner
+    return target._model._runner
 
 
 def token_ids(rows, length, seed=0):

@@ -51,6 +51,6 @@ def test_a_32b_model_loads_on_80_gb(qwen3, record_property):
         pytest.skip("needs 80 GB of free memory")
     surplus = torch.empty(max(0, free - int(84 * GB)), dtype=torch.uint8, device="cuda")
     target = qwen3("32B")
-    record_property("tokens", target._session.limits.tokens)
+    record_property("tokens", target._model.limits.tokens)
     assert target.capture(token_ids(4, 4096)).aux.isfinite().all()
     del surplus

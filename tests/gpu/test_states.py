@@ -60,7 +60,7 @@ def test_a_window_is_applied_and_the_future_is_not_seen(load, monkeypatch, backe
 @pytest.mark.usefixtures("cuda")
 def test_prefill_graphs(load):
     target = load(model(), enable_piecewise_cuda_graph=True, piecewise_cuda_graph_max_tokens=64)
-    assert target._session._prefill.has_graphs
+    assert target._model._prefill.has_graphs
     assert error(model(), target) < TOLERANCES["float16"]
 
 

@@ -69,7 +69,7 @@ def test_chosen_logits_keep_the_scale_and_work_with_any_head(load, monkeypatch):
     target = load()
     runner_of(target).model.logits_processor.logit_scale = 0.5
     for is_plain in (True, False):
-        monkeypatch.setattr(Head, "scores_tokens_alike", is_plain)
+        monkeypatch.setattr(Head, "scores_each_token_alone", is_plain)
         out = target.capture(IDS, MASK, vocabulary=CHOSEN)
         unscaled = out._replace(logits=2 * out.logits)
         assert distance(saved(), target.layers, unscaled, IDS, MASK, CHOSEN) < 1e-4

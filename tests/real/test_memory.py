@@ -91,7 +91,7 @@ def test_logits_peak_near_their_own_size(load, dtype):
 
 
 @pytest.mark.on("0.5.14", "newest")
-def test_a_hybrid_models_state_pool_is_sized_by_need(load, monkeypatch):
+def test_a_hybrid_models_state_pool_is_pools_sized_for_training(load, monkeypatch):
     from sglang.srt.model_executor.model_runner import ModelRunner
 
     # Only the pools are looked at: its kernels need a GPU.

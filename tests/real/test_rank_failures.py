@@ -162,13 +162,13 @@ def test_different_calls_are_an_error_on_both_ranks(tmp_path):
 
 
 def test_a_close_that_fails_does_not_hide_the_error(load, monkeypatch):
-    from sglang_compat._target import session
+    from sglang_compat._target import loaded_model
 
-    def forget_and_fail(forget=session.forget_model):
+    def forget_and_fail(forget=loaded_model.forget_model):
         forget()
         raise RuntimeError("the device is gone")
 
-    monkeypatch.setattr(session, "forget_model", forget_and_fail)
+    monkeypatch.setattr(loaded_model, "forget_model", forget_and_fail)
     with pytest.raises(sc.CompatError, match="do not fit"):
         load(layers=[99])
     with pytest.raises(KeyError), load():

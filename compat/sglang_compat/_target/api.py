@@ -44,28 +44,28 @@ def load_target(
     require_supported_release()
     from .load_errors import explained
     from .parallel import layout_of
-    from .peers import Peers
-    from .session import Session
+    from .rank_sync import RankSync
+    from .loaded_model import LoadedModel
 
     with _loading:
-        peers = Peers(layout_of(tp_group), tp_group)
-        session = Session(peers)
+        sync = RankSync(layout_of(tp_group), tp_group)
+        model = LoadedModel(sync)
         try:
             # A path can be wrong on one machine alone, so the others must hear of any error.
-            with peers.together():
+            with sync.step():
                 explicit = explicit_layers()
                 path = checked_path(model_path)
                 device, options = _split_device(options)
                 translated = target_options(
-                    {**options, "model_path": path}, peers.layout, written_for, passthrough, strict
+                    {**options, "model_path": path}, sync.layout, written_for, passthrough, strict
                 )
                 choose_layers = partial(layer_rules.select, explicit, num_draft_layers)
                 with explained(path, translated.stated):
-                    session.load(translated, device, method, choose_layers)
+                    model.load(translated, device, method, choose_layers)
         except BaseException:
-            close_after_error(session.close)
+            close_after_error(model.close)
             raise
-    return Target(session)
+    return Target(model)
 
 
 def _split_device(options: dict[str, Any]) -> tuple[torch.device | None, dict[str, Any]]:

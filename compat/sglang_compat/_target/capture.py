@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from .adapters.prefill import Prefill, States
 from .images import Image
-from .inputs import Limits, Sequence, passes, shared_out, text_tokens
+from .inputs import Limits, Sequence, passes, balanced_shares, text_tokens
 from .parallel import Split
 
 
@@ -39,7 +39,7 @@ def fill_states(
     """Every rank of `group` ends with the states of all the sequences."""
     split = prefill.split
     order = [sorted(layers).index(layer) for layer in layers]
-    shares = shared_out(sequences, split.attention_groups)
+    shares = balanced_shares(sequences, split.attention_groups)
     for step in zip_longest(*(passes(share, limits) for share in shares)):
         if own := step[split.attention_group]:
             ids = [sequence.ids for sequence in own]

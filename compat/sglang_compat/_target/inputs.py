@@ -215,7 +215,7 @@ def _check_sequence(sequence: Sequence, limits: Limits) -> None:
         raise _invalid("input_ids", message)
 
 
-def shared_out(sequences: list[Sequence], groups: int) -> list[list[Sequence]]:
+def balanced_shares(sequences: list[Sequence], groups: int) -> list[list[Sequence]]:
     """The sequences of each attention group, so that all get about as many tokens."""
     shares: list[list[Sequence]] = [[] for _ in range(groups)]
     tokens = [0] * groups

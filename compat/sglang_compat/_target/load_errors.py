@@ -14,7 +14,7 @@ import torch
 from .._errors import CompatError, Problem, error_for, refusal
 from .errors import raised_in, refused, summary
 from .families.first_releases import needed_release
-from .validation.checkpoint import damaged_files, local_folder
+from .validation.damaged_files import damaged_files, local_folder
 
 _FILES_NAMED = 5
 

@@ -53,7 +53,7 @@ def fill_chosen_logits(
     for columns in own_columns.split(width) if len(own_columns) else ():
         weight_rows = shard.weight[chosen[columns] - first]
         for block in places.split(rows):
-            scores = head.logits_by(flat_hidden[block], weight_rows)
+            scores = head.logits_for_rows(flat_hidden[block], weight_rows)
             flat_logits[block[:, None], columns] = scores.to(logits.dtype)
         del weight_rows, scores  # or they would live beside the next ones
     if shard.group is not None:

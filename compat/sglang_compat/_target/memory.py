@@ -36,7 +36,7 @@ def pool_tokens(fitting: int, context: int, page: int, stated: Mapping[str, Any]
 
 
 @contextmanager
-def sized_by_need(context: int, page: int, stated: Mapping[str, Any]) -> Iterator[None]:
+def pools_sized_for_training(context: int, page: int, stated: Mapping[str, Any]) -> Iterator[None]:
     """Build the runner inside this."""
     owner, name = _capacity_method()
     capacity = getattr(owner, name)

@@ -18,8 +18,8 @@ from .families.last_layer import capture_last_layer
 from .families.rotary import complete_rope_overrides, expose_rotary
 from .serving import Serving, serving_of
 from .validation import architecture, ranks, windows
-from .validation.behaviour import Probe
-from .validation.weights import WeightWatch
+from .validation.probe import Probe
+from .validation.missing_weights import WeightWatch
 
 
 class Checked(NamedTuple):
@@ -84,7 +84,7 @@ class Preparation:
             raise refused(type(runner.model).__name__, problem, "Turn prefill graphs off")
         limits = inputs.limits_of(runner, self._vocabulary)
         setup = {"layers": self.layers, "dtype": runner.model_config.dtype, **limits._asdict()}
-        ranks.check_same_setup(gather((setup, self._weights.delivery.fingerprints)))
+        ranks.check_same_setup(gather((setup, self._weights.incoming.fingerprints)))
         probe = Probe(prefill, limits, self.layers, gather)
         observed = probe.observe(self._weights)
         hook_is_wrong = probe.wrong_state(observed) is not None

@@ -13,7 +13,7 @@ from .._errors import refusal
 if TYPE_CHECKING:
     import torch
 
-    from .session import Session
+    from .loaded_model import LoadedModel
 
 
 class Capture(NamedTuple):
@@ -27,21 +27,21 @@ class Capture(NamedTuple):
 class Target:
     """A model that returns its hidden states. Get one from `load_target`."""
 
-    def __init__(self, session: Session) -> None:
-        self.config: Any = session.config
-        self._session = session
+    def __init__(self, model: LoadedModel) -> None:
+        self.config: Any = model.config
+        self._model = model
         self._lock = threading.Lock()  # the pools serve one pass at a time
-        self._close = weakref.finalize(self, session.close)
+        self._close = weakref.finalize(self, model.close)
         self._close.atexit = False
 
     @property
     def layers(self) -> list[int]:
-        return list(self._session.layers)
+        return list(self._model.layers)
 
     @property
     def serving_layers(self) -> list[int]:
         """The ids for the draft's config, with which this release's server captures `layers`."""
-        return self._session.serving.layers()
+        return self._model.serving.layers()
 
     def capture(
         self,
@@ -80,10 +80,10 @@ class Target:
         with self._lock:
             self._close()
 
-    def _open(self) -> Session:
+    def _open(self) -> LoadedModel:
         if not self._close.alive:
             raise refusal("invalid", "target", "This target is closed. Load another one.")
-        return self._session
+        return self._model
 
     def __enter__(self) -> Target:
         return self

@@ -23,7 +23,7 @@ from .._target.target import Target
 from . import reference
 from .comparison import Row, compare, tolerance_of
 from .depth import first_layers
-from .launch import World, joined
+from .world import World, joined_world
 from .progress import step
 from .report import Report
 from .sample import Sample, batches_for, compared_part
@@ -43,7 +43,7 @@ def run(request: Request, as_json: bool) -> int:
     tp_size = options.pop("tp_size", None)
     with ExitStack() as stack:
         with _stdout_to_stderr(), _any_error_as_a_refusal():
-            world = stack.enter_context(joined(tp_size, on_cpu=options.get("device") == "cpu"))
+            world = stack.enter_context(joined_world(tp_size, on_cpu=options.get("device") == "cpu"))
             report = _verify(request._replace(options=options), world)
         if report is not None:
             print(report.as_json() if as_json else report.as_text(), flush=True)
@@ -83,17 +83,17 @@ def _verify(request: Request, world: World) -> Report | None:
                 **options,
             )
         with target, step("Capturing", shown=shown):
-            session = target._session
-            batches = batches_for(path, text, session.limits, loading)
+            loaded = target._model
+            batches = batches_for(path, text, loaded.limits, loading)
             captured = [row for batch in batches for row in _captured(target, batch)]
             setup = {
                 "model": request.model,
                 "depth": request.depth,
                 "sglang": str(get_release().version),
                 "transformers": transformers.__version__,
-                "device": _name_of(session.device),
-                "dtype": str(session.dtype).removeprefix("torch."),
-                "attention": session.attention_backend,
+                "device": _name_of(loaded.device),
+                "dtype": str(loaded.dtype).removeprefix("torch."),
+                "attention": loaded.attention_backend,
                 "ranks": world.size,
             }
         rows = [row for batch in batches for row in batch.rows]
@@ -102,7 +102,7 @@ def _verify(request: Request, world: World) -> Report | None:
             return None
 
         with step("Loading the model in Transformers"):
-            model = reference.load_model(path, config, session.dtype, session.device, loading)
+            model = reference.load_model(path, config, loaded.dtype, loaded.device, loading)
         # Replicas with less free memory may have run shorter rows.
         all_rows = [tuple(row) for rows, _ in on_ranks for row in rows]
         with step("Comparing"), trainer_state.isolated(model.device, tf32=False):
@@ -110,7 +110,7 @@ def _verify(request: Request, world: World) -> Report | None:
         results = compare(
             [row for _, captured in on_ranks for row in captured],
             [expected[row] for row in all_rows],
-            tolerance_of(session.dtype, session.device, session.is_quantised),
+            tolerance_of(loaded.dtype, loaded.device, loaded.is_quantised),
         )
     return Report(setup, results, [note for batch in batches for note in batch.notes])
 

@@ -34,7 +34,7 @@ class Batches:
         schedule = required("batches", "managers.schedule_batch", "ScheduleBatch")
         forward = required("batches", "model_executor.forward_batch_info", "ForwardBatch")
         self._schedule, self._forward = schedule.init_new, forward.init_new
-        self._hand_over = choose(
+        self._prepare_for_forward = choose(
             "batches",
             {
                 _as_worker_batch: hasattr(schedule, "get_model_worker_batch"),
@@ -71,7 +71,7 @@ class Batches:
                 # SGLang sizes the exchange of logits by these: it scores only each last token.
                 batch.extend_logprob_start_lens = [length - 1 for length in batch.extend_lens]
                 exchange_counts(batch)
-            forward_batch = self._forward(self._hand_over(batch), runner, **extra)
+            forward_batch = self._forward(self._prepare_for_forward(batch), runner, **extra)
             forward_batch.capture_hidden_mode = every_token
             return forward_batch
 

@@ -15,7 +15,7 @@ import torch.distributed as dist
 from ..._errors import refusal
 from ..._runtime.builders import sglang
 from ..._runtime.inspection import parameters, replaced, required, unknown_seam
-from ..peers import Peers
+from ..rank_sync import RankSync
 
 _STATE = "distributed.parallel_state"
 
@@ -33,11 +33,11 @@ class Groups:
     Only the members of the block take part, and the trainer's own groups are not touched.
     """
 
-    def __init__(self, peers: Peers, timeout: timedelta | None) -> None:
+    def __init__(self, sync: RankSync, timeout: timedelta | None) -> None:
         """Without a `timeout`, each group keeps the one that SGLang gives it."""
-        self.size, self.rank = peers.layout.size, peers.layout.rank
-        self._first = peers.layout.ranks[0]
-        self._peers, self._timeout = peers, timeout
+        self.size, self.rank = sync.layout.size, sync.layout.rank
+        self._first = sync.layout.ranks[0]
+        self._sync, self._timeout = sync, timeout
         self._named: Counter[tuple[int, ...]] = Counter()
         self._coordinator = required("groups", _STATE, "GroupCoordinator")
         if list(parameters(self._coordinator))[:1] != ["group_ranks"]:
@@ -48,7 +48,7 @@ class Groups:
         self._own_world = False
 
     @contextmanager
-    def confined(self, device: torch.device) -> Iterator[None]:
+    def block_as_world(self, device: torch.device) -> Iterator[None]:
         """Within this, the groups that SGLang makes span the block."""
         if not dist.is_initialized():
             backend = dist.get_default_backend_for_device(device.type)
@@ -75,10 +75,10 @@ class Groups:
         def among_members(ranks: list[int], **kwargs: Any) -> Any:
             timeout = self._timeout or kwargs.get("timeout")
             if len(ranks) == self.size:  # making a group cannot be interrupted
-                self._peers.meet(timeout or dist.default_pg_timeout)
+                self._sync.barrier(timeout or dist.default_pg_timeout)
             kwargs.update(timeout=timeout, use_local_synchronization=True)
             group = new_group(ranks, **kwargs)
-            self._peers.watch(group)
+            self._sync.watch(group)
             return group
 
         with ExitStack() as stack:
@@ -94,18 +94,18 @@ class Groups:
                 stack.enter_context(replaced(owner, name, value))
             yield
         made = self.tensor_parallel
-        self._peers.connect(made.cpu_group, made.device_group, device)
+        self._sync.connect(made.cpu_group, made.device_group, device)
 
     def _fresh_name(self, ranks: list[int], use_hashed_name: bool) -> str:
         self._named[tuple(ranks)] += 1
-        return f"{self._peers.name}_{'_'.join(map(str, ranks))}_{self._named[tuple(ranks)]}"
+        return f"{self._sync.name}_{'_'.join(map(str, ranks))}_{self._named[tuple(ranks)]}"
 
     @property
     def tensor_parallel(self) -> Any:
         return sglang(_STATE)._TP
 
     def close(self, used_by_graphs: bool) -> None:
-        self._peers.leave()
+        self._sync.disconnect()
         # NCCL would wait until every graph that captured a communicator is gone.
         for coordinator in () if used_by_graphs else self._made:
             _free_communicator(getattr(coordinator, "pynccl_comm", None))

@@ -39,13 +39,13 @@ class Head:
             return self._processor._get_logits(last_hidden, self.module, self._metadata)
 
     @property
-    def scores_tokens_alike(self) -> bool:
+    def scores_each_token_alone(self) -> bool:
         """Whether a token's logit depends only on its own row of the weight."""
         stock = required("result", "layers.logits_processor", "LogitsProcessor")
         is_stock = type(self._processor) is stock
         return is_stock and getattr(self._processor, "valid_vocab_size", None) is None
 
-    def logits_by(self, last_hidden: torch.Tensor, weight_rows: torch.Tensor) -> Any:
+    def logits_for_rows(self, last_hidden: torch.Tensor, weight_rows: torch.Tensor) -> Any:
         """Of the tokens that have these rows of the weight. It talks to no other rank."""
         with self._without(_BETWEEN_ATTENTION_GROUPS, _BETWEEN_SHARDS):
             part = SimpleNamespace(weight=weight_rows)

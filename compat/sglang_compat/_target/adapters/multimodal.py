@@ -11,7 +11,7 @@ from ..._runtime.builders import sglang
 from ..._runtime.inspection import optional, required, unknown_seam
 from ..images import Image
 
-_SEAM = "images"
+_PART = "images"
 _CACHES = (
     ("managers.mm_schedule", "init_mm_embedding_cache"),
     ("managers.mm_utils", "init_mm_embedding_cache"),
@@ -36,7 +36,7 @@ def attach_images(request: Any, images: list[Image], runner: Any) -> None:
 
 def multimodal_inputs(ids: list[int], images: list[Image], config: Any) -> Any:
     """SGLang's `MultimodalInputs` for one sequence."""
-    rotary = required(_SEAM, "layers.rotary_embedding", "MRotaryEmbedding")
+    rotary = required(_PART, "layers.rotary_embedding", "MRotaryEmbedding")
     positions, delta = rotary.get_rope_index(
         spatial_merge_size=config.vision_config.spatial_merge_size,
         image_token_id=config.image_token_id,
@@ -69,7 +69,7 @@ def _item(image: Image) -> Any:
 
 
 def _class(name: str) -> Any:
-    return optional("managers.req_types", name) or required(_SEAM, "managers.schedule_batch", name)
+    return optional("managers.req_types", name) or required(_PART, "managers.schedule_batch", name)
 
 
 def _require_embedding_cache() -> None:
@@ -79,4 +79,4 @@ def _require_embedding_cache() -> None:
             if sglang(module).embedding_cache is None:
                 make(0)
             return
-    raise unknown_seam(_SEAM, "nothing known makes its cache of image embeddings")
+    raise unknown_seam(_PART, "nothing known makes its cache of image embeddings")

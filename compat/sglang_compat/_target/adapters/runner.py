@@ -117,7 +117,7 @@ class Builder:
 
         class Runner(self._runner_class):  # type: ignore[name-defined,misc]
             def init_torch_distributed(self) -> Any:
-                with groups.confined(device) if builds_groups else nullcontext():
+                with groups.block_as_world(device) if builds_groups else nullcontext():
                     return super().init_torch_distributed()
 
             def load_model(self) -> None:
@@ -139,7 +139,7 @@ class Builder:
             if initialise := optional(module, name):
                 call("building", initialise, server_args=self._args)
         if not builds_groups:
-            with groups.confined(device):
+            with groups.block_as_world(device):
                 call("building", self._bootstrap, server_args=self._args, device=kind, dist_port=0)
             sglang("distributed.bootstrap").init_layer_runtime(model_config=self.model_config)
         with self._as_target_model():

@@ -10,14 +10,14 @@ from ..._runtime.builders import sglang
 from ..._runtime.inspection import call, optional, taken_by, unknown_seam
 from ..parallel import split_of_runner
 
-_SEAM = "token counts"
+_PART = "token counts"
 _EXCHANGE = "prepare_mlp_sync_batch_raw"
 _EXCHANGE_MODULES = ("managers.scheduler_components.dp_attn", "managers.scheduler_dp_attn_mixin")
 
 
 def count_exchanger(runner: Any) -> Callable[[Any], Any] | None:
     """What a scheduled batch goes through on every rank, if this runner needs it."""
-    if not _asks(runner, "require_mlp_sync"):
+    if not _sglang_says(runner, "require_mlp_sync"):
         return None
     split, exchange = split_of_runner(runner), _exchange()
     offered = {
@@ -30,20 +30,20 @@ def count_exchanger(runner: Any) -> Callable[[Any], Any] | None:
         "disable_cuda_graph": True,
         "spec_algorithm": sglang("speculative.spec_info").SpeculativeAlgorithm.NONE,
         "speculative_num_draft_tokens": None,
-        "require_mlp_tp_gather": _asks(runner, "require_mlp_tp_gather"),
+        "require_mlp_tp_gather": _sglang_says(runner, "require_mlp_tp_gather"),
         "disable_overlap_schedule": False,  # so the counts travel over the CPU group
         "offload_tags": set(),
     }
-    taken_by(_SEAM, exchange, {**offered, "local_batch": None})
-    return lambda batch: call(_SEAM, exchange, local_batch=batch, **offered)
+    taken_by(_PART, exchange, {**offered, "local_batch": None})
+    return lambda batch: call(_PART, exchange, local_batch=batch, **offered)
 
 
-def _asks(runner: Any, question: str) -> bool:
+def _sglang_says(runner: Any, question: str) -> bool:
     function = optional("layers.dp_attention", question) or optional("utils.common", question)
     if function is None:
-        raise unknown_seam(_SEAM, f"it has no {question}")
+        raise unknown_seam(_PART, f"it has no {question}")
     with getattr(runner, "model_context", nullcontext)():
-        return bool(call(_SEAM, function, server_args=runner.server_args))
+        return bool(call(_PART, function, server_args=runner.server_args))
 
 
 def _exchange() -> Any:
@@ -52,4 +52,4 @@ def _exchange() -> Any:
             return exchange
     if exchange := getattr(sglang("managers.scheduler").Scheduler, _EXCHANGE, None):
         return exchange
-    raise unknown_seam(_SEAM, f"it has no {_EXCHANGE}")
+    raise unknown_seam(_PART, f"it has no {_EXCHANGE}")

@@ -32,7 +32,7 @@ _RELOAD = "The target must be reloaded: close it on every rank, and call load_ta
 _loads: defaultdict[tuple[int, ...], Iterator[int]] = defaultdict(itertools.count)
 
 
-class Peers:
+class RankSync:
     """With one rank, nothing here waits or fails."""
 
     def __init__(self, layout: Layout, tp_group: Any) -> None:
@@ -41,9 +41,9 @@ class Peers:
         self._alone = layout.size == 1
         # Torch 2.8 has no public way to a group's store.
         self._store = None if self._alone else _get_process_group_store(tp_group)
-        self._meetings = itertools.count()
+        self._barriers = itertools.count()
         self._groups: list[tuple[Any, str]] = []
-        self._cutting = threading.Lock()
+        self._abort_lock = threading.Lock()
         self._cpu_group: Any = None
         self._device_group: Any = None
         self._device = torch.device("cpu")
@@ -53,7 +53,7 @@ class Peers:
     def watch(self, group: Any) -> None:
         """`group` is cut when a rank fails."""
         if group.size() > 1:
-            with self._cutting:
+            with self._abort_lock:
                 self._groups.append((group, dist.get_backend(group)))
 
     def connect(self, cpu_group: Any, device_group: Any, device: torch.device) -> None:
@@ -62,17 +62,17 @@ class Peers:
             # NCCL connects at its first call, and cannot be interrupted while it does.
             self._finish_step()
 
-    def meet(self, timeout: timedelta) -> None:
+    def barrier(self, timeout: timedelta) -> None:
         """A barrier that needs no group, and that another rank's failure ends."""
         if self._store is None:
             return
-        key = f"{self.name}/meeting/{next(self._meetings)}"
+        key = f"{self.name}/barrier/{next(self._barriers)}"
         deadline = time.monotonic() + timeout.total_seconds()
         self._store.add(key, 1)
         pause = 0.001
         while True:
             all_came = self._store.add(key, 0) == self.layout.size
-            if failure := self._note("failure"):  # one that came may have given up since
+            if failure := self._read("failure"):  # one that came may have given up since
                 raise refusal("invalid", "tp_group", f"{failure} {_RELOAD}")
             if all_came:
                 return
@@ -86,21 +86,21 @@ class Peers:
             pause = min(2 * pause, _POLL_SECONDS)
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def step(self) -> Iterator[None]:
         """A step that every rank runs. It ends well on all of them, or raises on all of them."""
         if self._alone:
             yield
             return
         with self._failing_together():
             finished = threading.Event()
-            threading.Thread(target=self._cut_on_failure, args=(finished,), daemon=True).start()
+            threading.Thread(target=self._abort_on_failure, args=(finished,), daemon=True).start()
             try:
                 yield
                 self._finish_step()
             finally:
                 finished.set()
 
-    def agreed(self, prepare: Callable[[], tuple[Prepared, int]]) -> Prepared:
+    def prepare_step(self, prepare: Callable[[], tuple[Prepared, int]]) -> Prepared:
         """Runs `prepare`, which talks to no rank, and returns a value and a digest of its input.
 
         If it fails anywhere, or the digests differ, every rank raises and the target still works.
@@ -123,7 +123,7 @@ class Peers:
             dist.all_reduce(digests, group=self._cpu_group)
         found = digests.tolist()
         if _REFUSED in found:
-            cause = self._note(f"refusal/{found.index(_REFUSED)}") or "Another rank failed."
+            cause = self._read(f"refusal/{found.index(_REFUSED)}") or "Another rank failed."
             raise refusal("invalid", "input_ids", f"{cause} The target can still be used.")
         if len(set(found)) > 1:
             message = (
@@ -134,18 +134,18 @@ class Peers:
         return prepared
 
     def gathered(self, value: Any) -> list[Any]:
-        """Every rank's `value`, which is small and on the CPU. Call it inside `together`."""
+        """Every rank's `value`, which is small and on the CPU. Call it inside `step`."""
         values = [value] * self.layout.size
         if not self._alone:
             dist.all_gather_object(values, value, group=self._cpu_group)
         return values
 
-    def leave(self) -> None:
+    def disconnect(self) -> None:
         """After this, destroying the groups waits for no other rank."""
         if self._refusal_in_flight and not self._refusal_in_flight[0].is_completed():
             self._report(self._refusal_in_flight[1])
-            self._cut()
-        self._cut(only="nccl")
+            self._abort()
+        self._abort(only="nccl")
         self._groups.clear()
         self._cpu_group = self._device_group = self._refusal_in_flight = None
 
@@ -161,13 +161,13 @@ class Peers:
             if not lost_contact:
                 self._broken_by = self._describe(error)
             else:
-                self._broken_by = self._note("failure") or (
+                self._broken_by = self._read("failure") or (
                     f"Rank {self.layout.global_rank} lost contact with another rank of tp_group, "
                     "which died, closed its target, or took longer than dist_timeout. "
                     f"The error was {summary(error)}"
                 )
             self._report(self._broken_by)
-            self._cut()
+            self._abort()
             if lost_contact:
                 raise refusal("invalid", "tp_group", f"{self._broken_by} {_RELOAD}") from error
             raise
@@ -184,21 +184,21 @@ class Peers:
             done.item()
         dist.barrier(group=self._cpu_group)
 
-    def _cut_on_failure(self, finished: threading.Event) -> None:
+    def _abort_on_failure(self, finished: threading.Event) -> None:
         """A rank that waits in an NCCL kernel does not notice that its peer has gone."""
         while not finished.wait(_POLL_SECONDS):
-            if self._note("failure"):
-                self._cut()
+            if self._read("failure"):
+                self._abort()
                 return
 
-    def _cut(self, only: str | None = None) -> None:
-        with self._cutting:
+    def _abort(self, only: str | None = None) -> None:
+        with self._abort_lock:
             # Gloo first: a rank whose NCCL work was aborted must not pass the closing barrier.
             for group, backend in sorted(self._groups, key=lambda pair: pair[1] != "gloo"):
                 if only in (None, backend):
                     self._groups.remove((group, backend))
                     if backend == "gloo":
-                        _cut_gloo(group)
+                        _abort_gloo(group)
                     else:
                         group.abort()
 
@@ -211,7 +211,7 @@ class Peers:
         with suppress(RuntimeError):  # the store ends with the rank that hosts it
             self._store.compare_set(f"{self.name}/failure", "", failure)
 
-    def _note(self, name: str) -> str | None:
+    def _read(self, name: str) -> str | None:
         assert self._store is not None
         with suppress(RuntimeError):
             if self._store.check([f"{self.name}/{name}"]):
@@ -219,7 +219,7 @@ class Peers:
         return None
 
 
-def _cut_gloo(group: Any) -> None:
+def _abort_gloo(group: Any) -> None:
     """Gloo has no abort, but it closes all of a group's connections when a receive times out."""
     for peer in range(group.size()):
         if peer != group.rank():

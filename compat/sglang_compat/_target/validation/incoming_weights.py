@@ -16,7 +16,7 @@ from .marks import as_integers
 _SAMPLED = 16
 
 
-class Delivery:
+class IncomingWeights:
     def __init__(self, is_quantised: bool) -> None:
         self._is_quantised = is_quantised
         self.fingerprints: dict[str, int] = {}
@@ -31,9 +31,9 @@ class Delivery:
                 name, weight = item[:2]
                 if torch.is_tensor(weight) and not weight.is_meta:
                     in_hand.append(f"{name} of the shape {list(weight.shape)}")
-                    self._check_is_single(name, weight)
-                    if problem := self._misfit(modules, name, weight):
-                        raise _unfit(in_hand[0], problem)
+                    self._check_no_duplicate(name, weight)
+                    if problem := self._mismatch(modules, name, weight):
+                        raise _cannot_load(in_hand[0], problem)
                 yield item
                 in_hand.clear()
 
@@ -42,7 +42,7 @@ class Delivery:
         except (AssertionError, KeyError, IndexError, RuntimeError, ValueError) as error:
             if not in_hand or isinstance(error, (CompatError, torch.OutOfMemoryError)):
                 raise
-            raise _unfit(in_hand[0], summary(error)) from error
+            raise _cannot_load(in_hand[0], summary(error)) from error
 
     def warn_of_untied_head(self) -> None:
         """For a config that ties the head to the embedding."""
@@ -54,7 +54,7 @@ class Delivery:
                 "The logits may come from the embedding. To use the head, set that key to false."
             )
 
-    def _check_is_single(self, name: str, weight: torch.Tensor) -> None:
+    def _check_no_duplicate(self, name: str, weight: torch.Tensor) -> None:
         """Without an index, SGLang loads every file of the folder, and the last one wins."""
         values = as_integers(weight).reshape(-1)
         fingerprint = hash(tuple(values[:: max(1, len(values) // _SAMPLED)].tolist()))
@@ -65,7 +65,7 @@ class Delivery:
             )
             raise refusal("invalid", "model_path", message)
 
-    def _misfit(self, modules: dict[str, Any], name: str, weight: torch.Tensor) -> str | None:
+    def _mismatch(self, modules: dict[str, Any], name: str, weight: torch.Tensor) -> str | None:
         """SGLang cuts its share out of a matrix, and converts it, whatever the size and dtype."""
         if self._is_quantised or not name.endswith("_proj.weight") or weight.dim() != 2:
             return None
@@ -83,7 +83,7 @@ class Delivery:
         return f"{columns} columns are expected." if is_too_wide else None
 
 
-def _unfit(weight: str, problem: str) -> CompatError:
+def _cannot_load(weight: str, problem: str) -> CompatError:
     message = (
         f"SGLang cannot load the weight {weight}. {problem} "
         "Check that config.json belongs to these weights."

@@ -15,7 +15,7 @@ from ..adapters.prefill import Prefill
 from ..errors import refused
 from ..families.structure import final_norms, modules_named
 from ..inputs import Limits, text_tokens
-from .weights import WeightWatch
+from .missing_weights import WeightWatch
 
 _PART = 4  # tokens in the shared prefix, in each ending and in each neighbour
 _SAME_TENSOR = 0.02  # relative: two roundings of bfloat16 stay well below it
@@ -60,8 +60,8 @@ class Probe:
         """The first pass. It also finds missing weights, and states of the wrong width."""
         with weights.observing(self._prefill.runner.model):
             observed = self._pass_with_hooks([*self._before, self.text])
-        is_spoilt = not observed.states.isfinite().all()
-        if missing := weights.missing(is_spoilt):
+        has_nan = not observed.states.isfinite().all()
+        if missing := weights.missing(has_nan):
             problem = f"SGLang found no values for {len(missing)} weight(s), such as {missing[0]}"
             remedy = "Check that the checkpoint is whole, and fits its config"
             raise refused(self._name, problem, remedy)

@@ -14,7 +14,7 @@ import torch
 from ..._runtime.inspection import replaced
 from ..families.repairs import fill_tied_head, stand_in_for_head
 from .constants import is_constant_of_sglang
-from .delivery import Delivery
+from .incoming_weights import IncomingWeights
 from .marks import Marks
 
 # One row a token, so a short pass does not show whether they are used.
@@ -29,7 +29,7 @@ class WeightWatch:
     """A checkpoint may lack what the model never uses, so the verdict needs a pass."""
 
     def __init__(self, config: Any, tied: bool, is_quantised: bool) -> None:
-        self.delivery = Delivery(is_quantised)
+        self.incoming = IncomingWeights(is_quantised)
         self._config, self._tied = config, tied
         self._marks: dict[str, Marks] | None = None
         self._used: set[str] = set()
@@ -42,7 +42,7 @@ class WeightWatch:
         @functools.wraps(load_weights)
         def load(model: Any, weights: Any, *args: Any, **kwargs: Any) -> Any:
             self._before(model)  # some loaders deliver the weights in several calls
-            with self.delivery.checked(model, weights) as checked:
+            with self.incoming.checked(model, weights) as checked:
                 if isinstance(checked, Iterator):
                     checked = self._with_head_loaded(model, checked)
                 result = load_weights(model, checked, *args, **kwargs)
@@ -63,10 +63,10 @@ class WeightWatch:
                     stack.enter_context(owner.register_forward_pre_hook(hook))
             yield
 
-    def missing(self, states_are_spoilt: bool) -> list[str]:
+    def missing(self, has_nan: bool) -> list[str]:
         """The unfilled parameters that the model uses. Those that surely are come first."""
         used = [name for name in self._unfilled if name in self._used or name.endswith(_BY_TOKEN)]
-        return used or (self._unfilled if states_are_spoilt else [])
+        return used or (self._unfilled if has_nan else [])
 
     @property
     def _unfilled(self) -> list[str]:
@@ -106,7 +106,7 @@ class WeightWatch:
             marks.read(parameters.get(name))
         unfilled = self._unfilled
         if self._tied:
-            self.delivery.warn_of_untied_head()
+            self.incoming.warn_of_untied_head()
             if head := fill_tied_head(model, unfilled):
                 self._marks[head].unwritten.fill_(False)
         siblings = defaultdict(list)  # one parameter, in each of the layers that have it
@@ -116,10 +116,10 @@ class WeightWatch:
             siblings[in_any_layer, marks.unwritten.shape, type(method)].append(name)
         for names in siblings.values():
             if set(names) <= set(unfilled):
-                self._excuse(model, {name: parameters[name] for name in names}, unfilled)
+                self._accept_if_optional(model, {name: parameters[name] for name in names}, unfilled)
         self._marks = {name: self._marks[name] for name in self._unfilled}
 
-    def _excuse(self, model: Any, siblings: dict[str, Any], unfilled: list[str]) -> None:
+    def _accept_if_optional(self, model: Any, siblings: dict[str, Any], unfilled: list[str]) -> None:
         """What no layer and no expert loaded may be padding, or may not belong in a checkpoint."""
         assert self._marks is not None
         masks = torch.stack([self._marks[name].unwritten.cpu() for name in siblings])

@@ -37,7 +37,7 @@ class World(NamedTuple):
 
 
 @contextmanager
-def joined(tp_size: int | None, on_cpu: bool) -> Iterator[World]:
+def joined_world(tp_size: int | None, on_cpu: bool) -> Iterator[World]:
     """Without a `tp_size`, one target spans all the ranks."""
     starts_group = not dist.is_initialized() and int(os.environ.get("WORLD_SIZE", "1")) > 1
     if starts_group:

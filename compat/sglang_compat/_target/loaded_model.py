@@ -22,7 +22,7 @@ from .capture import Padded, allocate, fill_states
 from .images import Image, images_of
 from .logits import fill_chosen_logits, fill_logits
 from .options import TargetOptions, refuse_unsupported
-from .peers import Peers
+from .rank_sync import RankSync
 from .preparation import Preparation, warn_of_narrow_cache
 from .shards import Shard, fill_whole, shard_of
 
@@ -38,9 +38,9 @@ class _Batch(NamedTuple):
         return inputs.digest_of(self.sequences, logits, images, chosen)
 
 
-class Session:
-    def __init__(self, peers: Peers) -> None:
-        self._peers = peers
+class LoadedModel:
+    def __init__(self, sync: RankSync) -> None:
+        self._sync = sync
         self._groups: Groups | None = None
         self._runner: Any = None
 
@@ -61,7 +61,7 @@ class Session:
             trainer_state.without_variables(options.ignored_variables),
             tracking_sglangs_writes(),
         ):
-            self._groups = Groups(self._peers, options.timeout)
+            self._groups = Groups(self._sync, options.timeout)
             server_args = sglang("server_args").ServerArgs(**options.translation.kwargs)
             builder = Builder(server_args, self._groups)
             refuse_unsupported(builder.option, set_by_sglang=True)
@@ -76,11 +76,11 @@ class Session:
             with (
                 self._isolated(),
                 preparation.loading_weights(),
-                memory.sized_by_need(config.context_len, page, options.stated),
+                memory.pools_sized_for_training(config.context_len, page, options.stated),
             ):
                 self._runner = builder.build(preparation.on_model, preparation.on_attention)
             with self._isolated():
-                checked = preparation.check(self._runner, self._peers.gathered)
+                checked = preparation.check(self._runner, self._sync.gathered)
             self._prefill, self.limits, self.serving = checked
             self.is_quantised = config.quantization is not None
             self.attention_backend = type(self._runner.attn_backend).__name__
@@ -121,8 +121,8 @@ class Session:
             return (batch, Padded(*padded)), batch.digest(logits)
 
         with self._isolated():
-            (sequences, images, chosen), result = self._peers.agreed(prepare)
-            with self._peers.together():
+            (sequences, images, chosen), result = self._sync.prepare_step(prepare)
+            with self._sync.step():
                 fill_states(
                     result, sequences, images, self._prefill, self.limits, self.layers, self._group
                 )
@@ -152,13 +152,13 @@ class Session:
         """They are allocated after the passes, whose activations are then gone."""
         head, vocabulary = self._head, self.limits.vocabulary
         shape = (*last_hidden.shape[:2], vocabulary if chosen is None else len(chosen))
-        logits = self._peers.agreed(
+        logits = self._sync.prepare_step(
             lambda: (allocate(sequences, shape, self._logits_dtype, self.device), 0)
         )
         if not sequences:
             return logits
-        shard = self._shard_of(head.module) if head.scores_tokens_alike else None
-        with self._peers.together():
+        shard = self._shard_of(head.module) if head.scores_each_token_alone else None
+        with self._sync.step():
             if chosen is not None and shard is not None:
                 fill_chosen_logits(logits, last_hidden, sequences, head, shard, chosen)
             else:
@@ -182,8 +182,8 @@ class Session:
         shape = (self.limits.vocabulary, shard.weight.shape[1])
         call = zlib.crc32(name.encode())  # stands for the digest of a batch
         with self._isolated():
-            whole: torch.Tensor = self._peers.agreed(lambda: (shard.weight.new_zeros(shape), call))
-            with self._peers.together():
+            whole: torch.Tensor = self._sync.prepare_step(lambda: (shard.weight.new_zeros(shape), call))
+            with self._sync.step():
                 fill_whole(whole, shard)
         return whole
 
