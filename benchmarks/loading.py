@@ -39,7 +39,7 @@ def loads(path: str, dtype: str) -> list[tuple[float, float]]:
 
     for owner, names in (
         (Preparation, ("check",)),
-        (WeightWatch, ("_before", "_after")),
+        (WeightWatch, ("_place_marks", "_read_marks")),
         (IncomingWeights, ("_check_no_duplicate", "_mismatch")),
     ):
         for name in names:

@@ -42,9 +42,9 @@ def state(args):
     """Every field, as SGLang itself reports it once it has resolved them."""
     if not FILLED_IN_LAZILY:
         return {name: getattr(args, name) for name in RELEASE.fields}
-    settled = copy.deepcopy(args)
-    settled.resolve_once()
-    return settled.resolved_dict()
+    duplicate = copy.deepcopy(args)
+    duplicate.resolve_once()
+    return duplicate.resolved_dict()
 
 
 def assign(args, **values):
@@ -113,7 +113,7 @@ def test_an_assignment_that_no_option_can_repeat_is_refused():
         pytest.skip("an assignment is input there")
     args = ours(tp_size=2, moe_a2a_backend="deepep")
     assign(args, ep_size=1)
-    with pytest.raises(sc.UnsupportedError, match="would not keep ep_size"):
+    with pytest.raises(sc.UnsupportedError, match="ep_size"):
         sc.options_of(args)
     assert sc.replace(args, ep_size=2).ep_size == 2
 

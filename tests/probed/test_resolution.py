@@ -19,9 +19,9 @@ def resolve(model=None, **options):
         return args, args
     from sglang.srt.arg_groups.overrides import resolving_view
 
-    settled = copy.deepcopy(args)
-    settled.resolve_once()
-    return args, resolving_view(settled)
+    duplicate = copy.deepcopy(args)
+    duplicate.resolve_once()
+    return args, resolving_view(duplicate)
 
 
 def graphs(state):

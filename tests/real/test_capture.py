@@ -132,15 +132,15 @@ class TestOneTarget:
     @pytest.mark.parametrize(
         ("ids", "mask", "message"),
         [
-            (torch.tensor([[1, 250]]), None, "holds 250, outside the vocabulary"),
-            (torch.tensor([[1, 2], [-1, 2]]), None, "Row 1 of input_ids holds -1"),
+            (torch.tensor([[1, 250]]), None, "contains 250, outside the vocabulary"),
+            (torch.tensor([[1, 2], [-1, 2]]), None, "Row 1 of input_ids contains -1"),
             (torch.tensor([1, 2]), None, r"Give \[batch, sequence\]"),
             (torch.tensor([[1.0]]), None, "integer token ids"),
             ([[1, 2]], None, "must be a tensor"),
             (token_ids(1, 3), torch.ones(1, 4), r"shape \[1, 3\]"),
-            (token_ids(1, 3), torch.tensor([[1, 0, 1]]), "has a hole"),
+            (token_ids(1, 3), torch.tensor([[1, 0, 1]]), "a 0 between two 1s"),
             (token_ids(1, 3), torch.tensor([[1, 1, 2]]), "other than 0 and 1"),
-            (token_ids(1, 65), None, "65 tokens, and max_total_tokens allows 64"),
+            (token_ids(1, 65), None, "65 tokens, but max_total_tokens allows 64"),
             (token_ids(1, 300), None, "context_length allows 256"),
         ],
     )

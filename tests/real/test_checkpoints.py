@@ -113,7 +113,7 @@ def test_a_stray_file_is_refused_unless_it_is_a_copy(load, tmp_path):
 
 
 def test_a_tied_config_beside_a_head_of_its_own_warns(load):
-    with pytest.warns(sc.CompatWarning, match="another lm_head"):
+    with pytest.warns(sc.CompatWarning, match="a different lm_head"):
         load(json_model_override_args={"tie_word_embeddings": True})
 
 

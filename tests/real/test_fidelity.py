@@ -115,5 +115,5 @@ def test_a_hook_that_captures_the_wrong_width_is_refused(load, monkeypatch):
 
     hook = LlamaForCausalLM.set_eagle3_layers_to_capture
     monkeypatch.setattr(LlamaForCausalLM, hook.__name__, lambda model, ids: hook(model, ids[1:]))
-    with pytest.raises(sc.UnsupportedError, match="128 values a token, not 3 layers of 64"):
+    with pytest.raises(sc.UnsupportedError, match="128 values per token, not 3 layers of 64"):
         load()

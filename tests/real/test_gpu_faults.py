@@ -47,7 +47,7 @@ def test_all_reduce_fusion(tmp_path, monkeypatch):
             sc.load_target(path, **options, **fused).close()
         assert verify(path, **fused) == 0
         emulation.without_fixes(monkeypatch)
-        with pytest.raises(sc.UnsupportedError, match="hold different states"):
+        with pytest.raises(sc.UnsupportedError, match="have different states"):
             sc.load_target(path, **options, **fused)
         emulation.without_checks(monkeypatch)
         with sc.load_target(path, **options, **fused) as target:

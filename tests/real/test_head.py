@@ -83,8 +83,8 @@ def test_a_bad_vocabulary_is_refused(load):
         (torch.tensor([1.0]), "integer token ids"),
         (torch.tensor([[1]]), "one dimension"),
         (CHOSEN[:0], "one or more"),
-        (torch.tensor([4, VOCABULARY]), "holds 250"),
-        (torch.tensor([-1, 4]), "holds -1"),
+        (torch.tensor([4, VOCABULARY]), "contains 250"),
+        (torch.tensor([-1, 4]), "contains -1"),
     ):
         with pytest.raises(sc.CompatError, match=message):
             target.capture(IDS, vocabulary=vocabulary)

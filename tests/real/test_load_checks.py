@@ -111,7 +111,7 @@ def test_ranks_that_compute_different_states(tmp_path, monkeypatch):
 
     def work(rank):
         after_the_final_norm(monkeypatch, lambda states: states * (1 + rank / 10))
-        with pytest.raises(sc.UnsupportedError, match="hold different states"):
+        with pytest.raises(sc.UnsupportedError, match="have different states"):
             sc.load_target(path, tp_group=dist.group.WORLD, **CPU)
 
     on_ranks(2, work, tmp_path)

@@ -179,7 +179,7 @@ def test_a_missing_or_broken_model_is_named_and_the_next_load_works(load, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("seam", "place"),
+    ("part", "place"),
     [
         ("building", "model_executor.model_runner.ModelRunner.__init__"),
         ("groups", "distributed.parallel_state.GroupCoordinator.__init__"),
@@ -187,7 +187,8 @@ def test_a_missing_or_broken_model_is_named_and_the_next_load_works(load, tmp_pa
         ("batches", "model_executor.forward_batch_info.ForwardBatch.init_new"),
     ],
 )
-def test_a_seam_that_matches_no_variant_is_named(load, monkeypatch, seam, place):
+def test_an_unknown_part_of_sglang_is_named(load, monkeypatch, part, place):
     monkeypatch.setattr(f"sglang.srt.{place}", lambda self, something_new: None)
-    with pytest.raises(sc.UnsupportedError, match=f"'{seam}' seam"):
+    with pytest.raises(sc.UnsupportedError) as caught:
         load(saved(weights=False))
+    assert [problem.names for problem in caught.value.problems] == [(part,)]

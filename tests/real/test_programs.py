@@ -117,14 +117,15 @@ def test_the_examples_in_the_docs(tmp_path):
 
 
 NEWER = """
-import sys, warnings, torch
+import json, sys, warnings, torch
 import sglang_compat as sc
 
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
     for _ in range(2):
         result = sc.translate({"enable_dp_attention": True, "dp_size": 2, "max_loaded_loras": 4})
-print(result.kwargs, [str(warning.message) for warning in caught])
+print(result.kwargs)
+print("WARNINGS", json.dumps([str(warning.message) for warning in caught]))
 options = dict(device="cpu", attention_backend="torch_native", dtype="float32", max_total_tokens=64)
 with sc.load_target(sys.argv[1], **options) as target:
     torch.save(tuple(target.capture(torch.tensor([[1, 2, 3]]))), sys.argv[2])
@@ -142,6 +143,7 @@ def test_a_release_newer_than_the_catalogue_warns_once_and_works(tmp_path):
     catalogue.save(releases, tmp_path)
     output = run("-c", NEWER, models.saved(), tmp_path / "out.pt", PYTHONPATH=str(package.parent))
     assert "{'attn_dp_size': 2, 'max_host_loras': 4}" in output
-    assert output.count(f"SGLang {newest} is newer than {list(releases)[-1]}") == 1
+    warned = json.loads(re.search(r"^WARNINGS (.*)", output, re.MULTILINE)[1])
+    assert sum(newest in text and list(releases)[-1] in text for text in warned) == 1
     captured = torch.load(tmp_path / "out.pt")
     assert models.distance(models.saved(), [1, 3, 4], captured, torch.tensor([[1, 2, 3]])) < 1e-4

@@ -124,7 +124,7 @@ def test_old_and_new_paths_give_one_object(paths):
 def test_a_rename_gives_the_name_that_the_release_has(paths):
     present = [path for path in paths if lookup.is_known(lookup.find(path, VERSION))]
     if not present:
-        with pytest.raises(sc.UnsupportedError, match="It is in"):
+        with pytest.raises(sc.UnsupportedError, match=paths[0].rpartition(".")[2]):
             symbol(paths[0])
     elif len(present) == 1:
         assert {symbol(path).__name__ for path in paths} == {present[0].rpartition(".")[2]}
@@ -146,5 +146,5 @@ def test_a_method_that_the_release_lacks():
     if hasattr(ServerArgs, "override"):
         assert symbol(path) is ServerArgs.override
     else:
-        with pytest.raises(sc.UnsupportedError, match=r"It is in .*0\.5\.17"):
+        with pytest.raises(sc.UnsupportedError, match=r"0\.5\.17"):
             symbol(path)

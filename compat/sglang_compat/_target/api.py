@@ -36,22 +36,26 @@ def load_target(
     """Load a model in this process, to capture the hidden states that a draft model learns from.
 
     Layer `k` is the output of decoder layer `k`. `tp_group` is the trainer's tensor-parallel
-    group, or None for this rank alone. `options` are SGLang's, in any release's spelling.
+    group, or None for this rank alone. `options` are SGLang's, with the names of any release.
     """
-    explicit_layers = cache(partial(layer_rules.checked_request, method, layers, num_draft_layers))
-    if tp_group is None:  # these errors need no torch, and no other rank must hear of them
+
+    @cache  # `layers` may be an iterator, which can be read only once
+    def explicit_layers() -> tuple[int, ...] | None:
+        return layer_rules.checked_request(method, layers, num_draft_layers)
+
+    if tp_group is None:  # no other rank needs this error, so raise it before torch is imported
         explicit_layers()
     require_supported_release()
     from .load_errors import explained
+    from .loaded_model import LoadedModel
     from .parallel import layout_of
     from .rank_sync import RankSync
-    from .loaded_model import LoadedModel
 
     with _loading:
         sync = RankSync(layout_of(tp_group), tp_group)
         model = LoadedModel(sync)
         try:
-            # A path can be wrong on one machine alone, so the others must hear of any error.
+            # A path can be wrong on one machine alone, so every rank must get the error.
             with sync.step():
                 explicit = explicit_layers()
                 path = checked_path(model_path)
@@ -60,7 +64,7 @@ def load_target(
                     {**options, "model_path": path}, sync.layout, written_for, passthrough, strict
                 )
                 choose_layers = partial(layer_rules.select, explicit, num_draft_layers)
-                with explained(path, translated.stated):
+                with explained(path, translated.user_options):
                     model.load(translated, device, method, choose_layers)
         except BaseException:
             close_after_error(model.close)
@@ -73,7 +77,8 @@ def _split_device(options: dict[str, Any]) -> tuple[torch.device | None, dict[st
     import torch
 
     given = options.get("device")
-    if not isinstance(given, torch.device) and not (isinstance(given, str) and ":" in given):
+    has_index = isinstance(given, str) and ":" in given
+    if not has_index and not isinstance(given, torch.device):
         return None, options
     try:
         device = torch.device(given)
@@ -94,7 +99,8 @@ def checked_path(model_path: object) -> str:
         raise refusal("invalid", "model_path", f"model_path must be text or a path, not {kind}.")
     path = os.fsdecode(model_path)
     if os.path.isdir(path):
-        if not any(os.path.exists(os.path.join(path, n)) for n in ("config.json", "params.json")):
+        configs = [os.path.join(path, name) for name in ("config.json", "params.json")]
+        if not any(os.path.exists(config) for config in configs):
             message = f"{path} has no config.json. Give the folder that holds the model."
             raise refusal("invalid", "model_path", message)
     else:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
 
 from .adapters.prefill import Prefill, States
 from .images import Image
-from .inputs import Limits, Sequence, passes, balanced_shares, text_tokens
+from .inputs import Limits, Sequence, balanced_shares, passes, text_tokens
 from .parallel import Split
 
 
@@ -24,7 +24,9 @@ def allocate(
 ) -> torch.Tensor:
     """`shape` starts with the batch's. Padding holds zeros."""
     has_padding = sum(len(sequence.ids) for sequence in sequences) < shape[0] * shape[1]
-    return (torch.zeros if has_padding else torch.empty)(shape, dtype=dtype, device=device)
+    if has_padding:
+        return torch.zeros(shape, dtype=dtype, device=device)
+    return torch.empty(shape, dtype=dtype, device=device)
 
 
 def fill_states(
@@ -34,7 +36,7 @@ def fill_states(
     prefill: Prefill,
     limits: Limits,
     layers: tuple[int, ...],
-    group: Any,
+    group: dist.ProcessGroup,
 ) -> None:
     """Every rank of `group` ends with the states of all the sequences."""
     split = prefill.split
@@ -46,8 +48,8 @@ def fill_states(
             pictures = [images.get(sequence.row, []) for sequence in own]
             _unpack(result, own, prefill.run(ids, pictures), order)
         else:
-            # The other groups need this one's part of each MLP. One token makes an ordinary
-            # pass, which the load checks have covered, and an idle pass would not.
+            # The other groups need this one's part of each MLP. Run one token, because the load
+            # checks cover ordinary passes and do not cover SGLang's idle pass.
             prefill.run([text_tokens(limits, 1)])
     if split.attention_groups > 1:
         _exchange(result, shares, split, group)
@@ -63,7 +65,9 @@ def _unpack(result: Padded, sequences: list[Sequence], states: States, order: li
         offset = packed.stop
 
 
-def _exchange(result: Padded, shares: list[list[Sequence]], split: Split, group: Any) -> None:
+def _exchange(
+    result: Padded, shares: list[list[Sequence]], split: Split, group: dist.ProcessGroup
+) -> None:
     """Sequence by sequence, since the ranks may pad differently."""
     for attention_group, share in enumerate(shares):
         source = dist.get_global_rank(group, attention_group * split.attention_size)

@@ -12,14 +12,14 @@ def refused(name: str, problem: str, remedy: str = "Use another model or release
 
 
 def summary(error: BaseException) -> str:
-    """One sentence, in characters that any log or store takes."""
+    """The error as one sentence of valid UTF-8, for a log or a store."""
     text = " ".join(str(error).split())[:1000].rstrip(".")
     sentence = f"{type(error).__name__}: {text}." if text else f"{type(error).__name__}."
     return sentence.encode(errors="backslashreplace").decode()
 
 
 def raised_in(error: BaseException, *, module: str = "", function: str | None = None) -> bool:
-    """Whether `error`, or the one that it replaced, came through such a frame."""
+    """Whether the traceback of `error`, or of the error before it, has such a frame."""
     for link in (error, error.__context__):
         for frame, _ in traceback.walk_tb(link.__traceback__ if link else None):
             in_module = frame.f_globals.get("__name__", "").startswith(module)

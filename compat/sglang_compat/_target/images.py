@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -26,29 +26,35 @@ def _invalid(name: str, message: str) -> CompatError:
 
 
 def images_of(
-    sequences: list[Sequence], pixel_values: Any, image_grid_thw: Any, vision: Vision | None
+    sequences: list[Sequence],
+    pixel_values: torch.Tensor | None,
+    image_grid_thw: torch.Tensor | None,
+    vision: Vision | None,
 ) -> dict[int, list[Image]]:
     """The images of each row that has any. They are given in the order of their tokens."""
     if vision is None:
-        message = "Images work only with the Qwen vision models. Leave out pixel_values."
+        message = "Images work only with the Qwen vision models. Remove pixel_values."
         raise refusal("unsupported", "pixel_values", message)
     if vision.problem:
         raise refusal("unsupported", "pixel_values", vision.problem)
     grids = _grids(image_grid_thw, vision)
     patches = [time * height * width for time, height, width in grids]
-    _check_pixels(pixel_values, sum(patches), vision)
-    runs = [(sequence.row, *run) for sequence in sequences for run in _runs(sequence, vision)]
-    if len(runs) != len(grids):
+    all_pixels = _checked_pixels(pixel_values, sum(patches), vision)
+    spans = [
+        (sequence.row, *run) for sequence in sequences for run in _image_spans(sequence, vision)
+    ]
+    if len(spans) != len(grids):
         message = (
-            f"input_ids has the tokens of {len(runs)} image(s), and image_grid_thw has "
+            f"input_ids has the tokens of {len(spans)} image(s), and image_grid_thw has "
             f"{len(grids)}. Give what the processor returned, and do not truncate or mask an image."
         )
         raise _invalid("image_grid_thw", message)
     found: dict[int, list[Image]] = {}
-    each_image = pixel_values.detach().cpu().split(patches)
-    for index, (row, start, length) in enumerate(runs):
+    each_image = all_pixels.detach().cpu().split(patches)
+    for index, (row, start, length) in enumerate(spans):
         pixels, grid = each_image[index], grids[index]
-        if length != (expected := len(pixels) // vision.merge**2):
+        expected = len(pixels) // vision.merge**2
+        if length != expected:
             message = (
                 f"Row {row} of input_ids has {length} tokens for image {index}, whose grid "
                 f"{list(grid)} needs {expected}. Give what the processor returned, and do not "
@@ -59,8 +65,8 @@ def images_of(
     return found
 
 
-def _grids(given: Any, vision: Vision) -> list[tuple[int, int, int]]:
-    if not torch.is_tensor(given) or given.shape[1:] != (3,) or given.is_floating_point():
+def _grids(given: object, vision: Vision) -> list[tuple[int, int, int]]:
+    if not isinstance(given, torch.Tensor) or given.shape[1:] != (3,) or given.is_floating_point():
         message = "With pixel_values, give image_grid_thw: an integer tensor of [images, 3]."
         raise _invalid("image_grid_thw", message)
     grids = [(time, height, width) for time, height, width in given.tolist()]
@@ -74,23 +80,28 @@ def _grids(given: Any, vision: Vision) -> list[tuple[int, int, int]]:
     return grids
 
 
-def _check_pixels(given: Any, patches: int, vision: Vision) -> None:
+def _checked_pixels(given: object, patches: int, vision: Vision) -> torch.Tensor:
     shape = [patches, vision.patch_values]
-    is_tensor = torch.is_tensor(given)
-    if not is_tensor or list(given.shape) != shape or not given.is_floating_point():
-        found = f"{given.dtype} of {list(given.shape)}" if is_tensor else type(given).__name__
-        message = (
-            f"pixel_values is {found}, and image_grid_thw needs floats of {shape}. "
-            "Give both as this model's processor returned them."
-        )
-        raise _invalid("pixel_values", message)
+    if not isinstance(given, torch.Tensor):
+        raise _wrong_pixels(type(given).__name__, shape)
+    if list(given.shape) != shape or not given.is_floating_point():
+        raise _wrong_pixels(f"{given.dtype} of {list(given.shape)}", shape)
     if not given.isfinite().all():
-        raise _invalid("pixel_values", "pixel_values holds NaN or infinity. Check the images.")
+        raise _invalid("pixel_values", "pixel_values contains NaN or infinity. Check the images.")
+    return given
 
 
-def _runs(sequence: Sequence, vision: Vision) -> list[tuple[int, int]]:
+def _wrong_pixels(found: str, shape: list[int]) -> CompatError:
+    message = (
+        f"pixel_values is {found}, but image_grid_thw needs floats of {shape}. "
+        "Give both as this model's processor returned them."
+    )
+    return _invalid("pixel_values", message)
+
+
+def _image_spans(sequence: Sequence, vision: Vision) -> list[tuple[int, int]]:
     """The start and length of each image's tokens."""
-    runs, start = [], 0
+    spans, start = [], 0
     for token, same in groupby(sequence.ids):
         length = len(list(same))
         if token == vision.image_token:
@@ -101,9 +112,9 @@ def _runs(sequence: Sequence, vision: Vision) -> list[tuple[int, int]]:
                     f"vision start token, {vision.start_token}. Use this model's chat template."
                 )
                 raise _invalid("input_ids", message)
-            runs.append((start, length))
+            spans.append((start, length))
         start += length
-    return runs
+    return spans
 
 
 def _digest(pixels: torch.Tensor, grid: tuple[int, int, int]) -> int:

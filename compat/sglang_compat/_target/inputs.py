@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from array import array
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ _MEDIA_TOKENS = ("image_token_id", "image_token_index", "video_token_id", "audio
 
 
 class IgnoredWindow(NamedTuple):
-    """A bound on how far back the model looks, which SGLang does not apply."""
+    """A limit on how far back the model attends, which SGLang does not apply."""
 
     kind: str
     size: int
@@ -69,7 +70,7 @@ def free_tokens(runner: Any) -> int:
     allocator = runner.token_to_kv_pool_allocator
     try:
         return int(allocator.available_size())
-    except NotImplementedError:  # 0.5.8, for one, counts two pools only apart
+    except NotImplementedError:  # 0.5.8, for one, has only a separate count for each pool
         return int(min(allocator.full_available_size(), allocator.swa_available_size()))
 
 
@@ -84,7 +85,11 @@ def _invalid(name: str, message: str) -> CompatError:
 
 
 def sequences_of(
-    input_ids: Any, attention_mask: Any, limits: Limits, *, with_images: bool = False
+    input_ids: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    limits: Limits,
+    *,
+    with_images: bool = False,
 ) -> list[Sequence]:
     """Rows that are all padding are left out. Ids under the padding may be anything.
 
@@ -95,15 +100,16 @@ def sequences_of(
     masks = [None] * len(rows) if attention_mask is None else attention_mask.tolist()
     found = []
     for row, (ids, mask) in enumerate(zip(rows, masks, strict=True)):
-        start, end = (0, len(ids)) if mask is None else _extent(row, mask)
+        start, end = (0, len(ids)) if mask is None else _unpadded_span(row, mask)
         if end > start:
-            found.append(Sequence(row, start, ids[start:end]))
-            _check_sequence(found[-1], limits)
-            _check_media(found[-1], limits, with_images)
+            sequence = Sequence(row, start, ids[start:end])
+            _check_sequence(sequence, limits)
+            _check_media(sequence, limits, with_images)
+            found.append(sequence)
     return found
 
 
-def vocabulary_of(vocabulary: Any, limits: Limits) -> torch.Tensor:
+def vocabulary_of(vocabulary: object, limits: Limits) -> torch.Tensor:
     """The checked ids whose logits are wanted."""
     if not isinstance(vocabulary, torch.Tensor):
         kind = type(vocabulary).__name__
@@ -111,8 +117,8 @@ def vocabulary_of(vocabulary: Any, limits: Limits) -> torch.Tensor:
     if vocabulary.dtype == torch.bool:
         message = "vocabulary is a mask. Give token ids, as in mask.nonzero().flatten()."
         raise _invalid("vocabulary", message)
-    is_whole = not (vocabulary.is_floating_point() or vocabulary.is_complex())
-    if vocabulary.dim() != 1 or not is_whole or not len(vocabulary):
+    is_integer = not (vocabulary.is_floating_point() or vocabulary.is_complex())
+    if vocabulary.dim() != 1 or not is_integer or not len(vocabulary):
         message = (
             f"vocabulary is {vocabulary.dtype} of the shape {list(vocabulary.shape)}. "
             "Give one or more integer token ids, in one dimension."
@@ -121,7 +127,7 @@ def vocabulary_of(vocabulary: Any, limits: Limits) -> torch.Tensor:
     ids = vocabulary.long()
     for token in map(int, ids.aminmax()):
         if not 0 <= token < limits.vocabulary:
-            message = f"vocabulary holds {token}. Give ids from 0 to {limits.vocabulary - 1}."
+            message = f"vocabulary contains {token}. Give ids from 0 to {limits.vocabulary - 1}."
             raise _invalid("vocabulary", message)
     return ids
 
@@ -136,7 +142,7 @@ def digest_of(sequences: list[Sequence], logits: bool, *others: list[int]) -> in
     return digest
 
 
-def _check_tensors(input_ids: Any, mask: Any) -> None:
+def _check_tensors(input_ids: object, mask: object) -> None:
     if not isinstance(input_ids, torch.Tensor):
         kind = type(input_ids).__name__
         raise _invalid("input_ids", f"input_ids must be a tensor, not {kind}. Use torch.tensor.")
@@ -151,16 +157,20 @@ def _check_tensors(input_ids: Any, mask: Any) -> None:
         raise _invalid("attention_mask", message)
 
 
-def _extent(row: int, mask: list[Any]) -> tuple[int, int]:
+def _unpadded_span(row: int, mask: list[float]) -> tuple[int, int]:
     length = mask.count(1)
     if length + mask.count(0) != len(mask):
         message = (
-            f"Row {row} of attention_mask has values other than 0 and 1. Unpack its sequences."
+            f"Row {row} of attention_mask has values other than 0 and 1. If it packs several "
+            "sequences, give each one its own row."
         )
         raise _invalid("attention_mask", message)
     start = mask.index(1) if length else 0
     if 0 in mask[start : start + length]:
-        message = f"Row {row} of attention_mask has a hole. Pad on the left or the right only."
+        message = (
+            f"Row {row} of attention_mask has a 0 between two 1s. "
+            "Pad on the left or the right only."
+        )
         raise _invalid("attention_mask", message)
     return start, start + length
 
@@ -170,13 +180,13 @@ def _check_media(sequence: Sequence, limits: Limits, with_images: bool) -> None:
     found = {token for token in limits.media_tokens if token in ids}
     if limits.vision is None and found:
         message = (
-            f"Row {row} holds an image, video or audio token. For this model, capture takes "
+            f"Row {row} contains an image, video or audio token. For this model, capture takes "
             "text only."
         )
     elif limits.vision is not None and found - {limits.vision.image_token}:
-        message = f"Row {row} holds a video or audio token. capture takes text and images only."
+        message = f"Row {row} contains a video or audio token. capture takes text and images only."
     elif found and not with_images:
-        message = f"Row {row} holds image tokens. Also give pixel_values and image_grid_thw."
+        message = f"Row {row} contains image tokens. Also give pixel_values and image_grid_thw."
     else:
         return
     raise refusal("unsupported", "input_ids", message)
@@ -188,7 +198,7 @@ def _check_sequence(sequence: Sequence, limits: Limits) -> None:
         if not 0 <= token < limits.vocabulary:
             raise _invalid(
                 "input_ids",
-                f"Row {row} of input_ids holds {token}, outside the vocabulary of 0 to "
+                f"Row {row} of input_ids contains {token}, outside the vocabulary of 0 to "
                 f"{limits.vocabulary - 1}. Use this model's tokenizer, and mask any padding.",
             )
     if limits.window is not None and len(ids) > limits.window.size:
@@ -204,13 +214,13 @@ def _check_sequence(sequence: Sequence, limits: Limits) -> None:
             if len(ids) <= limits.models_context
             else f"since the model itself takes at most {limits.models_context}"
         )
-        message = f"Row {row} has {len(ids)} tokens, and context_length allows {limits.context}."
+        message = f"Row {row} has {len(ids)} tokens, but context_length allows {limits.context}."
         raise _invalid("input_ids", f"{message} Shorten it, {remedy}.")
     if len(ids) > limits.tokens:
         message = (
-            f"Row {row} has {len(ids)} tokens, and max_total_tokens allows {limits.tokens}. "
-            "Shorten it, or load the target with a larger max_total_tokens and, if memory is the "
-            "bound, with a larger mem_fraction_static or tp_group."
+            f"Row {row} has {len(ids)} tokens, but max_total_tokens allows {limits.tokens}. "
+            "Shorten it, or load the target with a larger max_total_tokens. If memory is the "
+            "limit, also give a larger mem_fraction_static or tp_group."
         )
         raise _invalid("input_ids", message)
 
@@ -231,7 +241,7 @@ def passes(sequences: list[Sequence], limits: Limits) -> Iterator[list[Sequence]
     current: list[Sequence] = []
     used = 0
     for sequence in sequences:
-        slots = -(-len(sequence.ids) // limits.page) * limits.page
+        slots = math.ceil(len(sequence.ids) / limits.page) * limits.page
         if current and (used + slots > limits.tokens or len(current) == limits.sequences):
             yield current
             current, used = [], 0

@@ -44,11 +44,14 @@ def checked_request(
 
 
 def _whole_numbers(layers: object) -> tuple[int, ...]:
+    """Empty unless `layers` is an ordered collection of integers."""
     if not isinstance(layers, Iterable) or isinstance(layers, (set, frozenset, bytes)):
         return ()
     try:
         items = list(layers)
-        return () if bool in map(type, items) else tuple(map(operator.index, items))
+        if any(isinstance(item, bool) for item in items):
+            return ()
+        return tuple(operator.index(item) for item in items)
     except TypeError:
         return ()
 

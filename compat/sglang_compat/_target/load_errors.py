@@ -39,13 +39,14 @@ def _explanation(error: Exception, path: str, options: Mapping[str, Any]) -> Com
     # A file that SGLang skips shows only as missing weights.
     if raised_in(error, function="load_model") or raised_in(error, function="observe"):
         folder = local_folder(path, options.get("revision"))
-        if damaged := damaged_files(folder) if folder else []:
-            problems = (Problem("invalid", ("model_path",), text) for text in damaged)
-            return error_for(list(problems)[:_FILES_NAMED])
+        damaged = damaged_files(folder) if folder else []
+        if damaged:
+            named = damaged[:_FILES_NAMED]
+            return error_for(Problem("invalid", ("model_path",), text) for text in named)
     if isinstance(error, ValueError) and raised_in(error, function="_derive_context_length"):
         message = (
-            f"context_length={options.get('context_length')} is more than this model takes. Leave "
-            "it out, or extend the model's rope scaling with json_model_override_args."
+            f"context_length={options.get('context_length')} is more than this model takes. "
+            "Remove it, or extend the model's rope scaling with json_model_override_args."
         )
         return refusal("invalid", "context_length", message)
     if _means_missing_model(error):
@@ -58,8 +59,8 @@ def _explanation(error: Exception, path: str, options: Mapping[str, Any]) -> Com
         return None
     if isinstance(error, AttributeError) and hasattr(error.obj, "model_type") and error.name:
         message = (
-            f"SGLang needs the key {error.name} in the config of {path}, which lacks it. Copy it "
-            "from the published model's config.json."
+            f"SGLang needs the key {error.name} in the config of {path}, and it is missing. "
+            "Copy it from the published model's config.json."
         )
         return refusal("invalid", "model_path", message)
     return _failure_of_sglang(error, path)
@@ -76,7 +77,7 @@ def _failure_of_sglang(error: Exception, path: str) -> CompatError | None:
         step, remedy = "build it", "Check its config and the options, or try another release"
     else:
         return None
-    # Not "unsupported": the cause may as well be a wrong option.
+    # Not "unsupported": the cause can also be a wrong option.
     message = f"Cannot load {path}. SGLang failed to {step}, with {summary(error)} {remedy}."
     return refusal("invalid", "model_path", message)
 
@@ -85,9 +86,8 @@ def _needs_newer_release(path: str, revision: str | None) -> CompatError | None:
     """An old release may fail in any way on a model that it does not know."""
     folder = local_folder(path, revision)
     try:
-        architecture = json.loads(Path(folder or path, "config.json").read_bytes())[
-            "architectures"
-        ][0]
+        config = json.loads(Path(folder or path, "config.json").read_bytes())
+        architecture = config["architectures"][0]
         first = needed_release(architecture)
     except (OSError, ValueError, LookupError, TypeError):
         return None

@@ -22,8 +22,8 @@ from .capture import Padded, allocate, fill_states
 from .images import Image, images_of
 from .logits import fill_chosen_logits, fill_logits
 from .options import TargetOptions, refuse_unsupported
-from .rank_sync import RankSync
 from .preparation import Preparation, warn_of_narrow_cache
+from .rank_sync import RankSync
 from .shards import Shard, fill_whole, shard_of
 
 
@@ -67,16 +67,19 @@ class LoadedModel:
             refuse_unsupported(builder.option, set_by_sglang=True)
             config = builder.model_config
             preparation = Preparation(config, method, choose_layers)
-            self.layers, self._hidden = preparation.layers, preparation.hidden_size
-            self.config, self.device, self.dtype = config.hf_config, builder.device, config.dtype
+            self.layers = preparation.layers
+            self._hidden = preparation.hidden_size
+            self.config = config.hf_config
+            self.device = builder.device
+            self.dtype = config.dtype
             wide_logits = builder.option("enable_fp32_lm_head")
             self._logits_dtype = torch.float32 if wide_logits else self.dtype
-            self._tf32 = bool(options.stated.get("enable_tf32_matmul"))
+            self._tf32 = bool(options.user_options.get("enable_tf32_matmul"))
             page = builder.option("page_size") or 1
             with (
                 self._isolated(),
                 preparation.loading_weights(),
-                memory.pools_sized_for_training(config.context_len, page, options.stated),
+                memory.pools_sized_for_training(config.context_len, page, options.user_options),
             ):
                 self._runner = builder.build(preparation.on_model, preparation.on_attention)
             with self._isolated():
@@ -84,14 +87,14 @@ class LoadedModel:
             self._prefill, self.limits, self.serving = checked
             self.is_quantised = config.quantization is not None
             self.attention_backend = type(self._runner.attn_backend).__name__
-            if options.stated.get("kv_cache_dtype") in (None, "auto"):
+            if options.user_options.get("kv_cache_dtype") in (None, "auto"):
                 warn_of_narrow_cache(self._runner)
 
     def _isolated(self) -> AbstractContextManager[None]:
         return trainer_state.isolated(self.device, self._tf32)
 
     @property
-    def _group(self) -> Any:
+    def _group(self) -> torch.distributed.ProcessGroup:
         assert self._groups is not None
         return self._groups.tensor_parallel.device_group
 
@@ -102,23 +105,24 @@ class LoadedModel:
 
     def capture(
         self,
-        input_ids: Any,
-        attention_mask: Any,
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor | None,
         logits: bool,
-        vocabulary: Any,
-        pixel_values: Any,
-        image_grid_thw: Any,
+        vocabulary: torch.Tensor | None,
+        pixel_values: torch.Tensor | None,
+        image_grid_thw: torch.Tensor | None,
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
         def prepare() -> tuple[tuple[_Batch, Padded], int]:
             batch = self._checked(
                 input_ids, attention_mask, vocabulary, pixel_values, image_grid_thw
             )
-            shapes = [(len(self.layers), self._hidden), (self._hidden,)]
-            padded = (
-                allocate(batch.sequences, (*input_ids.shape, *shape), self.dtype, self.device)
-                for shape in shapes
+            aux_shape = (*input_ids.shape, len(self.layers), self._hidden)
+            last_hidden_shape = (*input_ids.shape, self._hidden)
+            result = Padded(
+                allocate(batch.sequences, aux_shape, self.dtype, self.device),
+                allocate(batch.sequences, last_hidden_shape, self.dtype, self.device),
             )
-            return (batch, Padded(*padded)), batch.digest(logits)
+            return (batch, result), batch.digest(logits)
 
         with self._isolated():
             (sequences, images, chosen), result = self._sync.prepare_step(prepare)
@@ -132,7 +136,12 @@ class LoadedModel:
             return result.aux.flatten(2), result.last_hidden, scores
 
     def _checked(
-        self, input_ids: Any, mask: Any, vocabulary: Any, pixel_values: Any, image_grid_thw: Any
+        self,
+        input_ids: torch.Tensor,
+        mask: torch.Tensor | None,
+        vocabulary: torch.Tensor | None,
+        pixel_values: torch.Tensor | None,
+        image_grid_thw: torch.Tensor | None,
     ) -> _Batch:
         with_images = pixel_values is not None or image_grid_thw is not None
         sequences = inputs.sequences_of(input_ids, mask, self.limits, with_images=with_images)
@@ -177,12 +186,16 @@ class LoadedModel:
     def _whole_weight(self, module: Any, name: str) -> torch.Tensor:
         shard = self._shard_of(module)
         if shard is None:
-            message = f"This model has no plain {name}. Read it from the checkpoint."
+            message = (
+                f"This model's {name} is quantised, packed or missing. Read it from the checkpoint."
+            )
             raise refusal("unsupported", "model_path", message)
         shape = (self.limits.vocabulary, shard.weight.shape[1])
-        call = zlib.crc32(name.encode())  # stands for the digest of a batch
+        call = zlib.crc32(name.encode())  # so ranks that make different calls get an error
         with self._isolated():
-            whole: torch.Tensor = self._sync.prepare_step(lambda: (shard.weight.new_zeros(shape), call))
+            whole: torch.Tensor = self._sync.prepare_step(
+                lambda: (shard.weight.new_zeros(shape), call)
+            )
             with self._sync.step():
                 fill_whole(whole, shard)
         return whole
@@ -194,7 +207,7 @@ class LoadedModel:
         groups, self._groups = self._groups, None
         if groups is None:
             return
-        # Errors that SGLang keeps from its imports hold our frames, and so these objects.
+        # SGLang keeps the errors of its failed imports, whose tracebacks keep these objects alive.
         for holder in (self._runner, getattr(self, "_prefill", None)):
             if holder is not None:
                 vars(holder).clear()

@@ -11,7 +11,9 @@ from .shards import Shard
 
 # SGLang computes, gathers and widens logits in up to 12 bytes each. With one block at a time,
 # that is at most an eighth of the result, or this many bytes for a small one.
-_WORKING_BYTES, _SHARE_OF_RESULT, _LEAST_BYTES = 12, 8, 4 << 20
+_WORKING_BYTES = 12
+_SHARE_OF_RESULT = 8
+_LEAST_BYTES = 4 * 2**20
 
 
 def fill_logits(
@@ -23,11 +25,11 @@ def fill_logits(
     chosen: torch.Tensor | None,
 ) -> None:
     """Scores all `vocabulary` tokens for a few positions at a time, and keeps the `chosen`."""
-    places = _places(logits, sequences)
+    positions = _token_positions(logits, sequences)
     columns = slice(vocabulary) if chosen is None else chosen
-    rows = max(1, _budget(logits, places) // (vocabulary * _WORKING_BYTES))
+    rows = max(1, _budget(logits, positions) // (vocabulary * _WORKING_BYTES))
     flat_logits, flat_hidden = logits.flatten(0, 1), last_hidden.flatten(0, 1)
-    for block in places.split(rows):
+    for block in positions.split(rows):
         flat_logits[block] = head.logits(flat_hidden[block])[:, columns].to(logits.dtype)
 
 
@@ -40,38 +42,39 @@ def fill_chosen_logits(
     chosen: torch.Tensor,
 ) -> None:
     """Scores only the `chosen` tokens, each on the rank that holds its row of the weight."""
-    places = _places(logits, sequences)
+    positions = _token_positions(logits, sequences)
     first, count = shard.tokens.start, len(shard.tokens)
     own_columns = ((chosen >= first) & (chosen < first + count)).nonzero().flatten()
     # Half of the budget is for a copy of some rows of the weight, and half for their scores.
-    half = _budget(logits, places) // 2
+    half = _budget(logits, positions) // 2
     width = max(1, min(half // shard.weight[0].nbytes, len(own_columns), count))
     rows = max(1, half // (width * _WORKING_BYTES + last_hidden[0, 0].nbytes))
     flat_logits, flat_hidden = logits.flatten(0, 1), last_hidden.flatten(0, 1)
     if shard.group is not None:
         logits.zero_()
-    for columns in own_columns.split(width) if len(own_columns) else ():
+    for start in range(0, len(own_columns), width):
+        columns = own_columns[start : start + width]
         weight_rows = shard.weight[chosen[columns] - first]
-        for block in places.split(rows):
+        for block in positions.split(rows):
             scores = head.logits_for_rows(flat_hidden[block], weight_rows)
             flat_logits[block[:, None], columns] = scores.to(logits.dtype)
-        del weight_rows, scores  # or they would live beside the next ones
+        del weight_rows, scores  # free them before the next ones are made
     if shard.group is not None:
         for sequence in sequences:
             dist.all_reduce(logits[sequence.place], group=shard.group)
 
 
-def _places(logits: torch.Tensor, sequences: list[Sequence]) -> torch.Tensor:
+def _token_positions(logits: torch.Tensor, sequences: list[Sequence]) -> torch.Tensor:
     """Where the real tokens are, when the batch is flattened."""
-    places = [
+    positions = [
         row * logits.shape[1] + position
         for row, start, ids in sequences
         for position in range(start, start + len(ids))
     ]
-    return torch.tensor(places, device=logits.device)
+    return torch.tensor(positions, device=logits.device)
 
 
-def _budget(logits: torch.Tensor, places: torch.Tensor) -> int:
-    """Padding is not counted, since the ranks may pad differently and must slice alike."""
-    result: int = len(places) * logits.shape[2] * logits.element_size()
+def _budget(logits: torch.Tensor, positions: torch.Tensor) -> int:
+    """Padding is not counted, since the ranks may pad differently and must make the same blocks."""
+    result: int = len(positions) * logits.shape[2] * logits.element_size()
     return max(result // _SHARE_OF_RESULT, _LEAST_BYTES)

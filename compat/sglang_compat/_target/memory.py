@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -25,27 +26,29 @@ _CAPACITY = (
 _WINDOW_CAPS = ("SWAChunkCapPoolConfigurator", "SWARequestCapPoolConfigurator")
 
 
-def pool_tokens(fitting: int, context: int, page: int, stated: Mapping[str, Any]) -> int:
-    """How many of the tokens that fit are taken. `stated` holds the options that the user gave."""
-    if stated.get("max_total_tokens") is not None:
+def pool_tokens(fitting: int, context: int, page: int, user_options: Mapping[str, Any]) -> int:
+    """The size of the cache, when the free memory has room for `fitting` tokens."""
+    if user_options.get("max_total_tokens") is not None:
         return fitting
-    if stated.get("mem_fraction_static") is None:
+    if user_options.get("mem_fraction_static") is None:
         fitting //= 2  # the rest is for activations, results and the trainer
-    pages = -(-max(context, BATCH_TOKENS) // page)
+    pages = math.ceil(max(context, BATCH_TOKENS) / page)
     return min(fitting, pages * page)
 
 
 @contextmanager
-def pools_sized_for_training(context: int, page: int, stated: Mapping[str, Any]) -> Iterator[None]:
+def pools_sized_for_training(
+    context: int, page: int, user_options: Mapping[str, Any]
+) -> Iterator[None]:
     """Build the runner inside this."""
     owner, name = _capacity_method()
     capacity = getattr(owner, name)
 
-    def by_need(*args: Any, **kwargs: Any) -> int:
-        return pool_tokens(capacity(*args, **kwargs), context, page, stated)
+    def limited_capacity(*args: Any, **kwargs: Any) -> int:
+        return pool_tokens(capacity(*args, **kwargs), context, page, user_options)
 
     with ExitStack() as stack:
-        stack.enter_context(replaced(owner, name, by_need))
+        stack.enter_context(replaced(owner, name, limited_capacity))
         for class_name in _WINDOW_CAPS:
             if cap := optional("model_executor.pool_configurator", class_name):
                 stack.enter_context(replaced(cap, "is_applicable", staticmethod(lambda _: False)))
@@ -57,4 +60,4 @@ def _capacity_method() -> tuple[type, str]:
         owner = optional(module, class_name)
         if hasattr(owner, method):
             return owner, method
-    raise unknown_seam("memory", "nothing known computes the number of tokens in its cache")
+    raise unknown_seam("memory", "the function that sizes its key-value cache was not found")

@@ -1,4 +1,4 @@
-"""The options that a target fixes, defaults and refuses."""
+"""The options of a target: the fixed ones, the defaults, and those that it refuses."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ _DEVICE_OPTIONS: Features = {
 
 class TargetOptions(NamedTuple):
     translation: Translation  # what SGLang gets
-    stated: Mapping[str, Any]  # the same without the defaults of a target
+    user_options: Mapping[str, Any]  # the same without the defaults of a target
     variables: Mapping[str, str]  # defaults that hold while the model loads
     ignored_variables: tuple[str, ...]  # hidden from SGLang while the model loads
     timeout: timedelta | None
@@ -78,20 +78,22 @@ def target_options(
 ) -> TargetOptions:
     release = get_release()
     fixed = {**_FIXED, "tp_size": layout.size}
-    stated = {
+    given = {
         name: value for name, value in options.items() if value is not None or name not in fixed
     }
     conflicts = [
-        _conflict(n, stated[n], fixed[n]) for n in fixed if stated.get(n, fixed[n]) != fixed[n]
+        _conflict(name, given[name], value)
+        for name, value in fixed.items()
+        if name in given and given[name] != value
     ]
     if conflicts:
         raise error_for(conflicts)
     passthrough = passthrough_names(passthrough)  # it is used twice, and may be an iterator
-    result = environment.prepare({**fixed, **stated}, written_for, passthrough, strict)
+    result = environment.prepare({**fixed, **given}, written_for, passthrough, strict)
     refuse_unsupported(result.kwargs.get)
-    stated = result.kwargs
-    completed = {**stated, **_graph_defaults(stated, release)}
-    completed = _for_ranks(safe_options.without_fusion(completed, release), layout)
+    user_options = result.kwargs
+    completed = {**user_options, **_graph_defaults(user_options, release)}
+    completed = _with_safe_collectives(safe_options.without_fusion(completed, release), layout)
     for name, default in memory.DEFAULTS.items():
         if completed.get(name) is None:
             completed[name] = default
@@ -101,16 +103,18 @@ def target_options(
     groups = split_of(completed.get, layout.rank, layout.size).attention_groups
     completed["max_running_requests"] = max(completed["max_running_requests"], groups)
     result.kwargs = translate_quietly(
-        completed, None, None, release, release, passthrough, True
+        completed, None, None, release, release, passthrough, strict=True
     ).kwargs
     _, graphs = graphs_in(result.kwargs, release)
     uses_graphs = graphs.runner is not None or graphs.decode != "disabled"
     variables = _default_variables(result.env, release)
     ignored = _ignored_variables(release)
-    return TargetOptions(result, stated, variables, ignored, _timeout(stated), uses_graphs)
+    return TargetOptions(
+        result, user_options, variables, ignored, _timeout(user_options), uses_graphs
+    )
 
 
-def _for_ranks(options: Mapping[str, Any], layout: Layout) -> dict[str, Any]:
+def _with_safe_collectives(options: Mapping[str, Any], layout: Layout) -> dict[str, Any]:
     safe = safe_options.without(options, _OWN_COLLECTIVES, _NO_TIMEOUT)
     safe["disable_custom_all_reduce"] = True
     if safe.get("load_format") in _LOADS_OVER_THE_WORLD and not layout.is_whole_world:
@@ -126,7 +130,7 @@ def _default_variables(env: Mapping[str, str], release: Release) -> dict[str, st
     defaults = safe_options.default_variables(release)
     if env.keys().isdisjoint(setting_of(_IMBALANCE_CHECK).names):
         check_off = {_IMBALANCE_CHECK: "0"}
-        defaults |= translate_quietly(None, None, check_off, release, release, (), True).env
+        defaults |= translate_quietly(None, None, check_off, release, release, (), strict=True).env
     return defaults
 
 
@@ -145,22 +149,22 @@ def _timeout(options: Mapping[str, Any]) -> timedelta | None:
     return None if seconds is None else timedelta(seconds=seconds)
 
 
-def _conflict(name: str, stated: object, fixed: object) -> Problem:
+def _conflict(name: str, given: object, fixed: object) -> Problem:
     why = f"tp_group has {fixed} rank(s)" if name == "tp_size" else f"a target needs {name}={fixed}"
-    return Problem("conflict", (name,), f"{name}={stated!r} cannot be used: {why}. Leave it out.")
+    return Problem("conflict", (name,), f"{name}={given!r} cannot be used: {why}. Remove it.")
 
 
 def refuse_unsupported(option: Lookup, *, set_by_sglang: bool = False) -> None:
     remedy = (
-        "SGLang sets it by itself for this model and these options. Try another tp_group or release"
+        "SGLang turns it on for this model and these options. Try another tp_group or release"
         if set_by_sglang
-        else "Leave it out"
+        else "Remove it"
     )
     problems = unsupported_features(option, "load_target", _DEVICE_OPTIONS, remedy)
     if (option("dp_size") or 1) > 1 and not option("enable_dp_attention"):
         message = (
-            "load_target does not support replicas, which dp_size asks for: each tp_group is one "
-            "already. Leave it out, or give attn_dp_size for DP attention."
+            "load_target does not support replicas (dp_size): each tp_group is already one "
+            "replica. Remove dp_size, or give attn_dp_size for DP attention."
         )
         problems.append(Problem("unsupported", ("dp_size",), message))
     if problems:
@@ -174,12 +178,17 @@ def graphs_in(options: Mapping[str, Any], release: Release) -> tuple[dict[str, A
 
 def _graph_defaults(options: Mapping[str, Any], release: Release) -> dict[str, Any]:
     flat, graphs = graphs_in(options, release)
-    wanted = graphs.runner is not None
-    defaults: dict[str, Any] = {} if wanted or flat.get(PREFILL_BACKEND) else {PREFILL_OFF: True}
-    inseparable = wanted and DECODE_OFF not in release and all_off_stops_prefill(release)
-    if not inseparable and all(flat.get(n) is None for n in (ALL_OFF, DECODE_OFF, DECODE_BACKEND)):
+    wants_prefill_graphs = graphs.runner is not None
+    defaults: dict[str, Any] = {}
+    if not wants_prefill_graphs and not flat.get(PREFILL_BACKEND):
+        defaults[PREFILL_OFF] = True
+    # In some releases, the only switch for decode graphs also turns prefill graphs off.
+    has_one_switch = DECODE_OFF not in release and all_off_stops_prefill(release)
+    decode_is_unset = all(flat.get(name) is None for name in (ALL_OFF, DECODE_OFF, DECODE_BACKEND))
+    if decode_is_unset and not (wants_prefill_graphs and has_one_switch):
         defaults[DECODE_OFF] = True
     # Without chunked prefill, SGLang would find no size to capture.
-    if wanted and not any(flat.get(name) for size in PREFILL_SIZES for name in size.names):
+    has_size = any(flat.get(name) for size in PREFILL_SIZES for name in size.names)
+    if wants_prefill_graphs and not has_size:
         defaults["cuda_graph_max_bs_prefill"] = _PREFILL_GRAPH_TOKENS
     return defaults

@@ -29,7 +29,7 @@ class Layout(NamedTuple):
         return not dist.is_initialized() or dist.get_world_size() == self.size
 
 
-def layout_of(tp_group: Any) -> Layout:
+def layout_of(tp_group: dist.ProcessGroup | None) -> Layout:
     """`tp_group` is the trainer's group. None is this rank alone."""
     own = dist.get_rank() if dist.is_initialized() else 0
     if tp_group is None:
@@ -73,9 +73,9 @@ class Split(NamedTuple):
 
 
 def split_of(option: Lookup, rank: int, size: int) -> Split:
-    """`option` reads the installed release's spelling."""
-    older = option("dp_size") if option("enable_dp_attention") else 1
-    attention_groups = max(option("attn_dp_size") or 1, older or 1)
+    """`option` takes the installed release's option names."""
+    from_dp_size = option("dp_size") if option("enable_dp_attention") else 1
+    attention_groups = max(option("attn_dp_size") or 1, from_dp_size or 1)
     expert_groups = option("ep_size") or 1
     for name, groups in (("attn_dp_size", attention_groups), ("ep_size", expert_groups)):
         if groups < 1 or size % groups:

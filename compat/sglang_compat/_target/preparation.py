@@ -18,8 +18,8 @@ from .families.last_layer import capture_last_layer
 from .families.rotary import complete_rope_overrides, expose_rotary
 from .serving import Serving, serving_of
 from .validation import architecture, ranks, windows
-from .validation.probe import Probe
 from .validation.missing_weights import WeightWatch
+from .validation.probe import Probe
 
 
 class Checked(NamedTuple):
@@ -29,31 +29,37 @@ class Checked(NamedTuple):
 
 
 class Preparation:
-    """Layer selection, repairs and validation. Call the methods in the order that they stand in.
+    """Layer selection, repairs and validation. Call the methods from top to bottom.
 
-    Making one refuses what the config alone rules out.
+    The constructor runs the checks that need only the config.
     """
 
     def __init__(
         self, model_config: Any, method: str, choose_layers: Callable[[int], tuple[int, ...]]
     ) -> None:
-        self._make_request, self._batches = request_maker(), Batches()
-        self._method, self._text = method, model_config.hf_text_config
+        self._make_request = request_maker()
+        self._batches = Batches()
+        self._method = method
+        self._text_config = model_config.hf_text_config
         self._model_class = architecture.native_class(model_config)
         self._hooks = hooks.hook_names(self._model_class, method)
         self._hook = self._hooks[0]
-        self.layers = choose_layers(self._text.num_hidden_layers)
-        self._has_last_layer = self._text.num_hidden_layers - 1 in self.layers
-        self._hooked = sorted(set(self.layers) - {self._text.num_hidden_layers - 1})
+        self.layers = choose_layers(self._text_config.num_hidden_layers)
+        last_layer = self._text_config.num_hidden_layers - 1
+        self._has_last_layer = last_layer in self.layers
+        self._hooked = sorted(layer for layer in self.layers if layer != last_layer)
         # Read now, because loading pads some of the config's sizes.
-        self.hidden_size, self._vocabulary = self._text.hidden_size, self._text.vocab_size
+        self.hidden_size, self._vocabulary = (
+            self._text_config.hidden_size,
+            self._text_config.vocab_size,
+        )
         complete_config(model_config)
         overrides = model_config.model_override_args
         complete_rope_overrides(
-            self._text, overrides, model_config.model_path, model_config.revision
+            self._text_config, overrides, model_config.model_path, model_config.revision
         )
-        self._rotary = expose_rotary(self._text)
-        configs = (model_config.hf_config, self._text)
+        self._rotary = expose_rotary(self._text_config)
+        configs = (model_config.hf_config, self._text_config)
         tied = any(getattr(config, "tie_word_embeddings", False) for config in configs)
         self._weights = WeightWatch(
             model_config.hf_config, tied, model_config.quantization is not None
@@ -73,18 +79,19 @@ class Preparation:
     def on_attention(self, runner: Any) -> None:
         repairs.repair_attention(runner)
 
-    def check(self, runner: Any, gather: Callable[[Any], list[Any]]) -> Checked:
-        """Runs passes, on every rank. `gather` returns a value from each of them."""
-        architecture.check_built_as_configured(runner.model, self._text, self._rotary)
+    def check(self, runner: Any, gather: ranks.Gather) -> Checked:
+        """Runs passes, on every rank."""
+        architecture.check_built_as_configured(runner.model, self._text_config, self._rotary)
         shape = (len(self.layers), self.hidden_size)
         prefill = Prefill(runner, self._make_request, self._batches.maker(runner), shape)
-        architecture.check_split(runner.model, self._text, prefill.split)
+        architecture.check_split(runner.model, self._text_config, prefill.split)
         if self._has_last_layer and prefill.has_graphs:
             problem = "a prefill graph hides the last layer's output"
             raise refused(type(runner.model).__name__, problem, "Turn prefill graphs off")
         limits = inputs.limits_of(runner, self._vocabulary)
-        setup = {"layers": self.layers, "dtype": runner.model_config.dtype, **limits._asdict()}
-        ranks.check_same_setup(gather((setup, self._weights.incoming.fingerprints)))
+        settings = {"layers": self.layers, "dtype": runner.model_config.dtype, **limits._asdict()}
+        setup = ranks.Setup(settings, self._weights.incoming.fingerprints)
+        ranks.check_same_setup(gather(setup))
         probe = Probe(prefill, limits, self.layers, gather)
         observed = probe.observe(self._weights)
         hook_is_wrong = probe.wrong_state(observed) is not None
@@ -101,8 +108,8 @@ class Preparation:
             self._hook,
             self.layers,
             self._hook_ids,
-            hook_is_wrong,
-            self._has_last_layer,
+            hook_is_wrong=hook_is_wrong,
+            has_last_layer=self._has_last_layer,
         )
         return Checked(prefill, limits, serving)
 

@@ -1,6 +1,6 @@
-"""Keeps the ranks of one target in step, and ends their waiting when one of them fails.
+"""Synchronises the ranks of one target, so that none of them waits for a rank that failed.
 
-A rank that fails writes its error to the trainer's store, and cuts its connections. The store
+A rank that fails writes its error to the trainer's store, and aborts its groups. The store
 stays usable, so the others can read why.
 """
 
@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -24,39 +24,49 @@ from .errors import raised_in, summary
 from .parallel import Layout
 
 Prepared = TypeVar("Prepared")
+Value = TypeVar("Value")
 _POLL_SECONDS = 0.2
 _REFUSED = -1  # a digest is never negative
 _UNUSED_TAG = 0x5C0
 _RELOAD = "The target must be reloaded: close it on every rank, and call load_target again."
-# The ranks of a group count their loads alike, so they agree on a name without talking.
+# The ranks of a group all count their loads, so they get the same name without communicating.
 _loads: defaultdict[tuple[int, ...], Iterator[int]] = defaultdict(itertools.count)
+
+
+class _PendingRefusal(NamedTuple):
+    """This rank refused its input, and did not wait for the others to learn of it."""
+
+    work: dist.Work
+    description: str
 
 
 class RankSync:
     """With one rank, nothing here waits or fails."""
 
-    def __init__(self, layout: Layout, tp_group: Any) -> None:
+    def __init__(self, layout: Layout, tp_group: dist.ProcessGroup | None) -> None:
         self.layout = layout
         self.name = f"sglang_compat_{layout.ranks[0]}_{layout.size}_{next(_loads[layout.ranks])}"
         self._alone = layout.size == 1
         # Torch 2.8 has no public way to a group's store.
         self._store = None if self._alone else _get_process_group_store(tp_group)
         self._barriers = itertools.count()
-        self._groups: list[tuple[Any, str]] = []
+        self._groups: list[tuple[dist.ProcessGroup, str]] = []
         self._abort_lock = threading.Lock()
-        self._cpu_group: Any = None
-        self._device_group: Any = None
+        self._cpu_group: dist.ProcessGroup | None = None
+        self._device_group: dist.ProcessGroup | None = None
         self._device = torch.device("cpu")
-        self._refusal_in_flight: tuple[Any, str] | None = None
+        self._pending_refusal: _PendingRefusal | None = None
         self._broken_by: str | None = None
 
-    def watch(self, group: Any) -> None:
-        """`group` is cut when a rank fails."""
+    def watch(self, group: dist.ProcessGroup) -> None:
+        """`group` is aborted when a rank fails."""
         if group.size() > 1:
             with self._abort_lock:
                 self._groups.append((group, dist.get_backend(group)))
 
-    def connect(self, cpu_group: Any, device_group: Any, device: torch.device) -> None:
+    def connect(
+        self, cpu_group: dist.ProcessGroup, device_group: dist.ProcessGroup, device: torch.device
+    ) -> None:
         self._cpu_group, self._device_group, self._device = cpu_group, device_group, device
         if not self._alone:
             # NCCL connects at its first call, and cannot be interrupted while it does.
@@ -87,7 +97,7 @@ class RankSync:
 
     @contextmanager
     def step(self) -> Iterator[None]:
-        """A step that every rank runs. It ends well on all of them, or raises on all of them."""
+        """A step that every rank runs. It succeeds on all of them, or raises on all of them."""
         if self._alone:
             yield
             return
@@ -101,7 +111,7 @@ class RankSync:
                 finished.set()
 
     def prepare_step(self, prepare: Callable[[], tuple[Prepared, int]]) -> Prepared:
-        """Runs `prepare`, which talks to no rank, and returns a value and a digest of its input.
+        """Runs `prepare`, which uses no group, and returns a value and a digest of its input.
 
         If it fails anywhere, or the digests differ, every rank raises and the target still works.
         """
@@ -117,7 +127,7 @@ class RankSync:
                 assert self._store is not None
                 self._store.set(f"{self.name}/refusal/{self.layout.rank}", self._describe(error))
                 work = dist.all_reduce(digests, group=self._cpu_group, async_op=True)
-                self._refusal_in_flight = (work, self._describe(error))
+                self._pending_refusal = _PendingRefusal(work, self._describe(error))
             raise
         with self._failing_together():
             dist.all_reduce(digests, group=self._cpu_group)
@@ -133,7 +143,7 @@ class RankSync:
             raise refusal("invalid", "input_ids", message)
         return prepared
 
-    def gathered(self, value: Any) -> list[Any]:
+    def gathered(self, value: Value) -> list[Value]:
         """Every rank's `value`, which is small and on the CPU. Call it inside `step`."""
         values = [value] * self.layout.size
         if not self._alone:
@@ -142,12 +152,12 @@ class RankSync:
 
     def disconnect(self) -> None:
         """After this, destroying the groups waits for no other rank."""
-        if self._refusal_in_flight and not self._refusal_in_flight[0].is_completed():
-            self._report(self._refusal_in_flight[1])
+        if self._pending_refusal and not self._pending_refusal.work.is_completed():
+            self._report(self._pending_refusal.description)
             self._abort()
         self._abort(only="nccl")
         self._groups.clear()
-        self._cpu_group = self._device_group = self._refusal_in_flight = None
+        self._cpu_group = self._device_group = self._pending_refusal = None
 
     @contextmanager
     def _failing_together(self) -> Iterator[None]:
@@ -155,9 +165,8 @@ class RankSync:
         try:
             yield
         except BaseException as error:
-            lost_contact = not isinstance(error, CompatError) and raised_in(
-                error, module="torch.distributed."
-            )
+            in_a_collective = raised_in(error, module="torch.distributed.")
+            lost_contact = in_a_collective and not isinstance(error, CompatError)
             if not lost_contact:
                 self._broken_by = self._describe(error)
             else:
@@ -206,7 +215,7 @@ class RankSync:
         return f"Rank {self.layout.global_rank} failed with {summary(error)}"
 
     def _report(self, failure: str) -> None:
-        """The first report stands, because later failures may only follow from it."""
+        """Only the first report is kept, because later failures may only follow from it."""
         assert self._store is not None
         with suppress(RuntimeError):  # the store ends with the rank that hosts it
             self._store.compare_set(f"{self.name}/failure", "", failure)
@@ -219,7 +228,7 @@ class RankSync:
         return None
 
 
-def _abort_gloo(group: Any) -> None:
+def _abort_gloo(group: dist.ProcessGroup) -> None:
     """Gloo has no abort, but it closes all of a group's connections when a receive times out."""
     for peer in range(group.size()):
         if peer != group.rank():

@@ -21,7 +21,7 @@ _OFF_BY_DEFAULT = (
 
 
 def without_fusion(options: Mapping[str, Any], release: Release) -> dict[str, Any]:
-    """`options` are in the release's own spelling. Also call `keep_fusion_off` on the result."""
+    """`options` have the release's own names. Also call `keep_fusion_off` on the result."""
     safe = without(options, _FUSIONS, "a fused all-reduce gives wrong hidden states")
     if _FUSION_OFF in release:
         safe[_FUSION_OFF] = True
@@ -39,7 +39,7 @@ def default_variables(release: Release) -> dict[str, str]:
 
 
 def without(options: Mapping[str, Any], names: tuple[str, ...], reason: str) -> dict[str, Any]:
-    """For options that only buy speed, so that a model still loads when they are given."""
+    """Drops options that only affect speed, with a warning, so that the model still loads."""
     for name in names:
         if options.get(name):
             warn_once(f"{name} is ignored for a target model: {reason}.")

@@ -1,4 +1,4 @@
-"""What this release's server would feed a draft, against what the draft is trained on."""
+"""Whether this release's server gives a draft the same states that the draft is trained on."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ def serving_of(
     hook: str,
     layers: Sequence[int],
     hook_ids: list[int] | None,
+    *,
     hook_is_wrong: bool,
     has_last_layer: bool,
 ) -> Serving:
@@ -39,34 +40,36 @@ def serving_of(
     """
     release, trained = get_release(), list(layers)
     has_method = hasattr(sglang("speculative.spec_info").SpeculativeAlgorithm, method.upper())
-    if not has_method or hook.split("_")[1] not in _SERVER_HOOKS[method]:
+    server_hooks = [f"set_{kind}_layers_to_capture" for kind in _SERVER_HOOKS[method]]
+    if not has_method or hook not in server_hooks:
         problem = f"{release} cannot serve a {method} draft for this model. Use a newer release."
         return Serving(None, problem)
     if hook_is_wrong:
         problem = (
-            f"A server of {release} feeds a draft states of this model that are not its layers' "
-            "outputs. This target returns the right ones, so serve the draft on another release."
+            f"For this model, a server of {release} gives the draft states that are not its "
+            "layers' outputs. This target returns the correct states, so serve the draft on "
+            "another release."
         )
     elif has_last_layer:
         problem = (
-            f"No ids are known to make a server of {release} feed a draft the output of this "
-            f"model's last layer. To serve the draft, choose layers below {max(trained)}."
+            f"There is no known way to make a server of {release} capture this model's last "
+            f"layer. To serve the draft, choose layers below {max(trained)}."
         )
     elif trained != sorted(trained):
         problem = (
-            f"A server feeds a draft its layers in ascending order, and this target returns "
+            f"A server gives the draft its layers in ascending order, but this target returns "
             f"{trained}. Give layers={sorted(trained)}, or reorder the draft's input weights."
         )
     elif hook_ids is None:
         problem = (
-            f"No ids make a server of {release} capture the layers {trained} of this model. "
+            f"A server of {release} cannot capture the layers {trained} of this model. "
             f"Choose layers that do not start with {trained[0]}."
         )
     else:
         if hook_ids != trained:
             warn(
-                f"With {trained} in the draft's config, a server of {release} would feed it other "
-                f"layers of this model. Write target.serving_layers there, which is {hook_ids}."
+                f"With {trained} in the draft's config, a server of {release} would capture "
+                f"different layers. Put target.serving_layers, {hook_ids}, in the config instead."
             )
         return Serving(tuple(hook_ids))
     warn(problem)

@@ -13,10 +13,10 @@ from .parallel import Split
 class Shard(NamedTuple):
     weight: torch.Tensor  # it may end in padding
     tokens: range  # empty on a rank whose part repeats an earlier rank's
-    group: Any  # over which the parts add up, or None if each rank has the whole
+    group: dist.ProcessGroup | None  # that holds all the parts; None if each rank has them
 
 
-def shard_of(module: Any, vocabulary: int, split: Split, group: Any) -> Shard | None:
+def shard_of(module: Any, vocabulary: int, split: Split, group: dist.ProcessGroup) -> Shard | None:
     """Of an embedding or a head. None if its weight is quantised or packed."""
     weight = getattr(module, "weight", None)
     if weight is None or not weight.is_floating_point() or weight.element_size() < 2:

@@ -60,7 +60,7 @@ class Target:
         """
         logits = bool(logits) or vocabulary is not None
         with self._lock:
-            outputs = self._open().capture(
+            outputs = self._require_open().capture(
                 input_ids, attention_mask, logits, vocabulary, pixel_values, image_grid_thw
             )
         return Capture(*outputs)
@@ -68,19 +68,19 @@ class Target:
     def embedding_weight(self) -> torch.Tensor:
         """A copy of the whole input embedding. Every rank of `tp_group` must call it."""
         with self._lock:
-            return self._open().embedding_weight()
+            return self._require_open().embedding_weight()
 
     def head_weight(self) -> torch.Tensor:
         """A copy of the whole output head. Every rank of `tp_group` must call it."""
         with self._lock:
-            return self._open().head_weight()
+            return self._require_open().head_weight()
 
     def close(self) -> None:
         """Free the model and its process groups. Closing twice is harmless."""
         with self._lock:
             self._close()
 
-    def _open(self) -> LoadedModel:
+    def _require_open(self) -> LoadedModel:
         if not self._close.alive:
             raise refusal("invalid", "target", "This target is closed. Load another one.")
         return self._model

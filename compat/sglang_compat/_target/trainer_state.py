@@ -42,7 +42,7 @@ def _trainers_variables() -> dict[str, str]:
 
 @contextmanager
 def default_variables(defaults: Mapping[str, str]) -> Iterator[None]:
-    """Sets those that are not set, for a while."""
+    """Within this, the variables that the user has not set have these values."""
     added = {name: value for name, value in defaults.items() if name not in os.environ}
     os.environ.update(added)
     try:
@@ -90,7 +90,11 @@ def _matmul_precision(precision: str) -> Iterator[None]:
         torch.backends.cuda.matmul,
         getattr(torch.backends.mkldnn, "matmul", None),
     )
-    newer = [(b, b.fp32_precision) for b in backends if hasattr(b, "fp32_precision")]
+    newer = [
+        (backend, backend.fp32_precision)
+        for backend in backends
+        if hasattr(backend, "fp32_precision")
+    ]
     try:
         older = torch.get_float32_matmul_precision()
     except RuntimeError:

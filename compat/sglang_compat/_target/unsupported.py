@@ -5,7 +5,7 @@ from __future__ import annotations
 from .._errors import Problem
 from .._rules.setting import Lookup
 
-# For each feature its options, with the values besides None and False at which they are idle.
+# For each feature its options, with the values that mean "off" besides None and False.
 Features = dict[str, dict[str, tuple[object, ...]]]
 
 _NOT_COMPARED: Features = {
@@ -51,13 +51,10 @@ _NOT_COMPARED: Features = {
 
 
 def unsupported_features(option: Lookup, caller: str, also: Features, remedy: str) -> list[Problem]:
-    return [
-        Problem(
-            "unsupported",
-            (name,),
-            f"{caller} does not support {feature}, which {name} asks for. {remedy}.",
-        )
-        for feature, names in {**_NOT_COMPARED, **also}.items()
-        for name, idle in names.items()
-        if option(name) not in (None, False, *idle)
-    ]
+    problems = []
+    for feature, options in {**_NOT_COMPARED, **also}.items():
+        for name, off_values in options.items():
+            if option(name) not in (None, False, *off_values):
+                message = f"{caller} does not support {feature}. {name} turns that on. {remedy}."
+                problems.append(Problem("unsupported", (name,), message))
+    return problems

@@ -23,10 +23,10 @@ from .._target.target import Target
 from . import reference
 from .comparison import Row, compare, tolerance_of
 from .depth import first_layers
-from .world import World, joined_world
 from .progress import step
 from .report import Report
-from .sample import Sample, batches_for, compared_part
+from .sample import HubOptions, Sample, batches_for, compared_part
+from .world import World, joined_world
 
 
 class Request(NamedTuple):
@@ -43,32 +43,35 @@ def run(request: Request, as_json: bool) -> int:
     tp_size = options.pop("tp_size", None)
     with ExitStack() as stack:
         with _stdout_to_stderr(), _any_error_as_a_refusal():
-            world = stack.enter_context(joined_world(tp_size, on_cpu=options.get("device") == "cpu"))
+            world = stack.enter_context(
+                joined_world(tp_size, on_cpu=options.get("device") == "cpu")
+            )
             report = _verify(request._replace(options=options), world)
         if report is not None:
             print(report.as_json() if as_json else report.as_text(), flush=True)
-        return int(not world.from_first_rank(report and report.ok))
+        matches = world.from_first_rank(report is not None and report.ok)
+        return 0 if matches else 1
 
 
 def _verify(request: Request, world: World) -> Report | None:
     """Only the first rank gets a report, which covers every rank's states."""
     options, shown = request.options, world.rank == 0
-    loading: dict[str, Any] = {
+    hub: HubOptions = {
         "trust_remote_code": bool(options.get("trust_remote_code")),
         "revision": options.get("revision"),
     }
     with ExitStack() as stack:
         path = checked_path(request.model)
         overrides = _overrides(options)
-        config = reference.load_config(path, overrides, loading)
+        config = reference.load_config(path, overrides, hub)
         full_depth = config.get_text_config().num_hidden_layers
         if request.depth is not None and request.depth < full_depth:
-            shortened = first_layers(path, request.depth, full_depth, loading["revision"])
+            shortened = first_layers(path, request.depth, full_depth, hub["revision"])
             with step(f"Finding the first {request.depth} layers", shown=shown):
                 path = stack.enter_context(shortened)
-            config = reference.load_config(path, overrides, loading)
+            config = reference.load_config(path, overrides, hub)
             if config.get_text_config().num_hidden_layers != request.depth:
-                message = "--depth cannot set this config's number of layers. Leave it out."
+                message = "--depth cannot set this config's number of layers. Remove --depth."
                 raise refusal("invalid", "--depth", message)
         text = config.get_text_config()
         layers = request.layers or _default_layers(text.num_hidden_layers)
@@ -84,7 +87,7 @@ def _verify(request: Request, world: World) -> Report | None:
             )
         with target, step("Capturing", shown=shown):
             loaded = target._model
-            batches = batches_for(path, text, loaded.limits, loading)
+            batches = batches_for(path, text, loaded.limits, hub)
             captured = [row for batch in batches for row in _captured(target, batch)]
             setup = {
                 "model": request.model,
@@ -102,13 +105,13 @@ def _verify(request: Request, world: World) -> Report | None:
             return None
 
         with step("Loading the model in Transformers"):
-            model = reference.load_model(path, config, loaded.dtype, loaded.device, loading)
+            model = reference.load_model(path, config, loaded.dtype, loaded.device, hub)
         # Replicas with less free memory may have run shorter rows.
-        all_rows = [tuple(row) for rows, _ in on_ranks for row in rows]
+        all_rows = [tuple(row) for rank_rows, _ in on_ranks for row in rank_rows]
         with step("Comparing"), trainer_state.isolated(model.device, tf32=False):
             expected = {row: reference.states_of(model, list(row), layers) for row in set(all_rows)}
         results = compare(
-            [row for _, captured in on_ranks for row in captured],
+            [row for _, rank_states in on_ranks for row in rank_states],
             [expected[row] for row in all_rows],
             tolerance_of(loaded.dtype, loaded.device, loaded.is_quantised),
         )

@@ -72,12 +72,14 @@ def _kept_files(index: dict[str, Any], depth: int) -> dict[str, str]:
 
 def _shorten(config: dict[str, Any], depth: int, full_depth: int) -> None:
     """Lists with one entry for each layer are cut too."""
-    for text in (config, config.get("text_config") or {}):
-        if text.get("num_hidden_layers") == full_depth or text is config.get("text_config"):
-            text["num_hidden_layers"] = depth
-            for name, value in text.items():
-                if isinstance(value, list) and len(value) == full_depth and "token" not in name:
-                    text[name] = value[:depth]
+    sections = [config] if config.get("num_hidden_layers") == full_depth else []
+    if config.get("text_config"):
+        sections.append(config["text_config"])
+    for section in sections:
+        section["num_hidden_layers"] = depth
+        for name, value in section.items():
+            if isinstance(value, list) and len(value) == full_depth and "token" not in name:
+                section[name] = value[:depth]
 
 
 @contextmanager

@@ -14,12 +14,12 @@ from .._target.errors import summary
 from .._target.families.rotary import complete_rope_overrides
 from .._target.families.structure import final_norms
 from .comparison import Row
-from .sample import compared_part
+from .sample import HubOptions, compared_part
 
 
-def load_config(path: str, overrides: dict[str, Any], loading: dict[str, Any]) -> Any:
+def load_config(path: str, overrides: dict[str, Any], hub: HubOptions) -> Any:
     try:
-        config = transformers.AutoConfig.from_pretrained(path, **loading)
+        config = transformers.AutoConfig.from_pretrained(path, **hub)
     except Exception as error:  # its validators raise classes of their own
         message = (
             f"Transformers cannot read the config of {path}. Check the path or hub name and, for "
@@ -32,9 +32,9 @@ def load_config(path: str, overrides: dict[str, Any], loading: dict[str, Any]) -
     # Once imported, SGLang answers with classes of its own, which Transformers' models reject.
     named = getattr(transformers, config.architectures[0], None)
     if named is not None and type(config).__module__.startswith("sglang."):
-        config = named.config_class.from_pretrained(path, **loading)
+        config = named.config_class.from_pretrained(path, **hub)
     _override(config, overrides)
-    complete_rope_overrides(config.get_text_config(), overrides, path, loading["revision"])
+    complete_rope_overrides(config.get_text_config(), overrides, path, hub["revision"])
     return config
 
 
@@ -48,28 +48,29 @@ def _override(config: Any, overrides: dict[str, Any]) -> None:
 
 
 def load_model(
-    path: str, config: Any, dtype: torch.dtype, device: torch.device, loading: dict[str, Any]
+    path: str, config: Any, dtype: torch.dtype, device: torch.device, hub: HubOptions
 ) -> Any:
     """It runs on the CPU if the device cannot hold it, as under tensor parallelism."""
     is_remote = "AutoModelForCausalLM" in (getattr(config, "auto_map", None) or {})
     named = getattr(transformers, config.architectures[0], None)
-    use_auto = named is None or (is_remote and loading["trust_remote_code"])
+    use_auto = named is None or (is_remote and hub["trust_remote_code"])
     model_class: Any = transformers.AutoModelForCausalLM if use_auto else named
     # The default attention leaves soft capping out.
     capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
     eager = {"attn_implementation": "eager"} if capped else {}
     try:
-        model = model_class.from_pretrained(path, config=config, dtype=dtype, **eager, **loading)
+        model = model_class.from_pretrained(path, config=config, dtype=dtype, **eager, **hub)
     except Exception as error:
         message = (
             f"Transformers cannot load {path}, so nothing was compared. If it is too large, "
             f"give --depth. {summary(error)}"
         )
         raise refusal("invalid", "reference", message) from error
-    fits = device.type != "cuda" or (
-        model.get_memory_footprint() < 0.85 * torch.cuda.mem_get_info(device)[0]
-    )
-    return model.to(device if fits else "cpu").eval()
+    if device.type == "cuda":
+        free_bytes, _ = torch.cuda.mem_get_info(device)
+        if model.get_memory_footprint() >= 0.85 * free_bytes:
+            device = torch.device("cpu")
+    return model.to(device).eval()
 
 
 def states_of(model: Any, ids: list[int], layers: Collection[int]) -> Row:
@@ -88,7 +89,7 @@ def states_of(model: Any, ids: list[int], layers: Collection[int]) -> Row:
     _, *outputs, last_hidden = (states[0] for states in output.hidden_states)
     outputs += last_layer
     if max(layers) >= len(outputs):
-        message = "Transformers does not show this model's last layer. Compare earlier layers."
+        message = "Transformers does not return this model's last layer. Compare earlier layers."
         raise refusal("unsupported", "--layers", message)
     near = {layer + step for layer in layers for step in (-1, 0, 1)}
     kept = {k: compared_part(states) for k, states in enumerate(outputs) if k in near}

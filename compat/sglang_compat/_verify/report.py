@@ -19,10 +19,10 @@ class Report(NamedTuple):
         return all(result.ok for result in self.results)
 
     def as_json(self) -> str:
-        results = [
-            {**r._asdict(), "error": r.error if math.isfinite(r.error) else None, "ok": r.ok}
-            for r in self.results
-        ]
+        results = []
+        for result in self.results:
+            error = result.error if math.isfinite(result.error) else None
+            results.append({**result._asdict(), "error": error, "ok": result.ok})
         return json.dumps(
             {"ok": self.ok, **self.setup, "results": results, "notes": self.notes}, indent=2
         )

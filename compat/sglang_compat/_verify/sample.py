@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import torch
 import transformers
@@ -25,6 +25,13 @@ _PAST_THE_WINDOW = 256
 _COMPARED = 96  # positions at the end of each row
 
 
+class HubOptions(TypedDict):
+    """The keywords for Transformers' `from_pretrained`."""
+
+    trust_remote_code: bool
+    revision: str | None
+
+
 class Sample(NamedTuple):
     rows: list[list[int]]
     notes: list[str]
@@ -44,17 +51,17 @@ def compared_part(states: torch.Tensor) -> torch.Tensor:
     return states[-_COMPARED:].to("cpu", copy=True)
 
 
-def batches_for(path: str, config: Any, limits: Limits, loading: dict[str, Any]) -> list[Sample]:
+def batches_for(path: str, config: Any, limits: Limits, hub: HubOptions) -> list[Sample]:
     """A batch of short rows, and one long row if the model has a window."""
-    tokens, notes = _tokens(path, limits, loading)
-    most = min(limits.context, limits.tokens, limits.window.size if limits.window else _LONGEST)
+    tokens, notes = _tokens(path, limits, hub)
+    longest = min(limits.context, limits.tokens, limits.window.size if limits.window else _LONGEST)
     stream = itertools.cycle(tokens)
-    short = [list(itertools.islice(stream, min(length, most))) for length in _LENGTHS]
+    short = [list(itertools.islice(stream, min(length, longest))) for length in _LENGTHS]
     batches = [Sample(short, notes)]
     window = configured_window(config) or getattr(config, "attention_chunk_size", None)
     if window is None or window >= limits.context:
         return batches
-    length = min(window + min(2 * window, _PAST_THE_WINDOW), most)
+    length = min(window + min(2 * window, _PAST_THE_WINDOW), longest)
     if limits.window is not None:
         notes.append(f"capture refuses sequences of more than {limits.window.size} tokens.")
     elif length <= window:
@@ -64,9 +71,9 @@ def batches_for(path: str, config: Any, limits: Limits, loading: dict[str, Any])
     return batches
 
 
-def _tokens(path: str, limits: Limits, loading: dict[str, Any]) -> tuple[list[int], list[str]]:
+def _tokens(path: str, limits: Limits, hub: HubOptions) -> tuple[list[int], list[str]]:
     try:
-        tokens = transformers.AutoTokenizer.from_pretrained(path, **loading)(_TEXT).input_ids
+        tokens = transformers.AutoTokenizer.from_pretrained(path, **hub)(_TEXT).input_ids
     except Exception:  # each Transformers fails in its own way where there is no tokenizer
         tokens = []
     notes = []

@@ -6,30 +6,31 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 import torch.distributed as dist
 
 from .._errors import refusal
 
-_REFERENCE_MAY_TAKE = timedelta(hours=12)  # the other ranks wait while the first runs it
+Value = TypeVar("Value")
+_TIMEOUT = timedelta(hours=12)  # the other ranks wait while the first runs Transformers
 
 
 class World(NamedTuple):
     rank: int
     size: int
-    tp_group: Any
+    tp_group: dist.ProcessGroup | None
 
-    def gathered(self, value: Any) -> list[Any]:
+    def gathered(self, value: Value) -> list[Value]:
         """Every rank's value on the first rank, and nothing on the others."""
         if self.size == 1:
             return [value]
-        values = [None] * self.size if self.rank == 0 else None
+        values = [value] * self.size if self.rank == 0 else None
         dist.gather_object(value, values)
         return values or []
 
-    def from_first_rank(self, value: Any) -> Any:
+    def from_first_rank(self, value: Value) -> Value:
         holder = [value]
         if self.size > 1:
             dist.broadcast_object_list(holder)
@@ -45,7 +46,7 @@ def joined_world(tp_size: int | None, on_cpu: bool) -> Iterator[World]:
             torch.cuda.set_device(
                 int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count()
             )
-        dist.init_process_group("gloo", timeout=_REFERENCE_MAY_TAKE)
+        dist.init_process_group("gloo", timeout=_TIMEOUT)
     rank, size = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
     tp_size = size if tp_size is None else tp_size
     if tp_size < 1 or size % tp_size:
@@ -54,6 +55,9 @@ def joined_world(tp_size: int | None, on_cpu: bool) -> Iterator[World]:
             f"with: torchrun --nproc-per-node {max(tp_size, 1)} -m sglang_compat verify ..."
         )
         raise refusal("invalid", "--tp-size", message)
-    yield World(rank, size, dist.new_subgroups(tp_size)[0] if tp_size > 1 else None)
+    tp_group = None
+    if tp_size > 1:
+        tp_group, _ = dist.new_subgroups(tp_size)
+    yield World(rank, size, tp_group)
     if starts_group:  # after an error it stays, so that nothing waits before the error shows
         dist.destroy_process_group()

@@ -1,4 +1,4 @@
-"""The batches seam: requests as the `ForwardBatch` of one prefill pass."""
+"""Turns requests into the `ForwardBatch` of one prefill pass."""
 
 from __future__ import annotations
 
@@ -11,8 +11,13 @@ from .cache import disabled_cache
 from .token_counts import count_exchanger
 
 _SCHEDULE_KEYWORDS = (
-    *("reqs", "req_to_token_pool", "token_to_kv_pool_allocator", "tree_cache"),
-    *("model_config", "enable_overlap", "spec_algorithm"),
+    "reqs",
+    "req_to_token_pool",
+    "token_to_kv_pool_allocator",
+    "tree_cache",
+    "model_config",
+    "enable_overlap",
+    "spec_algorithm",
 )
 
 
@@ -28,7 +33,7 @@ def _with_ids_on_device(batch: Any) -> Any:
 
 
 class Batches:
-    """Checks the seam when it is made, which is before any weights load."""
+    """The constructor checks that it knows this release's batch classes, before weights load."""
 
     def __init__(self) -> None:
         schedule = required("batches", "managers.schedule_batch", "ScheduleBatch")
@@ -44,8 +49,11 @@ class Batches:
         self._schedule_takes = taken_by(
             "batches", self._schedule, dict.fromkeys(_SCHEDULE_KEYWORDS)
         )
-        offered = {"batch": None, "model_runner": None, "return_hidden_states_before_norm": False}
-        self._forward_takes = taken_by("batches", self._forward, offered)
+        keywords = {"return_hidden_states_before_norm": False}
+        taken = taken_by(
+            "batches", self._forward, {"batch": None, "model_runner": None, **keywords}
+        )
+        self._forward_keywords = {name: keywords[name] for name in keywords if name in taken}
 
     def maker(self, runner: Any) -> Callable[[list[Any]], Any]:
         pools = {
@@ -60,7 +68,6 @@ class Batches:
             "spec_algorithm": sglang("speculative.spec_info").SpeculativeAlgorithm.NONE,
         }
         fixed = {name: offered[name] for name in self._schedule_takes if name in offered}
-        extra = dict.fromkeys(self._forward_takes[2:], False)
         every_token = sglang("model_executor.forward_batch_info").CaptureHiddenMode.FULL
         exchange_counts = count_exchanger(runner)
 
@@ -71,7 +78,9 @@ class Batches:
                 # SGLang sizes the exchange of logits by these: it scores only each last token.
                 batch.extend_logprob_start_lens = [length - 1 for length in batch.extend_lens]
                 exchange_counts(batch)
-            forward_batch = self._forward(self._prepare_for_forward(batch), runner, **extra)
+            forward_batch = self._forward(
+                self._prepare_for_forward(batch), runner, **self._forward_keywords
+            )
             forward_batch.capture_hidden_mode = every_token
             return forward_batch
 

@@ -20,12 +20,14 @@ _CACHES = (
 def forget_model() -> None:
     _free_attention_workspaces()
     for module, name in _CACHES:
-        (optional(module, name) or {}).clear()
+        if cache := optional(module, name):
+            cache.clear()
     if optional("eplb.expert_location", "_global_expert_location_metadata") is not None:
         sglang("eplb.expert_location")._global_expert_location_metadata = None
     # Loading edits the model's config in place, and SGLang would hand that copy out again.
-    if clear := getattr(optional("configs.model_config", "get_config"), "cache_clear", None):
-        clear()
+    get_config = optional("configs.model_config", "get_config")
+    if hasattr(get_config, "cache_clear"):
+        get_config.cache_clear()
     if reset := optional("runtime_context", "reset_context"):
         reset()
     # Deterministic inference replaces torch's matrix products, the trainer's too.

@@ -1,4 +1,4 @@
-"""The groups seam: SGLang's process groups, laid over one block of the trainer's ranks."""
+"""Makes SGLang's process groups over one block of the trainer's ranks."""
 
 from __future__ import annotations
 
@@ -43,7 +43,9 @@ class Groups:
         if list(parameters(self._coordinator))[:1] != ["group_ranks"]:
             raise unknown_seam("groups", "GroupCoordinator does not start with group_ranks")
         if not hasattr(dist.distributed_c10d, "_process_group_name"):
-            raise unknown_seam("groups", f"torch {torch.__version__} names its groups another way")
+            raise unknown_seam(
+                "groups", f"torch {torch.__version__} names its groups in an unknown way"
+            )
         self._made: list[Any] = []
         self._own_world = False
 
@@ -57,8 +59,8 @@ class Groups:
         initialise, new_group = self._coordinator.__init__, dist.new_group
         world_size = dist.get_world_size
 
-        def block_size(group: Any = None) -> Any:
-            return self.size if group is None else world_size(group)
+        def block_size(group: Any = None) -> int:
+            return self.size if group is None else int(world_size(group))
 
         def in_block(
             coordinator: Any, group_ranks: list[list[int]], *args: Any, **kwargs: Any
@@ -107,8 +109,9 @@ class Groups:
     def close(self, used_by_graphs: bool) -> None:
         self._sync.disconnect()
         # NCCL would wait until every graph that captured a communicator is gone.
-        for coordinator in () if used_by_graphs else self._made:
-            _free_communicator(getattr(coordinator, "pynccl_comm", None))
+        if not used_by_graphs:
+            for coordinator in self._made:
+                _free_communicator(getattr(coordinator, "pynccl_comm", None))
         if dist.is_initialized():
             sglang(_STATE).destroy_model_parallel()
             # Most releases leave some groups behind, which breaks the next model.

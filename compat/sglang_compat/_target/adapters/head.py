@@ -1,4 +1,4 @@
-"""The model's output head, for hidden states that every rank holds alike."""
+"""The model's output head, for hidden states that are the same on every rank."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Head:
         metadata.next_token_logits_buffer = None  # it is sized for one token a sequence
         self._metadata = metadata
 
-    def logits(self, last_hidden: torch.Tensor) -> Any:
+    def logits(self, last_hidden: torch.Tensor) -> torch.Tensor:
         """Of the whole vocabulary. Every rank must call it."""
         with self._without(_BETWEEN_ATTENTION_GROUPS):
             return self._processor._get_logits(last_hidden, self.module, self._metadata)
@@ -45,8 +45,8 @@ class Head:
         is_stock = type(self._processor) is stock
         return is_stock and getattr(self._processor, "valid_vocab_size", None) is None
 
-    def logits_for_rows(self, last_hidden: torch.Tensor, weight_rows: torch.Tensor) -> Any:
-        """Of the tokens that have these rows of the weight. It talks to no other rank."""
+    def logits_for_rows(self, last_hidden: torch.Tensor, weight_rows: torch.Tensor) -> torch.Tensor:
+        """Of the tokens that have these rows of the weight. It does not communicate."""
         with self._without(_BETWEEN_ATTENTION_GROUPS, _BETWEEN_SHARDS):
             part = SimpleNamespace(weight=weight_rows)
             return self._processor._get_logits(last_hidden, part, self._metadata)

@@ -1,4 +1,4 @@
-"""The images seam: what SGLang's processor and scheduler add to a request that has images."""
+"""Adds images to a request, as SGLang's processor and scheduler would."""
 
 from __future__ import annotations
 
@@ -79,4 +79,4 @@ def _require_embedding_cache() -> None:
             if sglang(module).embedding_cache is None:
                 make(0)
             return
-    raise unknown_seam(_PART, "nothing known makes its cache of image embeddings")
+    raise unknown_seam(_PART, "the function that makes its cache of image embeddings was not found")

@@ -24,16 +24,22 @@ class States(NamedTuple):
 
 
 # The parameters of LogitsProcessor.forward, which is where the last hidden state can be seen.
-_SEEN = ("input_ids", "hidden_states", "lm_head", "logits_metadata", "aux_hidden_states")
+_LOGITS_PARAMETERS = (
+    "input_ids",
+    "hidden_states",
+    "lm_head",
+    "logits_metadata",
+    "aux_hidden_states",
+)
 _GRAPH_RUNNERS = ("piecewise_cuda_graph_runner", "prefill_cuda_graph_runner")
 
 
 def logits_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """What a pre-hook of `LogitsProcessor` gets, by name."""
-    return dict(zip(_SEEN, args, strict=False), **kwargs)
+    return dict(zip(_LOGITS_PARAMETERS, args, strict=False), **kwargs)
 
 
-def _replays(graph_runner: Any) -> bool:
+def _is_graph_runner(graph_runner: Any) -> bool:
     """Some releases put their eager runner there when graphs are off."""
     return graph_runner is not None and type(graph_runner).__name__ != "EagerRunner"
 
@@ -50,7 +56,9 @@ class Prefill:
         self.runner, self._shape = runner, shape
         self._make_request, self._make_batch = make_request, make_batch
         self.last_hidden_scale = last_hidden_scale(runner.model_config.hf_text_config)
-        self._graphs = [name for name in _GRAPH_RUNNERS if _replays(getattr(runner, name, None))]
+        self._graphs = [
+            name for name in _GRAPH_RUNNERS if _is_graph_runner(getattr(runner, name, None))
+        ]
         self.scope = getattr(runner, "model_context", nullcontext)
         self.split = split_of_runner(runner)
         self.head: Head | None = None  # known after the first pass
@@ -111,9 +119,11 @@ class Prefill:
             seen.get("aux_hidden_states") is None
             or seen.get("hidden_states_before_norm") is not None
         ):
-            problem = "it did not return the layers that were asked for"
+            problem = "it did not return the requested layers"
         elif aux.shape[1:] != (count * hidden,) or last_hidden.shape[1:] != (hidden,):
-            problem = f"it returned {aux.shape[-1]} values a token, not {count} layers of {hidden}"
+            problem = (
+                f"it returned {aux.shape[-1]} values per token, not {count} layers of {hidden}"
+            )
         elif min(len(aux), len(last_hidden)) < tokens:
             problem = f"it returned {min(len(aux), len(last_hidden))} of {tokens} tokens"
         else:  # graphs and DP attention pad the batch at its end

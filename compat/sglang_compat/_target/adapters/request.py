@@ -1,4 +1,4 @@
-"""The requests seam: one sequence as a `Req` that is to be prefilled whole."""
+"""Turns one sequence into a `Req` that is prefilled in one pass."""
 
 from __future__ import annotations
 
@@ -35,14 +35,15 @@ def request_maker() -> Callable[[int, list[int], list[Image], Any], Any]:
     """The maker takes an index in the batch, the tokens, their images, and the runner."""
     request_class = required("requests", "managers.schedule_batch", "Req")
     attributes = {*request_class.__init__.__code__.co_names, *dir(request_class)}
-    whole = "full_untruncated_fill_ids" in attributes
+    has_untruncated_ids = "full_untruncated_fill_ids" in attributes
     mark_extent = choose(
         "requests",
         {
-            _with_extend_range: whole and "set_extend_range" in attributes,
-            _with_extend_end: whole and "extend_end" in attributes,
-            _with_fill_length: whole and "fill_len" in attributes,
-            _with_fill_ids: not whole and {"fill_ids", "extend_input_len"} <= attributes,
+            _with_extend_range: has_untruncated_ids and "set_extend_range" in attributes,
+            _with_extend_end: has_untruncated_ids and "extend_end" in attributes,
+            _with_fill_length: has_untruncated_ids and "fill_len" in attributes,
+            _with_fill_ids: not has_untruncated_ids
+            and {"fill_ids", "extend_input_len"} <= attributes,
         },
     )
     sampling = required("requests", "sampling.sampling_params", "SamplingParams")
@@ -55,7 +56,7 @@ def request_maker() -> Callable[[int, list[int], list[Image], Any], Any]:
     taken_by("requests", request_class, {**shared, "rid": "", "origin_input_ids": []})
 
     def make(index: int, ids: list[int], images: list[Image], runner: Any) -> Any:
-        tokens = array("q", ids) if whole else ids
+        tokens = array("q", ids) if has_untruncated_ids else ids
         request = request_class(rid=str(index), origin_input_ids=tokens, **shared)
         if images:
             attach_images(request, images, runner)

@@ -1,4 +1,4 @@
-"""The building seam: from `ServerArgs` to a `ModelRunner` that is ready for a pass."""
+"""Builds a `ModelRunner` that is ready for a pass, from `ServerArgs`."""
 
 from __future__ import annotations
 
@@ -30,20 +30,20 @@ _START_UP = ("alloc_memory_pool", "init_attention_backends", "init_cuda_graphs")
 
 
 class Builder:
-    """Checks the seam and reads the model's config. No weights load before `build`."""
+    """Inspects the release and reads the model's config. No weights load before `build`."""
 
     def __init__(self, server_args: Any, groups: Groups) -> None:
         self._args, self._groups = server_args, groups
         self._runner_class = required("building", "model_executor.model_runner", "ModelRunner")
         declared = parameters(self._runner_class)
         self._bootstrap = optional("distributed.bootstrap", "init_parallel_runtime")
+        has_spawn_ranks = self._bootstrap and optional("runtime_context", "SpawnRanks")
         self._ranks = choose(
             "building",
             {
                 self._ranks_as_keywords: "tp_rank" in declared,
                 self._ranks_as_state: "ps" in declared,
-                self._ranks_as_published: self._bootstrap
-                and optional("runtime_context", "SpawnRanks"),
+                self._ranks_as_published: has_spawn_ranks,
             },
         )
         if hasattr(server_args, "resolve_once"):
@@ -133,7 +133,8 @@ class Builder:
                 on_attention(self)
 
         # One GPU would compile 65,536 sizes of each FP8 product while the other ranks wait.
-        if _PRECOMPILE not in os.environ and (deep_gemm := sys.modules.get(_DEEP_GEMM)):
+        deep_gemm = sys.modules.get(_DEEP_GEMM)
+        if deep_gemm is not None and _PRECOMPILE not in os.environ:
             vars(deep_gemm)["_ENABLE_JIT_DEEPGEMM_PRECOMPILE"] = False
         for module, name in _KERNEL_CHOICES:
             if initialise := optional(module, name):

@@ -1,4 +1,4 @@
-"""The token counts seam: under DP attention, each group must know the size of the others' pass."""
+"""Under DP attention, tells each group how many tokens the other groups run."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Refuses the models that SGLang would build differently from their config, silently."""
+"""Refuses the models that SGLang would build differently from their config, with no error."""
 
 from __future__ import annotations
 
@@ -10,6 +10,12 @@ from ..._errors import warn_once
 from ..._runtime.builders import sglang
 from ..errors import refused
 from ..parallel import Split
+
+# The key in the config, the attribute of SGLang's module, and a hint for the error.
+_ROTARY_SETTINGS = (
+    ("rope_theta", "base", " (Transformers 4 reads it only at the config's top level)"),
+    ("attention_factor", "mscale", ""),
+)
 
 
 def native_class(model_config: Any) -> type:
@@ -27,22 +33,32 @@ def native_class(model_config: Any) -> type:
 
 
 def check_built_as_configured(model: Any, config: Any, rotary: Mapping[str, Any]) -> None:
+    _check_rotary(model, rotary)
+    _check_mlp(model, config)
+
+
+def _check_rotary(model: Any, rotary: Mapping[str, Any]) -> None:
     name = type(model).__name__
     modules = [module for module in model.modules() if "Rotary" in type(module).__name__]
-    for key, attribute, hint in (
-        ("rope_theta", "base", " (Transformers 4 reads it only at the config's top level)"),
-        ("attention_factor", "mscale", ""),
-    ):
-        stated, held = rotary.get(key), (getattr(module, attribute, None) for module in modules)
-        used = [value for value in held if isinstance(value, (int, float))]
-        if stated and used and not any(math.isclose(stated, v, rel_tol=1e-4) for v in used):
-            problem = f"its config means {key}={stated:g}, but SGLang used {min(used):g}{hint}"
+    for key, attribute, hint in _ROTARY_SETTINGS:
+        configured = rotary.get(key)
+        values = [getattr(module, attribute, None) for module in modules]
+        used = [value for value in values if isinstance(value, (int, float))]
+        if not configured or not used:
+            continue
+        if not any(math.isclose(configured, value, rel_tol=1e-4) for value in used):
+            problem = f"its config means {key}={configured:g}, but SGLang used {min(used):g}{hint}"
             raise refused(name, problem)
     if any(type(module).__name__ == "DynamicNTKScalingRotaryEmbedding" for module in modules):
         problem = "SGLang applies its dynamic rope scaling to short sequences too"
         raise refused(name, problem, "Remove the scaling from its config")
-    biases = (key for key, _ in model.named_parameters() if key.endswith("bias"))
-    if getattr(config, "mlp_bias", False) and all("attn" in key or "norm" in key for key in biases):
+
+
+def _check_mlp(model: Any, config: Any) -> None:
+    name = type(model).__name__
+    biases = [key for key, _ in model.named_parameters() if key.endswith("bias")]
+    mlp_biases = [key for key in biases if "attn" not in key and "norm" not in key]
+    if getattr(config, "mlp_bias", False) and not mlp_biases:
         raise refused(name, "its config says mlp_bias, but SGLang built no such biases")
     activation = str(getattr(config, "hidden_act", ""))
     experts = (getattr(module, "moe_runner_config", None) for module in model.modules())
@@ -60,7 +76,10 @@ def check_built_as_configured(model: Any, config: Any, rotary: Mapping[str, Any]
 def check_split(model: Any, config: Any, split: Split) -> None:
     """A model that ignores DP attention would add up the states of different sequences."""
     heads = [m.tp_q_head_num for m in model.modules() if hasattr(m, "tp_q_head_num")]
-    is_split = split.attention_groups > 1 and heads
-    if is_split and max(heads) * split.attention_size < config.num_attention_heads:
+    if split.attention_groups == 1 or not heads:
+        return
+    if max(heads) * split.attention_size < config.num_attention_heads:
         problem = "this SGLang has no DP attention for it"
-        raise refused(type(model).__name__, problem, "Turn that off, or try a newer release")
+        raise refused(
+            type(model).__name__, problem, "Turn DP attention off, or try a newer release"
+        )

@@ -25,11 +25,13 @@ def is_constant_of_sglang(config: Any, name: str, parameter: Any) -> bool:
     if reference is None:
         warn_once(
             f"The checkpoint has no {module_name}.{attribute} in any layer, so it keeps its "
-            "initial value. Transformers cannot build this model to tell whether that is right."
+            "initial value. This could not be checked, because Transformers cannot build the model."
         )
         return True
-    twins = [m for n, m in reference.named_modules() if n.endswith(f".{module_name}")]
-    return not any(attribute in dict(twin.named_parameters(recurse=False)) for twin in twins)
+    same_modules = [m for n, m in reference.named_modules() if n.endswith(f".{module_name}")]
+    return not any(
+        attribute in dict(module.named_parameters(recurse=False)) for module in same_modules
+    )
 
 
 def _without_weights(config: Any) -> Any:

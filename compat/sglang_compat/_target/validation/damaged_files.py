@@ -58,12 +58,12 @@ def _file_problem(file: Path) -> str | None:
         return f"{file} cannot be read ({error.strerror}). {_AGAIN}"
     if start == _LFS_POINTER:
         return f"{file} is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder."
-    cut_short = f"{file} is truncated or damaged ({file.stat().st_size} bytes). {_AGAIN}"
+    truncated = f"{file} is truncated or damaged ({file.stat().st_size} bytes). {_AGAIN}"
     if file.suffix == ".bin":
         is_pickle = start.startswith(b"\x80")  # torch's oldest format, which has no table to check
-        return None if is_pickle or zipfile.is_zipfile(file) else cut_short
+        return None if is_pickle or zipfile.is_zipfile(file) else truncated
     try:
         with safetensors.safe_open(file, "pt"):
             return None
     except safetensors.SafetensorError:
-        return cut_short
+        return truncated

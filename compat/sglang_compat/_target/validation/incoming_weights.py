@@ -23,41 +23,44 @@ class IncomingWeights:
 
     @contextmanager
     def checked(self, model: Any, weights: Any) -> Iterator[Any]:
-        """Yields the weights. SGLang's own assertions about one do not say which."""
-        modules, in_hand = dict(model.named_modules()), list[str]()
+        """Yields the weights. An error in SGLang's loader gets the name of the weight."""
+        modules = dict(model.named_modules())
+        current: str | None = None  # the weight that SGLang is loading
 
         def each() -> Iterator[Any]:
+            nonlocal current
             for item in weights:
                 name, weight = item[:2]
                 if torch.is_tensor(weight) and not weight.is_meta:
-                    in_hand.append(f"{name} of the shape {list(weight.shape)}")
+                    current = f"{name} of the shape {list(weight.shape)}"
                     self._check_no_duplicate(name, weight)
                     if problem := self._mismatch(modules, name, weight):
-                        raise _cannot_load(in_hand[0], problem)
+                        raise _cannot_load(current, problem)
                 yield item
-                in_hand.clear()
+                current = None
 
         try:
             yield each() if isinstance(weights, Iterator) else weights
         except (AssertionError, KeyError, IndexError, RuntimeError, ValueError) as error:
-            if not in_hand or isinstance(error, (CompatError, torch.OutOfMemoryError)):
+            if current is None or isinstance(error, (CompatError, torch.OutOfMemoryError)):
                 raise
-            raise _cannot_load(in_hand[0], summary(error)) from error
+            raise _cannot_load(current, summary(error)) from error
 
     def warn_of_untied_head(self) -> None:
         """For a config that ties the head to the embedding."""
-        endings = ("lm_head.weight", "model.embed_tokens.weight")
-        head, embedding = (self.fingerprints.get(name) for name in endings)
+        head = self.fingerprints.get("lm_head.weight")
+        embedding = self.fingerprints.get("model.embed_tokens.weight")
         if None not in (head, embedding) and head != embedding:
             warn_once(
-                "The config says tie_word_embeddings, but the checkpoint has another lm_head. "
+                "The config says tie_word_embeddings, but the checkpoint has a different lm_head. "
                 "The logits may come from the embedding. To use the head, set that key to false."
             )
 
     def _check_no_duplicate(self, name: str, weight: torch.Tensor) -> None:
         """Without an index, SGLang loads every file of the folder, and the last one wins."""
         values = as_integers(weight).reshape(-1)
-        fingerprint = hash(tuple(values[:: max(1, len(values) // _SAMPLED)].tolist()))
+        stride = max(1, len(values) // _SAMPLED)
+        fingerprint = hash(tuple(values[::stride].tolist()))
         if self.fingerprints.setdefault(name, fingerprint) != fingerprint:
             message = (
                 f"The checkpoint has the weight {name} twice, with different values. "

@@ -2,31 +2,31 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator
 
 import torch
 
 _PER_AXIS = 128  # finer than the smallest part of a fused weight, which is one head of keys
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-_ALL_BITS = -1  # NaN in every float format, so a mark that stays spoils whatever uses it
+_ALL_BITS = -1  # NaN in every float format, so a mark that stays shows in the states
 _ARBITRARY = -0x5A3C69D24B871E2D
 
 
 class Marks:
     """A few hundred elements of each matrix: the whole of a large model costs too much."""
 
-    def __init__(self, parameter: Any) -> None:
+    def __init__(self, parameter: torch.Tensor) -> None:
         self._layout = (parameter.shape, parameter.dtype)
         self.is_nan = parameter.is_floating_point() and "fnuz" not in str(parameter.dtype)
         self._originals = [place.clone() for place in self._places(parameter)]
         self.unwritten = torch.ones_like(torch.cat(self._originals, -1), dtype=torch.bool)
 
-    def place(self, parameter: Any) -> None:
+    def place(self, parameter: torch.Tensor) -> None:
         """Marks the parts that are still unwritten."""
         for place, unwritten in self._with_places(parameter, self.unwritten):
             place.masked_fill_(unwritten, self._value(place))
 
-    def read(self, parameter: Any) -> None:
+    def read(self, parameter: torch.Tensor | None) -> None:
         """`parameter` is None if loading removed it."""
         if parameter is None or (parameter.shape, parameter.dtype) != self._layout:
             self.unwritten.fill_(False)
@@ -36,7 +36,7 @@ class Marks:
         if not self.is_nan and places.element_size() < 4:
             self.unwritten &= self.unwritten.all()  # so short a mark also occurs in real data
 
-    def remove(self, parameter: Any, where: torch.Tensor) -> None:
+    def remove(self, parameter: torch.Tensor, where: torch.Tensor) -> None:
         """Puts back the values that were there, and counts those parts as written."""
         where = where & self.unwritten
         pairs = self._with_places(parameter, where)
@@ -48,11 +48,13 @@ class Marks:
         bits: int = 8 * place.element_size()
         return _ALL_BITS if self.is_nan else _ARBITRARY >> (64 - bits)
 
-    def _with_places(self, parameter: Any, mask: torch.Tensor) -> Any:
+    def _with_places(
+        self, parameter: torch.Tensor, mask: torch.Tensor
+    ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         places = self._places(parameter)
         return zip(places, mask.split([place.shape[-1] for place in places], -1), strict=True)
 
-    def _places(self, parameter: Any) -> list[torch.Tensor]:
+    def _places(self, parameter: torch.Tensor) -> list[torch.Tensor]:
         """Views of a matrix's first column and, where parts may lie side by side, its first row.
 
         A stack of experts keeps its leading axes.

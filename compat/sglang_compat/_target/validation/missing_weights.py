@@ -26,7 +26,7 @@ _ACTIVATION_SCALE = re.compile(r"\w*input_\w*scale\w*|([qkv]|prob)_scale")
 
 
 class WeightWatch:
-    """A checkpoint may lack what the model never uses, so the verdict needs a pass."""
+    """A checkpoint may lack what the model never uses, so a pass decides what is missing."""
 
     def __init__(self, config: Any, tied: bool, is_quantised: bool) -> None:
         self.incoming = IncomingWeights(is_quantised)
@@ -41,12 +41,12 @@ class WeightWatch:
 
         @functools.wraps(load_weights)
         def load(model: Any, weights: Any, *args: Any, **kwargs: Any) -> Any:
-            self._before(model)  # some loaders deliver the weights in several calls
+            self._place_marks(model)  # some loaders deliver the weights in several calls
             with self.incoming.checked(model, weights) as checked:
                 if isinstance(checked, Iterator):
                     checked = self._with_head_loaded(model, checked)
                 result = load_weights(model, checked, *args, **kwargs)
-            self._after(model)
+            self._read_marks(model)
             return result
 
         with replaced(model_class, "load_weights", load):
@@ -64,9 +64,11 @@ class WeightWatch:
             yield
 
     def missing(self, has_nan: bool) -> list[str]:
-        """The unfilled parameters that the model uses. Those that surely are come first."""
+        """The unfilled parameters that the model uses. If NaN is the only sign, all of them."""
         used = [name for name in self._unfilled if name in self._used or name.endswith(_BY_TOKEN)]
-        return used or (self._unfilled if has_nan else [])
+        if not used and has_nan:
+            return self._unfilled
+        return used
 
     @property
     def _unfilled(self) -> list[str]:
@@ -84,7 +86,9 @@ class WeightWatch:
         assert self._marks is not None
         for item in weights:
             yield item
-            name = stand_in_for_head(model, self._tied) if item[0] == "lm_head.weight" else None
+            if item[0] != "lm_head.weight":
+                continue
+            name = stand_in_for_head(model, self._tied)
             if name in self._marks:
                 parameter, marks, head = model.get_parameter(name), self._marks[name], item[1]
                 marks.read(parameter)
@@ -92,14 +96,14 @@ class WeightWatch:
                 if marks.unwritten.all() and is_plain and head.shape[1:] == parameter.shape[1:]:
                     parameter.weight_loader(parameter, head)
 
-    def _before(self, model: Any) -> None:
+    def _place_marks(self, model: Any) -> None:
         parameters = dict(model.named_parameters())
         if self._marks is None:
             self._marks = {n: Marks(p) for n, p in parameters.items() if _can_be_marked(n, p)}
         for name, marks in self._marks.items():
             marks.place(parameters[name])
 
-    def _after(self, model: Any) -> None:
+    def _read_marks(self, model: Any) -> None:
         assert self._marks is not None
         parameters = dict(model.named_parameters())
         for name, marks in self._marks.items():
@@ -116,10 +120,14 @@ class WeightWatch:
             siblings[in_any_layer, marks.unwritten.shape, type(method)].append(name)
         for names in siblings.values():
             if set(names) <= set(unfilled):
-                self._accept_if_optional(model, {name: parameters[name] for name in names}, unfilled)
+                self._accept_if_optional(
+                    model, {name: parameters[name] for name in names}, unfilled
+                )
         self._marks = {name: self._marks[name] for name in self._unfilled}
 
-    def _accept_if_optional(self, model: Any, siblings: dict[str, Any], unfilled: list[str]) -> None:
+    def _accept_if_optional(
+        self, model: Any, siblings: dict[str, Any], unfilled: list[str]
+    ) -> None:
         """What no layer and no expert loaded may be padding, or may not belong in a checkpoint."""
         assert self._marks is not None
         masks = torch.stack([self._marks[name].unwritten.cpu() for name in siblings])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
@@ -16,8 +16,9 @@ from ..errors import refused
 from ..families.structure import final_norms, modules_named
 from ..inputs import Limits, text_tokens
 from .missing_weights import WeightWatch
+from .ranks import Gather
 
-_PART = 4  # tokens in the shared prefix, in each ending and in each neighbour
+_PIECE = 4  # tokens in the shared prefix, in each ending and in each neighbour
 _SAME_TENSOR = 0.02  # relative: two roundings of bfloat16 stay well below it
 
 
@@ -25,14 +26,14 @@ class Observed(NamedTuple):
     """Float32 and on the CPU, with one row a token."""
 
     states: torch.Tensor  # [tokens, captured layers and the last hidden state, hidden]
-    seen: list[list[torch.Tensor]]  # for each of those, what the model itself went on with
+    seen: list[list[torch.Tensor]]  # for each of those, the tensors that the model itself used next
 
 
 class Probe:
     """Two passes of the same size hold one prefix, with another ending and another neighbour.
 
     The prefix must get the same states in both. Only if it does not are more passes run, to tell
-    why. `gather` returns a value from every rank.
+    why.
     """
 
     def __init__(
@@ -40,20 +41,24 @@ class Probe:
         prefill: Prefill,
         limits: Limits,
         layers: Sequence[int],
-        gather: Callable[[Any], list[Any]],
+        gather: Gather,
     ) -> None:
         self._prefill, self._layers, self._gather = prefill, sorted(layers), gather
         self._name = type(prefill.runner.model).__name__
         self._tolerance = _tolerance(prefill.runner.model_config)
-        length = min(2 * _PART, limits.context, limits.tokens)
-        shared, ending = (length + 1) // 2, length // 2
-        ids = iter(text_tokens(limits, 3 * shared + 2 * ending))
-        self._prefix = list(islice(ids, shared))
-        self.text, self._other_text = (self._prefix + list(islice(ids, ending)) for _ in range(2))
+        length = min(2 * _PIECE, limits.context, limits.tokens)
+        prefix_length, ending_length = (length + 1) // 2, length // 2
+        ids = iter(text_tokens(limits, 3 * prefix_length + 2 * ending_length))
+
+        def take(count: int) -> list[int]:
+            return list(islice(ids, count))
+
+        self._prefix = take(prefix_length)
+        self.text = self._prefix + take(ending_length)
+        self._other_text = self._prefix + take(ending_length)
         has_room = limits.sequences > 1 and limits.tokens >= 2 * max(length, limits.page)
-        self._before, self._after = (
-            [list(islice(ids, shared))] if has_room else [] for _ in range(2)
-        )
+        self._before = [take(prefix_length)] if has_room else []
+        self._after = [take(prefix_length)] if has_room else []
         self._start = sum(map(len, self._before))
 
     def observe(self, weights: WeightWatch) -> Observed:
@@ -63,9 +68,9 @@ class Probe:
         has_nan = not observed.states.isfinite().all()
         if missing := weights.missing(has_nan):
             problem = f"SGLang found no values for {len(missing)} weight(s), such as {missing[0]}"
-            remedy = "Check that the checkpoint is whole, and fits its config"
+            remedy = "Check that the checkpoint is complete and matches its config"
             raise refused(self._name, problem, remedy)
-        # Before the next error: a rank with a missing weight spoils every rank's states.
+        # Before the next error: a rank with a missing weight gives every rank NaN states.
         on_ranks = self._gather(observed.states)
         if not all(states.isfinite().all() for states in on_ranks):
             remedy = "Check the checkpoint, or give a wider dtype"
@@ -74,9 +79,11 @@ class Probe:
         return observed
 
     def wrong_state(self, observed: Observed) -> CompatError | None:
-        """A state is not judged where a fused kernel hides what the model does with it."""
+        """A state is not checked where a fused kernel hides what the model does with it."""
         for index, seen in enumerate(observed.seen):
-            errors = [_errors(observed.states[:, index], expected).max() for expected in seen]
+            errors = [
+                _relative_errors(observed.states[:, index], expected).max() for expected in seen
+            ]
             if errors and min(errors) > _SAME_TENSOR:
                 if index == len(self._layers):
                     return refused(self._name, "its head does not get the final norm's output")
@@ -90,22 +97,25 @@ class Probe:
         second = self._prefix_states([self._other_text, *self._after])
         self._check_ranks_agree(self._gather(second))
         if self._differ(first, second):
-            raise refused(self._name, *self._dependence(first))
+            raise refused(self._name, *self._diagnose(first))
 
     def check_attention_groups(self, observed: Observed) -> None:
         """So far all groups ran the same tokens, so one could have got another's rows unnoticed."""
         split, expected = self._prefill.split, observed.states[self._start :]
+        if split.attention_groups == 1:
+            return
         is_wrong = False
-        for turn in range(2) if split.attention_groups > 1 else ():
+        for turn in range(2):
             if split.attention_group % 2 == turn:
                 is_wrong = self._differ(self._states([self.text]), expected)
             else:
                 self._prefill.run([self._other_text[-1:]])
-        if split.attention_groups > 1 and any(self._gather(is_wrong)):
+        if any(self._gather(is_wrong)):
             problem = "a sequence's states depend on what the other attention groups run"
             raise refused(self._name, problem, "Turn DP attention off, or try another release")
 
-    def _dependence(self, beside_a_neighbour: torch.Tensor) -> tuple[str, str]:
+    def _diagnose(self, beside_a_neighbour: torch.Tensor) -> tuple[str, str]:
+        """Why the prefix got different states, and the remedy."""
         another_backend = "Try another attention_backend or release"
         with self._prefill.without_graphs():
             texts = (self.text, self._other_text, self.text)
@@ -115,19 +125,19 @@ class Probe:
         if self._differ(alone, other_ending):
             return "a later token changes the states of earlier ones", another_backend
         if self._prefill.has_graphs and not self._differ(alone, beside_a_neighbour):
-            return "its prefill graphs give other states than a plain pass", "Turn them off"
+            return "its prefill graphs change its states", "Turn them off"
         problem = "a sequence's states depend on the other sequences in its batch"
         return problem, f"{another_backend}, or give max_running_requests=1"
 
     def _check_ranks_agree(self, on_ranks: list[torch.Tensor]) -> None:
         first, *others = on_ranks
-        if any(_errors(states, first).max() > _SAME_TENSOR for states in others):
+        if any(_relative_errors(states, first).max() > _SAME_TENSOR for states in others):
             remedy = "Check that every rank has the same options, or try another release"
-            raise refused(self._name, "the ranks of tp_group hold different states", remedy)
+            raise refused(self._name, "the ranks of tp_group have different states", remedy)
 
     def _differ(self, states: torch.Tensor, expected: torch.Tensor) -> bool:
         # A mean over the tokens, since rounding can send one of them to another expert.
-        return not (_errors(states, expected).mean(0) <= self._tolerance).all()
+        return not (_relative_errors(states, expected).mean(0) <= self._tolerance).all()
 
     def _prefix_states(self, sequences: list[list[int]]) -> torch.Tensor:
         return self._states(sequences)[: len(self._prefix)]
@@ -177,6 +187,6 @@ def _tolerance(model_config: Any) -> float:
     return 0.01 if model_config.dtype == torch.float32 else 0.1
 
 
-def _errors(states: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+def _relative_errors(states: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
     """Token by token, since a real model's first token dwarfs the others."""
     return (states - expected).norm(dim=-1) / expected.norm(dim=-1).clamp_min(1e-30)

@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NamedTuple, Protocol, TypeVar
 
 from ..._errors import refusal
 
+Value = TypeVar("Value")
 
-def check_same_setup(on_ranks: list[tuple[dict[str, Any], dict[str, int]]]) -> None:
-    """Each rank gives its settings, and the fingerprints of the weights that it read."""
+
+class Gather(Protocol):
+    def __call__(self, value: Value, /) -> list[Value]:
+        """The `value` of every rank. Every rank must call it."""
+
+
+class Setup(NamedTuple):
+    settings: dict[str, object]
+    fingerprints: dict[str, int]  # of the weights that the rank read
+
+
+def check_same_setup(on_ranks: list[Setup]) -> None:
     (settings, weights), *others = on_ranks
     for other_settings, other_weights in others:
         for name, value in settings.items():

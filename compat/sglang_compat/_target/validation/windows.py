@@ -20,12 +20,14 @@ _TRIAL_WINDOW = 2  # in SGLang's terms: the tokens before the current one
 def configured_window(config: Any) -> int | None:
     window = getattr(config, "sliding_window", None)
     kinds = getattr(config, "layer_types", None) or ["sliding"]
-    slides = getattr(config, "use_sliding_window", True) and any("sliding" in k for k in kinds)
+    slides = getattr(config, "use_sliding_window", True) and any(
+        "sliding" in kind for kind in kinds
+    )
     return window if slides and isinstance(window, int) and window > 0 else None
 
 
 def ignored_window(prefill: Prefill, ids: list[int]) -> IgnoredWindow | None:
-    """Sequences that fit in the window are right either way."""
+    """Sequences that fit in the window are correct even if SGLang ignores it."""
     runner = prefill.runner
     config = runner.model_config.hf_text_config
     chunk = getattr(config, "attention_chunk_size", None)
