@@ -4,14 +4,19 @@ import json
 import os
 import re
 import shutil
+import warnings
 from pathlib import Path
 
 import pytest
 import torch
 
 import sglang_compat as sc
+from sglang_compat._target.validation import constants
+from sglang_compat._target.validation.damaged_files import damaged_files
+from sglang_compat._target.validation.marks import Marks
 from tests import emulation
 from tests.models import damaged, distance, reference, saved, token_ids
+from tests.ranks import ON_A_FEW_RELEASES
 
 pytestmark = [pytest.mark.target, pytest.mark.runs]
 IDS = token_ids(2, 12)
@@ -173,6 +178,7 @@ class QuantisesWhileLoading:
         pytest.param(lambda: torch.nn.Linear(2, 2), False, id="never used"),
         pytest.param(Scale, True, id="a constant that Transformers does not have"),
         pytest.param(lambda: Scale((2, 2), name="weight_scale", quant_method=QuantisesWhileLoading()), True, id="made by quantisation"),
+        pytest.param(lambda: Scale((2, 2), name="input_scale"), True, id="an activation scale", marks=ON_A_FEW_RELEASES),
     ],
 )  # fmt: skip
 def test_a_parameter_that_a_checkpoint_need_not_have(load, monkeypatch, make, is_used):
@@ -215,3 +221,62 @@ def test_a_missing_shard(load, tmp_path):
     (tmp_path / shard).unlink()
     with pytest.raises(sc.CompatError, match=f"{shard} is missing"):
         load(tmp_path)
+
+
+def test_a_broken_index_is_named_and_torchs_oldest_format_is_not(tmp_path):
+    weights = {"weight": torch.ones(1)}
+    torch.save(weights, tmp_path / "pytorch_model.bin", _use_new_zipfile_serialization=False)
+    assert damaged_files(tmp_path) == []
+    (tmp_path / "pytorch_model.bin.index.json").write_text("{}")
+    (problem,) = damaged_files(tmp_path)
+    assert "pytorch_model.bin.index.json is not a valid index" in problem
+
+
+def test_loaded_data_that_equals_a_short_mark_is_not_missing():
+    parameter = torch.zeros(5, dtype=torch.int8)
+    marks = Marks(parameter)
+    marks.place(parameter)
+    parameter[1:] = 3
+    marks.read(parameter)
+    assert not marks.unwritten.any()
+
+
+@ON_A_FEW_RELEASES
+def test_a_quantised_module_still_needs_its_weight(load, monkeypatch):
+    method = QuantisesWhileLoading()
+    with_extra_module(monkeypatch, lambda: Scale((2, 2), quant_method=method), is_used=True)
+    with pytest.raises(sc.UnsupportedError, match=r"no values .*extra_norm\.weight"):
+        load()
+
+
+@ON_A_FEW_RELEASES
+def test_a_constant_that_transformers_cannot_confirm_warns(load, monkeypatch):
+    with_extra_module(monkeypatch, Scale, is_used=True)
+    monkeypatch.setattr(constants, "_without_weights", lambda config: None)
+    with pytest.warns(sc.CompatWarning, match="no mlp.extra_norm.weight in any layer"):
+        load()
+
+
+@ON_A_FEW_RELEASES
+def test_a_tied_config_beside_a_copy_of_the_embedding_does_not_warn(load, tmp_path):
+    def copy_embedding(weights):
+        weights["lm_head.weight"] = weights["model.embed_tokens.weight"].clone()
+
+    path = damaged(saved(tie_word_embeddings=True), tmp_path, copy_embedding)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        load(path)
+    assert [warning for warning in caught if "lm_head" in str(warning.message)] == []
+
+
+@ON_A_FEW_RELEASES
+def test_running_out_of_memory_is_not_blamed_on_a_weight(load, monkeypatch):
+    from sglang.srt.models.llama import LlamaForCausalLM
+
+    def load_weights(model, weights):
+        next(weights)
+        raise torch.OutOfMemoryError("no room")
+
+    monkeypatch.setattr(LlamaForCausalLM, "load_weights", load_weights)
+    with pytest.raises(torch.OutOfMemoryError):
+        load()

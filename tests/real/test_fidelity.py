@@ -78,6 +78,13 @@ def test_gemma_3_matches_also_where_its_hook_loses_the_residual(load):
             target.capture(IDS)
 
 
+@pytest.mark.on("0.5.14", "newest")
+def test_gemma_3_scores_with_its_untied_head(load):
+    path = saved("Gemma3", sliding_window=16, tie_word_embeddings=False)
+    target = load(path)
+    assert distance(path, target.layers, target.capture(IDS, logits=True), IDS) < 1e-4
+
+
 def test_a_sliding_window_that_sglang_ignores_bounds_the_length(load):
     path = saved("Mistral", sliding_window=5)
     with load(path) as target:

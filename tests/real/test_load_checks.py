@@ -1,13 +1,19 @@
 """The passes at load find a model that behaves wrongly, whatever its class is called."""
 
+import itertools
+from types import SimpleNamespace
+
 import pytest
 import torch
 import torch.distributed as dist
 
 import sglang_compat as sc
+from sglang_compat._target.adapters.prefill import Prefill
+from sglang_compat._target.adapters.runner import Builder
+from sglang_compat._target.validation.windows import configured_window
 from tests import emulation
-from tests.models import CPU, damaged, distance, saved, token_ids
-from tests.ranks import on_ranks
+from tests.models import CPU, DEPTH, damaged, distance, saved, token_ids
+from tests.ranks import ON_A_FEW_RELEASES, on_ranks
 
 pytestmark = [pytest.mark.target, pytest.mark.runs]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -150,3 +156,106 @@ def test_a_window_that_is_off_by_a_token_warns(load, monkeypatch):
     )
     with pytest.warns(sc.CompatWarning, match="attends to 9 tokens .* window is 8"):
         load(saved("Gemma3", sliding_window=8))
+
+
+def scale_the_states(monkeypatch, factor):
+    """`factor(prefill, index)` multiplies the layers' states that the pass `index` returns."""
+    passes = itertools.count()
+
+    def run(prefill, *args, original=Prefill.run):
+        states = original(prefill, *args)
+        return states._replace(aux=states.aux * factor(prefill, next(passes)))
+
+    monkeypatch.setattr(Prefill, "run", run)
+
+
+@ON_A_FEW_RELEASES
+@pytest.mark.parametrize(
+    ("dtype", "accepted", "refused"), [("float32", 1.005, 1.02), ("bfloat16", 1.05, 1.15)]
+)
+def test_the_tolerance_between_two_passes(load, monkeypatch, dtype, accepted, refused):
+    with monkeypatch.context() as patch:
+        scale_the_states(patch, lambda _, index: accepted if index else 1)
+        load(dtype=dtype).close()
+    scale_the_states(monkeypatch, lambda _, index: refused if index else 1)
+    with pytest.raises(sc.UnsupportedError, match="other sequences in its batch"):
+        load(dtype=dtype)
+
+
+@ON_A_FEW_RELEASES
+@pytest.mark.parametrize("layer", [2, DEPTH - 1])
+def test_a_state_that_is_slightly_wrong(load, monkeypatch, layer):
+    scale_the_states(monkeypatch, lambda *_: 1.04)
+    with pytest.raises(sc.UnsupportedError, match=f"layer {layer} is not its output"):
+        load(layers=[layer])
+
+
+@ON_A_FEW_RELEASES
+def test_ranks_that_differ_in_one_pass_only(tmp_path, monkeypatch):
+    path = saved()
+
+    def work(rank):
+        for wrong_pass in (0, 1):
+            factors = {wrong_pass: 1 + rank / 10}
+            with monkeypatch.context() as patch:
+                scale_the_states(patch, lambda _, index, factors=factors: factors.get(index, 1))
+                with pytest.raises(sc.UnsupportedError, match="have different states"):
+                    sc.load_target(path, tp_group=dist.group.WORLD, **CPU)
+
+    on_ranks(2, work, tmp_path)
+
+
+@ON_A_FEW_RELEASES
+def test_prefill_graphs_that_change_or_hide_states(load, monkeypatch):
+    """A CPU has no graphs, so an attribute stands in for the runner that replays them."""
+
+    def with_graphs(prefill, runner, *args, original=Prefill.__init__):
+        original(prefill, runner, *args)
+        runner.graph_stand_in = True
+        prefill._graphs = ["graph_stand_in"]
+
+    monkeypatch.setattr(Prefill, "__init__", with_graphs)
+    with pytest.raises(sc.UnsupportedError, match="hides the last layer"):
+        load(layers=[DEPTH - 1])
+    scale_the_states(monkeypatch, lambda prefill, _: 2 if prefill.runner.graph_stand_in else 1)
+    with pytest.raises(sc.UnsupportedError, match="prefill graphs change its states"):
+        load()
+
+
+@ON_A_FEW_RELEASES
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ({"architectures": ["LlamaForSequenceClassification"]}, "not a decoder-only"),
+        ({"hc_mult": 4}, "several residual streams"),
+        ({"use_bidirectional_attention": "all"}, "not causal"),
+    ],
+)
+def test_a_config_that_rules_out_capture(load, override, message):
+    with pytest.raises(sc.UnsupportedError, match=message):
+        load(saved(weights=False), json_model_override_args=override)
+
+
+@ON_A_FEW_RELEASES
+def test_an_fp8_cache_that_sglang_chose_warns(load, monkeypatch):
+    def build(builder, *args, original=Builder.build):
+        runner = original(builder, *args)
+        runner.kv_cache_dtype = torch.float8_e4m3fn
+        return runner
+
+    monkeypatch.setattr(Builder, "build", build)
+    with pytest.warns(sc.CompatWarning, match="float8_e4m3fn .*kv_cache_dtype='bfloat16'"):
+        load()
+
+
+@pytest.mark.parametrize(
+    ("config", "window"),
+    [
+        ({}, 8),
+        ({"use_sliding_window": False}, None),
+        ({"layer_types": ["full_attention"]}, None),
+        ({"layer_types": ["full_attention", "sliding_attention"]}, 8),
+    ],
+)
+def test_a_window_counts_only_if_a_layer_uses_it(config, window):
+    assert configured_window(SimpleNamespace(sliding_window=8, **config)) == window
