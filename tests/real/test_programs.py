@@ -53,7 +53,11 @@ from tests.samples import SPECFORGE
 
 if __name__ == "__main__":
     options = {**SPECFORGE, **CPU, "model_path": sys.argv[1], "skip_tokenizer_init": True}
-    engine = sc.engine(written_for="0.5.9", grammar_backend="none", **options)
+    options.update(written_for="0.5.9", grammar_backend="none")
+    if sys.argv[2] == "server_args":
+        engine = sc.engine(server_args=sc.server_args(**options))
+    else:
+        engine = sc.engine(**options)
     sampling = {"temperature": 0, "max_new_tokens": 12, "ignore_eos": True}
     reply = engine.generate(input_ids=[5, 17, 99, 3], sampling_params=sampling)
     print("TOKENS", json.dumps(reply["output_ids"][-12:]), type(engine).__module__)
@@ -62,11 +66,13 @@ if __name__ == "__main__":
 
 
 @pytest.mark.on("0.5.9", "newest")
-def test_an_engine_generates_the_tokens_that_transformers_does(tmp_path):
+@pytest.mark.parametrize("given", ["options", "server_args"])
+def test_an_engine_generates_the_tokens_that_transformers_does(tmp_path, given):
     (tmp_path / "generate.py").write_text(ENGINE)
     output = run(
         tmp_path / "generate.py",
         models.saved(),
+        given,
         PYTHONPATH=str(ROOT),
         SGL_DG_CACHE_DIR=str(tmp_path),
     )
