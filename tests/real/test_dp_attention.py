@@ -10,7 +10,8 @@ from tests.models import CPU, distance, runner_of, saved, token_ids
 from tests.ranks import on_ranks
 
 pytestmark = [pytest.mark.target, pytest.mark.runs]
-OPTIONS = {**CPU, "max_total_tokens": 32, "layers": [1, 4, 7]}
+OPTIONS = {**CPU, "max_total_tokens": 32, "layers": [0, 1, 2]}
+DEPTH = {"num_hidden_layers": 3}  # each layer copies rows in Triton's interpreter, which is slow
 CHOSEN = torch.tensor([249, 3, 130, 3, 64])
 
 
@@ -39,7 +40,7 @@ def check_head(path, target):
 
 
 def test_two_groups_that_are_not_the_first_ranks_of_the_world(tmp_path):
-    path = saved("Qwen3Moe")
+    path = saved("Qwen3Moe", **DEPTH)
 
     def work(rank):
         group = dist.new_group([1, 2])
@@ -70,8 +71,8 @@ def test_two_groups_that_are_not_the_first_ranks_of_the_world(tmp_path):
 @pytest.mark.on("0.5.9", "0.5.14", "0.5.19", "newest")
 def test_two_groups_of_two_ranks(tmp_path):
     paths = {
-        True: saved("Qwen3Moe", vocab_size=256),
-        False: saved("Qwen3", tie_word_embeddings=True),
+        True: saved("Qwen3Moe", vocab_size=256, **DEPTH),
+        False: saved("Qwen3", tie_word_embeddings=True, **DEPTH),
     }
 
     def work(rank):
@@ -98,7 +99,7 @@ def test_a_model_that_ignores_dp_attention_is_refused(tmp_path):
 def test_a_group_that_gets_the_rows_of_another_is_found_at_load(tmp_path, monkeypatch):
     from sglang.srt.models.qwen3_moe import Qwen3MoeSparseMoeBlock
 
-    path = saved("Qwen3Moe")
+    path = saved("Qwen3Moe", **DEPTH)
 
     def swapped(block, states, *args, forward=Qwen3MoeSparseMoeBlock.forward, **kwargs):
         return forward(block, states.roll(len(states) // 2, 0), *args, **kwargs)
