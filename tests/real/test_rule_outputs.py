@@ -11,15 +11,7 @@ from sglang.srt import server_args as real
 import sglang_compat as sc
 from sglang_compat._cli import main
 from tests.real.test_catalogue import real_parser
-from tests.samples import single_inputs
-
-
-def outputs():
-    for kwargs, env in single_inputs():
-        try:
-            yield sc.translate({"model_path": "dummy", **kwargs}, env=env)
-        except sc.UnsupportedError:
-            continue
+from tests.translated import refusal_by_sglang, refused_rewrites, translations
 
 
 def parsed(argv):
@@ -41,26 +33,27 @@ def with_short_names(namespace):
 
 @pytest.mark.runs
 def test_the_real_constructor_takes_every_output():
-    results = list(outputs())
+    results = list(translations("dummy"))
     assert len(results) > 300
-    signature, refused = inspect.signature(real.ServerArgs), {}
-    # The model "dummy" skips what needs a real one, but older releases do not know it.
-    knows_dummy = sc.get_release().since("0.5.4")
+    signature = inspect.signature(real.ServerArgs)
     for result in results:
         signature.bind(**result.kwargs)
-        if knows_dummy:
-            try:
-                real.ServerArgs(**result.kwargs)
-            except (AssertionError, ValueError) as error:
-                refused[str(result.kwargs)] = str(error)
-    # One option alone can lack a companion, but never because of how it was translated.
-    rewritten = {str(result.kwargs) for result in results if any(c.new for c in result.changes)}
-    assert {kwargs: refused[kwargs] for kwargs in refused.keys() & rewritten} == {}
+    # With the model "dummy", SGLang runs only its first checks. tests/probed runs all of them.
+    if sc.get_release().since("0.5.4"):
+        assert refused_rewrites(results) == {}
+
+
+def test_the_check_of_outputs_sees_what_sglang_refuses_only_while_resolving():
+    if not hasattr(real.ServerArgs, "resolve_once"):
+        pytest.skip("this release resolves in its constructor")
+    options = {"model_path": "dummy", "return_hidden_states_mode": "no such mode"}
+    real.ServerArgs(**options)
+    assert "return_hidden_states_mode" in refusal_by_sglang(options, {})
 
 
 def test_the_real_parser_reads_every_output_back():
     release, count = sc.get_release(), 0
-    for result in outputs():
+    for result in translations("dummy"):
         try:
             argv = result.argv
         except sc.UnsupportedError:
