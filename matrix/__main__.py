@@ -98,7 +98,7 @@ def show(arguments: argparse.Namespace) -> int:
 
 
 def prepare(arguments: argparse.Namespace) -> int:
-    """Prepare the tox environment that runs this command: clear its reports, install its release."""
+    """Clear the reports of the tox environment that runs this, and install its release."""
     suite, _, version = arguments.environment.partition("-")
     # If the run crashes, the empty folder is recorded as incomplete. An old report would pass.
     folder = REPORTS / f"{suite}-{_known(version)}"

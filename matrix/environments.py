@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .paths import CACHE, MATRIX, REQUIREMENTS, ROOT
 
-PYTHON = "3.11"
+PYTHON = os.environ.get("MATRIX_PYTHON", "3.11")  # any build of 3.11
 TORCH = "torch==2.13.0"  # serves every release on a CPU, whatever the release pins
 BYTECODE = CACHE / "bytecode"
 VARIABLES = {
