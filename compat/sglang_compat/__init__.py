@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from ._target.target import Capture, Target
     from ._translation.merging import merge_options
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Capture",
     "Change",
