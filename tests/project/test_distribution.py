@@ -1,13 +1,19 @@
 """The package as a user installs it: outside the checkout, and without SGLang."""
 
+import json
+import os
 import shutil
 import subprocess
 import sys
+import threading
 import zipfile
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from matrix.paths import CATALOGUE, ROOT
+import sglang_compat as sc
+from matrix.paths import CATALOGUE, PACKAGE, ROOT
+from matrix.source_hash import source_hash
 
 PROGRAM = """
 import sglang_compat as sc
@@ -19,8 +25,56 @@ except sc.NotInstalledError as error:
 """
 
 
+CLIENT = """
+import sys
+import sglang_compat as sc
+server = sc.connect(sys.argv[1])
+print(server.version, server.generate(text="Hello")["text"])
+"""
+
+
+def run(*command, cwd):
+    """Without PYTHONPATH, which could lead back to the checkout."""
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    command = [str(word) for word in command]
+    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, check=False)
+
+
 def output(*command, cwd):
-    return subprocess.check_output(list(map(str, command)), cwd=cwd, text=True)
+    result = run(*command, cwd=cwd)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+class StubServer(BaseHTTPRequestHandler):
+    """Says that it is SGLang 0.5.14, and generates the prompt in capitals."""
+
+    def do_GET(self):
+        if self.path == "/server_info":
+            self.reply({"version": "0.5.14"})
+        else:
+            self.send_error(404)
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path == "/generate":
+            self.reply({"text": request["text"].upper()})
+        else:
+            self.send_error(404)
+
+    def reply(self, content):
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(content).encode())
+
+
+@pytest.fixture
+def server_url():
+    with HTTPServer(("127.0.0.1", 0), StubServer) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
 
 
 @pytest.fixture(scope="module")
@@ -30,27 +84,56 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_translates_and_needs_only_packaging(source, wheel, tmp_path):
-    if source == "git" and not (ROOT / ".git").exists():
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def python(request, wheel, tmp_path_factory):
+    """The Python of a new environment, into which pip has installed the package."""
+    if request.param == "git" and not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
-    output("uv", "venv", "-q", "--python", sys.executable, "env", cwd=tmp_path)
-    python = tmp_path / "env" / "bin" / "python"
-    requirement = wheel if source == "wheel" else f"git+{ROOT.as_uri()}"
-    output(
-        sys.executable, "-m", "pip", "--python", python, "install", "-q", requirement, cwd=tmp_path
-    )
+    folder = tmp_path_factory.mktemp(request.param)
+    output("uv", "venv", "-q", "--python", sys.executable, "env", cwd=folder)
+    python = folder / "env" / "bin" / "python"
+    requirement = wheel if request.param == "wheel" else f"git+{ROOT.as_uri()}"
+    pip = [sys.executable, "-m", "pip", "--python", python]
+    output(*pip, "install", "-q", "--no-compile", requirement, cwd=folder)
+    return python
+
+
+def test_an_install_needs_only_packaging(python, tmp_path):
+    listing = output("uv", "pip", "list", "-q", "--format=json", "--python", python, cwd=tmp_path)
+    versions = {package["name"]: package["version"] for package in json.loads(listing)}
+    on_old_python = {"tomli"} if sys.version_info < (3, 11) else set()
+    assert versions.keys() - on_old_python == {"packaging", "sglang-compat"}
+    assert versions["sglang-compat"] == sc.__version__
+
+
+def test_an_install_translates(python, tmp_path):
     translated, refusal = output(python, "-c", PROGRAM, cwd=tmp_path).splitlines()
     assert translated == "{'disable_prefill_cuda_graph': True}"
     assert "pip install sglang" in refusal
-    installed = output("uv", "pip", "freeze", "-q", "--python", python, cwd=tmp_path).splitlines()
-    assert [line.replace("=", " ").split()[0] for line in installed] == [
-        "packaging",
-        "sglang-compat",
-    ]
-    assert "0.5.14" in output(
-        python.with_name("sglang-compat"), "explain", "cuda_graph_bs", cwd=tmp_path
-    )
+    program = python.with_name("sglang-compat")
+    assert "0.5.14" in output(program, "explain", "cuda_graph_bs", cwd=tmp_path)
+
+
+def test_an_install_checks_and_fixes(python, tmp_path):
+    script = tmp_path / "serve.sh"
+    script.write_text("sglang serve --cuda-graph-max-bs 8\n")
+    check = [python.with_name("sglang-compat"), "check", "--release=1.0.1", script.name]
+    found = run(*check, cwd=tmp_path)
+    assert found.returncode == 1
+    assert found.stdout.startswith("serve.sh:1:14:")
+    run(*check, "--fix", cwd=tmp_path)
+    assert script.read_text() == "sglang serve --cuda-graph-max-bs-decode 8\n"
+    assert run(*check, cwd=tmp_path).returncode == 0
+
+
+def test_an_install_connects(python, server_url, tmp_path):
+    assert output(python, "-c", CLIENT, server_url, cwd=tmp_path) == "0.5.14 HELLO\n"
+
+
+def test_the_wheel_has_the_source_hash_of_the_checkout(wheel, tmp_path):
+    """Otherwise the support tables would mark every new result as older."""
+    zipfile.ZipFile(wheel).extractall(tmp_path)
+    assert source_hash(tmp_path / "sglang_compat") == source_hash(PACKAGE)
 
 
 def test_the_wheel_is_typed_and_holds_the_package_alone(wheel):
@@ -66,7 +149,7 @@ def test_the_wheel_is_under_three_megabytes_with_the_whole_symbol_table(wheel):
 
 
 def test_the_package_can_be_vendored_under_another_name(tmp_path):
-    shutil.copytree(ROOT / "compat" / "sglang_compat", tmp_path / "trainer" / "shim")
+    shutil.copytree(PACKAGE, tmp_path / "trainer" / "shim")
     program = (
         PROGRAM.replace("import sglang_compat", "import sys, trainer.shim")
         + "assert 'sglang_compat' not in sys.modules"
