@@ -61,10 +61,8 @@ def test_withholding_a_release_and_adding_it_back(tmp_path):
     copy = tmp_path / "checkout"
     shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__"))
     releases = catalogue.load()
-    later = RELEASES[RELEASES.index("1.0.1") :]
-    catalogue.save(
-        {version: releases[version] for version in releases if version not in later}, copy
-    )
+    del releases["1.0.1"]
+    catalogue.save(releases, copy)
     (copy / "matrix" / "requirements" / "1.0.1.txt").unlink()
     rules = copy / "compat" / "sglang_compat" / "_rules" / "options.py"
     rules.write_text(
@@ -94,7 +92,10 @@ def test_withholding_a_release_and_adding_it_back(tmp_path):
     ):
         assert line in result.stdout
     assert result.returncode == 1
-    assert catalogue.load(copy)["1.0.1"] == releases["1.0.1"]
+    # This also shows that the catalogue is stored as the generator writes it.
+    for path in [*CATALOGUE.rglob("*.json"), ROOT / "matrix" / "seams.json"]:
+        is_restored = (copy / path.relative_to(ROOT)).read_bytes() == path.read_bytes()
+        assert is_restored, path
     assert "    sglang-1.0.1\n" in (copy / "tox.ini").read_text()
     assert "sglang==1.0.1" in (copy / "matrix" / "requirements" / "1.0.1.txt").read_text()
 
@@ -109,14 +110,6 @@ def test_a_value_whose_meaning_moved_shows_in_its_help_and_its_tests():
     assert tested == f"{name}: was tested for > 0; now for < 1"
     assert re.search("0 disables.* -> .*1 disables", helped)
     assert meanings.changes(new, later) == []
-
-
-def test_the_catalogue_is_stored_as_the_generator_writes_it(tmp_path):
-    for folder in (CATALOGUE, ROOT / "matrix"):
-        (tmp_path / folder.relative_to(ROOT)).mkdir(parents=True)
-    catalogue.save(catalogue.load(), tmp_path)
-    for path in tmp_path.rglob("*.json"):
-        assert path.read_text() == (ROOT / path.relative_to(tmp_path)).read_text()
 
 
 def test_the_pre_commit_hook_runs_the_check(tmp_path):
