@@ -26,7 +26,7 @@ jobs:
   release:
     needs: list
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
