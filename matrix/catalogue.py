@@ -11,11 +11,11 @@ from pathlib import Path
 from packaging.version import Version
 
 from sglang_compat._releases.catalogue import Timeline
-from sglang_compat._releases.catalogue.records import Tables
 from sglang_compat._releases.inspection.source import read_server_args
 from sglang_compat._releases.inspection.variable_source import read_variables
 
 from . import symbol_files
+from .catalogue_tables import Tables
 from .moves import find_moves
 from .paths import CATALOGUE, MATRIX, ROOT
 from .routes import read_routes
@@ -41,7 +41,9 @@ def read_wheel(version: str) -> Tables:
     root = unpacked(version)
     server_args = read_server_args(root)
     return {
-        **server_args,
+        "fields": server_args["fields"],
+        "flags": server_args["flags"],
+        "choices": server_args["choices"],
         "variables": read_variables(root),
         **read_routes(root),
         "seams": read_seams(root),

@@ -8,12 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sglang_compat._releases.catalogue.records import Tables, implied_field, implied_flag
+from sglang_compat._releases.catalogue.records import implied_field, implied_flag
 from sglang_compat._releases.symbols.records import Binding
 from sglang_compat._rules import RULES
 from sglang_compat._rules.options import FLAGS_WITHOUT_OPTION
 from sglang_compat._rules.single_value import SingleValue
 from sglang_compat._rules.spellings import Choice
+
+from .catalogue_tables import Tables
 
 # Where SGLang keeps its own notes on what it renamed or removed.
 _UPSTREAM_TABLES = {

@@ -8,13 +8,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from sglang_compat._releases.catalogue.records import Record, Tables
+from sglang_compat._releases.catalogue.records import RequestFieldRecord, RequiredKey, RouteRecord
 from sglang_compat._releases.routes import SAMPLING_PREFIX, field_key
+
+from .catalogue_tables import Tables
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 _METHODS = ("get", "post", "put", "delete", "patch", "head", "websocket")
-_KEYS = {"normal": "api", "admin_optional": "admin_if_set", "admin_force": "admin"}
+_KEYS: dict[str, RequiredKey] = {
+    "normal": "api",
+    "admin_optional": "admin_if_set",
+    "admin_force": "admin",
+}
 _OPEN_PREFIXES = ("/health", "/liveness", "/ready", "/metrics")
 _REQUEST_MODULES = ("managers/io_struct.py", "entrypoints/openai/protocol.py")
 _QUERY_TYPES = {"str", "int", "float", "bool"}
@@ -32,12 +38,12 @@ def read_routes(root: Path) -> Tables:
     source = root / "sglang" / "srt"
     classes = _classes(source, *_REQUEST_MODULES)
     levels = _declared_levels(source)
-    routes: dict[str, Record] = {}
-    fields: dict[str, Record] = {}
+    routes: dict[str, RouteRecord] = {}
+    fields: dict[str, RequestFieldRecord] = {}
     for path, methods, handler in _declared_routes(source):
         if _always_raises(handler):
             continue
-        earlier = routes.get(path, {}).get("methods", [])
+        earlier = routes[path]["methods"] if path in routes else []
         routes[path] = {"methods": sorted({*earlier, *methods}), "key": _key(path, handler, levels)}
         if _reads_raw_body(handler) and not _body_classes(handler, classes):
             routes[path]["any_field"] = True
@@ -102,7 +108,7 @@ def _declared_levels(source: Path) -> dict[str, str]:
     return json.loads(file.read_text()) if file.exists() else {}
 
 
-def _key(path: str, handler: Function, levels: dict[str, str]) -> str:
+def _key(path: str, handler: Function, levels: dict[str, str]) -> RequiredKey:
     if path.startswith(_OPEN_PREFIXES):
         return "none"
     if path in levels:
@@ -146,7 +152,7 @@ def _body_classes(handler: Function, classes: dict[str, ast.ClassDef]) -> list[a
 
 def _handler_fields(
     path: str, handler: Function, classes: dict[str, ast.ClassDef]
-) -> Iterator[tuple[str, Record]]:
+) -> Iterator[tuple[str, RequestFieldRecord]]:
     for body in _body_classes(handler, classes):
         yield from _class_fields(body, classes)
     if "Form(" in ast.unparse(handler.args):
@@ -160,7 +166,7 @@ def _handler_fields(
 
 def _class_fields(
     node: ast.ClassDef, classes: dict[str, ast.ClassDef]
-) -> Iterator[tuple[str, Record]]:
+) -> Iterator[tuple[str, RequestFieldRecord]]:
     for base in map(ast.unparse, node.bases):
         if base in classes:
             yield from _class_fields(classes[base], classes)
@@ -171,13 +177,13 @@ def _class_fields(
                 yield statement.target.id, _field_record(statement.value)
 
 
-def _field_record(default: ast.expr | None) -> Record:
+def _field_record(default: ast.expr | None) -> RequestFieldRecord:
     """Only a default of False matters: sending it is the same as leaving the field out."""
     is_switch = isinstance(default, ast.Constant) and default.value is False
     return {"default": False} if is_switch else {}
 
 
-def _sampling_fields(source: Path) -> Iterator[tuple[str, Record]]:
+def _sampling_fields(source: Path) -> Iterator[tuple[str, RequestFieldRecord]]:
     sampling = _classes(source, "sampling/sampling_params.py")["SamplingParams"]
     for method in sampling.body:
         if isinstance(method, ast.FunctionDef) and method.name == "__init__":

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from pathlib import Path
 
-from sglang_compat._releases.catalogue.records import Record
 from sglang_compat._releases.inspection.evaluator import Definition, Package
 
 _RUNNER = "model_executor.model_runner:ModelRunner"
@@ -72,9 +71,9 @@ _CALLED = {
 _EXTENT = {"fill_ids", "extend_input_len", "full_untruncated_fill_ids", "fill_len", "extend_end"}
 
 
-def read_seams(root: Path) -> dict[str, Record]:
+def read_seams(root: Path) -> dict[str, dict[str, str]]:
     package = Package(root)
-    table: dict[str, Record] = {}
+    table: dict[str, dict[str, str]] = {}
     for seam, places in _CALLED.items():
         for place in places:
             node = _find(package, place)

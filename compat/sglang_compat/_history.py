@@ -8,7 +8,7 @@ from typing import Any
 from ._errors import error_for
 from ._redaction import show
 from ._releases import Release, catalogue
-from ._releases.catalogue.records import Record, implied_field
+from ._releases.catalogue.records import FlagRecord, implied_field
 from ._releases.named import catalogued, every_release
 from ._route_history import explain_route, route_differences, state_lines
 from ._rules import RULES, SETTINGS, setting_of
@@ -42,7 +42,7 @@ def _variable_state(name: str, release: Release) -> str:
     return f"{state}; see {', '.join(others)}" if others else state
 
 
-def _flag_state(record: Record | None) -> str:
+def _flag_state(record: FlagRecord | None) -> str:
     if record is None:
         return "not available"
     words = {

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from .catalogue.records import Record, implied_field
+from .catalogue.records import FlagRecord, implied_field
 
 
-def _has_own_action(flag: str, flags: Mapping[str, Record]) -> bool:
+def _has_own_action(flag: str, flags: Mapping[str, FlagRecord]) -> bool:
     record = flags[flag]
     negatable = flag.startswith("--no-") or f"--no-{flag[2:]}" in flags
     return "use" in record or negatable or record.get("parser") in ("lora", "none_choice")
 
 
-def refused_keys(flags: Mapping[str, Record], by_destination: bool) -> set[str]:
+def refused_keys(flags: Mapping[str, FlagRecord], by_destination: bool) -> set[str]:
     """`by_destination`: up to 0.5.22 the loader judges a key by the option that bears its name.
 
     It then refuses an option's own key just because a deprecated alias of it exists.

@@ -6,12 +6,22 @@ import copy
 from collections.abc import Mapping
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, overload
 
 from packaging.version import Version
 
 from . import catalogue
-from .catalogue.records import OLD_PREFIX, Record, Tables, implied_field, implied_flag
+from .catalogue.records import (
+    OLD_PREFIX,
+    AnyRecord,
+    FieldRecord,
+    FlagRecord,
+    InspectedTables,
+    TableName,
+    VariableRecord,
+    implied_field,
+    implied_flag,
+)
 from .config_keys import refused_keys
 
 
@@ -26,14 +36,16 @@ class Release:
     """What one SGLang release accepts. Get one from `get_release`.
 
     `basis` is the catalogued release whose rules apply. `inspected` holds what was read from an
-    installed build, and outranks the catalogue.
+    installed build, and overrides the catalogue.
     """
 
-    def __init__(self, version: Version, basis: str, inspected: Tables | None = None) -> None:
+    def __init__(
+        self, version: Version, basis: str, inspected: InspectedTables | None = None
+    ) -> None:
         self.version = version
         self.basis = basis
         self._label = f"SGLang {version}"
-        self._inspected = inspected or {}
+        self._inspected: Mapping[str, Any] = inspected or {}
         self._fields = {
             name: Field(record.get("default", ...), record["type"])
             for name, record in self.table("fields").items()
@@ -52,7 +64,15 @@ class Release:
     def __str__(self) -> str:
         return self._label
 
-    def table(self, name: str) -> Mapping[str, Record]:
+    @overload
+    def table(self, name: Literal["fields"]) -> Mapping[str, FieldRecord]: ...
+    @overload
+    def table(self, name: Literal["flags"]) -> Mapping[str, FlagRecord]: ...
+    @overload
+    def table(self, name: Literal["variables"]) -> Mapping[str, VariableRecord]: ...
+    @overload
+    def table(self, name: TableName) -> Mapping[str, AnyRecord]: ...
+    def table(self, name: TableName) -> Mapping[str, AnyRecord]:
         inspected = self._inspected.get(name)
         return catalogue.snapshot(name, self.basis) if inspected is None else inspected
 
@@ -68,12 +88,11 @@ class Release:
             listed.setdefault(field, set()).add(value)
         return {field: frozenset(values) for field, values in listed.items()}
 
-    def variable(self, name: str) -> Record:
-        return {**self.table("variables").get(name, {}), **self._declared.get(name, {})}
-
-    @property
-    def _declared(self) -> Mapping[str, Record]:
-        return self._inspected.get("declared", {})
+    def variable(self, name: str) -> VariableRecord:
+        """Empty if the release does not know the variable."""
+        catalogued: VariableRecord = self.table("variables").get(name, {})
+        declared: VariableRecord = self._inspected.get("declared", {}).get(name, {})
+        return {**catalogued, **declared}
 
     @property
     def checks_variables(self) -> bool:
@@ -107,7 +126,7 @@ class Release:
 
     @cached_property
     def in_config_file(self) -> Release:
-        """This release without the flags and fields that a `--config` file cannot state."""
+        """This release without the flags and fields that a `--config` file cannot set."""
         if not self.since("0.5.8"):
             return self.on_command_line
         refused = refused_keys(self.table("flags"), by_destination=not self.since("0.5.23"))

@@ -5,16 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from . import catalogue
-from .catalogue.records import Record
+from .catalogue.records import RequestFieldRecord, RequiredKey
 
 SAMPLING_PREFIX = "sampling_params."
-# "admin_if_set" takes the admin key if the server has one, and else the API key. "admin" answers
-# with an error on a server that has no admin key.
-Key = Literal["none", "api", "admin_if_set", "admin"]
-# What does a route's job on every release.
+# For each route that some releases lack, the method that does its job on all of them.
 REPLACEMENTS = {
     "/get_weight_version": "Server.weight_version()",
     "/weight_version": "Server.weight_version()",
@@ -27,8 +24,8 @@ REPLACEMENTS = {
 class Route(NamedTuple):
     path: str
     methods: tuple[str, ...]
-    key: Key
-    fields: Mapping[str, Record]
+    key: RequiredKey
+    fields: Mapping[str, RequestFieldRecord]
     takes_any_field: bool  # its handler reads the body itself
 
 
@@ -39,17 +36,17 @@ def field_key(path: str, name: str) -> str:
 @cache
 def routes_of(version: str) -> Mapping[str, Route]:
     """`version` is a catalogued release."""
-    fields: dict[str, dict[str, Record]] = {}
+    fields: dict[str, dict[str, RequestFieldRecord]] = {}
     for key, record in catalogue.snapshot("request_fields", version).items():
         path, name = key.split(" ")
         fields.setdefault(path, {})[name] = record
     return {
         path: Route(
-            path,
-            tuple(record["methods"]),
-            record["key"],
-            fields.get(path, {}),
-            record.get("any_field", False),
+            path=path,
+            methods=tuple(record["methods"]),
+            key=record["key"],
+            fields=fields.get(path, {}),
+            takes_any_field=record.get("any_field", False),
         )
         for path, record in catalogue.snapshot("routes", version).items()
     }
@@ -94,5 +91,4 @@ def newly_locked(old: str, new: str) -> list[str]:
 @cache
 def updates_need_admin_key(version: str) -> bool:
     """Whether a server without an admin key refuses weight updates."""
-    key: Key = catalogue.snapshot("routes", version)["/update_weights_from_disk"]["key"]
-    return key == "admin"
+    return catalogue.snapshot("routes", version)["/update_weights_from_disk"]["key"] == "admin"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from .._releases.catalogue.records import Record
+from .._releases.catalogue.records import RequestFieldRecord
 from .._releases.routes import Route
 
 
@@ -15,7 +15,7 @@ def routes_in_schema(schema: Any) -> dict[str, Route]:
     models = schema.get("components", {}).get("schemas", {})
     found = {}
     for path, operations in schema.get("paths", {}).items():
-        fields: dict[str, Record] = {}
+        fields: dict[str, RequestFieldRecord] = {}
         for operation in operations.values():
             body = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
             fields.update({name: {} for name in _properties(body.get("schema", {}), models)})
@@ -24,7 +24,7 @@ def routes_in_schema(schema: Any) -> dict[str, Route]:
                     fields[parameter["name"]] = {"in": "query"}
         methods = tuple(method.upper() for method in operations)
         # A handler that reads the body itself declares no fields.
-        found[path] = Route(path, methods, "api", fields, takes_any_field=not fields)
+        found[path] = Route(path, methods, key="api", fields=fields, takes_any_field=not fields)
     return found
 
 

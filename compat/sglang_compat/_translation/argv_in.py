@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .._errors import Problem
 from .._redaction import is_secret, redact
 from .._releases import Release, catalogue
-from .._releases.catalogue.records import Record, implied_field
+from .._releases.catalogue.records import FlagRecord, implied_field
 from .._rules.options import FLAGS_WITHOUT_OPTION
 from .flag_values import is_flag, parse_values
 from .problems import unknown_flag
@@ -81,7 +81,7 @@ class FlagReader:
                 return matches[0]
         raise FlagError(unknown_flag(flag, self.release))
 
-    def _records(self, flag: str) -> list[tuple[str, Record]]:
+    def _records(self, flag: str) -> list[tuple[str, FlagRecord]]:
         """Each way to read a full flag, likeliest first, with the option that it sets."""
         own = self.source.table("flags").get(flag)
         others = [self.release.table("flags").get(flag), *catalogue.history("flags", flag)[::-1]]

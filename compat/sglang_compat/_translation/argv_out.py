@@ -8,7 +8,7 @@ from typing import Any
 
 from .._errors import Problem, error_for
 from .._releases import Release, catalogue
-from .._releases.catalogue.records import Record, implied_flag
+from .._releases.catalogue.records import FlagRecord, implied_flag
 from .._releases.named import every_release
 from .._rules import RULES
 from .._rules.setting import Context, Values
@@ -60,7 +60,7 @@ def flag_words(name: str, value: Any, release: Release) -> list[str] | None:
     return [] if field and (plain is field.default or plain == field.default) else None
 
 
-def _stated_by(flag: str, record: Record, value: Any) -> list[str] | None:
+def _stated_by(flag: str, record: FlagRecord, value: Any) -> list[str] | None:
     nargs, parser = record.get("nargs"), record.get("parser")
     if nargs in (0, "?") and value is not None and value == record.get("const"):
         return [flag]

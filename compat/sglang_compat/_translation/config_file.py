@@ -8,7 +8,7 @@ from typing import Any
 from .._errors import refusal
 from .._files import UnreadableError, decode, json_value, read_bytes, yaml_documents, yaml_value
 from .._releases import catalogue
-from .._releases.catalogue.records import implied_field, implied_flag
+from .._releases.catalogue.records import FlagRecord, implied_field, implied_flag
 from .argv_in import Argument, FlagError, FlagReader
 
 
@@ -50,7 +50,8 @@ def entry_argument(key: str, value: Any, reader: FlagReader) -> Argument | None:
         readings = reader.records(reader.full_name(flag))
     except FlagError:
         readings = []
-    record = readings[0][1] if readings else {"nargs": 0 if isinstance(value, bool) else None}
+    guessed: FlagRecord = {"nargs": 0} if isinstance(value, bool) else {}
+    record = readings[0][1] if readings else guessed
     if isinstance(value, bool) and record.get("nargs") == 0:
         negated = "--no-" + flag[2:]
         if value or negated in reader.source.table("flags"):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._releases.catalogue.records import Record
+from .._releases.catalogue.records import FlagRecord
 
 _SIZE = re.compile(r"(\d+)(?:\.(\d+))?([kMGT])|(\d+)([KMGT])i")
 _NEGATIVE_NUMBER = re.compile(r"-\d+|-\d*\.\d+")
@@ -61,7 +61,15 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 }
 
 
-def parse_values(record: Record, texts: Sequence[str]) -> Any:
+def _count_fits(count: int, nargs: int | str | None) -> bool:
+    if nargs in (None, "?"):
+        return count == 1
+    if nargs == "+":
+        return count >= 1
+    return nargs in ("*", count)
+
+
+def parse_values(record: FlagRecord, texts: Sequence[str]) -> Any:
     """Raises a ValueError that says what was expected, and never quotes the input."""
     nargs, parser = record.get("nargs"), record.get("parser", "")
     noun = _EXPECTED.get(parser, "a value")
@@ -70,8 +78,7 @@ def parse_values(record: Record, texts: Sequence[str]) -> Any:
     if nargs == 0:
         raise ValueError("it takes no value")
     single = nargs in (None, "?")
-    counted = {None: 1, "?": 1, "*": len(texts), "+": len(texts) or 1}.get(nargs, nargs)
-    if len(texts) != counted:
+    if not _count_fits(len(texts), nargs):
         raise ValueError(f"it takes {noun if single else 'a list'}, but got {len(texts)} values")
     try:
         values = [_PARSERS.get(parser, str)(text) for text in texts]

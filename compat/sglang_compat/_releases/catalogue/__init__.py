@@ -9,21 +9,30 @@ from __future__ import annotations
 import json
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
+from typing import Literal, overload
 
 from packaging.version import Version
 
-from .records import Record
+from .records import (
+    AnyRecord,
+    FieldRecord,
+    FlagRecord,
+    RequestFieldRecord,
+    RouteRecord,
+    TableName,
+    VariableRecord,
+)
 
-Timeline = dict[str, Record | None]
+Timeline = dict[str, AnyRecord | None]
 FOLDER = os.path.join(os.path.dirname(__file__), "data")
 
 parse_version = cache(Version)
 
 
 @cache
-def table(name: str) -> dict[str, Timeline]:
+def table(name: TableName) -> dict[str, Timeline]:
     with open(os.path.join(FOLDER, f"{name}.json"), "rb") as file:
         timelines: dict[str, Timeline] = json.load(file)
     return timelines
@@ -50,8 +59,20 @@ def at_or_before(version: Version) -> str | None:
     return versions()[position - 1] if position else None
 
 
+@overload
+def snapshot(name: Literal["fields"], version: str) -> Mapping[str, FieldRecord]: ...
+@overload
+def snapshot(name: Literal["flags"], version: str) -> Mapping[str, FlagRecord]: ...
+@overload
+def snapshot(name: Literal["variables"], version: str) -> Mapping[str, VariableRecord]: ...
+@overload
+def snapshot(name: Literal["routes"], version: str) -> Mapping[str, RouteRecord]: ...
+@overload
+def snapshot(name: Literal["request_fields"], version: str) -> Mapping[str, RequestFieldRecord]: ...
+@overload
+def snapshot(name: TableName, version: str) -> Mapping[str, AnyRecord]: ...
 @cache
-def snapshot(name: str, version: str) -> dict[str, Record]:
+def snapshot(name: TableName, version: str) -> Mapping[str, AnyRecord]:
     """The table `name` as it is in one catalogued release."""
     reached = set(versions()[: positions()[version] + 1])
     records = {}
@@ -65,15 +86,27 @@ def snapshot(name: str, version: str) -> dict[str, Record]:
     return records
 
 
-def history(name: str, key: str) -> list[Record]:
+@overload
+def history(name: Literal["fields"], key: str) -> Sequence[FieldRecord]: ...
+@overload
+def history(name: Literal["flags"], key: str) -> Sequence[FlagRecord]: ...
+@overload
+def history(name: Literal["variables"], key: str) -> Sequence[VariableRecord]: ...
+@overload
+def history(name: Literal["request_fields"], key: str) -> Sequence[RequestFieldRecord]: ...
+@overload
+def history(name: TableName, key: str) -> Sequence[AnyRecord]: ...
+def history(name: TableName, key: str) -> Sequence[AnyRecord]:
     """Every record that `key` has had, oldest first."""
     return [record for record in table(name).get(key, {}).values() if record is not None]
 
 
 def releases_with(
-    name: str, key: str, test: Callable[[Record], bool] = lambda record: True
+    name: TableName, key: str, test: Callable[[AnyRecord], bool] = lambda record: True
 ) -> list[str]:
-    timeline, record, found = table(name).get(key, {}), None, []
+    timeline = table(name).get(key, {})
+    record = None
+    found = []
     for version in versions():
         record = timeline.get(version, record)
         if record is not None and test(record):

@@ -13,7 +13,7 @@ from packaging.version import InvalidVersion, Version
 
 from ..._errors import NotInstalledError, Problem
 from .. import catalogue
-from ..catalogue.records import Tables, add_argument, implied_field, implied_flag
+from ..catalogue.records import OptionTables, add_argument, implied_field, implied_flag
 from ..named import normalise, too_old, warn_if_uncatalogued
 from ..release import Release
 from . import live
@@ -66,20 +66,22 @@ def reported_version(root: Path | None) -> str | None:
 
 @lru_cache(maxsize=8)
 def _inspect(server_args: type | None, root: Path | None) -> Release:
-    tables = _read_source(root) if server_args is None and root else live.read_class(server_args)
+    is_imported = server_args is not None
+    tables = _read_source(root) if root and not is_imported else live.read_class(server_args)
     try:
         version = normalise(reported_version(root) or "")
     except InvalidVersion:
         version = Version("0")
     basis = _basis(version, tables["fields"].keys())
-    if not tables.get("flags"):
+    if not tables["flags"]:
         _assume_flags(tables, basis)
-    tables["declared"] = read_declared(root) if root else {}
-    agrees = catalogue.at_or_before(version) == basis
-    return Release(version if agrees else catalogue.parse_version(basis), basis, tables)
+    if catalogue.at_or_before(version) != basis:  # the build misreports its version
+        version = catalogue.parse_version(basis)
+    declared = read_declared(root) if root else {}
+    return Release(version, basis, inspected={**tables, "declared": declared})
 
 
-def _read_source(root: Path) -> Tables:
+def _read_source(root: Path) -> OptionTables:
     try:
         return read_server_args(root)
     except (UnreadableSourceError, SyntaxError, OSError):
@@ -88,27 +90,27 @@ def _read_source(root: Path) -> Tables:
 
 def _basis(version: Version, fields: Set[str]) -> str:
     """The catalogued release nearest by field set. The version string only breaks ties."""
-    stated = catalogue.at_or_before(version)
-    if stated and catalogue.snapshot("fields", stated).keys() == fields:
-        return stated
+    reported = catalogue.at_or_before(version)
+    if reported and catalogue.snapshot("fields", reported).keys() == fields:
+        return reported
     distances = {
         candidate: len(catalogue.snapshot("fields", candidate).keys() ^ fields)
         for candidate in reversed(catalogue.versions())
     }
-    nearest = min(distances, key=lambda candidate: (distances[candidate], candidate != stated))
-    if stated and distances[nearest] > len(fields):
-        return stated  # the fields resemble no release, so they are no evidence
+    nearest = min(distances, key=lambda candidate: (distances[candidate], candidate != reported))
+    if reported and distances[nearest] > len(fields):
+        return reported  # the fields resemble no release, so they are no evidence
     floor = catalogue.versions()[0]
     # Builds without a tag call themselves 0.0.0 or 0.1.dev.
-    if not stated and version >= Version("0.2") and distances[floor] == distances[nearest]:
+    if not reported and version >= Version("0.2") and distances[floor] == distances[nearest]:
         raise too_old(version)
     return nearest
 
 
-def _assume_flags(tables: Tables, basis: str) -> None:
+def _assume_flags(tables: OptionTables, basis: str) -> None:
     """For a `ServerArgs` that declares no command line."""
     fields = tables["fields"]
-    tables["choices"] = catalogue.snapshot("choices", basis).copy()
+    tables["choices"] = dict(catalogue.snapshot("choices", basis))
     tables["flags"] = {
         flag: record
         for flag, record in catalogue.snapshot("flags", basis).items()

@@ -14,7 +14,7 @@ import typing
 from typing import Any
 
 from ..._errors import refusal
-from ..catalogue.records import Tables, add_argument, field_record
+from ..catalogue.records import OptionTables, add_argument, field_record
 
 _MARK = "sglang-compat tables: "
 _ACTIONS = {
@@ -26,7 +26,7 @@ _ACTIONS = {
 }
 
 
-def read_class(server_args: Any) -> Tables:
+def read_class(server_args: Any) -> OptionTables:
     try:
         hints = typing.get_type_hints(server_args)
     except (NameError, TypeError):  # an annotation names something imported for type checkers only
@@ -35,9 +35,9 @@ def read_class(server_args: Any) -> Tables:
         name: field_record(_types(hints.get(name, object)), default)
         for name, default in _defaults(server_args).items()
     }
+    tables: OptionTables = {"fields": fields, "flags": {}, "choices": {}}
     if not hasattr(server_args, "add_cli_args"):
-        return {"fields": fields}
-    tables: Tables = {"fields": fields, "flags": {}, "choices": {}}
+        return tables
     parser = argparse.ArgumentParser(add_help=False)
     server_args.add_cli_args(parser)
     for action in parser._actions:
@@ -80,7 +80,7 @@ def _types(hint: Any) -> list[str]:
     return [name if name in ("None", "bool", "int", "float", "str", "list", "dict") else "object"]
 
 
-def ask_subprocess() -> Tables:
+def ask_subprocess() -> OptionTables:
     """For a `ServerArgs` that only running it reveals. This process stays free of SGLang."""
     program = f"import importlib; importlib.import_module({__name__!r}).print_tables()"
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(p or os.curdir for p in sys.path)}
@@ -101,7 +101,7 @@ def ask_subprocess() -> Tables:
             f"Cannot read or import the installed SGLang ({cause}). "
             "Reinstall it, or pass a release, as in release='0.5.9'.",
         )
-    tables: Tables = json.loads(rest.splitlines()[0])
+    tables: OptionTables = json.loads(rest.splitlines()[0])
     return tables
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..catalogue.records import Tables, add_argument, field_record, implied_flag
+from ..catalogue.records import OptionTables, add_argument, field_record, implied_flag
 from .evaluator import Definition, Opaque, Package, Scope, last_word
 
 _CONTAINERS = {"list": "list", "tuple": "list", "set": "list", "sequence": "list", "dict": "dict"}
@@ -20,7 +20,7 @@ class UnreadableSourceError(Exception):
     """`ServerArgs` is built in a way that this reader does not follow."""
 
 
-def read_server_args(root: Path) -> Tables:
+def read_server_args(root: Path) -> OptionTables:
     """`root` is the folder that holds `sglang/`."""
     module = Package(root).module("sglang.srt.server_args")
     server_args = module.lookup("ServerArgs") if module else None
@@ -29,7 +29,7 @@ def read_server_args(root: Path) -> Tables:
     groups = server_args.scope.lookup("_INPUT_NAMESPACES")
     classes = [*groups, server_args] if isinstance(groups, list) else [server_args]
     declarations = [found for cls in classes for found in _declarations(cls)]
-    tables: Tables = {"fields": {}, "flags": {}, "choices": {}}
+    tables: OptionTables = {"fields": {}, "flags": {}, "choices": {}}
     for node, scope in declarations:
         default = scope.evaluate(node.value) if node.value else Opaque("required")
         tables["fields"][last_word(node.target)] = field_record(_types(node.annotation), default)
@@ -77,9 +77,8 @@ def _types(node: ast.expr) -> list[str]:
     if name in ("A", "Annotated"):
         return _types(arguments[0])
     if name in ("Union", "Optional"):
-        return [kind for argument in arguments for kind in _types(argument)] + (
-            ["None"] if name == "Optional" else []
-        )
+        kinds = [kind for argument in arguments for kind in _types(argument)]
+        return [*kinds, "None"] if name == "Optional" else kinds
     if name == "Literal":
         values = [a.value if isinstance(a, ast.Constant) else "" for a in arguments]
         return ["None" if value is None else type(value).__name__ for value in values]
@@ -109,7 +108,7 @@ def _call_keywords(call: ast.Call, scope: Scope) -> dict[str, Any]:
     return _keywords(((word.arg, word.value) for word in call.keywords), scope)
 
 
-def _add_annotated_flag(tables: Tables, node: ast.AnnAssign, scope: Scope) -> None:
+def _add_annotated_flag(tables: OptionTables, node: ast.AnnAssign, scope: Scope) -> None:
     """From 0.5.14 a field annotated with help text or `Arg(...)` makes its own flag."""
     wrapper, arguments = _subscript(node.annotation)
     notes = [a for a in arguments[1:] if not isinstance(a, ast.Call) or last_word(a) != "NS"]
@@ -141,7 +140,7 @@ def _infer_syntax(argument: dict[str, Any], annotation: ast.expr, scope: Scope) 
     argument["type"] = argument.get("type_parser", name)
 
 
-def _add_written_flags(tables: Tables, body: list[ast.stmt], scope: Scope) -> None:
+def _add_written_flags(tables: OptionTables, body: list[ast.stmt], scope: Scope) -> None:
     for node in body:
         match node:
             case ast.Expr(ast.Call(ast.Attribute(_, "add_argument"), names) as call):

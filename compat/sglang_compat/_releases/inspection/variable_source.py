@@ -6,26 +6,30 @@ import ast
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Literal
 
-from ..catalogue.records import OLD_PREFIX, Record
+from ..catalogue.records import OLD_PREFIX, VariableRecord
 from .evaluator import Definition, Package, last_word
 
-_OURS = re.compile(r"SGL(ANG)?_[A-Z0-9_]*[A-Z0-9]|SYNC_TOKEN_IDS_ACROSS_TP|RETURN_ORIGINAL_LOGPROB")
+_VARIABLE_NAME = re.compile(
+    r"SGL(ANG)?_[A-Z0-9_]*[A-Z0-9]|SYNC_TOKEN_IDS_ACROSS_TP|RETURN_ORIGINAL_LOGPROB"
+)
 _TYPES = {"EnvBool": "bool", "EnvInt": "int", "EnvFloat": "float"}
 _WRITERS = ("set", "override", "clear", "setdefault", "pop")
 
 
-def read_declared(root: Path) -> dict[str, Record]:
+def read_declared(root: Path) -> dict[str, VariableRecord]:
     """What `environ.py` says. A declaration alone does not mean that anything reads the name."""
     module = Package(root).module("sglang.srt.environ")
     envs = module.lookup("Envs") if module else None
     if module is None or not isinstance(envs, Definition):
         return {}
-    table: dict[str, Record] = {}
+    table: dict[str, VariableRecord] = {}
     for node in envs.node.body:
         if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call):
             kind = _TYPES.get(last_word(node.value).removesuffix("WithAlias"), "str")
-            record = table[last_word(node.targets[0])] = {"type": kind}
+            record: VariableRecord = {"type": kind}
+            table[last_word(node.targets[0])] = record
             default = module.evaluate(node.value.args[0]) if node.value.args else None
             if isinstance(default, (bool, int, float, str)):
                 record["default"] = default
@@ -35,25 +39,27 @@ def read_declared(root: Path) -> dict[str, Record]:
     return table
 
 
-def read_variables(root: Path) -> dict[str, Record]:
+def read_variables(root: Path) -> dict[str, VariableRecord]:
     """`read_declared`, and who reads what. Parses the whole package, which takes seconds."""
     table = read_declared(root)
     for path in sorted(root.glob("sglang/**/*.py")):
         if {"test", "multimodal_gen", "environ.py"} & set(path.relative_to(root).parts):
             continue
         source = path.read_text(encoding="utf-8")
-        for name, when in _reads(ast.parse(source)) if _OURS.search(source) else ():
+        if not _VARIABLE_NAME.search(source):
+            continue
+        for name, when in _reads(ast.parse(source)):
             record = table.setdefault(name, {})
             if "rejected" not in record and record.get("read") != "import":
                 record["read"] = when
     return {
         name: record
         for name, record in table.items()
-        if _OURS.fullmatch(name) or "rejected" in record
+        if _VARIABLE_NAME.fullmatch(name) or "rejected" in record
     }
 
 
-def _reads(module: ast.Module) -> Iterator[tuple[str, str]]:
+def _reads(module: ast.Module) -> Iterator[tuple[str, Literal["import", "later"]]]:
     at_import = list(_run_at_import(module))
     called = {last_word(node) for node in at_import if isinstance(node, ast.Call)}
     for helper in module.body:
