@@ -32,9 +32,9 @@ def main() -> int:
     logging.disable(logging.WARNING)
     print(f"Options written for SGLang 0.5.9, translated for {sc.get_release()}:")
     changes = sc.translate(OPTIONS, written_for="0.5.9").changes
-    stated = [change for change in changes if change.kind != "default_changed"]
-    print(*(f"  {change}" for change in stated), sep="\n")
-    print(f"  {len(changes) - len(stated)} other default(s) differ; see `sglang-compat diff`.\n")
+    applied = [change for change in changes if change.kind != "default_changed"]
+    print(*(f"  {change}" for change in applied), sep="\n")
+    print(f"  {len(changes) - len(applied)} other default(s) differ; see `sglang-compat diff`.\n")
 
     path = snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
     tokenizer = transformers.AutoTokenizer.from_pretrained(path)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sglang_compat._releases.catalogue.records import implied_field, implied_flag
+from sglang_compat._releases.catalogue.records import OLD_PREFIX, implied_field, implied_flag
 from sglang_compat._releases.symbols.records import Binding
 from sglang_compat._rules import RULES
 from sglang_compat._rules.options import FLAGS_WITHOUT_OPTION
@@ -70,7 +70,8 @@ def removed_variables(old: Tables, new: Tables) -> list[Item]:
 
     rejected = {name for name, record in new["variables"].items() if "rejected" in record}
     newly = {name for name in rejected if "rejected" not in old["variables"].get(name, {})}
-    return [(name, name in RULES) for name in sorted((read(old) - read(new)) | newly - {"SGL_*"})]
+    gone = (read(old) - read(new)) | (newly - {OLD_PREFIX})
+    return [(name, name in RULES) for name in sorted(gone)]
 
 
 def lost_symbols(old: Tables, new: Tables) -> list[str]:
@@ -158,8 +159,13 @@ def review(old: Tables, new: Tables, notes: dict[str, str]) -> tuple[str, int]:
         for name, decided in items:
             # A variable without a rule is passed on as it is, so it blocks nothing.
             optional = find is removed_variables
-            state = "has a verdict" if decided else "no rule" if optional else "NEEDS A VERDICT"
-            undecided += not decided and not optional
+            if decided:
+                state = "has a verdict"
+            elif optional:
+                state = "no rule"
+            else:
+                state = "NEEDS A VERDICT"
+                undecided += 1
             lines.append(
                 "; ".join(filter(None, (f"  {name}: {state}", _proposal(name, new, notes))))
             )

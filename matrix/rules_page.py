@@ -32,7 +32,8 @@ def _notes(spelling: Spelling) -> Iterator[str]:
         yield f"`{spelling.name}` is {'inverted' if isinstance(spelling, Inverted) else 'in ms'}"
     if isinstance(spelling, Choice):
         for old, new in spelling.successors.items():
-            yield f"`{old}` became `{new}`" + " (inexact)" * (old in spelling.approximate)
+            inexact = " (inexact)" if old in spelling.approximate else ""
+            yield f"`{old}` became `{new}`{inexact}"
         yield from (f"`{value}`: {reason}" for value, reason in spelling.removed.items())
     if spelling.inexact:
         yield f"inexact: {spelling.inexact}"
@@ -43,7 +44,8 @@ def _row(setting: Setting) -> str:
     if isinstance(setting, SingleValue):
         own = (s for name, s in setting.spellings.items() if not name.startswith("SGL_"))
         notes += [note for spelling in own for note in _notes(spelling)]
-        notes += ["dropped on releases that lack it"] * setting.no_op
+        if setting.no_op:
+            notes.append("dropped on releases that lack it")
     return f"| {'<br>'.join(_names(setting))} | {'; '.join(filter(None, notes))} |"
 
 

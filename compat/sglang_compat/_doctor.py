@@ -43,9 +43,7 @@ def diagnose() -> Diagnosis:
 def _problems(env: dict[str, str], release: Release) -> Iterator[str]:
     while True:
         try:
-            yield from map(
-                str, translate_quietly(None, None, env, release, release, (), True).changes
-            )
+            yield from map(str, translate_quietly(env=env, release=release).changes)
             return
         except CompatError as error:
             yield from (problem.message for problem in error.problems)

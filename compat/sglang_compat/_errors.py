@@ -79,7 +79,8 @@ def error_for(problems: Iterable[Problem]) -> CompatError:
     """The most specific error that covers all of `problems`."""
     distinct = sorted(set(problems), key=lambda problem: (problem.names, problem))
     kinds = {problem.kind for problem in distinct}
-    return (_ERRORS.get(kinds.pop(), CompatError) if len(kinds) == 1 else CompatError)(distinct)
+    error_class = _ERRORS.get(kinds.pop(), CompatError) if len(kinds) == 1 else CompatError
+    return error_class(distinct)
 
 
 def refusal(kind: ProblemKind, name: str, message: str) -> CompatError:

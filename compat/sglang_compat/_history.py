@@ -110,12 +110,17 @@ def _advice(name: str, release: Release) -> str:
         return f"use {', '.join(others)}"
     if isinstance(setting, SingleValue) and setting.no_op:
         return f"remove it: {setting.summary}"
-    return f"unsupported{f': {setting.summary}' if setting.summary else ''}"
+    return _unsupported(setting.summary)
+
+
+def _unsupported(reason: str) -> str:
+    return f"unsupported: {reason}" if reason else "unsupported"
 
 
 def _switch_advice(name: str, on: bool, release: Release) -> str:
     try:
-        written = SWITCHES.translate({name: on}, Context(release, release, {name: on}, None))
+        context = Context(release, source=release, options={name: on}, env=None)
+        written = SWITCHES.translate({name: on}, context)
     except RefusedError:
         return "unsupported"
     return f"use {show(written.values)}" if written.values else "remove it"
@@ -123,9 +128,10 @@ def _switch_advice(name: str, on: bool, release: Release) -> str:
 
 def _value_advice(name: str, value: Any, old: Release, new: Release) -> str:
     try:
-        written = setting_of(name).translate({name: value}, Context(new, old, {name: value}, {}))
+        context = Context(new, source=old, options={name: value}, env={})
+        written = setting_of(name).translate({name: value}, context)
     except RefusedError as refused:
-        return f"unsupported{f': {refused.reason}' if refused.reason else ''}"
+        return _unsupported(refused.reason)
     return f"use {written.values[name]}" if name in written.values else "remove it"
 
 
@@ -147,12 +153,20 @@ def _sides(change: Change) -> str:
     return " -> ".join(f"{name}={value!r}" for name, value in pairs)
 
 
+def _changed_meanings(old: Release, new: Release) -> Iterator[str]:
+    if all_off_stops_prefill(old) != all_off_stops_prefill(new):
+        effect = "also turns off" if all_off_stops_prefill(new) else "no longer turns off"
+        yield f"{ALL_OFF}: it {effect} prefill graphs"
+    for setting in SETTINGS:
+        name = setting.names[0]
+        if name in new and (change := setting.change_of_meaning(old, new)):
+            yield f"{name}: {change}"
+
+
 def differences(old: Release, new: Release) -> dict[str, list[str]]:
     """What works on `old` and does not, or means something else, on `new`."""
     working = {flag for flags in new.flags_of.values() for flag in flags}
     unread = [name for name in old.table("variables") if old.reads(name) and not new.reads(name)]
-    before, after = all_off_stops_prefill(old), all_off_stops_prefill(new)
-    effect = "also turns off" if after else "no longer turns off"
     return {
         "Options removed": [
             f"{name}: {_advice(name, new)}" for name in old.fields if name not in new
@@ -169,14 +183,7 @@ def differences(old: Release, new: Release) -> dict[str, list[str]]:
             for value in sorted(values - new.choices.get(name, values))
         ],
         "Defaults changed": [_sides(change) for _, change in default_changes(old, new)],
-        "Meanings changed": [
-            *([f"{ALL_OFF}: it {effect} prefill graphs"] if before != after else []),
-            *(
-                f"{setting.names[0]}: {change}"
-                for setting in SETTINGS
-                if setting.names[0] in new and (change := setting.change_of_meaning(old, new))
-            ),
-        ],
+        "Meanings changed": list(_changed_meanings(old, new)),
         "Variables no longer read": [
             f"{name}: {_advice(name, new) if name in RULES else 'no known replacement'}"
             for name in unread

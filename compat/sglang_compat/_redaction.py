@@ -33,12 +33,11 @@ def is_secret(name: str) -> bool:
 
 
 def redact(values: Mapping[str, Any], also: Container[str] = ()) -> dict[str, Any]:
-    return {
-        name: REDACTED
-        if value is not None and (name in also or is_secret(name))
-        else without_passwords(value)
-        for name, value in values.items()
-    }
+    shown = {}
+    for name, value in values.items():
+        is_hidden = value is not None and (name in also or is_secret(name))
+        shown[name] = REDACTED if is_hidden else without_passwords(value)
+    return shown
 
 
 def without_passwords(value: Any) -> Any:

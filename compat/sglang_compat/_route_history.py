@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from ._errors import error_for
 from ._releases import catalogue, routes
+from ._releases.routes import Route
 from ._translation.problems import in_no_release, nearest
 
 _KEYS = {
@@ -48,10 +49,19 @@ def _route_state(path: str, version: str) -> str:
     return f"{', '.join(route.methods)}; {_KEYS[route.key]}" if route else "not available"
 
 
+def _changed_routes(before: Mapping[str, Route], after: Mapping[str, Route]) -> Iterator[str]:
+    for path, route in before.items():
+        if path in after and (gone := [m for m in route.methods if m not in after[path].methods]):
+            yield f"{path}: no longer accepts {', '.join(gone)}"
+    begin = "/begin_weight_update"
+    if begin in after and begin not in before:
+        for path in ("/update_weights_from_tensor", "/update_weights_from_distributed"):
+            yield f"{path}: answers 400 outside {begin}; use {routes.REPLACEMENTS[begin]}"
+
+
 def route_differences(old: str, new: str) -> dict[str, list[str]]:
     before, after = routes.routes_of(old), routes.routes_of(new)
     kept = [path for path in before if path in after]
-    sessions = "/begin_weight_update"
     return {
         "Routes removed": [
             path + (f": use {routes.REPLACEMENTS[path]}" if path in routes.REPLACEMENTS else "")
@@ -59,19 +69,7 @@ def route_differences(old: str, new: str) -> dict[str, list[str]]:
             if path not in after
         ],
         "Routes that now need admin_api_key": routes.newly_locked(old, new),
-        "Routes changed": [
-            *(
-                f"{path}: no longer accepts {', '.join(gone)}"
-                for path in kept
-                if (gone := [m for m in before[path].methods if m not in after[path].methods])
-            ),
-            *(
-                f"/update_weights_from_{source}: answers 400 outside {sessions}; "
-                f"use {routes.REPLACEMENTS[sessions]}"
-                for source in ("tensor", "distributed")
-                if sessions in after and sessions not in before
-            ),
-        ],
+        "Routes changed": list(_changed_routes(before, after)),
         "Request fields removed": [
             f"{path}: {', '.join(gone)}"
             for path in kept

@@ -33,7 +33,9 @@ def run(arguments: argparse.Namespace) -> int:
     release = get_release(arguments.release)
     source = source_release(arguments.written_for, release)
     wrapper, env, launcher, flags = split_command(arguments.flags, release)
-    result = translate_quietly(None, flags, env, release, source, arguments.passthrough, True)
+    result = translate_quietly(
+        argv=flags, env=env, release=release, source=source, passthrough=arguments.passthrough
+    )
     argv = result.argv
     if arguments.json:
         changes = [change._asdict() for change in result.changes]
@@ -43,5 +45,6 @@ def run(arguments: argparse.Namespace) -> int:
     for change in result.changes:
         say(str(change))
     assignments = [f"{name}={shlex.quote(value)}" for name, value in result.env.items()]
-    print(*filter(None, [wrapper]), *assignments, shlex.join([*launcher, *argv]))
+    prefix = [wrapper] if wrapper else []
+    print(*prefix, *assignments, shlex.join([*launcher, *argv]))
     return 0

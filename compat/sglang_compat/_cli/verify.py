@@ -45,7 +45,11 @@ def run(arguments: argparse.Namespace) -> int:
     source = source_release(arguments.written_for, release)
     # The variables go along, since some flags are variables in other releases.
     result = translate_quietly(
-        None, arguments.flags, dict(os.environ), release, source, arguments.passthrough, True
+        argv=arguments.flags,
+        env=dict(os.environ),
+        release=release,
+        source=source,
+        passthrough=arguments.passthrough,
     )
     announce(result.changes)
     for name in result.unset:

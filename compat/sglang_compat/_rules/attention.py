@@ -26,9 +26,9 @@ class AttentionBackend(SingleValue):
         )
         super().__init__(choice)
 
-    def unstatable(self, value: Any, given: Values, context: Context) -> Replacement:
+    def drop_or_refuse(self, value: Any, given: Values, context: Context) -> Replacement:
         if value != "tokenspeed_mla" or not context.release.since("0.5.23"):
-            return super().unstatable(value, given, context)
+            return super().drop_or_refuse(value, given, context)
         # What 0.5.23 does with the old name, which it keeps as an alias.
         (name,) = self.names
         needs = {}

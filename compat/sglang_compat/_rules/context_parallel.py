@@ -26,6 +26,7 @@ _FAMILIES = {
     ),
     "dense": (("enable_prefill_context_parallel", "prefill_cp_mode"),),
 }
+_PAIRS = [pair for pairs in _FAMILIES.values() for pair in pairs]
 _STRATEGIES = {"in-seq-split": "zigzag", "round-robin-split": "interleave"}
 _MODES = {strategy: mode for mode, strategy in _STRATEGIES.items()}
 _SPARSE_BACKENDS = ("nsa", "dsa", "dsv4", "compressed")
@@ -43,21 +44,19 @@ def _default_strategy(family: str, source: Release) -> str:
 
 
 class ContextParallel(ValueSetting):
-    names = (SWITCH, STRATEGY, *(n for pairs in _FAMILIES.values() for pair in pairs for n in pair))
+    names = (SWITCH, STRATEGY, *(name for pair in _PAIRS for name in pair))
     summary = (
         "in-seq-split is now zigzag, and round-robin-split is now interleave; "
         "enable_prefill_cp requires cp_strategy"
     )
 
     def read(self, given: Values, context: Context) -> Split:
-        on = {
-            switch: family
-            for family, pairs in _FAMILIES.items()
-            if agreed({switch: given.get(switch) for switch, _ in pairs})
-            for switch, _ in pairs
-            if given.get(switch)
-        }
-        family = agreed(on, "they are for different model families")
+        family_by_switch = {}
+        for name, pairs in _FAMILIES.items():
+            switches = {switch: given.get(switch) for switch, _ in pairs}
+            if agreed(switches):
+                family_by_switch.update({switch: name for switch, on in switches.items() if on})
+        family = agreed(family_by_switch, "they are for different model families")
         for pairs in _FAMILIES.values():
             agreed({mode: given.get(mode) for _, mode in pairs})
         if family is None:
@@ -92,10 +91,11 @@ class ContextParallel(ValueSetting):
         raise RefusedError("unsupported", names, "it lacks this strategy for this kind of model")
 
     def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
-        pairs = [pair for pairs in _FAMILIES.values() for pair in pairs]
-        on = any(map(lookup, (SWITCH, *(switch for switch, _ in pairs))))
-        if name == SWITCH or name.startswith("enable_"):
-            return lookup(name) if name in context.release and name != SWITCH else on
-        modes = (lookup(mode) or "in-seq-split" for switch, mode in pairs if lookup(switch))
+        switches = (SWITCH, *(switch for switch, _ in _PAIRS))
+        if name in switches:
+            if name != SWITCH and name in context.release:
+                return lookup(name)
+            return any(map(lookup, switches))
+        modes = (lookup(mode) or "in-seq-split" for switch, mode in _PAIRS if lookup(switch))
         strategy = lookup(STRATEGY) or _STRATEGIES.get(next(modes, ""))
         return strategy if name == STRATEGY else _MODES.get(strategy or "", lookup(name))

@@ -52,8 +52,9 @@ class DataParallel(ValueSetting):
         return Replacement({SIZE: value.attention, SWITCH: True}, reason)
 
     def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
-        width = lookup(SIZE) if lookup(SWITCH) and (lookup(WIDTH) or 1) == 1 else lookup(WIDTH) or 1
-        size = lookup(SIZE)
+        size, width = lookup(SIZE), lookup(WIDTH) or 1
+        if lookup(SWITCH) and width == 1:
+            width = size
         if width > 1 and context.source is not context.release:
             size = 1 if WIDTH in context.source else width
         return {WIDTH: width, SWITCH: width > 1, SIZE: size}[name]

@@ -55,7 +55,9 @@ class ExpertReport(ValueSetting):
     def read(self, given: Values, context: Context) -> Any:
         exported = text.parse(_EXPORT, given.get(_EXPORT, ""), "bool")
         mode = None if given.get(_MODE) == "off" else given.get(_MODE)
-        implied = ("prometheus" if exported else "server_log") if given.get(_SWITCH) else None
+        implied = None
+        if given.get(_SWITCH):
+            implied = "prometheus" if exported else "server_log"
         return agreed({_MODE: mode, _SWITCH: implied})
 
     def accepts(self, name: str, given: Values, context: Context) -> bool:
@@ -78,6 +80,8 @@ class ExpertReport(ValueSetting):
         return Replacement({_SWITCH: True, _EXPORT: "1"}, reason)
 
     def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
-        held = {**(context.env or {}), _MODE: lookup(_MODE), _SWITCH: lookup(_SWITCH)}
-        mode = self.read(held, context)
-        return mode or "off" if name == _MODE else mode is not None
+        current = {**(context.env or {}), _MODE: lookup(_MODE), _SWITCH: lookup(_SWITCH)}
+        mode = self.read(current, context)
+        if name == _MODE:
+            return mode or "off"
+        return mode is not None

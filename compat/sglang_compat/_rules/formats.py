@@ -24,7 +24,9 @@ class Dtype(Setting):
     def translate(self, given: Values, context: Context) -> Replacement:
         raw = "auto" if given["dtype"] is None else given["dtype"]
         from_torch = (type(raw).__module__, type(raw).__name__) == ("torch", "dtype")
-        word = raw if isinstance(raw, str) else str(raw) if from_torch else ""
+        if from_torch:
+            raw = str(raw)
+        word = raw if isinstance(raw, str) else ""
         name = _DTYPES.get(word.lower().removeprefix("torch."))
         if name is None:
             raise RefusedError("invalid", given, f"choose from {', '.join(_DTYPES)}")
@@ -60,9 +62,12 @@ class DumpedLayers(SingleValue):
     def translate(self, given: Values, context: Context) -> Replacement:
         ((name, raw),) = given.items()
         field = context.release.fields.get(name)
-        if field is None or raw is None or isinstance(raw, int) != ("list" in field.type):
+        if field is None or raw is None:
             return super().translate(given, context)
-        if not isinstance(raw, int):
+        is_list, wants_list = not isinstance(raw, int), "list" in field.type
+        if is_list == wants_list:
+            return super().translate(given, context)
+        if is_list:
             if not raw or sorted(raw) != list(range(len(raw))):
                 raise RefusedError("unsupported", given, "it can dump only the first N layers")
             return Replacement({name: len(raw)}, self.summary)
@@ -73,18 +78,20 @@ class DumpedLayers(SingleValue):
 
 class GrpcMode(SingleValue):
     def accepts(self, name: str, given: Values, context: Context) -> bool:
-        return super().accepts(name, given, context) and not self._lost(given[name], context)
+        return super().accepts(name, given, context) and not self._is_unavailable(
+            given[name], context
+        )
 
     def read(self, given: Values, context: Context) -> Any:
         return any(given.values()) or None
 
     def write(self, value: Any, given: Values, context: Context) -> Replacement:
-        if self._lost(value, context):
+        if self._is_unavailable(value, context):
             raise RefusedError("unsupported", [n for n in given if given[n]], self.summary)
         return super().write(value, given, context)
 
     @staticmethod
-    def _lost(on: Any, context: Context) -> bool:
+    def _is_unavailable(on: Any, context: Context) -> bool:
         return bool(on) and context.release.since("1.0.1") and not context.option("encoder_only")
 
 

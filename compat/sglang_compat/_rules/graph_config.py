@@ -1,4 +1,4 @@
-"""CUDA graph sizes, and `cuda_graph_config`, which can state them and the backends."""
+"""CUDA graph sizes, and `cuda_graph_config`, which can set them and the backends."""
 
 from __future__ import annotations
 
@@ -47,11 +47,11 @@ class GraphSize(SingleValue):
     def _place(self) -> tuple[str, str]:
         return next(place for place in reversed(_FLAT) if _FLAT[place] == self.names[0])
 
-    def unstatable(self, value: Any, given: Values, context: Context) -> Replacement:
+    def drop_or_refuse(self, value: Any, given: Values, context: Context) -> Replacement:
         graphs = context.value_of(SWITCHES)
         if self in PREFILL_SIZES and graphs and graphs.prefill == "off":
             return Replacement(NOTHING, "it applies only to prefill graphs, which are off")
-        return super().unstatable(value, given, context)
+        return super().drop_or_refuse(value, given, context)
 
     def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
         if CONFIG not in context.release:
@@ -71,7 +71,7 @@ SIZES = (
     GraphSize(
         _COMPILER,
         "piecewise_cuda_graph_compiler",
-        already=("eager",),
+        built_in=("eager",),
         summary="it needs the torch.compile runner for prefill graphs",
     ),
 )
@@ -99,7 +99,7 @@ class GraphConfig(Setting):
             raise RefusedError(refused.kind, names, refused.reason) from None
         values = {name: raw for part in parts for name, raw in part.values.items()}
         if CONFIG in release and all(values.get(name) == raw for name, raw in flat.items()):
-            # The release understands the config, so it stays on top of what it outranked.
+            # The release understands the config, so it stays on top of what it overrode.
             values = {name: raw for name, raw in values.items() if name not in flat}
             values.update({name: given[name] for name in (CONFIG, *flat) if name in given})
         elif nested:
@@ -108,7 +108,7 @@ class GraphConfig(Setting):
         reasons = doubts or [equivalent_on(release)]
         pinned = any(part.pinned for part in parts)
         return Replacement(
-            values, "; ".join(reasons), not doubts, pinned=pinned and CONFIG in values
+            values, "; ".join(reasons), exact=not doubts, pinned=pinned and CONFIG in values
         )
 
 
@@ -121,11 +121,13 @@ def split_config(config: Any, release: Release) -> tuple[dict[str, Any], dict[st
     nested: dict[str, Any] = {}
     for phase in sorted(phases, key=str):  # prefill last: its compiler is the one that is used
         for key, raw in phases[phase].items():
-            if raw is not None and not isinstance(raw, _TYPES.get(key, object)):
+            if raw is None:
+                continue
+            if not isinstance(raw, _TYPES.get(key, object)):
                 raise RefusedError("invalid", [CONFIG], f"{phase}.{key} has the wrong type")
             if (phase, key) in _FLAT:
-                flat.update({} if raw is None else {_FLAT[phase, key]: raw})
-            elif raw is not None:
+                flat[_FLAT[phase, key]] = raw
+            else:
                 _check_nested_key(phase, key, release)
                 nested.setdefault(phase, {})[key] = raw
     return flat, nested

@@ -44,7 +44,7 @@ def all_off_stops_prefill(release: Release) -> bool:
     return PREFILL_OFF in release or (DISABLE not in release and not release.since("0.5.6"))
 
 
-def _stated_prefill(given: Values) -> str | None:
+def _requested_prefill(given: Values) -> str | None:
     enable, enforce, backend = given.get(ENABLE), given.get(ENFORCE), given.get(PREFILL_BACKEND)
     if enforce is not None:
         agreed({ENABLE: enable, ENFORCE: enforce})
@@ -53,7 +53,7 @@ def _stated_prefill(given: Values) -> str | None:
         ENFORCE: enforce or None,
         DISABLE: False if given.get(DISABLE) else None,
     }
-    # SGLang lets a named backend outrank the per-phase switch.
+    # SGLang lets a named backend override the per-phase switch.
     if backend is not None:
         claims[PREFILL_BACKEND] = backend != "disabled"
     elif given.get(PREFILL_OFF):
@@ -61,7 +61,9 @@ def _stated_prefill(given: Values) -> str | None:
     on = agreed(claims, "one turns prefill graphs on, and another turns them off")
     if on is None:
         return None
-    return "off" if not on else "forced" if enforce or backend else "on"
+    if not on:
+        return "off"
+    return "forced" if enforce or backend else "on"
 
 
 def _old_runner_declines(context: Context) -> bool:
@@ -92,19 +94,20 @@ class GraphSwitches(ValueSetting):
     )
 
     def read(self, given: Values, context: Context) -> Graphs:
-        source, prefill = context.source, _stated_prefill(given)
+        source, prefill = context.source, _requested_prefill(given)
         if given.get(ALL_OFF) and all_off_stops_prefill(source):
-            outranked = prefill == "on" and ENABLE in source and source is not context.release
-            prefill = "off" if prefill is None or outranked else prefill
+            overridden = prefill == "on" and ENABLE in source and source is not context.release
+            if prefill is None or overridden:
+                prefill = "off"
         runner = None
         if prefill != "off":
             chosen = "breakable" if given.get(BREAKABLE) else None
             runner = agreed({BREAKABLE: chosen, PREFILL_BACKEND: given.get(PREFILL_BACKEND)})
         off = given.get(ALL_OFF) or given.get(DECODE_OFF)
         decode = given.get(DECODE_BACKEND) or ("disabled" if off else None)
-        return Graphs(
-            decode, prefill, runner or (COMPILED if prefill in ("on", "forced") else None)
-        )
+        if not runner:
+            runner = COMPILED if prefill in ("on", "forced") else None
+        return Graphs(decode, prefill, runner)
 
     def accepts(self, name: str, given: Values, context: Context) -> bool:
         release, raw = context.release, given[name]
@@ -122,7 +125,8 @@ class GraphSwitches(ValueSetting):
                 "Mooncake, so prefill graphs are not forced on"
             )
             return self.translate(rest, context)._replace(reason=reason, pinned=False)
-        if graphs.prefill is None and _on_by_default(release) > _on_by_default(context.source):
+        newly_on = _on_by_default(release) and not _on_by_default(context.source)
+        if graphs.prefill is None and newly_on:
             kept_off = super().translate({**given, ENABLE: False}, context)
             reason = f"prefill graphs were off by default in {context.source}"
             return kept_off._replace(reason=reason, pinned=True)
@@ -138,8 +142,7 @@ class GraphSwitches(ValueSetting):
         release = context.release
         values = _decode(value, given, release)
         if value.prefill == "off":
-            off = {PREFILL_OFF: True, DISABLE: True, ENABLE: False}
-            values.update([(name, off[name]) for name in off if name in release][:1])
+            values.update(_prefill_off(release))
         elif value.runner:
             prefill, doubt = _prefill_on(value, given, release)
             values.update(prefill)
@@ -158,7 +161,8 @@ class GraphSwitches(ValueSetting):
         else:
             on = not lookup(DISABLE) if DISABLE in release else lookup(ENABLE)
             decode = "disabled" if lookup(ALL_OFF) else "full"
-            prefill = "disabled" if not on else "breakable" if lookup(BREAKABLE) else COMPILED
+            runner = "breakable" if lookup(BREAKABLE) else COMPILED
+            prefill = runner if on else "disabled"
             forced = bool(lookup(ENFORCE) or lookup(ENABLE))
         on = prefill != "disabled"
         return {
@@ -171,7 +175,7 @@ class GraphSwitches(ValueSetting):
             BREAKABLE: prefill == "breakable",
         }[name]
 
-    def omitted(self, release: Release) -> Values:
+    def default_on(self, release: Release) -> Values:
         return {PREFILL_OFF: not _on_by_default(release)}
 
 
@@ -183,9 +187,16 @@ def _decode(graphs: Graphs, given: Values, release: Release) -> dict[str, Any]:
         if DECODE_BACKEND not in release or not listed(DECODE_BACKEND, backend, release):
             raise RefusedError("unsupported", [DECODE_BACKEND])
         return {DECODE_BACKEND: backend}
-    # The global switch can stay wherever the prefill side is spelled out beside it.
+    # The global switch can stay wherever the prefill side is set beside it.
     stays = given.get(ALL_OFF) and ALL_OFF in release and graphs.prefill is not None
     return {ALL_OFF if stays or DECODE_OFF not in release else DECODE_OFF: True}
+
+
+def _prefill_off(release: Release) -> dict[str, Any]:
+    for name, off in ((PREFILL_OFF, True), (DISABLE, True), (ENABLE, False)):
+        if name in release:
+            return {name: off}
+    return {}  # the release has no prefill graphs
 
 
 def _prefill_on(graphs: Graphs, given: Values, release: Release) -> tuple[dict[str, Any], str]:

@@ -82,11 +82,11 @@ class Engram(_FromVariables):
         config = given.get(_CONFIG) or {}
         if not isinstance(config, Mapping):
             raise RefusedError("invalid", [_CONFIG], "expected a dict like {'placement': 'cpu'}")
-        stated = {
+        non_default = {
             key: raw for key, raw in config.items() if (key, raw) not in _ENGRAM_DEFAULTS.items()
         }
         peers, shared, per_rank = (form for form, _ in _ENGRAM_FORMS)
-        claims = {_CONFIG: stated or None}
+        claims = {_CONFIG: non_default or None}
         if _on(_PEERS, given):  # SGLang then ignores the host table
             claims[_PEERS] = dict(peers)
         elif _on(_HOST, given):

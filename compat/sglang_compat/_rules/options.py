@@ -51,7 +51,7 @@ RENAMED = (
         Spelling("optimistic_prefill_retries", inexact="attempts include the first try"),
     ),
     SingleValue(
-        Inverted("disable_flashinfer_autotune"), "enable_flashinfer_autotune", already=(False,)
+        Inverted("disable_flashinfer_autotune"), "enable_flashinfer_autotune", built_in=(False,)
     ),
 )
 
@@ -92,7 +92,7 @@ MERGED = (
             "cuda_ipc",
             inexact="both keep features on the GPU, but only cuda_ipc limits their memory",
         ),
-        already=("cpu",),
+        built_in=("cpu",),
     ),
     SingleValue(
         "fp8_gemm_runner_backend",
@@ -143,7 +143,7 @@ RENAMED_VALUES = (
         Choice(
             "flashinfer_mxfp4_moe_precision", merged={"mxfp4": "default"}, broken={"mxfp4": "0.5.1"}
         ),
-        already=("default",),
+        built_in=("default",),
     ),
     SingleValue(
         Choice("kv_cache_dtype", {"fp4_e2m1": "fp4_mx_block16"}, broken={"fp4_e2m1": "0.5.16"})
@@ -167,8 +167,8 @@ RENAMED_VALUES = (
 
 # Options that arrived with a default that changes behaviour. Their other value is the old way.
 OLD_BEHAVIOUR = (
-    SingleValue("sampling_defaults", already=("openai",)),
-    SingleValue("trust_request_chat_template", already=(True,)),
+    SingleValue("sampling_defaults", built_in=("openai",)),
+    SingleValue("trust_request_chat_template", built_in=(True,)),
 )
 
 NO_OPS = tuple(

@@ -81,7 +81,7 @@ class GrpcPortVariable(Retired):
             return written
         # In the older gRPC mode, it starts no second server on any release.
         in_grpc_mode = context.option("grpc_mode") or context.option("smg_grpc_mode")
-        meant_to_start, starts = (r.since("0.5.16") for r in (context.source, context.release))
+        meant_to_start, starts = context.source.since("0.5.16"), context.release.since("0.5.16")
         if starts and not meant_to_start and not in_grpc_mode:
             reason = (
                 f"it starts no server on {context.source}, but would start one on {context.release}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .setting import NOTHING, Context, Replacement, Values
+from .setting import NOTHING, Context, Lookup, Replacement, Values
 from .single_value import SingleValue
 from .spellings import Spelling
 
@@ -42,7 +42,7 @@ class OverlappedSpeculation(SingleValue):
         reason = "the V1 speculative worker was removed; the closest match is to turn overlap off"
         return Replacement(NOTHING, reason, exact=False, needs=_NO_OVERLAP)
 
-    def effective(self, name: str, lookup: Any, context: Context) -> Any:
+    def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
         if context.release.since("0.5.14"):
             return not lookup("disable_overlap_schedule")
         return super().effective(name, lookup, context)

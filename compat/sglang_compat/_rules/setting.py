@@ -1,7 +1,8 @@
 """The model behind every rule.
 
-Each option or variable belongs to one setting. A setting reads all of its spellings into one
-neutral value, and writes that value once, in the spelling of the release.
+Each option or variable belongs to one setting. The names that a setting has had are its
+spellings. A setting reads all of them into one neutral value, which belongs to no release, and
+writes that value once, in the spelling of the release.
 """
 
 from __future__ import annotations
@@ -41,12 +42,11 @@ class Context(NamedTuple):
 
     def value_of(self, setting: ValueSetting) -> Any:
         """Another setting's neutral value. That setting reports its own problems."""
-        given = {
-            name: inputs[name]
-            for name in setting.names
-            for inputs in [(self.env if is_variable(name) else self.options) or NOTHING]
-            if name in inputs
-        }
+        given = {}
+        for name in setting.names:
+            inputs = self.env if is_variable(name) else self.options
+            if inputs and name in inputs:
+                given[name] = inputs[name]
         try:
             return setting.read(given, self)
         except RefusedError:
@@ -54,11 +54,11 @@ class Context(NamedTuple):
 
     def backwards(self) -> Context:
         """For translating a value of the release into the source's terms."""
-        return Context(self.source, self.release, None, None)
+        return Context(release=self.source, source=self.release, options=None, env=None)
 
     def as_release(self) -> Context:
-        release = self.release
-        return self if self.source is release else Context(release, release, self.options, self.env)
+        """For reading values as the release itself means them."""
+        return self if self.source is self.release else self._replace(source=self.release)
 
 
 class Replacement(NamedTuple):
@@ -67,9 +67,9 @@ class Replacement(NamedTuple):
     values: Values
     reason: str = ""
     exact: bool = True
-    # Options that the source release implied and this one needs spelled out.
+    # Options that the source release implied and this one needs to have set.
     needs: Values = NOTHING
-    pinned: bool = False
+    pinned: bool = False  # it sets a default of the source release, which the input left out
 
 
 class Setting:
@@ -88,7 +88,7 @@ class Setting:
         return lookup(name)
 
     def options_read(self, name: str, value: Any, release: Release) -> tuple[str, ...]:
-        """Options of other settings, without whose values `release` cannot state this input."""
+        """Options of other settings, without whose values `release` cannot translate this input."""
         return ()
 
     def for_source(self, name: str, value: Any, context: Context) -> Any:
@@ -99,7 +99,7 @@ class Setting:
         """What the setting, given or left out, means on `new` that it did not on `old`."""
         return None
 
-    def omitted(self, release: Release) -> Values:
+    def default_on(self, release: Release) -> Values:
         """The setting's default in `release`, where it can be compared between spellings."""
         return NOTHING
 
@@ -124,16 +124,16 @@ class ValueSetting(Setting):
         if len(accepted) == len(given) and (own is context or self._means(given, value, own)):
             return Replacement(given)
         written = self.write(value, given, context)
-        spare = [name for name in accepted if name not in written.values]
-        if not spare:
+        not_written = [name for name in accepted if name not in written.values]
+        if not not_written:
             return written
         # Inputs that the release takes stay, as long as they leave the meaning as it is.
         values = dict(written.values)
         meaning = self.read(values, own)
-        for name in spare:
+        for name in not_written:
             if self._means({**values, name: given[name]}, meaning, own):
                 values[name] = given[name]
-        return Replacement(values, *written[1:])
+        return written._replace(values=values)
 
     def _means(self, values: Values, meaning: Any, context: Context) -> bool:
         try:
@@ -149,10 +149,10 @@ def equivalent_on(release: Release) -> str:
 
 def agreed(claims: Values, reason: str = "") -> Any:
     """The one value that all claims share, or None if there are none."""
-    stated = {name: value for name, value in claims.items() if value is not None}
-    if len(stated) < 2:
-        return next(iter(stated.values()), None)
-    values = [list(value) if isinstance(value, tuple) else value for value in stated.values()]
+    given = {name: value for name, value in claims.items() if value is not None}
+    if len(given) < 2:
+        return next(iter(given.values()), None)
+    values = [list(value) if isinstance(value, tuple) else value for value in given.values()]
     if any(value != values[0] for value in values[1:]):
-        raise RefusedError("conflict", stated, reason)
-    return stated[min(stated)]
+        raise RefusedError("conflict", given, reason)
+    return given[min(given)]

@@ -23,10 +23,10 @@ from .spellings import CANNOT, Choice, Digit, Spelling
 
 
 class SingleValue(ValueSetting):
-    """Spellings come newest first, and the first that can state the value is written.
+    """Spellings come newest first, and the first that can hold the value is written.
 
     `unset`: values that give way to any other spelling's.
-    `already`: values that ask for what a release without the setting does anyway.
+    `built_in`: values that describe how a release without the setting behaves.
     `no_op`: no value matters on such a release.
     `summary`: why, or what to do instead.
     """
@@ -35,7 +35,7 @@ class SingleValue(ValueSetting):
         self,
         *spellings: str | Spelling,
         unset: tuple[Any, ...] = ("auto",),
-        already: tuple[Any, ...] = (),
+        built_in: tuple[Any, ...] = (),
         no_op: bool = False,
         summary: str = "",
     ) -> None:
@@ -49,13 +49,14 @@ class SingleValue(ValueSetting):
         self.names = tuple(self.spellings)
         for spelling in self.spellings.values():
             spelling.siblings = self.names
-        self.unset, self.already, self.no_op, self.summary = unset, already, no_op, summary
+        self.unset, self.built_in, self.no_op, self.summary = unset, built_in, no_op, summary
 
     def translate(self, given: Values, context: Context) -> Replacement:
-        name = next(iter(given)) if len(given) == 1 else ""
         # The usual case: one option, which cannot conflict and means the same on every release.
-        if name and not is_variable(name) and self.accepts(name, given, context):
-            return Replacement(given)
+        if len(given) == 1:
+            (name,) = given
+            if not is_variable(name) and self.accepts(name, given, context):
+                return Replacement(given)
         return super().translate(given, context)
 
     def read(self, given: Values, context: Context) -> Any:
@@ -67,7 +68,10 @@ class SingleValue(ValueSetting):
         firm = agreed({name: value for name, value in claims.items() if name not in weak})
         if firm is not None:
             return firm
-        return next((claims[n] for n in self.names if n in weak and claims[n] is not None), None)
+        for name in self.names:
+            if name in weak and claims[name] is not None:
+                return claims[name]
+        return None
 
     def accepts(self, name: str, given: Values, context: Context) -> bool:
         spelling, release, raw = self.spellings[name], context.release, given[name]
@@ -81,50 +85,56 @@ class SingleValue(ValueSetting):
         release = context.release
         if value is None:
             return Replacement(NOTHING, f"this value means unset, so it is omitted for {release}")
-        blocked = None
-        for spelling, raw in self._ways_to_state(value, given, release):
-            if not is_variable(spelling.name):
-                return self._moved(given, spelling, raw, value, release)
-            if context.env is not None:
+        variables = []  # those that could hold the value, if variables could be written
+        for spelling, raw in self._usable_spellings(value, given, release):
+            if is_variable(spelling.name):
+                if context.env is None:
+                    variables.append((spelling.name, raw))
+                    continue
                 raw = self._text(spelling, raw, given)
-                return self._moved(given, spelling, raw, value, release)
-            blocked = blocked or (spelling.name, raw)
-        if blocked:
-            if release.variable(blocked[0]).get("default", False) == blocked[1]:
-                return Replacement(NOTHING, f"it is the default of {release}")
-            raise needs_variable(given, blocked[0])
-        return self.unstatable(value, given, context)
+            return self._replacement(given, spelling, raw=raw, value=value, release=release)
+        if not variables:
+            return self.drop_or_refuse(value, given, context)
+        variable, raw = variables[0]
+        if release.variable(variable).get("default", False) == raw:
+            return Replacement(NOTHING, f"it is the default of {release}")
+        raise needs_variable(given, variable)
 
-    def unstatable(self, value: Any, given: Values, context: Context) -> Replacement:
+    def drop_or_refuse(self, value: Any, given: Values, context: Context) -> Replacement:
         """No spelling of the release holds the value: drop it if that is harmless, else refuse."""
         release = context.release
         if self.no_op:
             return Replacement(NOTHING, self.summary)
-        if value in self.already or (value is False and self._predates(release)):
+        if value in self.built_in or (value is False and self._predates(release)):
             return Replacement(NOTHING, f"{release} already behaves like this")
-        stated = [n for n in given if self.spellings[n].read(self._raw(n, given)) is not None]
+        names_set = [n for n in given if self.spellings[n].read(self._raw(n, given)) is not None]
         # Where 'auto' never was the default, it turns a feature on.
         left_to_sglang = value == "auto" and any(_is_a_default(n, value) for n in self.names)
         if left_to_sglang and any(name in release for name in self.names):
             return Replacement(NOTHING, f"{release} has no 'auto', so its default is used")
-        if all(n not in release and _is_a_default(n, self._raw(n, given)) for n in stated):
+        if all(n not in release and _is_a_default(n, self._raw(n, given)) for n in names_set):
             return Replacement(NOTHING, f"{release} lacks it, and the value is its default")
-        removed = (s.removed.get(value) for s in self.spellings.values() if isinstance(s, Choice))
-        raise RefusedError("unsupported", stated, next(filter(None, removed), self.summary))
+        raise RefusedError("unsupported", names_set, self._why_unsupported(value))
+
+    def _why_unsupported(self, value: Any) -> str:
+        for spelling in self.spellings.values():
+            if isinstance(spelling, Choice) and value in spelling.removed:
+                return str(spelling.removed[value])
+        return self.summary
 
     def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
         release, env = context.release, context.env or NOTHING
-        held = [
-            spelling.read(self._held(spelling.name, lookup, env, release))
+        current = [
+            spelling.read(self._current_raw(spelling.name, lookup, env, release))
             for spelling in self.spellings.values()
             if spelling.works_on(release)
         ]
         if name in release and type(self.spellings[name]) in (Spelling, Choice):
             return lookup(name)
-        if not held and not self.already:
+        if not current and not self.built_in:
             raise RefusedError("unsupported", [name], self.summary)
-        stated = [value for value in held or self.already if value is not None]
-        return self.spellings[name].express(stated[0] if stated else None)
+        values = [value for value in current or self.built_in if value is not None]
+        return self.spellings[name].express(values[0] if values else None)
 
     def for_source(self, name: str, value: Any, context: Context) -> Any:
         try:
@@ -132,7 +142,7 @@ class SingleValue(ValueSetting):
         except RefusedError:
             return value  # such as a backend that the source does not know
 
-    def omitted(self, release: Release) -> Values:
+    def default_on(self, release: Release) -> Values:
         for name, spelling in self.spellings.items():
             if name in release and release.fields[name].default is not ...:
                 return {name: spelling.read(release.fields[name].default)}
@@ -142,7 +152,7 @@ class SingleValue(ValueSetting):
         plain = [n for n, spelling in self.spellings.items() if spelling.variable_type() is None]
         return self.spellings[name].variable_type() or text.declared_type(name, *plain)
 
-    def _held(self, name: str, lookup: Lookup, env: Values, release: Release) -> Any:
+    def _current_raw(self, name: str, lookup: Lookup, env: Values, release: Release) -> Any:
         if not is_variable(name):
             return lookup(name)
         return self._raw(name, env) if name in env else release.variable(name).get("default")
@@ -152,12 +162,14 @@ class SingleValue(ValueSetting):
             return text.parse(name, given[name], self.variable_type(name))
         return given[name]
 
-    def _ways_to_state(
+    def _usable_spellings(
         self, value: Any, given: Values, release: Release
     ) -> Iterator[tuple[Spelling, Any]]:
         # A variable stays a variable where it can, so that it reaches code that builds no options.
-        variables_first = all(map(is_variable, given))
-        for name in sorted(self.names, key=lambda n: variables_first and not is_variable(n)):
+        names = list(self.names)
+        if all(map(is_variable, given)):
+            names.sort(key=is_variable, reverse=True)
+        for name in names:
             spelling = self.spellings[name]
             raw = spelling.write(value, release) if spelling.works_on(release) else CANNOT
             if raw is not CANNOT:
@@ -168,8 +180,8 @@ class SingleValue(ValueSetting):
         original = None if isinstance(spelling, Digit) else next(same, None)
         return text.spell(raw, self.variable_type(spelling.name), original)
 
-    def _moved(
-        self, given: Values, spelling: Spelling, raw: Any, value: Any, release: Release
+    def _replacement(
+        self, given: Values, spelling: Spelling, *, raw: Any, value: Any, release: Release
     ) -> Replacement:
         name = spelling.name
         doubts = []
@@ -183,8 +195,9 @@ class SingleValue(ValueSetting):
 
     def _predates(self, release: Release) -> bool:
         """Whether the release is older than every reader of this setting's variables."""
-        first = [next(iter(catalogue.readers(n)), None) for n in self.names if is_variable(n)]
-        return bool(first) and not any(release.since(version) for version in first if version)
+        variables = [name for name in self.names if is_variable(name)]
+        first_readers = [readers[0] for readers in map(catalogue.readers, variables) if readers]
+        return bool(variables) and not any(map(release.since, first_readers))
 
 
 def needs_variable(given: Values, variable: str) -> RefusedError:
@@ -202,8 +215,8 @@ def _takes_none(name: str, release: Release) -> bool:
 
 def _is_a_default(name: str, raw: Any) -> bool:
     records = catalogue.history("variables" if is_variable(name) else "fields", name)
+    defaults = [record["default"] for record in records if "default" in record]
     if is_variable(name):
         # Set by hand, it is an opt-in even if a later release made it the default.
-        records = [record for record in records if "default" in record][:1]
-    value = list(raw) if isinstance(raw, tuple) else raw
-    return any("default" in record and record["default"] == value for record in records)
+        defaults = defaults[:1]
+    return (list(raw) if isinstance(raw, tuple) else raw) in defaults

@@ -1,4 +1,4 @@
-"""The ways in which one name can state a single value."""
+"""The ways in which one name can hold a single value."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 from .._releases import Release, catalogue
 from .setting import NOTHING, Values, is_variable
 
-CANNOT: Any = object()
+CANNOT: Any = object()  # what `write` returns for a value that the name cannot hold
 
 
 class Spelling:
@@ -101,7 +101,9 @@ class Choice(Spelling):
         old = [old for old, new in self.renamed.items() if new == value]
         choices = release.choices.get(self.choices_of, ())
         usable = [raw for raw in (value, *old) if self.takes(raw, release)]
-        return next((raw for raw in usable if raw in choices), usable[0] if usable else CANNOT)
+        if not usable:
+            return CANNOT
+        return next((raw for raw in usable if raw in choices), usable[0])
 
     def takes(self, raw: Any, release: Release) -> bool:
         if not isinstance(raw, str):
@@ -129,7 +131,10 @@ class Inverted(Spelling):
 
 
 class Switch(Spelling):
-    """A boolean that selects one value. Unless `off` is given, False selects nothing."""
+    """A boolean that selects the value `on`. Unless `off` is given, False selects nothing.
+
+    `also`: other values that True is written for.
+    """
 
     def __init__(
         self,
@@ -146,7 +151,9 @@ class Switch(Spelling):
         self.on, self.off, self.also, self.weak = on, off, also, weak
 
     def read(self, raw: Any) -> Any:
-        return None if raw is None else self.on if raw else self.off
+        if raw is None:
+            return None
+        return self.on if raw else self.off
 
     def write(self, value: Any, release: Release) -> Any:
         if value == self.on or value in self.also:

@@ -40,7 +40,9 @@ def parse(name: str, text: str, kind: str) -> Any:
 def spell(value: Any, kind: str, original: str | None) -> str:
     """Keeps the user's own text wherever every release reads it alike."""
     if kind == "bool":
-        return original if original and original.lower() in _READ_EVERYWHERE else str(int(value))
+        if original and original.lower() in _READ_EVERYWHERE:
+            return original
+        return "1" if value else "0"
     if original is not None:
         return original
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)

@@ -34,7 +34,7 @@ class Unruled(Setting):
         rejected = [name for name in given if release.rejects(name)]
         if rejected and release.rejects(new):
             raise RefusedError("unsupported", rejected, "it would fail at start-up, so unset it")
-        kept = given[min(given, key=lambda name: (given[name] == "", name != new))]
+        kept = given.get(new) or given.get(old, "")
         if release.checks_variables and kept:
             text.parse(min(given), kept, release.variable(new).get("type", "str"))
         if old in given and (rejected or release.variable(new)):
@@ -112,17 +112,19 @@ SETTINGS = (
         "SGLANG_RETURN_ORIGINAL_LOGPROB", Spelling("RETURN_ORIGINAL_LOGPROB", until="0.5.3.post3")
     ),
     SingleValue(
-        "SGLANG_REQ_WAITING_TIMEOUT", Milliseconds("SGLANG_QUEUED_TIMEOUT_MS"), already=(0, -1)
+        "SGLANG_REQ_WAITING_TIMEOUT", Milliseconds("SGLANG_QUEUED_TIMEOUT_MS"), built_in=(0, -1)
     ),
     SingleValue(
-        "SGLANG_REQ_RUNNING_TIMEOUT", Milliseconds("SGLANG_FORWARD_TIMEOUT_MS"), already=(0, -1)
+        "SGLANG_REQ_RUNNING_TIMEOUT", Milliseconds("SGLANG_FORWARD_TIMEOUT_MS"), built_in=(0, -1)
     ),
     SingleValue("SGLANG_JIT_DEEPGEMM_COMPILE_WORKERS", no_op=True, summary="nothing reads it"),
     Retired("SGLANG_TRACE_QWEN35_FINAL_NORM", no_op=True, summary="it has no effect"),
     Retired(
         "SGLANG_OPT_SM120_MTP_ROUTER_TOP22", no_op=True, summary="it only chose a slower kernel"
     ),
-    Retired("SGLANG_ENABLE_CP_V2", already=(True,), summary="V1 was removed, so V2 is always used"),
+    Retired(
+        "SGLANG_ENABLE_CP_V2", built_in=(True,), summary="V1 was removed, so V2 is always used"
+    ),
     Retired("SGLANG_DSPARK_FAST_SAMPLING", summary="DSpark drafts now always use fast sampling"),
     Retired(
         "SGLANG_DSPARK_FOLDED_SAMPLING",
@@ -130,7 +132,7 @@ SETTINGS = (
     ),
     Retired(
         "SGLANG_USE_SGL_XPU",
-        already=("1", "true", "True"),
+        built_in=("1", "true", "True"),
         summary="for the Triton kernels, pass moe_runner_backend='triton'",
     ),
     Retired(

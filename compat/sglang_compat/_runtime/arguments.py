@@ -86,7 +86,7 @@ class _Flag(argparse.Action):
         self._flag, self._prefix, self._flags = flag, prefix, flags
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
-        texts = [] if values is None else [values] if isinstance(values, str) else list(values)
+        texts = [values] if isinstance(values, str) else list(values or ())
         try:
             add_flag(namespace, self._prefix, Typed(option_string, self._flag, texts), self._flags)
         except CompatError as error:

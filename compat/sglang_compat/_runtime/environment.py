@@ -38,11 +38,11 @@ def apply_env(*, written_for: ReleaseLike | None = None) -> Translation:
     release = get_release()
     source = source_release(written_for, release)
     with _lock:
-        _recall()
+        _load_inherited_state()
         own = _users_variables(release, dict(os.environ))
         # What a builder derived stays, for the engine that may be about to start.
         own = {name: value for name, value in own.items() if name not in _derived}
-        result = translate_quietly(None, None, own, release, source, (), True)
+        result = translate_quietly(env=own, release=release, source=source)
         moved = [change for change in result.changes if not all(map(is_variable, change.new))]
         for change in moved:
             warn_once(
@@ -51,7 +51,7 @@ def apply_env(*, written_for: ReleaseLike | None = None) -> Translation:
             )
         if moved:
             left = [name for change in moved for name in change.old]
-            result = translate_quietly(None, None, own, release, source, left, True)
+            result = translate_quietly(env=own, release=release, source=source, passthrough=left)
         announce(result.changes)
         _write(result, release)
     return result
@@ -67,7 +67,9 @@ def prepare(
     release = get_release()
     source = source_release(written_for, release)
     own = users_variables()
-    result = translate_quietly(options, None, own, release, source, passthrough, strict)
+    result = translate_quietly(
+        options, env=own, release=release, source=source, passthrough=passthrough, strict=strict
+    )
     announce(result.changes)
     return result
 
@@ -77,7 +79,7 @@ def commit(result: Translation) -> None:
     with _lock:
         own = users_variables()
         for name in _derived.keys() - result.env.keys():
-            _take_back(name)  # an earlier builder's options implied it, and these do not
+            _restore_users_value(name)  # an earlier builder's options implied it, and these do not
         for change in result.changes:
             _remember(change, own, result)
         _write(result, release)
@@ -88,14 +90,14 @@ def commit(result: Translation) -> None:
 def users_variables() -> dict[str, str]:
     """The environment as it would be if no builder had run."""
     with _lock:
-        _recall()
+        _load_inherited_state()
         return _users_variables(get_release(), {**_consumed, **os.environ})
 
 
 def variables_for_options() -> dict[str, str]:
     """The variables that stand for options of the last builder."""
     with _lock:
-        _recall()
+        _load_inherited_state()
         return {
             name: written
             for name, (written, _) in _derived.items()
@@ -107,7 +109,7 @@ def restore_variables_for_options(variables: Mapping[str, str]) -> None:
     """For a `ServerArgs` that was built in another process, or before another one."""
     with _lock:
         for name in variables_for_options():
-            _take_back(name)
+            _restore_users_value(name)
         for name, value in variables.items():
             if name not in os.environ:
                 os.environ[name] = value
@@ -120,7 +122,7 @@ def restore_variables_for_options(variables: Mapping[str, str]) -> None:
         inherited_state.write(_consumed, _derived)
 
 
-def _recall() -> None:
+def _load_inherited_state() -> None:
     consumed, derived = inherited_state.read()
     _refill(_consumed, {**_secrets_in(_consumed), **consumed})
     _refill(_derived, {**_secrets_in(_derived), **derived})
@@ -131,7 +133,9 @@ def _recall() -> None:
 
 
 def _secrets_in(table: Mapping[str, Any]) -> dict[str, Any]:
-    return {n: value for n, value in table.items() if not inherited_state.may_travel(n, value)}
+    return {
+        n: value for n, value in table.items() if not inherited_state.is_safe_to_inherit(n, value)
+    }
 
 
 def _refill(table: dict[str, Any], entries: Mapping[str, Any]) -> None:
@@ -139,7 +143,7 @@ def _refill(table: dict[str, Any], entries: Mapping[str, Any]) -> None:
     table.update(entries)
 
 
-def _take_back(name: str) -> None:
+def _restore_users_value(name: str) -> None:
     users = _derived.pop(name)[1]
     os.environ.pop(name, None)
     if users is not None:
@@ -180,7 +184,7 @@ def tracking_sglangs_writes() -> Iterator[None]:
         yield
     finally:
         with _lock:
-            _recall()
+            _load_inherited_state()
             for name, value in os.environ.items():
                 is_sglangs = is_sglang_variable(name) and name != inherited_state.VARIABLE
                 if is_sglangs and before.get(name) != value:
@@ -217,7 +221,8 @@ def _users_variables(release: Release, environment: dict[str, str]) -> dict[str,
             environment[name] = users
     # These releases copy the old name over the new one at import, without negating it.
     copies = release.since("0.5.7") and not release.since("0.5.18") and _sglang_is_imported()
-    if copies and environment.get(_IMBALANCE_NEW, 0) == environment.get(_IMBALANCE_OLD):
+    copied = environment.get(_IMBALANCE_NEW)
+    if copies and copied is not None and copied == environment.get(_IMBALANCE_OLD):
         del environment[_IMBALANCE_NEW]
     if _writes_transport(release) and _sglang_is_imported():
         environment.pop(_TRANSPORT, None)

@@ -16,7 +16,7 @@ Consumed = dict[str, str]
 Derived = dict[str, tuple[str, str | None]]
 
 
-def may_travel(name: str, value: object) -> bool:
+def is_safe_to_inherit(name: str, value: object) -> bool:
     """Launchers log the variables that they hand on, and hide secrets by name alone."""
     return not is_secret(name) and without_passwords(value) == value
 
@@ -29,21 +29,22 @@ def read() -> tuple[Consumed, Derived]:
     except (ValueError, TypeError, AttributeError):
         raise _damaged() from None
     values = [*consumed.values(), *(v for pair in derived.values() for v in pair if v is not None)]
-    if not all(map(is_sglang_variable, {*consumed, *derived})) or set(map(type, values)) - {str}:
+    are_strings = all(isinstance(value, str) for value in values)
+    if not all(map(is_sglang_variable, {*consumed, *derived})) or not are_strings:
         raise _damaged()
     return consumed, derived
 
 
 def write(consumed: Consumed, derived: Derived) -> None:
-    state = {"consumed": _travelling(consumed), "derived": _travelling(derived)}
+    state = {"consumed": _without_secrets(consumed), "derived": _without_secrets(derived)}
     if any(state.values()):
         os.environ[VARIABLE] = json.dumps(state, separators=(",", ":"), sort_keys=True)
     else:
         os.environ.pop(VARIABLE, None)
 
 
-def _travelling(entries: Mapping[str, object]) -> dict[str, object]:
-    return {name: value for name, value in entries.items() if may_travel(name, value)}
+def _without_secrets(entries: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in entries.items() if is_safe_to_inherit(name, value)}
 
 
 def _damaged() -> Exception:

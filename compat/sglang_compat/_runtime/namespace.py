@@ -6,7 +6,7 @@ The record is plain data, so a namespace pickles and prints. It holds no keys or
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from .._errors import CompatError, Problem, error_for, refusal
@@ -29,7 +29,7 @@ def record_name(prefix: str) -> str:
     return _RECORD + attribute(prefix, "flags")
 
 
-def defaults_of(source: Release, skipped: Any) -> dict[str, Any]:
+def defaults_of(source: Release, skipped: Container[str]) -> dict[str, Any]:
     fields = (item for item in source.fields.items() if item[0] not in skipped)
     return {name: None if field.default is ... else field.default for name, field in fields}
 
@@ -89,7 +89,7 @@ def add_flag(namespace: Any, prefix: str, typed: Typed, flags: TypedFlags) -> No
         # A flag can change what earlier ones mean, so they are read together.
         options, view = flags.read([Typed(*e) for e in record["typed"]], record.get("preset", {}))
     except CompatError as error:
-        # It is only kept, since a later flag may settle it.
+        # It is only kept, since a later flag may fix it.
         record["problems"] = [[p.kind, list(p.names), p.message] for p in error.problems]
         return
     secrets, options = _split_secrets(options)  # a config file may hold some

@@ -43,7 +43,14 @@ def origin_for(
     """Call it before the constructor, which may change the values in `result`."""
     release = get_release()
     written_for = None if source is release else str(source.version)
-    origin = Origin(str(release.version), written_for, sorted(passthrough), {}, {}, {})
+    origin = Origin(
+        release=str(release.version),
+        written_for=written_for,
+        passthrough=sorted(passthrough),
+        given={},
+        translated={},
+        fingerprints={},
+    )
     given, translated = dict(options), dict(result.kwargs)
     for change in result.changes:
         if change.kind == "dropped" and not change.exact:  # by strict=False

@@ -21,8 +21,8 @@ from .origin import (
     origin_of,
     require_server_args,
 )
+from .recovery import recover_options
 from .resolution import lookup_in
-from .restating import restated
 
 
 def options_of(args: Any) -> dict[str, Any]:
@@ -32,16 +32,16 @@ def options_of(args: Any) -> dict[str, Any]:
     """
     require_server_args(args, "options_of")
     release, origin = get_release(), origin_of(args)
-    stated = laid_over(origin.translated if origin else {}, _from_fields(args, origin), release)
-    # A default would contradict an option that is stated in another spelling, or by a variable.
-    others = (*environment.users_variables(), *(name for name in stated if name not in release))
-    respelt = {spelling for name in others if name in RULES for spelling in RULES[name].names}
+    options = laid_over(origin.translated if origin else {}, _from_fields(args, origin), release)
+    # A default would contradict an option that is set in another spelling, or by a variable.
+    others = (*environment.users_variables(), *(name for name in options if name not in release))
+    set_otherwise = {spelling for name in others if name in RULES for spelling in RULES[name].names}
     defaults = {
         name: field.default
         for name, field in release.fields.items()
-        if field.default is not ... and name not in respelt and not name.startswith("_")
+        if field.default is not ... and name not in set_otherwise and not name.startswith("_")
     }
-    return {name: plain_copy(value) for name, value in {**defaults, **stated}.items()}
+    return {name: plain_copy(value) for name, value in {**defaults, **options}.items()}
 
 
 def replace(args: Any, /, **changes: Any) -> Any:
@@ -53,7 +53,8 @@ def replace(args: Any, /, **changes: Any) -> Any:
     options = origin.given if origin else {}
     for layer in (_from_fields(args, origin, replaced=changes), changes):
         options = laid_over(options, layer, source)
-    new = build_server_args(options, written_for, _passthrough(args, origin), True, type(args))
+    passthrough = _passthrough(args, origin)
+    new = build_server_args(options, written_for, passthrough, strict=True, subclass=type(args))
     _carry_extra_attributes(args, origin, new, changes)
     return new
 
@@ -71,9 +72,15 @@ def _from_fields(args: Any, origin: Origin | None, replaced: Container[str] = ()
     def build(options: Mapping[str, Any]) -> Any:
         merged = laid_over(origin.translated if origin else {}, {**options, **drawn}, get_release())
         with environment.left_unchanged():
-            return build_server_args(merged, None, _passthrough(args, origin), True, type(args))
+            return build_server_args(
+                merged,
+                written_for=None,
+                passthrough=_passthrough(args, origin),
+                strict=True,
+                subclass=type(args),
+            )
 
-    return {**restated(args, values, build, were_assigned=origin is not None), **drawn}
+    return {**recover_options(args, values, build, were_assigned=origin is not None), **drawn}
 
 
 def _assigned(args: Any, origin: Origin) -> dict[str, Any]:

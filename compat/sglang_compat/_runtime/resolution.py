@@ -29,7 +29,7 @@ def resolved(args: Any, name: str, *, written_for: ReleaseLike | None = None) ->
     if not hasattr(args, "model_path"):
         message = f"resolved() takes a ServerArgs, not {type(args).__name__}."
         raise refusal("invalid", "args", message)
-    setting, context = setting_of(name), Context(release, source, None, os.environ)
+    setting, context = setting_of(name), Context(release, source, options=None, env=os.environ)
     try:
         value = setting.effective(name, lookup_in(_resolved_copy(args)), context)
     except RefusedError as refused:

@@ -129,11 +129,13 @@ def _import_path(path: str) -> Any:
     """The last part is read as `from package import name` reads it; the others prefer modules."""
     first, *rest = path.split(".")
     value = _import_module(first)
-    for remaining, name in zip(range(len(rest), 0, -1), rest, strict=True):
-        readers = (_attribute, _submodule) if remaining == 1 else (_submodule, _attribute)
-        owner, value = value, readers[0](value, name)
+    for position, name in enumerate(rest, start=1):
+        is_last = position == len(rest)
+        preferred, fallback = (_attribute, _submodule) if is_last else (_submodule, _attribute)
+        owner = value
+        value = preferred(owner, name)
         if value is _MISSING:
-            value = readers[1](owner, name)
+            value = fallback(owner, name)
     return value
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from .._releases import catalogue
 from .._rules import setting_of
 from .._rules.graph_config import CONFIG, split_config
 from .._translation import translate_quietly
-from .._translation.argv_in import Argument, FlagReader, read_arguments
+from .._translation.argv_in import Argument, FlagError, FlagReader, read_arguments
 from .._translation.config_file import expand
 from .._translation.merging import laid_over, newest_release
 
@@ -51,7 +50,7 @@ class TypedFlags:
             raise error_for(parsed.problems)
         options = laid_over(preset, parsed.options, source)
         # What `written_for` lacks is left out of the view. The builder still gets it.
-        view = translate_quietly(options, None, None, source, source, (), False).kwargs
+        view = translate_quietly(options, release=source, strict=False).kwargs
         if unlisted := [p for name in parsed.options if (p := self._unlisted(name, options, view))]:
             raise error_for(unlisted)
         self._refuse_skipped(parsed.options, view)
@@ -90,10 +89,19 @@ class TypedFlags:
 
     def _as_typed(self, problem: Problem, typed: Sequence[Typed]) -> Problem:
         spellings, message = {}, problem.message
-        for spelling, flag, _ in typed:
+        for spelling, flag, texts in typed:
             options = (option for option, _ in self._reader.records(flag))
             if not {flag, *options}.isdisjoint(problem.names):
                 spellings[spelling] = flag
-                message = re.sub(rf"^{re.escape(flag)} is not valid: ", "", message)
+                message = self._without_flag(problem, Argument(flag, texts)) or message
         subject = f"argument {' and '.join(spellings)}: " if spellings else ""
         return problem._replace(message=subject + message)
+
+    def _without_flag(self, problem: Problem, argument: Argument) -> str | None:
+        """If `problem` is a bad value of `argument`, its message without the unprefixed flag."""
+        try:
+            self._reader.read(argument)
+        except FlagError as error:
+            if error.problem == problem and error.reason:
+                return f"{error.reason}."
+        return None

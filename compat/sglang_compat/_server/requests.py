@@ -71,7 +71,7 @@ class Requests:
         known = self._catalogued.get(path) or self._reported.get(path)
         if known is None:  # the server's answer will tell
             chosen = method or ("GET" if payload is None else "POST")
-            return Request(chosen, quote(given) + (query and f"?{query}"), payload, False)
+            return Request(chosen, _target(given, query), payload, as_admin=False)
         in_query: dict[str, Any] = self._accepted(path, dict(parse_qsl(query)))
         if isinstance(payload, Mapping):
             payload = self._accepted(path, payload)
@@ -87,8 +87,8 @@ class Requests:
         query = urlencode(
             {n: _as_text(value) for n, value in in_query.items() if value is not None}
         )
-        target = quote(given) + (query and f"?{query}")
-        return Request(chosen, target, payload, known.key in ("admin", "admin_if_set"))
+        as_admin = known.key in ("admin", "admin_if_set")
+        return Request(chosen, _target(given, query), payload, as_admin)
 
     def lacks(self, path: str) -> bool:
         """For a route that answered 404. Some removed routes stay in the schema to do that."""
@@ -99,12 +99,9 @@ class Requests:
     def refuse_unknown_sampling(self, payload: Any) -> None:
         """After a failure, since most releases answer 500 to these and do not say why."""
         given = payload.get(_SAMPLING) if isinstance(payload, Mapping) else None
-        each = [
-            item
-            for item in (given if isinstance(given, list) else [given])
-            if isinstance(item, Mapping)
-        ]
-        names = {f"{SAMPLING_PREFIX}{name}" for params in each for name in params}
+        items = given if isinstance(given, list) else [given]
+        mappings = [item for item in items if isinstance(item, Mapping)]
+        names = {f"{SAMPLING_PREFIX}{name}" for params in mappings for name in params}
         unknown = names - self._catalogued["/generate"].fields.keys()
         if unknown and self._is_published:
             raise error_for(self._missing_field("/generate", name) for name in unknown)
@@ -166,6 +163,10 @@ def _is_unset(path: str, name: str, value: Any) -> bool:
     if value is None:
         return bool(routes.releases_with_field(path, name))
     return value is False and routes.is_switch(path, name)
+
+
+def _target(path: str, query: str) -> str:
+    return f"{quote(path)}?{query}" if query else quote(path)
 
 
 def _as_text(value: object) -> str:

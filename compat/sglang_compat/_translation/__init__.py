@@ -35,7 +35,15 @@ def translate(
     """
     target = get_release(release)
     source = source_release(written_for, target)
-    result = translate_quietly(kwargs, argv, env, target, source, passthrough, strict)
+    result = translate_quietly(
+        kwargs,
+        argv=argv,
+        env=env,
+        release=target,
+        source=source,
+        passthrough=passthrough,
+        strict=strict,
+    )
     announce(result.changes)
     return result
 
@@ -57,26 +65,32 @@ def source_release(written_for: ReleaseLike | None, release: Release) -> Release
 
 def announce(changes: Iterable[Change]) -> None:
     for change in changes:
-        if not change.exact:
-            (warn if change.kind == "dropped" else warn_once)(str(change))
+        if change.exact:
+            continue
+        if change.kind == "dropped":
+            warn(str(change))
+        else:
+            warn_once(str(change))
 
 
 def translate_quietly(
-    kwargs: object,
-    argv: object,
-    env: object,
-    release: Release,
-    source: Release,
-    passthrough: object,
-    strict: bool,
+    kwargs: object = None,
+    argv: object = None,
+    env: object = None,
+    release: Release | None = None,
+    source: Release | None = None,
+    passthrough: object = (),
+    strict: bool = True,
 ) -> Translation:
+    """`translate` without its warnings. `source` is the release that the input was written for."""
+    release = release or get_release()
+    source = source or release
     if kwargs is not None and argv is not None:
         raise refusal("invalid", "argv", "Pass kwargs or argv, not both.")
     patched = inputs.passthrough_names(passthrough)
     if argv is None:
-        given = argv_in.Parsed(
-            {} if kwargs is None else inputs.as_dict("kwargs", kwargs), {}, [], []
-        )
+        keywords = {} if kwargs is None else inputs.as_dict("kwargs", kwargs)
+        given = argv_in.Parsed(keywords, verbatim={}, changes=[], problems=[])
     else:
         given = _parse(inputs.as_words("argv", argv), release, source, patched)
     environment = {} if env is None else inputs.as_dict("env", env)
@@ -87,10 +101,11 @@ def translate_quietly(
     context = Context(
         release,
         source,
-        None if kwargs is None and argv is None else options.values,
-        None if env is None else variables.values,
+        options=None if kwargs is None and argv is None else options.values,
+        env=None if env is None else variables.values,
     )
-    outcome = _settle(context, [*given.problems, *options.problems, *variables.problems], strict)
+    problems = [*given.problems, *options.problems, *variables.problems]
+    outcome = _translate_or_drop(context, problems, strict)
     written = dict(outcome.values)
     environment.update({name: written.pop(name) for name in filter(is_variable, outcome.values)})
     changes = [*given.changes, *options.changes, *outcome.changes]
@@ -102,7 +117,14 @@ def translate_quietly(
     for name in unset:
         del environment[name]
     as_flags = partial(write_argv, release, {name: given.verbatim.get(name) for name in patched})
-    return Translation({**written, **untouched}, environment, unset, changes, as_flags, patched)
+    return Translation(
+        kwargs={**written, **untouched},
+        env=environment,
+        unset=unset,
+        changes=changes,
+        write_argv=as_flags,
+        hidden=patched,
+    )
 
 
 def _parse(
@@ -116,7 +138,7 @@ def _parse(
     return argv_in.read_arguments(arguments, reader, passthrough)
 
 
-def _settle(context: Context, found: list[Problem], strict: bool) -> Outcome:
+def _translate_or_drop(context: Context, found: list[Problem], strict: bool) -> Outcome:
     """Raises every problem at once, or drops the inputs at fault and tries again."""
     dropped: list[Change] = []
     while True:
@@ -127,14 +149,14 @@ def _settle(context: Context, found: list[Problem], strict: bool) -> Outcome:
         fatal = [p for p in problems if strict or p.kind in ("conflict", "invalid")]
         if fatal:
             raise error_for(fatal)
-        stated = {**(context.options or {}), **(context.env or {})}
+        given = {**(context.options or {}), **(context.env or {})}
         for problem in sorted(problems):
-            old = redact({name: stated.get(name, REDACTED) for name in problem.names})
-            dropped.append(Change(old, {}, "dropped", False, problem.message))
+            old = redact({name: given.get(name, REDACTED) for name in problem.names})
+            dropped.append(Change(old, {}, "dropped", exact=False, reason=problem.message))
         if not outcome.problems:
             return outcome._replace(changes=[*dropped, *outcome.changes])
         names = {name for problem in problems for name in problem.names}
-        if names.isdisjoint(stated):
+        if names.isdisjoint(given):
             raise error_for(outcome.problems)
         context = context._replace(
             options=_without(context.options, names), env=_without(context.env, names)

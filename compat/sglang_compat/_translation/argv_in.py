@@ -31,9 +31,11 @@ class Argument(NamedTuple):
 
 
 class FlagError(Exception):
-    def __init__(self, problem: Problem) -> None:
+    """`reason` is the problem's message without the flag's name, where there is such a part."""
+
+    def __init__(self, problem: Problem, reason: str = "") -> None:
         super().__init__(problem)
-        self.problem = problem
+        self.problem, self.reason = problem, reason
 
 
 class Parsed(NamedTuple):
@@ -44,7 +46,7 @@ class Parsed(NamedTuple):
 
 
 def _invalid(flag: str, reason: str) -> FlagError:
-    return FlagError(Problem("invalid", (flag,), f"{flag} is not valid: {reason}."))
+    return FlagError(Problem("invalid", (flag,), f"{flag} is not valid: {reason}."), reason)
 
 
 def split(argv: Sequence[str]) -> list[Argument]:
@@ -54,7 +56,8 @@ def split(argv: Sequence[str]) -> list[Argument]:
     for start, end in zip(starts, [*starts[1:], len(argv)], strict=False):
         flag, equals, attached = argv[start].partition("=")
         if is_flag(argv[start]):
-            texts = [attached] * len(equals) + list(argv[start + 1 : end])
+            texts = [attached] if equals else []
+            texts += argv[start + 1 : end]
             arguments.append(Argument(flag, texts, range(start, end)))
         else:
             arguments.append(Argument("", list(argv[start:end]), range(start, end)))
@@ -62,7 +65,7 @@ def split(argv: Sequence[str]) -> list[Argument]:
 
 
 class FlagReader:
-    """`source` settles prefixes, and flags whose meaning changed."""
+    """`source` decides what an abbreviated flag means, and a flag whose meaning changed."""
 
     def __init__(self, source: Release, release: Release) -> None:
         self.source, self.release = source, release
@@ -73,7 +76,9 @@ class FlagReader:
         everywhere = (own, self.release.table("flags"), catalogue.table("flags"))
         if any(flag in flags for flags in everywhere):
             return flag
-        for flags in everywhere if flag.startswith("--") and len(flag) > 2 else ():
+        if not flag.startswith("--") or flag == "--":
+            raise FlagError(unknown_flag(flag, self.release))
+        for flags in everywhere:
             matches = sorted(name for name in flags if name.startswith(flag))
             if len({own.get(name, {}).get("field", implied_field(name)) for name in matches}) > 1:
                 raise _invalid(flag, f"it could mean {', '.join(matches[:6])}; write it in full")
@@ -125,7 +130,7 @@ class FlagReader:
 def read_arguments(
     arguments: Iterable[Argument], reader: FlagReader, passthrough: frozenset[str]
 ) -> Parsed:
-    parsed = Parsed({}, {}, [], [])
+    parsed = Parsed(options={}, verbatim={}, changes=[], problems=[])
     follows_bare_secret = False
     for argument in arguments:
         name = implied_field(argument.flag)
@@ -149,7 +154,7 @@ def read_arguments(
             elif earlier is not value and earlier != value:
                 reason = "a later flag overrides it, as it does in SGLang"
                 overridden = redact({field: earlier}, passthrough)
-                parsed.changes.append(Change(overridden, {}, "dropped", True, reason))
+                parsed.changes.append(Change(overridden, {}, "dropped", exact=True, reason=reason))
             parsed.options[field] = value
     return parsed
 
@@ -162,4 +167,7 @@ def _pass_through(parsed: Parsed, argument: Argument, reader: FlagReader) -> Non
     try:
         parsed.options[name] = parse_values(reader.release.table("flags")[argument.flag], texts)
     except (KeyError, ValueError):  # only the patched build knows its type
-        parsed.options[name] = texts[0] if len(texts) == 1 else texts or True
+        if not texts:
+            parsed.options[name] = True
+        else:
+            parsed.options[name] = texts[0] if len(texts) == 1 else texts

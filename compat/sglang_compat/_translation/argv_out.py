@@ -17,14 +17,14 @@ from .settings import Outcome, translate_settings
 
 
 def for_command_line(options: Values, release: Release) -> Outcome:
-    """Respells the options that are still keywords of the release but no longer flags."""
+    """Rewrites the options that are still keywords of the release but no longer flags."""
     flagless = [name for name in options if name not in release.flags_of]
     if not any(name in RULES for name in flagless):
         return Outcome(dict(options), [], [])
     view = release.on_command_line
     plain = {name: options[name] for name in flagless if name not in RULES}
     ruled = {name: value for name, value in options.items() if name not in plain}
-    outcome = translate_settings(Context(view, view, ruled, None))
+    outcome = translate_settings(Context(release=view, source=view, options=ruled, env=None))
     outcome.values.update(plain)
     return outcome
 
@@ -52,7 +52,7 @@ def write_argv(
 def flag_words(name: str, value: Any, release: Release) -> list[str] | None:
     """No words if leaving the flag out says it; None if nothing does."""
     for flag in release.flags_of.get(name, ()):
-        words = _stated_by(flag, release.table("flags")[flag], value)
+        words = _words_with(flag, release.table("flags")[flag], value)
         if words is not None:
             return words
     field = release.fields.get(name)
@@ -60,7 +60,7 @@ def flag_words(name: str, value: Any, release: Release) -> list[str] | None:
     return [] if field and (plain is field.default or plain == field.default) else None
 
 
-def _stated_by(flag: str, record: FlagRecord, value: Any) -> list[str] | None:
+def _words_with(flag: str, record: FlagRecord, value: Any) -> list[str] | None:
     nargs, parser = record.get("nargs"), record.get("parser")
     if nargs in (0, "?") and value is not None and value == record.get("const"):
         return [flag]
@@ -68,21 +68,26 @@ def _stated_by(flag: str, record: FlagRecord, value: Any) -> list[str] | None:
         return None
     if nargs in (None, "?"):
         text = _text(value, parser)
-        return None if text is None else [f"{flag}={text}"] if is_flag(text) else [flag, text]
+        if text is None:
+            return None
+        return [f"{flag}={text}"] if is_flag(text) else [flag, text]
     if parser == "lora" and isinstance(value, Mapping):
         value = [f"{name}={path}" for name, path in value.items()]
     items = sorted(value, key=str) if isinstance(value, set) else value
     if isinstance(items, str) or not isinstance(items, Sequence) or (not items and nargs == "+"):
         return None
-    texts = [
-        text for item in items if (text := _text(item, parser)) is not None and not is_flag(text)
-    ]
-    return [flag, *texts] if len(texts) == len(items) else None
+    words = [flag]
+    for item in items:
+        text = _text(item, parser)
+        if text is None or is_flag(text):
+            return None
+        words.append(text)
+    return words
 
 
 def _text(value: Any, parser: str | None) -> str | None:
     if isinstance(value, str):
-        return str.__str__(value)
+        return str.__str__(value)  # for a str enum, the value and not the member's name
     if parser == "bool":
         return "true" if value else "false"
     if isinstance(value, float) and parser in ("int", "size"):
@@ -101,7 +106,7 @@ def _patched_flag(name: str, value: Any) -> list[str] | None:
     if value is None or isinstance(value, bool):
         return [implied_flag(name)] if value else []
     nargs = "*" if isinstance(value, (list, tuple)) else None
-    return _stated_by(implied_flag(name), {"nargs": nargs}, value)
+    return _words_with(implied_flag(name), {"nargs": nargs}, value)
 
 
 def no_flag(name: str, value: Any, release: Release) -> Problem:

@@ -49,7 +49,8 @@ def split_command(words: Sequence[str], release: Release) -> Command:
 def _assignments(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
     rest, env = list(words), {}
     while rest and _ASSIGNMENT.match(rest[0]):
-        name, _, env[name] = rest.pop(0).partition("=")
+        name, _, value = rest.pop(0).partition("=")
+        env[name] = value
     return env, rest
 
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from .._releases.catalogue.records import FlagRecord
 
-_SIZE = re.compile(r"(\d+)(?:\.(\d+))?([kMGT])|(\d+)([KMGT])i")
+_DECIMAL_SIZE = re.compile(r"(\d+)(?:\.(\d+))?([kMGT])")
+_BINARY_SIZE = re.compile(r"(\d+)([KMGT])i")
 _NEGATIVE_NUMBER = re.compile(r"-\d+|-\d*\.\d+")
 _EXPECTED = {
     "int": "a whole number",
@@ -33,14 +34,20 @@ def is_flag(token: str) -> bool:
 
 
 def _size(text: str) -> int:
-    match = _SIZE.fullmatch(text.strip())
-    if match is None:
-        return int(text)
-    if match[4]:
-        return int(match[4]) << 10 * ("KMGT".index(match[5]) + 1)
-    decimals = match[2] or ""
-    zeros = "000" * ("kMGT".index(match[3]) + 1)
-    return int((match[1] + decimals + zeros)[: len(match[1]) + len(zeros)])
+    if match := _BINARY_SIZE.fullmatch(text.strip()):
+        number, unit = match.groups()
+        return int(int(number) * 1024 ** ("KMGT".index(unit) + 1))
+    if match := _DECIMAL_SIZE.fullmatch(text.strip()):
+        whole, decimals, unit = match.groups(default="")
+        digits = 3 * ("kMGT".index(unit) + 1)
+        return int(whole + decimals.ljust(digits, "0")[:digits])  # a float would round
+    return int(text)
+
+
+def _boolean(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise ValueError
+    return text.lower() == "true"
 
 
 def _lora(text: str) -> Any:
@@ -54,7 +61,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "size": _size,
     "json": json.loads,
     "lora": _lora,
-    "bool": lambda text: bool(("false", "true").index(text.lower())),
+    "bool": _boolean,
     "int_or_auto": lambda text: None if text == "auto" else int(text),
     "str_or_none": lambda text: None if text in ("", "None") else text,
     "none_choice": lambda text: None if text == "none" else text,

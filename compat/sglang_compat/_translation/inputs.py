@@ -74,7 +74,7 @@ def checked_options(options: Values, release: Release) -> Outcome:
         if plain is not value and isinstance(value, os.PathLike):
             old, new = redact({name: value}), redact({name: plain})
             outcome.changes.append(
-                Change(old, new, "rewritten", True, "SGLang expects paths as strings")
+                Change(old, new, "rewritten", exact=True, reason="SGLang expects paths as strings")
             )
     return outcome
 

@@ -58,20 +58,20 @@ def newest_release() -> Release:
 
 
 def laid_over(earlier: Values, later: Values, source: Release) -> dict[str, Any]:
-    kept, stated = dict(earlier), dict(later)
+    kept, overrides = dict(earlier), dict(later)
     try:
         if CONFIG in later:
-            stated.update(split_config(later[CONFIG], newest_release())[0])
+            overrides.update(split_config(later[CONFIG], newest_release())[0])
         elif kept.get(CONFIG) and any(RULES.get(n) in (graphs.SWITCHES, *SIZES) for n in later):
-            # The config would outrank the later options, so it becomes options too.
+            # The config would override the later options, so it becomes options too.
             flat, nested = split_config(kept.pop(CONFIG), newest_release())
             kept = laid_over(kept, flat, source) | ({CONFIG: nested} if nested else {})
     except RefusedError as refused:
         message = f"{CONFIG} is not valid: {refused.reason}."
         raise error_for([Problem(refused.kind, (CONFIG,), message)]) from None
-    for setting in dict.fromkeys(RULES[name] for name in stated if name in RULES):
+    for setting in dict.fromkeys(RULES[name] for name in overrides if name in RULES):
         under = {name: kept.pop(name) for name in setting.names if name in kept}
-        over = {name: stated[name] for name in setting.names if name in stated}
+        over = {name: overrides[name] for name in setting.names if name in overrides}
         if under:
             kept.update(_what_stays(setting, under, over, source))
     return {**kept, **later}
@@ -137,24 +137,27 @@ def _context_parallel(others: Values, over: Values) -> Values:
 
 
 def _graphs(under: Values, over: Values, source: Release) -> Values:
-    stays, stated = dict(under), dict(over)
+    stays, overrides = dict(under), dict(over)
     both = graphs.all_off_stops_prefill(source)
     phases = (graphs.DECODE_OFF, graphs.PREFILL_OFF) if both else (graphs.DECODE_OFF,)
-    if graphs.ALL_OFF in stated:
+    if graphs.ALL_OFF in overrides:
         stays.pop(graphs.ALL_OFF, None)
-        stated = {**dict.fromkeys(phases, stated.pop(graphs.ALL_OFF)), **stated}
+        overrides = {**dict.fromkeys(phases, overrides.pop(graphs.ALL_OFF)), **overrides}
     elif stays.get(graphs.ALL_OFF):
         del stays[graphs.ALL_OFF]
         stays = {**dict.fromkeys(phases, True), **stays}
     for phase in (_DECODE, _PREFILL):
-        wishes = {name: _turns_on(name, stated[name]) for name in phase if name in stated}
+        wishes = {name: _turns_on(name, overrides[name]) for name in phase if name in overrides}
         for name in phase:
             earlier = _turns_on(name, stays.get(name))
             if any(_displaces(later, wish, earlier) for later, wish in wishes.items()):
                 stays.pop(name, None)
-    if stated.get(graphs.PREFILL_BACKEND):
+    if overrides.get(graphs.PREFILL_BACKEND):
         stays.pop(graphs.BREAKABLE, None)
-    if stated.get(graphs.BREAKABLE) and stays.get(graphs.PREFILL_BACKEND) not in (None, "disabled"):
+    if overrides.get(graphs.BREAKABLE) and stays.get(graphs.PREFILL_BACKEND) not in (
+        None,
+        "disabled",
+    ):
         stays[graphs.PREFILL_BACKEND] = "breakable"
     return stays
 
@@ -175,7 +178,9 @@ def _displaces(later: str, wish: bool | None, earlier: bool | None) -> bool:
         return True
     if later in (graphs.DECODE_BACKEND, graphs.PREFILL_BACKEND, graphs.ENABLE):
         return False
-    return earlier is (later == graphs.ENFORCE)  # "do not disable" undoes an earlier "off"
+    if later == graphs.ENFORCE:
+        return earlier is True  # "do not enforce" undoes an earlier "on"
+    return earlier is False  # "do not disable" undoes an earlier "off"
 
 
 def _ambiguous(under: Values, over: Values) -> Exception:

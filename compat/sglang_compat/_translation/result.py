@@ -25,7 +25,12 @@ class Change(NamedTuple):
             return f"the default {old} now has a different effect: {self.reason}"
         if self.kind == "default_changed":
             return f"the default {old} is now {new}: {self.reason}"
-        what = f"{old} -> {new}" if old and new else f"dropped {old}" if old else f"added {new}"
+        if old and new:
+            what = f"{old} -> {new}"
+        elif old:
+            what = f"dropped {old}"
+        else:
+            what = f"added {new}"
         return f"{what}{'' if self.exact else ' (inexact)'}: {self.reason}"
 
 

@@ -15,6 +15,8 @@ from .._rules.setting import NOTHING, Context, RefusedError, Replacement, Settin
 from .problems import describe
 from .result import Change, ChangeKind
 
+_NO_INPUT = ""
+
 
 class Outcome(NamedTuple):
     values: dict[str, Any]  # options and variables together, in the order of the input
@@ -40,13 +42,14 @@ def translate_settings(context: Context) -> Outcome:
         outcome.changes.extend(_changes(given, written))
         for name in given:
             replaced[name] = {}
-        replaced[next(iter(given), "")] = written.values
+        # The output takes the place of the first input. Without any input, it goes last.
+        replaced[next(iter(given), _NO_INPUT)] = written.values
     for name, value in inputs.items():
         if name in replaced:
             outcome.values.update(replaced[name])
         else:
             outcome.values[name] = value
-    outcome.values.update(replaced.get("", ()))
+    outcome.values.update(replaced.get(_NO_INPUT, ()))
     for needing, written in needs:
         _add_needs(outcome, needing, written, context.release)
     outcome.changes.sort(key=lambda change: (sorted(change.old), sorted(change.new)))
@@ -84,18 +87,26 @@ def _changes(given: Values, written: Replacement) -> list[Change]:
         if written.exact:
             return []
         old = new = dict(sorted(given.items()))
-    kind: ChangeKind = "pinned" if written.pinned else "rewritten" if new else "dropped"
-    return [Change(redact(old), redact(new), kind, written.exact, written.reason)]
+    kind: ChangeKind = "rewritten" if new else "dropped"
+    if written.pinned:
+        kind = "pinned"
+    return [Change(redact(old), redact(new), kind, exact=written.exact, reason=written.reason)]
 
 
 def _add_needs(outcome: Outcome, given: Values, written: Replacement, release: Release) -> None:
     for name, needed in written.needs.items():
-        stated = outcome.values.get(name)
-        if name in release and stated in (None, needed, release.fields[name].default):
+        current = outcome.values.get(name)
+        if name in release and current in (None, needed, release.fields[name].default):
             outcome.values[name] = needed
-            if stated not in (None, needed):
+            if current not in (None, needed):
                 outcome.changes.append(
-                    Change({name: stated}, {name: needed}, "rewritten", False, written.reason)
+                    Change(
+                        {name: current},
+                        {name: needed},
+                        "rewritten",
+                        exact=False,
+                        reason=written.reason,
+                    )
                 )
         else:
             message = f"On {release}, {' and '.join(given)} needs {name}={needed!r}. Set that too."
@@ -104,15 +115,17 @@ def _add_needs(outcome: Outcome, given: Values, written: Replacement, release: R
 
 def changed_defaults(context: Context, written: Values) -> list[Change]:
     """The defaults that differ from the source's, among the settings that were left to them."""
-    stated = {*(context.options or ()), *(context.env or ()), *written}
+    names_set = {*(context.options or ()), *(context.env or ()), *written}
     found = default_changes(context.source, context.release)
     if reason := ADMIN_KEY.change_of_meaning(context.source, context.release):
         unset = dict.fromkeys(ADMIN_KEY.names)
-        found = [*found, (ADMIN_KEY.names, Change(unset, unset, "default_changed", True, reason))]
+        change = Change(unset, unset, "default_changed", exact=True, reason=reason)
+        found = [*found, (ADMIN_KEY.names, change)]
+    # The changes are cached, so each caller gets copies.
     return [
-        Change._make(({**old}, {**new}, kind, exact, reason))
+        Change(dict(old), dict(new), kind, exact, reason)
         for names, (old, new, kind, exact, reason) in found
-        if stated.isdisjoint(names)
+        if names_set.isdisjoint(names)
     ]
 
 
@@ -121,16 +134,18 @@ def default_changes(source: Release, release: Release) -> list[tuple[tuple[str, 
     differing = (n for n, field in source.fields.items() if release.fields.get(n) != field)
     found = []
     for setting in dict.fromkeys(map(setting_of, differing)):
-        (*old,), (*new,) = setting.omitted(source).values(), setting.omitted(release).values()
+        old = list(setting.default_on(source).values())
+        new = list(setting.default_on(release).values())
         if old and new and old != new:
             before, after = _default(setting, source), _default(setting, release)
             reason = f"it differs between {source} and {release}; set it to keep the old value"
-            found.append((setting.names, Change(before, after, "default_changed", True, reason)))
+            change = Change(before, after, "default_changed", exact=True, reason=reason)
+            found.append((setting.names, change))
     return found
 
 
 def _default(setting: Setting, release: Release) -> Values:
     return {
         name: release.fields[name].default if name in release else value
-        for name, value in setting.omitted(release).items()
+        for name, value in setting.default_on(release).items()
     }

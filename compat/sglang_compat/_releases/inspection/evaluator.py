@@ -74,7 +74,8 @@ class Scope:
             if isinstance(node, (ast.ClassDef, ast.FunctionDef)):
                 self._bindings[node.name] = node
             elif isinstance(node, ast.ImportFrom) and node.module:
-                self._starred += [node.module] if node.names[0].name == "*" else []
+                if node.names[0].name == "*":
+                    self._starred.append(node.module)
                 for alias in node.names:
                     self._bindings[alias.asname or alias.name] = (node.module, alias.name)
             elif isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value:
@@ -146,9 +147,10 @@ class Scope:
     def _items(self, nodes: Iterable[ast.expr]) -> list[Any]:
         items: list[Any] = []
         for node in nodes:
-            items += (
-                self._plain(node.value) if isinstance(node, ast.Starred) else [self.evaluate(node)]
-            )
+            if isinstance(node, ast.Starred):
+                items += self._plain(node.value)
+            else:
+                items.append(self.evaluate(node))
         return items
 
     def _call(self, node: ast.Call) -> Any:

@@ -92,11 +92,9 @@ def _module_attribute(module: str, name: str, version: str) -> Symbol | None:
     if has_module(f"{module}.{name}", version):
         return Symbol(Place(f"{module}.{name}"), "module")
     is_open = shards.binding(Place(module), version) == Binding("module", OPEN)
-    return (
-        Symbol(place, "unknown")
-        if is_open or name.startswith("__")
-        else _compiled(place.path, version)
-    )
+    if is_open or name.startswith("__"):
+        return Symbol(place, "unknown")
+    return _compiled(place.path, version)
 
 
 def _compiled(module: str, version: str) -> Symbol | None:

@@ -10,7 +10,7 @@ from .._errors import Problem, error_for
 from .._rules.graph_config import CONFIG
 from .origin import fingerprint
 
-# SGLang works these out from other options. If stated, they would outrank a change to those.
+# SGLang works these out from other options. If set, they would override a change to those.
 _USUALLY_DERIVED = (
     "tokenizer_path",
     "served_model_name",
@@ -21,7 +21,7 @@ _USUALLY_DERIVED = (
 _DP_ATTENTION_CONSERVATIVENESS = 0.3
 
 
-def restated(
+def recover_options(
     args: Any,
     values: Mapping[str, Any],
     build: Callable[[Mapping[str, Any]], Any],
@@ -63,13 +63,13 @@ def _before_resolution(args: Any, values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _without_derived(args: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     kept = {name: value for name, value in options.items() if name not in _USUALLY_DERIVED}
-    if CONFIG in options and (stated := _graph_config(args, {})):
-        kept[CONFIG] = stated
+    if CONFIG in options and (locked := _graph_config(args, {})):
+        kept[CONFIG] = locked
     return kept
 
 
 def _graph_config(args: Any, phases: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-    """`phases`, with the keys that SGLang marked as stated. It checks those less strictly."""
+    """`phases`, with the keys that SGLang marked as the user's. It checks those less strictly."""
     config = {phase: dict(keys) for phase, keys in phases.items()}
     for phase, key in sorted(getattr(args, "_cuda_graph_config_locked", ())):
         config.setdefault(phase, {})[key] = getattr(getattr(args.cuda_graph_config, phase), key)
