@@ -16,14 +16,14 @@ from sglang_compat._releases.inspection.variable_source import read_variables
 
 from . import symbol_files
 from .catalogue_tables import Tables
+from .internals import read_internals
 from .moves import find_moves
 from .paths import CATALOGUE, MATRIX, ROOT
 from .routes import read_routes
-from .seams import read_seams
 from .symbols import read_symbols
 from .wheels import unpacked
 
-TABLES = ("fields", "flags", "choices", "variables", "routes", "request_fields", "seams")
+TABLES = ("fields", "flags", "choices", "variables", "routes", "request_fields", "internals")
 
 
 def _folder(root: Path) -> Path:
@@ -31,9 +31,9 @@ def _folder(root: Path) -> Path:
 
 
 def _file(root: Path, name: str) -> Path:
-    """The seams matter to the matrix alone, so they are not shipped."""
-    folder = root / MATRIX.relative_to(ROOT) if name == "seams" else _folder(root)
-    return folder / f"{name}.json"
+    if name == "internals":  # only the review of a new release reads it, so it is not shipped
+        return root / MATRIX.relative_to(ROOT) / "seams.json"
+    return _folder(root) / f"{name}.json"
 
 
 def read_wheel(version: str) -> Tables:
@@ -46,7 +46,7 @@ def read_wheel(version: str) -> Tables:
         "choices": server_args["choices"],
         "variables": read_variables(root),
         **read_routes(root),
-        "seams": read_seams(root),
+        "internals": read_internals(root),
         "symbols": read_symbols(root, server_args["fields"]),
         "moves": {},
     }

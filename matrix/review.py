@@ -172,7 +172,7 @@ def review(old: Tables, new: Tables, notes: dict[str, str]) -> tuple[str, int]:
     for title, changes in (
         ("Changed defaults", list(_changed(old, new, "fields", "default", either=False))),
         ("Changed types", list(_changed(old, new, "fields", "type", either=False))),
-        ("Changed seams", list(_changed(old, new, "seams", "needs", either=True))),
+        ("Changed internals", list(_changed(old, new, "internals", "needs", either=True))),
         ("Symbols that are gone, or renamed", lost_symbols(old, new)),
     ):
         lines += [f"\n{title} ({len(changes)})", *(f"  {change}" for change in changes)]

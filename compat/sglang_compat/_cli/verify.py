@@ -62,11 +62,11 @@ def run(arguments: argparse.Namespace) -> int:
     from .._verify.command import run as verify
 
     request = Request(
-        arguments.model,
-        arguments.method,
-        arguments.layers,
-        arguments.depth,
-        options,
-        arguments.passthrough,
+        model=arguments.model,
+        method=arguments.method,
+        layers=arguments.layers,
+        depth=arguments.depth,
+        options=options,
+        passthrough=arguments.passthrough,
     )
     return verify(request, arguments.json)

@@ -14,20 +14,20 @@ from .builders import sglang
 Variant = TypeVar("Variant")
 
 
-def choose(step: str, variants: Mapping[Variant, object]) -> Variant:
-    """The first variant whose evidence is true."""
+def choose(part: str, variants: Mapping[Variant, object]) -> Variant:
+    """The first variant whose evidence is true. `part` names SGLang's code in an error."""
     for variant, fits in variants.items():
         if fits:
             return variant
-    raise unknown_seam(step, "its code matches no known release")
+    raise unknown_seam(part, "it matches no known release")
 
 
-def unknown_seam(step: str, evidence: str) -> CompatError:
+def unknown_seam(part: str, evidence: str) -> CompatError:
     message = (
-        f"load_target does not know how {get_release()} does the {step!r} step: {evidence}. "
+        f"load_target does not know the {part!r} code of {get_release()}: {evidence}. "
         "Upgrade sglang-compat, or install a release that it supports."
     )
-    return refusal("unsupported", step, message)
+    return refusal("unsupported", part, message)
 
 
 def optional(module: str, name: str) -> Any:
@@ -40,10 +40,10 @@ def optional(module: str, name: str) -> Any:
         return None
 
 
-def required(step: str, module: str, name: str) -> Any:
+def required(part: str, module: str, name: str) -> Any:
     found = optional(module, name)
     if found is None:
-        raise unknown_seam(step, f"sglang.srt.{module} has no {name}")
+        raise unknown_seam(part, f"sglang.srt.{module} has no {name}")
     return found
 
 
@@ -51,7 +51,7 @@ def parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(function).parameters
 
 
-def taken_by(step: str, function: Callable[..., Any], offered: Mapping[str, Any]) -> list[str]:
+def taken_by(part: str, function: Callable[..., Any], offered: Mapping[str, Any]) -> list[str]:
     """The offered keywords that `function` takes. It must need no others."""
     declared = parameters(function)
     missing = [
@@ -62,12 +62,12 @@ def taken_by(step: str, function: Callable[..., Any], offered: Mapping[str, Any]
         and name not in offered
     ]
     if missing:
-        raise unknown_seam(step, f"{function.__qualname__} needs {', '.join(missing)}")
+        raise unknown_seam(part, f"{function.__qualname__} needs {', '.join(missing)}")
     return [name for name in offered if name in declared]
 
 
-def call(step: str, function: Callable[..., Any], **offered: Any) -> Any:
-    return function(**{name: offered[name] for name in taken_by(step, function, offered)})
+def call(part: str, function: Callable[..., Any], **offered: Any) -> Any:
+    return function(**{name: offered[name] for name in taken_by(part, function, offered)})
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The shape, in a wheel's source, of each thing that `load_target` relies on."""
+"""The SGLang internals that `load_target` calls, with the arguments that each one requires."""
 
 from __future__ import annotations
 
@@ -71,14 +71,14 @@ _CALLED = {
 _EXTENT = {"fill_ids", "extend_input_len", "full_untruncated_fill_ids", "fill_len", "extend_end"}
 
 
-def read_seams(root: Path) -> dict[str, dict[str, str]]:
+def read_internals(root: Path) -> dict[str, dict[str, str]]:
     package = Package(root)
     table: dict[str, dict[str, str]] = {}
-    for seam, places in _CALLED.items():
+    for part, places in _CALLED.items():
         for place in places:
             node = _find(package, place)
             if node is not None:
-                table[f"{seam} {place}"] = {"needs": _required(node)}
+                table[f"{part} {place}"] = {"needs": _required(node)}
     request = _find(package, f"{_BATCH}:Req.__init__")
     stored = {n.attr for n in ast.walk(request) if isinstance(n, ast.Attribute)} if request else ()
     table["requests extent"] = {"needs": " ".join(sorted(_EXTENT.intersection(stored)))}
