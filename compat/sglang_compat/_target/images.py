@@ -86,6 +86,9 @@ def _checked_pixels(given: object, patches: int, vision: Vision) -> torch.Tensor
         raise _wrong_pixels(type(given).__name__, shape)
     if list(given.shape) != shape or not given.is_floating_point():
         raise _wrong_pixels(f"{given.dtype} of {list(given.shape)}", shape)
+    if given.element_size() < 2:
+        message = f"pixel_values is {given.dtype}. Give floats of 16 bits or more."
+        raise _invalid("pixel_values", message)
     if not given.isfinite().all():
         raise _invalid("pixel_values", "pixel_values contains NaN or infinity. Check the images.")
     return given
@@ -114,6 +117,12 @@ def _image_spans(sequence: Sequence, vision: Vision) -> list[tuple[int, int]]:
                 raise _invalid("input_ids", message)
             spans.append((start, length))
         start += length
+    if spans and sequence.ids[-1] == vision.start_token:  # SGLang would read the token after it
+        message = (
+            f"Row {sequence.row} of input_ids ends with the vision start token, "
+            f"{vision.start_token}. Truncate the row before that token."
+        )
+        raise _invalid("input_ids", message)
     return spans
 
 
