@@ -1,10 +1,12 @@
 """Hooks that exist and do not work, and models that SGLang fails to build."""
 
 import pytest
+import torch.distributed as dist
 
 import sglang_compat as sc
 from sglang_compat._target.families.first_releases import FIRST_WITH_A_HOOK
-from tests.models import distance, saved, token_ids
+from tests.models import CPU, distance, saved, token_ids
+from tests.ranks import ON_A_FEW_RELEASES, on_ranks
 
 pytestmark = [pytest.mark.target, pytest.mark.runs]
 IDS = token_ids(1, 5)
@@ -62,3 +64,17 @@ def test_an_error_inside_the_model_is_explained(load, monkeypatch, method, fault
     monkeypatch.setattr(LlamaDecoderLayer, method, fault)
     with pytest.raises(sc.CompatError, match=message):
         load()
+
+
+@ON_A_FEW_RELEASES
+def test_an_error_under_expert_parallelism_names_the_option(tmp_path, monkeypatch):
+    from sglang.srt.models.qwen3_moe import Qwen3MoeForCausalLM
+
+    path = saved("Qwen3Moe")
+    monkeypatch.setattr(Qwen3MoeForCausalLM, "load_weights", lambda *_: 1 / 0)
+
+    def work(rank):
+        with pytest.raises(sc.CompatError, match="may not support ep_size=2"):
+            sc.load_target(path, tp_group=dist.group.WORLD, ep_size=2, **CPU)
+
+    on_ranks(2, work, tmp_path)

@@ -17,6 +17,7 @@ from .families.first_releases import needed_release
 from .validation.damaged_files import damaged_files, local_folder
 
 _FILES_NAMED = 5
+_SPLITS = ("ep_size", "attn_dp_size", "dp_size")  # each model needs code of its own for these
 
 
 @contextmanager
@@ -63,10 +64,12 @@ def _explanation(error: Exception, path: str, options: Mapping[str, Any]) -> Com
             "Copy it from the published model's config.json."
         )
         return refusal("invalid", "model_path", message)
-    return _failure_of_sglang(error, path)
+    return _failure_of_sglang(error, path, options)
 
 
-def _failure_of_sglang(error: Exception, path: str) -> CompatError | None:
+def _failure_of_sglang(
+    error: Exception, path: str, options: Mapping[str, Any]
+) -> CompatError | None:
     if raised_in(error, function="get_config"):
         step, remedy = "read its config", "If it has code of its own, give trust_remote_code=True"
     elif raised_in(error, function="get_model_architecture"):
@@ -79,6 +82,9 @@ def _failure_of_sglang(error: Exception, path: str) -> CompatError | None:
         return None
     # Not "unsupported": the cause can also be a wrong option.
     message = f"Cannot load {path}. SGLang failed to {step}, with {summary(error)} {remedy}."
+    for name in _SPLITS:
+        if (options.get(name) or 1) > 1:
+            message += f" SGLang may not support {name}={options[name]} for this model."
     return refusal("invalid", "model_path", message)
 
 

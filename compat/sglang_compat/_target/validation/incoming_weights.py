@@ -89,6 +89,8 @@ class IncomingWeights:
 def _cannot_load(weight: str, problem: str) -> CompatError:
     message = (
         f"SGLang cannot load the weight {weight}. {problem} "
-        "Check that config.json belongs to these weights."
+        "Check that config.json belongs to these weights. If it does, this SGLang may not read "
+        "the layout that they were saved in: convert them to the names and shapes of the "
+        "published checkpoint, or try another release."
     )
     return refusal("invalid", "model_path", message)
