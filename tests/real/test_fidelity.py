@@ -1,6 +1,7 @@
 """Models that SGLang would silently get wrong are repaired or refused."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 import sglang_compat as sc
 from tests import emulation
 from tests.models import distance, saved, token_ids
+from tests.ranks import ON_A_FEW_RELEASES
 
 pytestmark = [pytest.mark.target, pytest.mark.runs]
 IDS = token_ids(2, 12)
@@ -83,6 +85,30 @@ def test_gemma_3_scores_with_its_untied_head(load):
     path = saved("Gemma3", sliding_window=16, tie_word_embeddings=False)
     target = load(path)
     assert distance(path, target.layers, target.capture(IDS, logits=True), IDS) < 1e-4
+
+
+@ON_A_FEW_RELEASES
+def test_longrope_is_refused_beyond_its_threshold(load):
+    factors = {"short_factor": [1.0] * 8, "long_factor": [4.0] * 8}
+    rope = {"type": "longrope", **factors}
+    path = configured("Phi3", rope_scaling=rope, original_max_position_embeddings=8)
+    target = load(path)
+    assert distance(path, target.layers, target.capture(IDS[:, :8]), IDS[:, :8]) < 1e-4
+    with pytest.raises(sc.UnsupportedError, match=r"9 tokens.*LongRoPE threshold of 8"):
+        target.capture(IDS[:, :9])
+
+
+@pytest.mark.on("newest")
+def test_ministral_3_is_refused_beyond_a_scaling_step_that_sglang_misreads(load):
+    step = {"original_max_position_embeddings": 8}
+    rope = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 32.0, "llama_4_scaling_beta": 0.1}
+    path = configured("Ministral3", rope_parameters={**rope, **step})
+    with load(path) as target:
+        assert distance(path, target.layers, target.capture(IDS[:, :8]), IDS[:, :8]) < 1e-4
+        with pytest.raises(sc.UnsupportedError, match=re.escape(json.dumps(step))):
+            target.capture(IDS[:, :9])
+    target = load(path, json_model_override_args=step)
+    assert distance(path, target.layers, target.capture(IDS), IDS) < 1e-4
 
 
 def test_a_sliding_window_that_sglang_ignores_bounds_the_length(load):

@@ -18,6 +18,7 @@ from tests.ranks import ON_A_FEW_RELEASES, on_ranks
 pytestmark = [pytest.mark.target, pytest.mark.runs]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 IDS = token_ids(2, 12)
+LLAMA_4 = {"attention_chunk_size": 8, "intermediate_size_mlp": 64, "interleave_moe_layer_step": 99}
 
 
 def attention_with(monkeypatch, sees):
@@ -131,15 +132,17 @@ def test_the_checks_fit_in_the_smallest_pools(load, options):
 
 @pytest.mark.on("0.5.14", "newest")
 def test_llama_4_is_bounded_by_a_chunk_that_the_backend_ignores(load):
-    shape = {
-        "attention_chunk_size": 8,
-        "intermediate_size_mlp": 64,
-        "interleave_moe_layer_step": 99,
-    }
-    target = load(saved("Llama4", **shape), dtype="bfloat16")
+    target = load(saved("Llama4", **LLAMA_4), dtype="bfloat16")
     assert target.capture(IDS[:, :8]).aux.isfinite().all()
     with pytest.raises(sc.UnsupportedError, match=r"attention chunk of 8.*fa3"):
         target.capture(IDS)
+
+
+@pytest.mark.on("0.5.14", "newest")
+def test_llama_4_is_refused_if_other_layers_have_no_rope(load):
+    override = {"no_rope_layers": [1, 0] * (DEPTH // 2)}
+    with pytest.raises(sc.UnsupportedError, match="no_rope_layers for layer 1"):
+        load(saved("Llama4", **LLAMA_4), dtype="bfloat16", json_model_override_args=override)
 
 
 def test_a_model_that_is_meant_to_see_the_future_is_not_made_causal(load):

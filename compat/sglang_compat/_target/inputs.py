@@ -19,7 +19,7 @@ _MEDIA_TOKENS = ("image_token_id", "image_token_index", "video_token_id", "audio
 
 
 class IgnoredWindow(NamedTuple):
-    """A limit on how far back the model attends, which SGLang does not apply."""
+    """A length beyond which SGLang would compute wrong states, such as a window that it ignores."""
 
     kind: str
     size: int
@@ -204,8 +204,8 @@ def _check_sequence(sequence: Sequence, limits: Limits) -> None:
     if limits.window is not None and len(ids) > limits.window.size:
         kind, size, remedy = limits.window
         message = (
-            f"Row {row} has {len(ids)} tokens, and SGLang ignores this model's {kind} of {size}. "
-            f"Shorten it, or {remedy}."
+            f"Row {row} has {len(ids)} tokens, but SGLang does not apply this model's {kind} of "
+            f"{size} correctly. Shorten the row to {size} tokens, or {remedy}."
         )
         raise refusal("unsupported", "input_ids", message)
     if len(ids) > limits.context:

@@ -17,7 +17,7 @@ from .families.config_keys import complete_config
 from .families.last_layer import capture_last_layer
 from .families.rotary import complete_rope_overrides, expose_rotary
 from .serving import Serving, serving_of
-from .validation import architecture, ranks, windows
+from .validation import architecture, positions, ranks, windows
 from .validation.missing_weights import WeightWatch
 from .validation.probe import Probe
 
@@ -102,7 +102,10 @@ class Preparation:
                 raise error
         probe.check_independence(observed)
         probe.check_attention_groups(observed)
-        limits = limits._replace(window=windows.ignored_window(prefill, probe.text))
+        bounds = list(positions.position_limits(runner.model, self._text_config))
+        if window := windows.ignored_window(prefill, probe.text):
+            bounds.append(window)
+        limits = limits._replace(window=min(bounds, key=lambda bound: bound.size, default=None))
         serving = serving_of(
             self._method,
             self._hook,

@@ -34,6 +34,7 @@ def native_class(model_config: Any) -> type:
 
 def check_built_as_configured(model: Any, config: Any, rotary: Mapping[str, Any]) -> None:
     _check_rotary(model, rotary)
+    _check_layers_without_rope(model, config)
     _check_mlp(model, config)
 
 
@@ -52,6 +53,17 @@ def _check_rotary(model: Any, rotary: Mapping[str, Any]) -> None:
     if any(type(module).__name__ == "DynamicNTKScalingRotaryEmbedding" for module in modules):
         problem = "SGLang applies its dynamic rope scaling to short sequences too"
         raise refused(name, problem, "Remove the scaling from its config")
+
+
+def _check_layers_without_rope(model: Any, config: Any) -> None:
+    """SGLang's Llama 4 leaves rope out of every fourth layer, whatever the config says."""
+    for module in model.modules():
+        if type(module).__name__ != "Llama4Attention":  # other families use this key differently
+            continue
+        layer = module.layer_id
+        if bool(module.use_rope) != bool(config.no_rope_layers[layer]):  # there, 1 means rope
+            problem = f"SGLang does not follow its config's no_rope_layers for layer {layer}"
+            raise refused(type(model).__name__, problem)
 
 
 def _check_mlp(model: Any, config: Any) -> None:
