@@ -25,13 +25,14 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        environment: [py310, py312, py313, lowest]
+        environment: [py310, py312, py313, lowest, project]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: |
             3.10
+            3.11
             3.12
             3.13
       - run: make tools && .venv/bin/tox -e "$ENVIRONMENT"

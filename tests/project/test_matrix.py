@@ -57,6 +57,7 @@ def test_the_lowest_environment_holds_the_lower_bounds():
     assert bounds == re.findall(r"lowest: (\w+)==([\d.]+)", (ROOT / "tox.ini").read_text()) != []
 
 
+@pytest.mark.slow
 def test_withholding_a_release_and_adding_it_back(tmp_path):
     copy = tmp_path / "checkout"
     shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__"))
