@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from ..errors import refused
@@ -20,32 +19,46 @@ _VISION_WITHOUT_DEEPSTACK = ("qwen3_5", "qwen3_5_moe")
 
 
 def complete_config(model_config: Any) -> None:
-    config, text = model_config.hf_config, model_config.hf_text_config
+    """Adds the missing keys to SGLang's `ModelConfig`."""
+    text = model_config.hf_text_config
     for key, value in _FIXED_IN_TRANSFORMERS.get(text.model_type, {}).items():
         if getattr(text, key, None) is None:
             setattr(text, key, value)
     # Under Transformers 5, SGLang's config class erases this by setting rope_scaling to None.
     if text.model_type == "longcat_flash" and getattr(text, "rope_parameters", {}) is None:
         text.rope_parameters = {"rope_type": "default", "rope_theta": text.rope_theta}
-    if text.model_type not in _HYBRID:
-        return
-    # SGLang's own config classes drop some keys, and give others a default.
-    saved = type(config).get_config_dict(model_config.model_path, revision=model_config.revision)[0]
+    if text.model_type in _HYBRID:
+        _complete_hybrid_config(model_config)
+
+
+def _complete_hybrid_config(model_config: Any) -> None:
+    config, text = model_config.hf_config, model_config.hf_text_config
+    # Read from the file, since SGLang's own config classes drop some keys and give others a default.
+    saved, _ = type(config).get_config_dict(model_config.model_path, revision=model_config.revision)
     if getattr(text, "full_attention_interval", None) is None:
-        text.full_attention_interval = _interval(config, saved.get("text_config") or saved)
+        saved_text = saved.get("text_config") or saved
+        interval = _full_attention_interval(saved_text.get("layer_types") or [])
+        if interval is None:
+            problem = (
+                "its config has no full_attention_interval, which SGLang needs, and its "
+                "layer_types does not give full attention to every n-th layer"
+            )
+            remedy = "If the model has such an interval, add the key to config.json"
+            raise refused(config.architectures[0], problem, remedy)
+        text.full_attention_interval = interval
     has_deepstack = "deepstack_visual_indexes" in (saved.get("vision_config") or {})
     if config.model_type in _VISION_WITHOUT_DEEPSTACK and not has_deepstack:
         config.vision_config.deepstack_visual_indexes = []
 
 
-def _interval(config: Any, saved: Mapping[str, Any]) -> int:
-    """SGLang gives every n-th layer full attention, and does not read `layer_types`."""
-    is_full = [kind == "full_attention" for kind in saved.get("layer_types") or ()]
-    interval = is_full.index(True) + 1 if True in is_full else len(is_full) + 1
-    if not is_full or is_full != [(n + 1) % interval == 0 for n in range(len(is_full))]:
-        problem = (
-            "its config has no full_attention_interval, which SGLang needs, and no layer_types "
-            "with full attention at even steps"
-        )
-        raise refused(config.architectures[0], problem, "Add the key to config.json, if one fits")
-    return interval
+def _full_attention_interval(layer_types: list[str]) -> int | None:
+    """The n for which exactly every n-th layer has full attention. SGLang reads only that."""
+    if not layer_types:
+        return None
+    depth = len(layer_types)
+    full_layers = [n for n, kind in enumerate(layer_types, start=1) if kind == "full_attention"]
+    if not full_layers:
+        return depth + 1
+    interval = full_layers[0]
+    evenly_spaced = list(range(interval, depth + 1, interval))
+    return interval if full_layers == evenly_spaced else None

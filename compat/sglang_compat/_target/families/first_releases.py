@@ -25,6 +25,8 @@ FIRST_WITH_A_HOOK = {
 
 
 def needed_release(architecture: str) -> str | None:
-    """The release from which there is a hook, if the installed one is known to be too old."""
+    """The first release with a hook, if the installed one is known to be too old."""
     first = FIRST_WITH_A_HOOK.get(architecture)
-    return None if first is None or get_release().since(first) else first
+    if first is None or get_release().since(first):
+        return None
+    return first

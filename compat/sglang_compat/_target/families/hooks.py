@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..._errors import refusal
 from ..errors import refused, summary
 from ..layers import HOOKS
 from .first_releases import needed_release
+from .structure import layer_stacks
 
-# Some models capture the layers on which their hook sets this, and not those in a list.
+# Some models ignore the list `layers_to_capture`. They capture the input of each layer on which
+# their hook sets this flag.
 _FLAG = "_is_layer_to_capture"
+_HOOK_ERRORS = (AssertionError, AttributeError, IndexError, NotImplementedError, ValueError)
 
 
 def hook_names(model_class: type, method: str) -> list[str]:
-    """The hooks that the class has, with the method's own first. It must have one."""
-    names = (f"set_{kind}_layers_to_capture" for kind in HOOKS[method])
-    if found := [name for name in names if hasattr(model_class, name)]:
-        return found
+    """The hooks that the class has, with the method's own first. Raises if it has none."""
+    names = [f"set_{kind}_layers_to_capture" for kind in HOOKS[method]]
+    present = [name for name in names if hasattr(model_class, name)]
+    if present:
+        return present
     first = needed_release(model_class.__name__)
     remedy = f"Use {first} or later" if first else "Try a newer release, or another architecture"
     message = (
@@ -30,59 +34,68 @@ def hook_names(model_class: type, method: str) -> list[str]:
 
 
 def mark_with_any(model: Any, hooks: list[str], layers: list[int]) -> tuple[str, list[int] | None]:
-    """The first hook that works, and what `mark` returned. An inherited one may not."""
-    faults = []
+    """Tries each hook in turn. Returns the first that works, and the result of `mark` for it."""
+    failures = []
     for hook in hooks:
         try:
-            ids = mark(model, hook, layers)
-        except (
-            AssertionError,
-            AttributeError,
-            IndexError,
-            NotImplementedError,
-            ValueError,
-        ) as error:
-            faults.append(f"{hook} raises {summary(error).rstrip('.')}")
+            serving_ids = mark(model, hook, layers)
+        except _HOOK_ERRORS as error:
+            failures.append(f"{hook} raises {summary(error).rstrip('.')}")
             continue
-        if not _marks_nothing(model):
-            return hook, ids
-        faults.append(f"{hook} marks no layer")
-    raise refused(type(model).__name__, "; ".join(faults), "Try other layers, or another release")
+        if not _lacks_needed_flags(model):
+            return hook, serving_ids
+        failures.append(f"{hook} marks no layer")
+    remedy = "Try other layers, or another release"
+    raise refused(type(model).__name__, "; ".join(failures), remedy)
 
 
-def _marks_nothing(model: Any) -> bool:
-    modules = list(model.modules())
-    stacks = (module for module in modules if hasattr(module, "layers"))
-    codes = [getattr(inspect.unwrap(type(stack).forward), "__code__", None) for stack in stacks]
-    needs_flags = any(
-        code and _FLAG in code.co_consts and "layers_to_capture" not in code.co_names
-        for code in codes
-    )
-    return needs_flags and not any(getattr(module, _FLAG, False) for module in modules)
+def _lacks_needed_flags(model: Any) -> bool:
+    """True after an inherited hook has set only the list, for a model that reads only flags."""
+    if any(getattr(module, _FLAG, False) for module in model.modules()):
+        return False
+    return any(_reads_only_flags(stack) for stack in layer_stacks(model))
+
+
+def _reads_only_flags(stack: Any) -> bool:
+    code = getattr(inspect.unwrap(type(stack).forward), "__code__", None)
+    if code is None:
+        return False
+    return _FLAG in code.co_consts and "layers_to_capture" not in code.co_names
 
 
 def mark(model: Any, hook: str, layers: Iterable[int]) -> list[int] | None:
-    """Makes the model capture the outputs of `layers`, which it returns in ascending order.
+    """Makes the model capture the outputs of `layers`, in ascending order.
 
-    Returns the ids with which the hook alone does the same, if there are any.
+    Returns the ids that a server must give the hook to capture the same, or None if none do.
     """
-    ids, set_layers = sorted(layers), getattr(model, hook)
-    set_layers(list(ids))
-    holders = [
-        m for m in model.modules() if list(getattr(m, "layers_to_capture", None) or ()) == ids
-    ]
-    if not holders:
+    ids = sorted(layers)
+    call_hook = getattr(model, hook)
+    call_hook(list(ids))
+    # Most models capture a layer's input, so most hooks add 1 to each id. Others need a closer look.
+    unshifted = [module for module in model.modules() if _stored_ids(module) == ids]
+    if not unshifted:
         return ids
-    # The ids were stored as given. Either this model captures after a layer, or it captures before
-    # the next one and, like DeepSeek, adds the 1 only when the first id is 1.
-    set_layers([1])
-    shifts = [holder for holder in holders if list(holder.layers_to_capture) == [2]]
-    if not shifts:
-        set_layers(list(ids))
+    return _mark_after_unshifted_ids(call_hook, unshifted, ids)
+
+
+def _mark_after_unshifted_ids(
+    call_hook: Callable[[list[int]], None], modules: list[Any], ids: list[int]
+) -> list[int] | None:
+    """The hook has stored `ids` in `modules` without adding 1. Corrects that where it is wrong."""
+    next_ids = [layer + 1 for layer in ids]
+
+    # DeepSeek's hook adds the 1 only if the first id is 1.
+    call_hook([1])
+    sometimes_shifted = [module for module in modules if _stored_ids(module) == [2]]
+    if not sometimes_shifted:
+        call_hook(list(ids))  # this model captures after a layer, so the ids were right
         return ids
-    following = [layer + 1 for layer in ids]
-    set_layers(list(following))
-    taken_as_given = all(list(holder.layers_to_capture) == following for holder in shifts)
-    for holder in shifts:
-        holder.layers_to_capture = list(following)
-    return following if taken_as_given else None
+    call_hook(list(next_ids))
+    hook_can_do_it = all(_stored_ids(module) == next_ids for module in sometimes_shifted)
+    for module in sometimes_shifted:
+        module.layers_to_capture = list(next_ids)
+    return next_ids if hook_can_do_it else None
+
+
+def _stored_ids(module: Any) -> list[int]:
+    return list(getattr(module, "layers_to_capture", None) or ())

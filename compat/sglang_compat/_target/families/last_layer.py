@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -10,41 +10,69 @@ from ..._runtime.inspection import required
 from ..errors import refused
 from .structure import final_norms
 
-_HIDDEN, _METADATA, _AUX = (1, "hidden_states"), (3, "logits_metadata"), (4, "aux_hidden_states")
+# The positional and keyword arguments of a call inside SGLang.
+_Args = tuple[Any, ...]
+_Kwargs = dict[str, Any]
+
+
+class _Parameter(NamedTuple):
+    """A parameter of the logits processor. Models pass it by position or by name."""
+
+    position: int
+    name: str
+
+    def value_in(self, args: _Args, kwargs: _Kwargs) -> Any:
+        if len(args) > self.position:
+            return args[self.position]
+        return kwargs.get(self.name)
+
+    def replaced_in(self, args: _Args, kwargs: _Kwargs, value: object) -> tuple[_Args, _Kwargs]:
+        if len(args) > self.position:
+            return (*args[: self.position], value, *args[self.position + 1 :]), kwargs
+        return args, {**kwargs, self.name: value}
+
+
+_HIDDEN_STATES = _Parameter(1, "hidden_states")
+_METADATA = _Parameter(3, "logits_metadata")
+_AUX_STATES = _Parameter(4, "aux_hidden_states")
 
 
 def capture_last_layer(model: Any) -> None:
-    """From now on, the logits processor gets that state after those of the model's own hook."""
+    """Appends that output to the captured states that the logits processor gets, in every pass."""
     norms = final_norms(model)
     if not norms:
-        remedy = "Choose layers before the last one"
-        raise refused(type(model).__name__, "its last layer's output cannot be seen", remedy)
-    kept: list[torch.Tensor] = []
-
-    def keep(_: Any, args: tuple[Any, ...], output: Any) -> None:
-        # A norm that adds the residual also returns the sum.
-        kept[:] = [output[1] if isinstance(output, tuple) else args[0]]
-
-    def append(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        hidden, metadata, aux = (_argument(args, kwargs, *p) for p in (_HIDDEN, _METADATA, _AUX))
-        state = kept.pop().to(hidden.dtype) if kept else None
-        if metadata.forward_mode.is_idle() or not len(hidden):
-            state = hidden  # such a pass may skip the norm, and its rows are only padding
-        if state is None or state.shape != hidden.shape:
-            return None
-        aux = torch.cat([aux, state], -1) if torch.is_tensor(aux) else [*(aux or ()), state]
-        index, name = _AUX
-        if len(args) > index:
-            return (*args[:index], aux, *args[index + 1 :]), kwargs
-        return args, {**kwargs, name: aux}
-
+        problem = "its final norm was not found, so its last layer's output cannot be captured"
+        raise refused(type(model).__name__, problem, "Choose layers before the last one")
+    recorder = _LastLayerRecorder()
     for norm in norms:
-        norm.register_forward_hook(keep)
+        norm.register_forward_hook(recorder.after_final_norm)
     processor_class = required("result", "layers.logits_processor", "LogitsProcessor")
     for module in model.modules():
         if isinstance(module, processor_class):
-            module.register_forward_pre_hook(append, with_kwargs=True, prepend=True)
+            module.register_forward_pre_hook(recorder.before_logits, with_kwargs=True, prepend=True)
 
 
-def _argument(args: tuple[Any, ...], kwargs: dict[str, Any], index: int, name: str) -> Any:
-    return args[index] if len(args) > index else kwargs.get(name)
+class _LastLayerRecorder:
+    def __init__(self) -> None:
+        self._output: torch.Tensor | None = None
+
+    def after_final_norm(self, _norm: object, args: _Args, result: object) -> None:
+        # A norm that adds the residual also returns the sum.
+        self._output = result[1] if isinstance(result, tuple) else args[0]
+
+    def before_logits(
+        self, _processor: object, args: _Args, kwargs: _Kwargs
+    ) -> tuple[_Args, _Kwargs]:
+        output = self._output
+        self._output = None
+        hidden = _HIDDEN_STATES.value_in(args, kwargs)
+        is_idle = _METADATA.value_in(args, kwargs).forward_mode.is_idle()
+        if is_idle or len(hidden) == 0:
+            output = hidden  # such a pass may skip the norm, and its rows are only padding
+        if output is None or output.shape != hidden.shape:
+            return args, kwargs
+        output = output.to(hidden.dtype)
+        captured = _AUX_STATES.value_in(args, kwargs)
+        if torch.is_tensor(captured):
+            return _AUX_STATES.replaced_in(args, kwargs, torch.cat([captured, output], dim=-1))
+        return _AUX_STATES.replaced_in(args, kwargs, [*(captured or ()), output])

@@ -1,4 +1,4 @@
-"""Corrects what SGLang computes wrongly for a target, where the right result is within reach."""
+"""Corrects what SGLang computes wrongly for a target, where a small change is enough."""
 
 from __future__ import annotations
 
@@ -19,18 +19,19 @@ def repair_model(model: Any) -> None:
         if hasattr(getattr(module, "_logits_gatherer", None), "_state"):
             module._logits_gatherer._state = None
         if type(module).__name__ == "Gemma3ForCausalLM" and not module.config.tie_word_embeddings:
-            module.logits_processor.register_forward_pre_hook(partial(_with_head, module.lm_head))
+            module.logits_processor.register_forward_pre_hook(partial(_use_head, module.lm_head))
 
 
-def _with_head(head: Any, _: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Gemma 3 scores with its embedding, whatever the config says."""
-    return (*args[:2], head, *args[3:])
+def _use_head(head: Any, _processor: object, args: tuple[object, ...]) -> tuple[object, ...]:
+    """SGLang's Gemma 3 computes logits with its embedding, even if the head is not tied to it."""
+    input_ids, hidden_states, _embedding, *others = args
+    return (input_ids, hidden_states, head, *others)
 
 
 def repair_attention(runner: Any) -> None:
     """Call it after the backends are made, and before any pass."""
     for backend in backends_of(runner):
-        # Meant for image tokens, but it lets Gemma 3's text see the future.
+        # Meant for image tokens, but it also lets Gemma 3's text attend to later tokens.
         if hasattr(backend, "allow_bidirectional_attention_in_extend"):
             backend.allow_bidirectional_attention_in_extend = False
         if hasattr(backend, "prefill_wrappers_paged") and sliding_layers(runner.model):
@@ -42,25 +43,35 @@ def _apply_window_in_flashinfer(backend: Any, window: int | None) -> None:
     if window is None or not backend.prefill_wrappers_paged:
         return
     # Either switch selects the paged kernel, and does nothing else.
-    setattr(backend, "use_paged" if hasattr(backend, "use_paged") else "is_multimodal", True)
+    if hasattr(backend, "use_paged"):
+        backend.use_paged = True
+    else:
+        backend.is_multimodal = True
     sliding = backend.prefill_wrappers_paged[0]
     sliding.begin_forward = partial(sliding.begin_forward, window_left=window)
 
 
 def sliding_layers(model: Any) -> list[Any]:
     """The attention modules to which SGLang gave a window."""
-    attention = (module for module in model.modules() if hasattr(module, "tp_q_head_num"))
-    return [layer for layer in attention if (getattr(layer, "sliding_window_size", 0) or 0) > 0]
+    attention = [module for module in model.modules() if hasattr(module, "tp_q_head_num")]
+    return [module for module in attention if _has_window(module)]
+
+
+def _has_window(attention: Any) -> bool:
+    size = getattr(attention, "sliding_window_size", None)
+    return size is not None and size > 0
 
 
 def complete_captured_states(model: Any, layers: Iterable[int]) -> None:
-    """For hooks that keep the very tensor that enters the next layer.
+    """Corrects hooks that keep a reference to the next layer's input, instead of a copy.
 
-    Gemma 3's lacks the residual, and Gemma 4's is then overwritten by a fused CUDA kernel. The
-    residual is added to that tensor, and the next layer works on a copy.
+    In Gemma 3 that tensor lacks the residual, and in Gemma 4 a fused CUDA kernel overwrites it. So
+    the residual is added to that tensor, and the next layer gets a copy.
     """
 
-    def complete(layer: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    def complete(
+        _layer: object, args: tuple[object, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[object, ...], dict[str, Any]]:
         captured, residual = kwargs.get("hidden_states"), kwargs.get("residual")
         if captured is None:
             return args, kwargs
@@ -70,12 +81,12 @@ def complete_captured_states(model: Any, layers: Iterable[int]) -> None:
         return args, {**kwargs, "hidden_states": captured.clone()}
 
     for layer in layers:
-        for following in modules_named(model, f"layers.{layer + 1}"):
-            following.register_forward_pre_hook(complete, with_kwargs=True)
+        for next_layer in modules_named(model, f"layers.{layer + 1}"):
+            next_layer.register_forward_pre_hook(complete, with_kwargs=True)
 
 
 def last_hidden_scale(config: Any) -> float:
-    """Inkling divides the final norm's output by this before its head sees it."""
+    """Inkling divides the final norm's output by this before it computes the logits."""
     return getattr(config, "logits_mup_width_multiplier", None) or 1
 
 
@@ -85,18 +96,26 @@ def stand_in_for_head(model: Any, tied: bool) -> str | None:
     Gemma 3 skips an untied head. A tied checkpoint may have the head in place of the embedding.
     """
     ending = "embed_tokens.weight" if tied else "lm_head.weight"
-    parameters = model.named_parameters()
-    names = [n for n, p in parameters if n.endswith(ending) and hasattr(p, "weight_loader")]
+    names = [
+        name
+        for name, parameter in model.named_parameters()
+        if name.endswith(ending) and hasattr(parameter, "weight_loader")
+    ]
     return names[0] if len(names) == 1 else None
 
 
 def fill_tied_head(model: Any, unloaded: Iterable[str]) -> str | None:
-    """Qwen3-MoE, for one, ignores `tie_word_embeddings`. Returns the name of a filled head."""
+    """Copies the embedding into a head that got no weights. Returns the head's name if it did.
+
+    Some models, such as Qwen3-MoE, ignore `tie_word_embeddings`.
+    """
     parameters = dict(model.named_parameters())
-    heads = [name for name in unloaded if name.endswith("lm_head.weight")]
-    embeddings = [p for name, p in parameters.items() if name.endswith("embed_tokens.weight")]
-    match heads, embeddings:
-        case [head], [embedding] if parameters[head].shape == embedding.shape:
-            parameters[head].data.copy_(embedding)
-            return head
-    return None
+    head_names = [name for name in unloaded if name.endswith("lm_head.weight")]
+    embedding_names = [name for name in parameters if name.endswith("embed_tokens.weight")]
+    if len(head_names) != 1 or len(embedding_names) != 1:
+        return None
+    head, embedding = parameters[head_names[0]], parameters[embedding_names[0]]
+    if head.shape != embedding.shape:
+        return None
+    head.data.copy_(embedding)
+    return head_names[0]

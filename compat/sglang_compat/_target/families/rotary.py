@@ -1,4 +1,4 @@
-"""Rotary settings, put where SGLang's models look for them."""
+"""Puts the rotary (rope) settings where SGLang's models look for them."""
 
 from __future__ import annotations
 
@@ -9,51 +9,71 @@ from typing import Any
 from ..._errors import refusal
 
 _ROPE_KEYS = ("rope_theta", "rope_scaling", "rope_parameters")
-_YARN = ("factor", "mscale", "mscale_all_dim")  # together they imply an attention factor
+_YARN_KEYS = ("factor", "mscale", "mscale_all_dim")  # together they imply an attention factor
+_Settings = Mapping[str, Any]  # keys and values of a Transformers config
 
 
 def complete_rope_overrides(
-    config: Any, overrides: Mapping[str, Any], path: str, revision: str | None
+    config: Any, overrides: _Settings, path: str, revision: str | None
 ) -> None:
-    """Transformers 5 keeps the base and the scaling in one dict, `rope_parameters`.
+    """Makes overrides of the rope settings work under Transformers 5.
 
-    Overriding `rope_scaling` then loses the base, and overriding `rope_theta` has no effect.
+    It keeps the base and the scaling in one dict, `rope_parameters`. Overriding `rope_scaling` then
+    loses the base, and overriding `rope_theta` has no effect.
     """
-    stated = {**overrides, **(overrides.get("text_config") or {})}
-    parameters = getattr(config, "rope_parameters", None)
-    if stated.keys().isdisjoint(_ROPE_KEYS) or not hasattr(config, "default_theta"):
+    overrides = _with_text_config(overrides)
+    is_transformers_5 = hasattr(config, "default_theta")
+    if not is_transformers_5 or not any(key in overrides for key in _ROPE_KEYS):
         return
-    saved = type(config).get_config_dict(path, revision=revision)[0]
-    saved = {**saved, **(saved.get("text_config") or {})}
-    if any(map(_is_by_layer_type, (parameters, saved.get("rope_parameters")))):
-        if _is_by_layer_type(parameters) and "rope_theta" not in stated:
-            return
+    saved_config, _ = type(config).get_config_dict(path, revision=revision)
+    saved = _with_text_config(saved_config)
+    parameters = getattr(config, "rope_parameters", None) or {}
+    saved_parameters = saved.get("rope_parameters") or {}
+    if _is_by_layer_type(parameters) and "rope_theta" not in overrides:
+        return
+    if _is_by_layer_type(parameters) or _is_by_layer_type(saved_parameters):
         message = (
-            "This model has rope settings for each type of layer. In json_model_override_args, "
-            "give rope_parameters with all of them."
+            "This model has separate rope settings for each type of layer. In "
+            "json_model_override_args, give rope_parameters with the settings of every type."
         )
         raise refusal("unsupported", "json_model_override_args", message)
-    sources = (stated, parameters, saved.get("rope_parameters"), saved)
-    bases = (source.get("rope_theta") for source in sources if source)
-    base = next(filter(None, bases), config.default_theta)
-    kind = (parameters or {}).get("type", "default")  # the older key
-    config.rope_parameters = {"rope_type": kind, **(parameters or {}), "rope_theta": base}
+    base = (
+        overrides.get("rope_theta")
+        or parameters.get("rope_theta")
+        or saved_parameters.get("rope_theta")
+        or saved.get("rope_theta")
+        or config.default_theta
+    )
+    rope_type = parameters.get("type", "default")  # the older name of "rope_type"
+    config.rope_parameters = {"rope_type": rope_type, **parameters, "rope_theta": base}
     config.rope_theta = base
 
 
-def _is_by_layer_type(parameters: Any) -> bool:
-    return any(isinstance(value, Mapping) for value in (parameters or {}).values())
+def _with_text_config(settings: _Settings) -> _Settings:
+    return {**settings, **(settings.get("text_config") or {})}
+
+
+def _is_by_layer_type(parameters: _Settings) -> bool:
+    return any(isinstance(value, Mapping) for value in parameters.values())
 
 
 def expose_rotary(config: Any) -> dict[str, Any]:
-    """The rotary settings. Transformers 5 moved `rope_theta`, and some models miss it there."""
-    old = getattr(config, "rope_theta", None)
-    stated = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None)
-    rotary = {"rope_theta": old, **(stated if isinstance(stated, Mapping) else {})}
-    if old is None and rotary["rope_theta"] is not None:
+    """Returns the rope settings, and sets `config.rope_theta` if it is missing.
+
+    Transformers 5 moved that value into `rope_parameters`, where some models do not look.
+    """
+    top_level_base = getattr(config, "rope_theta", None)
+    rotary: dict[str, Any] = {"rope_theta": top_level_base}
+    parameters = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None)
+    if isinstance(parameters, Mapping):
+        rotary.update(parameters)
+    if top_level_base is None and rotary["rope_theta"] is not None:
         config.rope_theta = rotary["rope_theta"]
-    if all(rotary.get(key) for key in _YARN) and rotary.get("attention_factor") is None:
-        factor, scale, overall = (rotary[key] for key in _YARN)
-        slope = 0.1 * math.log(max(factor, 1))
-        rotary["attention_factor"] = (1 + slope * scale) / (1 + slope * overall)
+    if all(rotary.get(key) for key in _YARN_KEYS) and rotary.get("attention_factor") is None:
+        rotary["attention_factor"] = _yarn_attention_factor(rotary)
     return rotary
+
+
+def _yarn_attention_factor(rotary: Mapping[str, float]) -> float:
+    slope = 0.1 * math.log(max(rotary["factor"], 1))
+    return (1 + slope * rotary["mscale"]) / (1 + slope * rotary["mscale_all_dim"])

@@ -1,25 +1,42 @@
-"""Finds the parts of a model that families name alike."""
+"""Finds the parts that have the same name in most models."""
 
 from __future__ import annotations
 
 from typing import Any
 
+_FINAL_NORM_NAMES = ("norm", "embedding_norm")
+_INNER_BACKEND_NAMES = ("prefill_backend", "full_attn_backend")
+
 
 def modules_named(model: Any, ending: str) -> list[Any]:
-    """A vision tower may match too, but it does not run on text."""
+    """Modules of a vision tower may match too, but they do not run on text."""
     return [module for name, module in model.named_modules() if f".{name}".endswith(f".{ending}")]
 
 
+def layer_stacks(model: Any) -> list[Any]:
+    """The modules that hold a list of layers."""
+    return [module for module in model.modules() if hasattr(module, "layers")]
+
+
 def final_norms(model: Any) -> list[Any]:
-    stacks = [module for module in model.modules() if hasattr(module, "layers")]
-    norms = (getattr(stack, name, None) for stack in stacks for name in ("norm", "embedding_norm"))
-    return [norm for norm in norms if hasattr(norm, "forward")]
+    norms = []
+    for stack in layer_stacks(model):
+        for name in _FINAL_NORM_NAMES:
+            norm = getattr(stack, name, None)
+            if hasattr(norm, "forward"):
+                norms.append(norm)
+    return norms
 
 
 def backends_of(runner: Any) -> list[Any]:
-    """Hybrid models, and a separate prefill backend, wrap the one that does the work."""
-    found = [runner.attn_backend]
-    for backend in found:
-        wrapped = (getattr(backend, n, None) for n in ("prefill_backend", "full_attn_backend"))
-        found += [inner for inner in wrapped if hasattr(inner, "forward_extend")]
-    return found
+    """The runner's attention backend, and those that it wraps, as a hybrid model's does."""
+    return _with_inner_backends(runner.attn_backend)
+
+
+def _with_inner_backends(backend: Any) -> list[Any]:
+    backends = [backend]
+    for name in _INNER_BACKEND_NAMES:
+        inner = getattr(backend, name, None)
+        if hasattr(inner, "forward_extend"):
+            backends += _with_inner_backends(inner)
+    return backends
