@@ -33,7 +33,7 @@ def complete_config(model_config: Any) -> None:
 
 def _complete_hybrid_config(model_config: Any) -> None:
     config, text = model_config.hf_config, model_config.hf_text_config
-    # Read from the file, since SGLang's own config classes drop some keys and give others a default.
+    # Read the file, since SGLang's config classes drop some keys and give others a default.
     saved, _ = type(config).get_config_dict(model_config.model_path, revision=model_config.revision)
     if getattr(text, "full_attention_interval", None) is None:
         saved_text = saved.get("text_config") or saved
