@@ -1,9 +1,14 @@
 import pytest
 
-from tests.families import kernels
+from tests.families import interpreter, kernels
 from tests.families.checkpoints import FAMILIES, checkpoint
 from tests.models import CPU
 from tests.real.conftest import _imported_once, load  # noqa: F401
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _prepared_interpreter():
+    interpreter.prepare()
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ import pytest
 import torch
 
 from tests import emulation
+from tests.families import interpreter
 
 
 def _first_module(*names):
@@ -22,30 +23,6 @@ def _first_module(*names):
         with contextlib.suppress(ModuleNotFoundError):
             return importlib.import_module(f"sglang.{name}")
     raise ModuleNotFoundError(" or ".join(names))
-
-
-@functools.cache
-def _mend_interpreter():
-    from triton.runtime import autotuner, interpreter
-
-    # Tuning times kernels on a GPU. With equal times, the first configuration wins.
-    autotuner.Autotuner._bench = lambda *_, **__: [0.0] * 3
-    # `mask & (1 < scalar)` comes out as integers, which are then rejected as a mask.
-    builder = interpreter.InterpreterBuilder
-    for name, position in (("create_masked_load", 1), ("create_masked_store", 2)):
-        setattr(builder, name, _with_boolean_mask(getattr(builder, name), position))
-
-
-def _with_boolean_mask(method, position):
-    from triton.runtime.interpreter import TensorHandle
-
-    def mended(builder, *args, **kwargs):
-        args = list(args)
-        if isinstance(mask := args[position], TensorHandle):
-            args[position] = TensorHandle(mask.data.astype(bool), mask.dtype)
-        return method(builder, *args, **kwargs)
-
-    return mended
 
 
 def _import_as_on_a_gpu(*names):
@@ -79,7 +56,7 @@ def _linear_attention(name):
 def _bind_gated_delta_kernels():
     import triton.language as tl
 
-    _mend_interpreter()
+    interpreter.prepare()
     # It asserts that it gets half precision, so it is run again as `python -O` would run it.
     chunk = _linear_attention("chunk")
     exec(compile(Path(chunk.__file__).read_text(), chunk.__file__, "exec", optimize=1), vars(chunk))
@@ -107,8 +84,8 @@ def gated_delta(monkeypatch):
 
 
 def short_convolution(monkeypatch):
-    """LFM2's."""
-    _mend_interpreter()
+    """The convolution layers of LFM2."""
+    interpreter.prepare()
     monkeypatch.setenv("SGLANG_MAMBA_CONV_DTYPE", "float32")
 
 
@@ -118,12 +95,13 @@ def fused_experts(monkeypatch):
     from sglang.srt.layers.moe.moe_runner.triton_utils import fused_moe, fused_moe_triton_config
     from sglang.srt.layers.quantization.unquant import UnquantizedFusedMoEMethod as Method
 
-    _mend_interpreter()
+    interpreter.prepare()
     for name in ("forward_cpu", "forward_native"):
         monkeypatch.setattr(Method, name, Method.forward_cuda)
     emulation.operators_on_a_cpu("inplace_fused_experts", "outplace_fused_experts")
     in_torch = _first_module(
         "kernels.ops.lora.moe.virtual_experts",
+        "kernels.ops.moe.virtual_experts",
         "srt.lora.triton_ops.virtual_experts",
     )
     monkeypatch.setattr(fused_moe, "moe_align_block_size", in_torch._align_block_size_torch)
@@ -157,16 +135,16 @@ def block_fp8(monkeypatch):
     """SGLang's Triton kernels, in place of those for AMX."""
     import triton.language as tl
     from sglang.srt.layers.quantization import fp8, fp8_utils
-    from triton.runtime import interpreter
+    from triton.runtime import interpreter as triton_interpreter
 
-    def convert(values, source, result, mode, original=interpreter._convert_float):
+    def convert(values, source, result, mode, original=triton_interpreter._convert_float):
         """The interpreter loses the carry when it rounds up to a power of two."""
         if (source, result) != (tl.float32, tl.float8e4nv):
             return original(values, source, result, mode)
         return torch.tensor(values).to(torch.float8_e4m3fn).view(torch.uint8).numpy()
 
-    _mend_interpreter()
-    monkeypatch.setattr(interpreter, "_convert_float", convert)
+    interpreter.prepare()
+    monkeypatch.setattr(triton_interpreter, "_convert_float", convert)
     older = "srt.layers.quantization.fp8_kernel"
     rounding = _first_module("kernels.ops.quantization.fp8_kernel", older)
     product = _first_module(
