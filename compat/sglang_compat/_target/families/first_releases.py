@@ -19,7 +19,9 @@ FIRST_WITH_A_HOOK = {
     "Qwen3NextForCausalLM": "0.5.9",
     "Qwen3VLForConditionalGeneration": "0.5.11",
     "Qwen3VLMoeForConditionalGeneration": "0.5.11",
+    "Qwen3_5ForCausalLM": "0.5.18",
     "Qwen3_5ForConditionalGeneration": "0.5.11",
+    "Qwen3_5MoeForCausalLM": "0.5.18",
     "Qwen3_5MoeForConditionalGeneration": "0.5.11",
 }
 

@@ -71,7 +71,7 @@ def mark(model: Any, hook: str, layers: Iterable[int]) -> list[int] | None:
     ids = sorted(layers)
     call_hook = getattr(model, hook)
     call_hook(list(ids))
-    # Most models capture a layer's input, so most hooks add 1 to each id. Others need a closer look.
+    # Most models capture a layer's input, so most hooks add 1 to each id.
     unshifted = [module for module in model.modules() if _stored_ids(module) == ids]
     if not unshifted:
         return ids
@@ -83,6 +83,15 @@ def _mark_after_unshifted_ids(
 ) -> list[int] | None:
     """The hook has stored `ids` in `modules` without adding 1. Corrects that where it is wrong."""
     next_ids = [layer + 1 for layer in ids]
+
+    # Up to 0.5.21, the text-only Qwen3.5 flags the given layers, which is one too early.
+    flagged_too_early = [module for module in modules if _flagged_ids(module) == ids]
+    if flagged_too_early:
+        for module in flagged_too_early:
+            for layer in ids:
+                setattr(module.layers[layer], _FLAG, False)  # the hook never clears a flag
+        call_hook(list(next_ids))
+        return next_ids
 
     # DeepSeek's hook adds the 1 only if the first id is 1.
     call_hook([1])
@@ -99,3 +108,8 @@ def _mark_after_unshifted_ids(
 
 def _stored_ids(module: Any) -> list[int]:
     return list(getattr(module, "layers_to_capture", None) or ())
+
+
+def _flagged_ids(module: Any) -> list[int]:
+    layers = getattr(module, "layers", ())
+    return [index for index, layer in enumerate(layers) if getattr(layer, _FLAG, False)]
