@@ -26,9 +26,12 @@ _IMPORTED = {
     "transformers",
     "xgrammar",
 }
-# The linear-attention kernels of this release, which tests/families runs, need the Triton that it
-# ships with. That Triton's interpreter needs an older NumPy.
-_FOR_KERNELS = {"0.5.14": {"triton": "triton==3.6.0", "numpy": "numpy==2.3.5"}}
+# tests/families runs the linear-attention kernels of these releases. They use block pointers, which
+# the shared Triton has removed, so each release gets the Triton that it ships with.
+_FOR_KERNELS = {
+    "0.5.14": {"triton": "triton==3.6.0", "numpy": "numpy==2.3.5"},  # fails with a newer NumPy
+    "0.5.21": {"triton": "triton==3.7.1"},
+}
 
 
 def pin_common() -> None:
@@ -37,8 +40,10 @@ def pin_common() -> None:
 
 def pin_release(version: str) -> None:
     shared = COMMON.read_text().splitlines(keepends=True)
-    needs = _needs(version)
-    own = [pin for pin in _resolve("\n".join(needs.values()), COMMON) if pin not in shared]
+    replaced = _FOR_KERNELS.get(version, {})
+    constraints = [pin for pin in shared if pin.partition("==")[0] not in replaced]
+    pins = _resolve("\n".join(_needs(version).values()), "".join(constraints))
+    own = [pin for pin in pins if pin not in shared]
     (REQUIREMENTS / f"{version}.txt").write_text(HEADER + f"sglang=={version}\n" + "".join(own))
 
 
@@ -55,13 +60,15 @@ def _needs(version: str) -> dict[str, str]:
     return {**needs, **_FOR_KERNELS.get(version, {})}
 
 
-def _resolve(wanted: str, constraints: Path | None = None) -> list[str]:
+def _resolve(wanted: str, constraints: str = "") -> list[str]:
     with tempfile.TemporaryDirectory() as scratch:
         inputs, excludes = Path(scratch, "inputs.txt"), Path(scratch, "excludes.txt")
         inputs.write_text(wanted)
         excludes.write_text("torch\n")
+        limits = Path(scratch, "constraints.txt")
+        limits.write_text(constraints)
         command = ["uv", "pip", "compile", "-q", "--no-header", "--no-annotate", str(inputs)]
         command += ["--python-version=3.11", f"--excludes={excludes}", f"--overrides={inputs}"]
-        command += [f"--constraints={constraints}"] if constraints else []
+        command += [f"--constraints={limits}"] if constraints else []
         pins = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     return pins.splitlines(keepends=True)
