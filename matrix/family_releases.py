@@ -1,3 +1,6 @@
-"""The releases on which tests/families runs, besides the newest."""
+"""The releases on which tests/families runs, besides the newest.
 
-FAMILY_RELEASES: tuple[str, ...] = ("0.5.9", "0.5.14")
+Together they have every form of the families' capture hooks: see docs/model-families.md.
+"""
+
+FAMILY_RELEASES: tuple[str, ...] = ("0.5.9", "0.5.14", "0.5.19", "0.5.21")

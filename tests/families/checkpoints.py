@@ -16,8 +16,8 @@ from transformers.models.deepseek_v2 import modeling_deepseek_v2
 from tests.models import SHAPE, damaged
 
 IMAGE, VIDEO, VISION_START, VISION_END = 250, 251, 252, 253
-# SpecForge pins 0.5.14. DFlash hooks came before it, in 0.5.11, and most hooks were rewritten after
-# it, so these releases see each form.
+# SpecForge pins 0.5.14. A family also runs on other releases if its hook has a form that these two
+# lack. docs/model-families.md lists the forms.
 USUAL = ("0.5.14", "newest")
 ALSO_OLD = ("0.5.9", *USUAL)
 _FOLDER = tempfile.TemporaryDirectory()
@@ -104,18 +104,18 @@ FAMILIES = {
     "Qwen3-MoE": Recipe("Qwen3MoeForCausalLM", _text(**_EXPERTS), releases=ALSO_OLD),
     "Gemma 3": Recipe("Gemma3ForCausalLM", _text(query_pre_attn_scalar=16, sliding_window=8, layer_types=["sliding_attention", "full_attention"] * 2)),
     "GLM-4 MoE": Recipe("Glm4MoeForCausalLM", _text(**{**_GROUPED_EXPERTS, "n_group": 1}, use_qk_norm=True, attention_bias=True), releases=ALSO_OLD),
-    "DeepSeek-V2": Recipe("DeepseekV2ForCausalLM", _text(**_DEEPSEEK_V2_LITE), attention="triton"),
-    "DeepSeek-V3": Recipe("DeepseekV3ForCausalLM", _text(**_GROUPED_EXPERTS, **_LATENT_ATTENTION), attention="triton"),
-    "gpt-oss": Recipe("GptOssForCausalLM", _text(num_attention_heads=2, num_key_value_heads=1, num_local_experts=4, num_experts_per_tok=2, intermediate_size=64, sliding_window=8, rope_scaling={**_YARN, "truncate": False}), attention="triton"),
+    "DeepSeek-V2": Recipe("DeepseekV2ForCausalLM", _text(**_DEEPSEEK_V2_LITE), attention="triton", releases=ALSO_OLD),
+    "DeepSeek-V3": Recipe("DeepseekV3ForCausalLM", _text(**_GROUPED_EXPERTS, **_LATENT_ATTENTION), attention="triton", releases=(*ALSO_OLD, "0.5.19", "0.5.21")),
+    "gpt-oss": Recipe("GptOssForCausalLM", _text(num_attention_heads=2, num_key_value_heads=1, num_local_experts=4, num_experts_per_tok=2, intermediate_size=64, sliding_window=8, rope_scaling={**_YARN, "truncate": False}), attention="triton", releases=(*USUAL, "0.5.19")),
     "Llama 4": Recipe("Llama4ForConditionalGeneration", _LLAMA_4, ("fused_experts", "rotary_in_place")),
-    "Qwen3-Next": Recipe("Qwen3NextForCausalLM", _text(**_GATED_DELTA, **_SHARED_EXPERT), _HYBRID),
-    "Qwen3.5": Recipe("Qwen3_5ForConditionalGeneration", _with_vision(_text(**_QWEN3_5), _QWEN3_TOWER), _HYBRID),
-    "Qwen3.5 (text only)": Recipe("Qwen3_5ForCausalLM", _text(**_QWEN3_5), _HYBRID, releases=("newest",)),
+    "Qwen3-Next": Recipe("Qwen3NextForCausalLM", _text(**_GATED_DELTA, **_SHARED_EXPERT), _HYBRID, releases=(*USUAL, "0.5.21")),
+    "Qwen3.5": Recipe("Qwen3_5ForConditionalGeneration", _with_vision(_text(**_QWEN3_5), _QWEN3_TOWER), _HYBRID, releases=(*USUAL, "0.5.21")),
+    "Qwen3.5 (text only)": Recipe("Qwen3_5ForCausalLM", _text(**_QWEN3_5), _HYBRID, releases=("0.5.21", "newest")),
     "Qwen3.5-MoE": Recipe("Qwen3_5MoeForConditionalGeneration", _with_vision(_text(without=["intermediate_size"], **_QWEN3_5, **_SHARED_EXPERT), _QWEN3_TOWER), _HYBRID),
-    "Qwen2.5-VL": Recipe("Qwen2_5_VLForConditionalGeneration", _with_vision(_text(without=["head_dim"], rope_parameters=_multimodal_rope([4, 2, 2])), {**_TOWER, "depth": 2, "window_size": 56, "fullatt_block_indexes": [1]})),
-    "Qwen3-VL": Recipe("Qwen3VLForConditionalGeneration", _with_vision(_text(**_QWEN3_VL), _DEEPSTACK_TOWER)),
-    "Qwen3-VL-MoE": Recipe("Qwen3VLMoeForConditionalGeneration", _with_vision(_text(**_QWEN3_VL, **{**_EXPERTS, "moe_intermediate_size": 96}), _DEEPSTACK_TOWER)),
-    "LongCat-Flash": Recipe("LongcatFlashForCausalLM", _LONGCAT, ("fused_experts",), "triton", releases=("newest",)),
+    "Qwen2.5-VL": Recipe("Qwen2_5_VLForConditionalGeneration", _with_vision(_text(without=["head_dim"], rope_parameters=_multimodal_rope([4, 2, 2])), {**_TOWER, "depth": 2, "window_size": 56, "fullatt_block_indexes": [1]}), releases=(*USUAL, "0.5.21")),
+    "Qwen3-VL": Recipe("Qwen3VLForConditionalGeneration", _with_vision(_text(**_QWEN3_VL), _DEEPSTACK_TOWER), releases=(*USUAL, "0.5.19")),
+    "Qwen3-VL-MoE": Recipe("Qwen3VLMoeForConditionalGeneration", _with_vision(_text(**_QWEN3_VL, **{**_EXPERTS, "moe_intermediate_size": 96}), _DEEPSTACK_TOWER), releases=(*USUAL, "0.5.19")),
+    "LongCat-Flash": Recipe("LongcatFlashForCausalLM", _LONGCAT, ("fused_experts",), "triton", releases=("0.5.19", "0.5.21", "newest")),
     "LFM2": Recipe("Lfm2ForCausalLM", _text(without=["head_dim"], layer_types=["conv", "full_attention"] * 2, block_auto_adjust_ff_dim=False, tie_word_embeddings=True), ("short_convolution",), releases=("newest",)),
 }  # fmt: skip
 
@@ -130,11 +130,13 @@ def checkpoint(name):
         torch.manual_seed(0)
         model = model_class(config)
         for key, weight in model.state_dict().items():
-            _make_telling(key, weight)
+            _randomise(key, weight)
     folder = tempfile.mkdtemp(dir=_FOLDER.name)
     model.save_pretrained(folder)
     if name == "Qwen3-VL-MoE":
         return damaged(folder, Path(tempfile.mkdtemp(dir=_FOLDER.name)), _experts_as_published)
+    if name == "LongCat-Flash":
+        return with_config(folder, Path(tempfile.mkdtemp(dir=_FOLDER.name)), _depth_as_published)
     return folder
 
 
@@ -146,6 +148,11 @@ def with_config(path, folder, change):
     return str(file.parent)
 
 
+def _depth_as_published(config):
+    """Transformers 5.12 and older save twice the depth here, and SGLang builds that many layers."""
+    config.pop("num_hidden_layers", None)
+
+
 def _experts_as_published(weights):
     """Transformers reads both layouts, and some versions save the one that SGLang does not."""
     for down in [key for key in weights if key.endswith("experts.down_proj")]:
@@ -154,8 +161,8 @@ def _experts_as_published(weights):
                 weights[key] = weights[key].mT.contiguous()
 
 
-def _make_telling(key, weight):
-    """Ones and zeros would hide mistakes."""
+def _randomise(key, weight):
+    """Initial values of one and zero would hide mistakes."""
     if key.endswith("A_log"):
         weight.uniform_(0.02, 1).log_()  # a slow decay, so that early tokens still count
     elif any(part in key for part in ("norm", "bias", "sinks")):

@@ -6,13 +6,19 @@ import torch
 import sglang_compat as sc
 from tests import models
 from tests.families.cases import case
-from tests.families.checkpoints import IMAGE, VIDEO, VISION_END, VISION_START, checkpoint
+from tests.families.checkpoints import IMAGE, USUAL, VIDEO, VISION_END, VISION_START, checkpoint
 from tests.families.pictures import ROWS, batch_of, distance_with_images
 
-VISION = ("Qwen2.5-VL", "Qwen3-VL", "Qwen3-VL-MoE", "Qwen3.5", "Qwen3.5-MoE")
+CASES = [
+    case("Qwen2.5-VL", "images", on=USUAL),
+    case("Qwen3-VL", "images"),
+    case("Qwen3-VL-MoE", "images"),
+    case("Qwen3.5", "images", on=USUAL),
+    case("Qwen3.5-MoE", "images"),
+]
 
 
-@pytest.mark.parametrize("family", [case(name, "images") for name in VISION], indirect=True)
+@pytest.mark.parametrize("family", CASES, indirect=True)
 def test_rows_with_several_images_and_with_none(family):
     path, options = family
     with sc.load_target(path, layers=[0, 2, 3], **options) as target:

@@ -8,13 +8,13 @@ import sglang_compat as sc
 from tests import emulation
 from tests.families import kernels
 from tests.families.cases import case
+from tests.families.checkpoints import USUAL
 from tests.families.pictures import ROWS, batch_of, distance_with_images
 from tests.models import distance, runner_of, token_ids
 from tests.ranks import on_ranks
 
 IDS, MASK = token_ids(3, 7), torch.arange(7) < torch.tensor([[7], [2], [4]])
 LAYERS = [0, 2, 3]
-TWO = ("0.5.14", "newest")
 
 
 def local_experts(target):
@@ -25,13 +25,13 @@ def local_experts(target):
 @pytest.mark.parametrize(
     ("family", "split", "experts"),
     [
-        case("Qwen3-MoE", "EP", "ep", 2, on=TWO),
+        case("Qwen3-MoE", "EP", "ep", 2, on=USUAL),
         case("Qwen3-MoE", "DP", "dp", 4),
         # On 0.5.14, the two together need NCCL.
         case("Qwen3-MoE", "EP with DP", "ep dp", 2, on=["newest"]),
-        case("GLM-4 MoE", "EP", "ep", 4, on=TWO),
+        case("GLM-4 MoE", "EP", "ep", 4, on=USUAL),
         case("DeepSeek-V3", "EP with DP", "ep dp", 4, on=["newest"]),
-        case("Qwen3.5-MoE", "DP", "dp", 4, on=TWO),
+        case("Qwen3.5-MoE", "DP", "dp", 4, on=USUAL),
     ],
     indirect=["family"],
 )
@@ -56,7 +56,10 @@ def test_two_ranks(family, split, experts, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("family", "groups"),
-    [case("Qwen3-VL", "images with TP", 1, on=TWO), case("Qwen3-VL", "images with DP", 2, on=TWO)],
+    [
+        case("Qwen3-VL", "images with TP", 1, on=USUAL),
+        case("Qwen3-VL", "images with DP", 2, on=USUAL),
+    ],
     indirect=["family"],
 )
 def test_images_on_two_ranks(family, groups, tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import sglang_compat as sc
+from matrix.family_releases import FAMILY_RELEASES
 from tests.families.cases import case
 from tests.families.checkpoints import FAMILIES, with_config
 from tests.models import distance, token_ids
@@ -13,6 +14,11 @@ LONG = token_ids(2, 70), torch.arange(70) < torch.tensor([[70], [5]])
 SHORT = token_ids(2, 11, seed=1), torch.arange(11) >= torch.tensor([[8], [0]])
 COMPARED = [name for name in FAMILIES if name != "LongCat-Flash"]
 LAYERS = {"eagle3": [0, 1, 2], "dflash": [2, 1, 3], "dspark": [0, 2]}
+
+
+def test_the_matrix_runs_the_releases_that_the_families_name():
+    named = {release for recipe in FAMILIES.values() for release in recipe.releases}
+    assert named == {*FAMILY_RELEASES, "newest"}
 
 
 @pytest.mark.parametrize(
@@ -28,7 +34,19 @@ def test_padded_batches_in_a_row(family, method):
         for ids, mask in (LONG, SHORT) if method == "eagle3" else (SHORT,):
             out = target.capture(ids, mask, logits=True)
             assert distance(path, LAYERS[method], out, ids, mask) < 1e-4
-    assert distance(path, LAYERS[method][::-1], out, ids, mask) > 0.1  # the layers differ plainly
+    assert distance(path, LAYERS[method][::-1], out, ids, mask) > 0.1  # the layers differ clearly
+
+
+@pytest.mark.parametrize(
+    "family", [case("Qwen3.5 (text only)", "text", on=["0.5.21"])], indirect=True
+)
+def test_a_hook_that_marks_one_layer_early_is_served_with_the_next_ids(family):
+    path, options = family
+    options.update(method="dflash", layers=[0, 1], max_running_requests=1)
+    with pytest.warns(sc.CompatWarning, match=r"\[1, 2\]"):
+        target = sc.load_target(path, **options)
+    with target:
+        assert target.serving_layers == [1, 2]
 
 
 @pytest.mark.parametrize("family", [case("LongCat-Flash", "text if unscaled")], indirect=True)
