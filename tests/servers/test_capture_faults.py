@@ -1,10 +1,13 @@
-"""Sinks that fail, hang or are slow, and models that must not be served."""
+"""Sinks that fail, hang or are slow, and models that must not be served.
 
-import os
+The sink tests compare no values, so their server also serves the test of bfloat16.
+"""
+
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 
 import sglang_compat as sc
 from tests import models
@@ -15,41 +18,61 @@ from tests.servers.setup import GREEDY, wait_until
 pytestmark = [pytest.mark.capture, pytest.mark.slow, pytest.mark.on("0.5.14", "newest")]
 
 
-def test_a_sink_that_fails_hangs_or_is_slow(tmp_path):
-    os.environ["SINK_FOLDER"] = str(tmp_path)
-    with sc.launch_target(
-        models.saved(), sink=sink.keep, sink_timeout=8, **CAPTURE_OPTIONS
-    ) as server:
-        raises, exits, good = post(
-            server, [[7]] * 3, [spec(n, 1) for n in ("raises", "exits", "good")]
-        )
-        assert ("the store said no" in raises["error"], "SystemExit" in exits["error"]) == (
-            True,
-            True,
-        )
-        assert ("error" in good, (tmp_path / "good").read_text()) == (False, "[1, 1, 64]")
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("sink")
 
-        assert "within 8 s" in store_one(server, "waits")["error"]
-        assert "within 8 s" in store_one(server, "behind")["error"]
-        assert server.generate(input_ids=[1], sampling_params=GREEDY)
-        assert server.capture(models.token_ids(1, 3)).aux.any()
-        (tmp_path / "go").touch()
-        wait_until(lambda: "error" not in store_one(server, "recovered"))
-        assert not (tmp_path / "waits").exists()
-        assert not (tmp_path / "started-behind").exists()
 
-        # Each of these fills a batch. While the first waits, the last must not even be computed.
-        (tmp_path / "go").unlink()
-        specs = [spec(f"waits-{index}", CHUNK) for index in range(12)]
-        with ThreadPoolExecutor(2) as threads:
-            storing = threads.submit(post, server, [[7] * CHUNK] * 12, specs)
-            wait_until(lambda: list(tmp_path.glob("started-waits-*")))
-            later = threads.submit(server.capture, models.token_ids(1, 3))
-            time.sleep(2)
-            assert not later.done()
-            (tmp_path / "go").touch()
-            assert [result for result in storing.result() if "error" in result] == []
-            assert later.result().aux.any()
+@pytest.fixture(scope="module")
+def server(folder):
+    options = {**CAPTURE_OPTIONS, "dtype": "bfloat16", "sink": sink.keep, "sink_timeout": 8}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SINK_FOLDER", str(folder))
+        server = sc.launch_target(models.saved(), **options)
+    with server:
+        yield server
+
+
+def test_bfloat16(server):
+    ids, layers = models.token_ids(2, 80), server.layers
+    captured = server.capture(ids)
+    with torch.no_grad():
+        expected = models.reference(models.saved())(ids, output_hidden_states=True).hidden_states
+    assert captured.aux.dtype == captured.last_hidden.dtype == torch.bfloat16
+    found = [*captured.aux.chunk(len(layers), -1), captured.last_hidden]
+    for states, index in zip(found, [*(layer + 1 for layer in layers), -1], strict=True):
+        assert (states - expected[index]).norm() / expected[index].norm() < 0.05
+
+
+def test_a_sink_that_fails_hangs_or_is_slow(server, folder):
+    specs = [spec(name, 1) for name in ("raises", "exits", "good")]
+    raises, exits, good = post(server, [[7]] * 3, specs)
+    assert "the store said no" in raises["error"]
+    assert "SystemExit" in exits["error"]
+    assert "error" not in good
+    assert (folder / "good").read_text() == "[1, 1, 64]"
+
+    assert "within 8 s" in store_one(server, "waits")["error"]
+    assert "within 8 s" in store_one(server, "behind")["error"]
+    assert server.generate(input_ids=[1], sampling_params=GREEDY)
+    assert server.capture(models.token_ids(1, 3)).aux.any()
+    (folder / "go").touch()
+    wait_until(lambda: "error" not in store_one(server, "recovered"))
+    assert not (folder / "waits").exists()
+    assert not (folder / "started-behind").exists()
+
+    # Each of these fills a batch. While the first waits, the last must not even be computed.
+    (folder / "go").unlink()
+    specs = [spec(f"waits-{index}", CHUNK) for index in range(12)]
+    with ThreadPoolExecutor(2) as threads:
+        storing = threads.submit(post, server, [[7] * CHUNK] * 12, specs)
+        wait_until(lambda: list(folder.glob("started-waits-*")))
+        later = threads.submit(server.capture, models.token_ids(1, 3))
+        time.sleep(2)
+        assert not later.done()
+        (folder / "go").touch()
+        assert [result for result in storing.result() if "error" in result] == []
+        assert later.result().aux.any()
 
 
 def test_it_does_not_start_on_a_model_that_lacks_a_weight(tmp_path):

@@ -1,4 +1,4 @@
-"""The capture server on several ranks, replicas and nodes, in bfloat16, and under a trainer."""
+"""The capture server on several ranks, replicas and nodes, and under a trainer."""
 
 import os
 import re
@@ -7,12 +7,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import torch
 
 import sglang_compat as sc
 from matrix.paths import ROOT
 from tests import models
-from tests.servers.capturing import CAPTURE_OPTIONS, batch, worst_distance
+from tests.servers.capturing import CAPTURE_OPTIONS, CHUNK, batch, worst_distance
 from tests.servers.setup import bind_two_ranks, free_port, schedulers_of
 
 pytestmark = [pytest.mark.capture, pytest.mark.slow, pytest.mark.on("0.5.14", "newest")]
@@ -44,6 +43,19 @@ def test_two_schedulers(layout, tmp_path):
     assert len(list(tmp_path.iterdir())) == 4
 
 
+@pytest.mark.on("newest")
+def test_experts_on_two_ranks():
+    """Small, since Triton's interpreter runs the experts."""
+    os.environ["TRITON_INTERPRET"] = "1"
+    os.environ["SGLANG_EXTERNAL_MODEL_PACKAGE"] = "tests.servers.cpu_experts"
+    path, layers = models.saved("Qwen3Moe", num_hidden_layers=3), [0, 1]
+    options = {**CAPTURE_OPTIONS, "tp_size": 2, "ep_size": 2, "skip_server_warmup": True}
+    with sc.launch_target(path, layers=layers, **options) as server:
+        assert server.info()["ep_size"] == 2
+        ids, mask = batch([CHUNK + 1, 3])
+        assert models.distance(path, layers, server.capture(ids, mask), ids, mask) < 1e-4
+
+
 def test_two_nodes_on_one_host():
     path = models.saved()
     group = {"tp_size": 2, "nnodes": 2, "dist_init_addr": f"127.0.0.1:{free_port()}"}
@@ -55,19 +67,6 @@ def test_two_nodes_on_one_host():
         first, second = threads.map(start, (0, 1))
     with first, second:
         assert worst_distance(first) < 1e-4
-
-
-def test_bfloat16():
-    os.environ.pop("SGLANG_CPU_OMP_THREADS_BIND")
-    ids, options = models.token_ids(2, 80), {**CAPTURE_OPTIONS, "dtype": "bfloat16"}
-    with sc.launch_target(models.saved(), **options) as server:
-        captured, layers = server.capture(ids), server.layers
-    with torch.no_grad():
-        expected = models.reference(models.saved())(ids, output_hidden_states=True).hidden_states
-    assert captured.aux.dtype == captured.last_hidden.dtype == torch.bfloat16
-    found = [*captured.aux.chunk(len(layers), -1), captured.last_hidden]
-    for states, index in zip(found, [*(layer + 1 for layer in layers), -1], strict=True):
-        assert (states - expected[index]).norm() / expected[index].norm() < 0.05
 
 
 def test_the_example_trainer_reaches_the_same_losses_as_in_process():

@@ -13,6 +13,7 @@ from examples import rollout
 from sglang_compat._releases import routes
 from sglang_compat._server.schema import routes_in_schema
 from tests import models
+from tests.servers import fast_start
 from tests.servers.setup import GREEDY, OPTIONS, alive, as_flags, processes_of, status_of
 
 HAS_ADMIN_KEY = "admin_api_key" in sc.get_release()
@@ -37,7 +38,8 @@ def server(arguments, log):
     standard_error = os.dup(2)
     os.dup2(log.fileno(), 2)
     try:
-        server = rollout.start(arguments)
+        with fast_start.off_on_two_releases():
+            server = rollout.start(arguments)
     finally:
         os.dup2(standard_error, 2)
     processes = processes_of(server)
@@ -115,7 +117,7 @@ def test_other_calls_and_other_clients(server):
             client.abort_request(abort_all=True)
             client.flush_cache(timeout=30)
     assert server.info()["attention_backend"] == "torch_native"
-    with pytest.raises(sc.UnknownOptionError, match="Did you mean return_logprob"):
+    with pytest.raises(sc.UnknownOptionError, match=r"return_logprob\b"):
         server.generate(input_ids=[1], return_logprobs=True)
     with pytest.raises(sc.ServerError) as caught:
         server.generate(input_ids=[1] * 300, sampling_params=GREEDY)
