@@ -29,7 +29,7 @@ def main(source: IO[bytes]) -> None:
     except CompatError as error:
         sys.exit(f"error: {error}")
     if plan.capture is not None:
-        from ..capture.front import install
+        from ..capture.middleware import install
 
         install(plan.capture)
     sys.argv[1:] = plan.argv or []
