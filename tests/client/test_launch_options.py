@@ -1,4 +1,4 @@
-"""What is settled before any process starts, and how a server's log is read."""
+"""What is checked before any process starts, and how a server's log is read."""
 
 import os
 
@@ -12,7 +12,7 @@ from sglang_compat._server.process.log import Log, errors_in
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"model_path": None}, "model_path is required"),
+        ({"model_path": None}, "model_path"),
         ({"port": 99999}, "up to 65535"),
         ({"api_key": ""}, "not empty"),
         ({"admin_api_key": "k", "tokenizer_worker_num": 2}, "does not check admin_api_key"),

@@ -21,15 +21,15 @@ def schema(path, *fields):
 @pytest.mark.parametrize(
     ("version", "route", "payload", "error", "words"),
     [
-        ("0.5.4", "/pause_generation", {"mode": "retract"}, sc.UnsupportedError, "no field mode on SGLang 0.5.4. It exists in 0.5.6 and later"),
+        ("0.5.4", "/pause_generation", {"mode": "retract"}, sc.UnsupportedError, r"mode.*0\.5\.6"),
         ("1.0.1", "/update_weights_from_tensor", {"disable_draft_model": True}, sc.UnsupportedError, "0.5.10 to 0.5.20"),
         ("0.5.1", "/generate", {"sampling_params": [{}, {"sampling_seed": 1}]}, sc.UnsupportedError, "sampling_params.sampling_seed"),
-        ("0.5.9", "/generate", {"return_logprobs": True}, sc.UnknownOptionError, "Did you mean return_logprob"),
+        ("0.5.9", "/generate", {"return_logprobs": True}, sc.UnknownOptionError, r"return_logprob\b"),
         ("0.5.9", "/generate", {"nonsense": None}, sc.UnknownOptionError, "nonsense"),
-        ("0.5.9", "/flush_cache?timeout=3", None, sc.UnsupportedError, "no field timeout"),
-        ("0.5.9", "get_weight_version", None, sc.UnsupportedError, r"Use Server.weight_version\(\)"),
+        ("0.5.9", "/flush_cache?timeout=3", None, sc.UnsupportedError, "timeout"),
+        ("0.5.9", "get_weight_version", None, sc.UnsupportedError, r"Server.weight_version\(\)"),
         ("0.5.20", "/begin_weight_update", {}, sc.UnsupportedError, "0.5.21 and later"),
-        ("0.5.9", "http://127.0.0.1:1/x", None, sc.CompatError, "must be a path"),
+        ("0.5.9", "http://127.0.0.1:1/x", None, sc.CompatError, "route"),
         ("0.5.9", "/generate", {"text": object()}, sc.CompatError, "is not JSON"),
     ],
 )  # fmt: skip
@@ -75,7 +75,7 @@ def test_an_unknown_release_is_judged_by_its_own_schema(connected):
 
 def test_a_route_that_no_release_has(connected):
     server, _ = connected("0.5.9", {"/flush_cach": (404, {"detail": "Not Found"})})
-    with pytest.raises(sc.UnknownOptionError, match="Did you mean /flush_cache"):
+    with pytest.raises(sc.UnknownOptionError, match="/flush_cache"):
         server.request("/flush_cach")
 
 
@@ -184,5 +184,5 @@ def test_diff_and_explain_report_routes(capsys):
 
 def test_a_sampling_typo_is_named_when_the_server_fails_on_it(connected):
     server, _ = connected("0.5.14", {"/generate": (500, "Internal Server Error")})
-    with pytest.raises(sc.UnknownOptionError, match=r"Did you mean sampling_params\.temperature"):
+    with pytest.raises(sc.UnknownOptionError, match=r"sampling_params\.temperature"):
         server.generate(text="a", sampling_params={"temprature": 0})

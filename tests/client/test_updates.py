@@ -88,14 +88,14 @@ def test_the_callers_own_error_ends_the_session(connected):
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda server: send(server, selector="draft"), "no field selector"),
+        (lambda server: send(server, selector="draft"), "selector"),
         (lambda server: server.weight_update(selector="draft").__enter__(), "0.5.21 and later"),
         (lambda server: server.update_weights_from_tensor(), "Give named_tensors"),
         (lambda server: server.update_weights_from_distributed(["a"], [], [[1]]), "same length"),
-        (lambda server: server.update_weights_from_disk(None), "text or a path"),
+        (lambda server: server.update_weights_from_disk(None), "string or a path"),
         (lambda server: server.release_memory_occupation(["weight"]), "list of kv_cache"),
         (lambda server: server.abort_request(), "abort_all=True"),
-        (lambda server: server.generate(text="a", stream=True), "whole replies"),
+        (lambda server: server.generate(text="a", stream=True), "does not stream"),
     ],
 )
 def test_refusals_send_nothing(connected, call, words):
@@ -178,12 +178,12 @@ def test_new_weights_are_compared_with_the_servers_checkpoint(connected, tmp_pat
     info = {"version": "0.5.14", "model_path": "/deleted", "tokenizer_path": str(first)}
     server, recorder = connected("0.5.14", {"/server_info": (200, info)})
     for shape in ([4, 4], [4, 2]):
-        with pytest.raises(sc.CompatError, match=r"and \[2, 4\] in the server's checkpoint"):
+        with pytest.raises(sc.CompatError, match=r"but \[2, 4\] in the server's checkpoint"):
             server.update_weights_from_distributed(["k"], ["float32"], [shape])
     torn = checkpoint(tmp_path / "torn", k=[2, 4])
     index = {"weight_map": {"k": "a.safetensors", "v": "b.safetensors"}}
     (torn / "model.safetensors.index.json").write_text(json.dumps(index))
-    with pytest.raises(sc.CompatError, match=r"lacks b\.safetensors"):
+    with pytest.raises(sc.CompatError, match=r"b\.safetensors .* is missing"):
         server.update_weights_from_disk(torn)
     (torn / "model.safetensors.index.json").write_text('{"weight_map": {')
     with pytest.raises(sc.CompatError, match="is damaged"):

@@ -34,7 +34,7 @@ def test_old_releases_are_sent_to_load_target():
     ],
 )
 def test_options_that_would_spoil_the_states_are_refused(option):
-    with pytest.raises(sc.UnsupportedError, match="The capture server"):
+    with pytest.raises(sc.UnsupportedError, match=r"(?i)the capture server"):
         for_capture(sc.translate({"model_path": "m", **option}, env={}), ())
 
 

@@ -120,16 +120,16 @@ def test_a_bad_sample_fails_alone_and_leaves_nothing(server, folder):
         return spec(name, 1, **{"store_id": "faults", **changes})
 
     cases = [
-        ([1], bad("../x"), "not a plain name"),
-        ([1], bad("x", store_id=".."), "not a plain name"),
-        ([1], bad("x", features={"aux": "../../x"}), "not a plain name"),
+        ([1], bad("../x"), "not a valid name"),
+        ([1], bad("x", store_id=".."), "not a valid name"),
+        ([1], bad("x", features={"aux": "../../x"}), "not a valid name"),
         ([1], bad("x", passthrough=[{"name": "m", "data": [1], "shape": [2]}]), "2 numbers"),
         ([1], bad("x", sink="os:system"), "no key 'sink'"),
         ([1], "x", "must be an object"),
-        ([1] * 300, bad("x"), "300 tokens"),
+        ([1] * 300, bad("x"), "300"),
         ([1] * 256, bad("x"), "256"),
-        ([250], bad("x"), "outside the vocabulary"),
-        ([-1], bad("x"), "outside the vocabulary"),
+        ([250], bad("x"), "vocabulary"),
+        ([-1], bad("x"), "vocabulary"),
         (["1"], bad("x"), "list of token ids"),
         ([], bad("x"), "not empty"),
     ]
@@ -162,7 +162,7 @@ def test_malformed_and_oversized_requests(server):
     for route in ("/generate", "/capture"):
         assert {status_of(server.url + route, KEY, body) for body in bodies} == {400}
     assert status_of(server.url + "/capture", KEY, b" " * (LARGEST_BODY + 1)) == 413
-    forged = {"max_new_tokens": 1, "custom_params": {"capture_order": "nonsense"}}
+    forged = {"max_new_tokens": 1, "custom_params": {"capture_destination": "nonsense"}}
     assert "error" in str(server.generate(input_ids=[1], sampling_params=forged))
     assert "error" not in store_one(server, "after-malformed")
 

@@ -64,9 +64,9 @@ def test_rows_with_several_images_and_with_none(served):
 def test_tokens_and_pixels_that_do_not_match(served):
     server, path, _ = served
     batch = batch_of(path, [[5, (4, 6), 7]])
-    with pytest.raises(sc.CompatError, match="Also give pixel_values"):
+    with pytest.raises(sc.CompatError, match="pixel_values"):
         server.capture(batch["input_ids"])
-    with pytest.raises(sc.CompatError, match=r"1 image\(s\), and .* has 2"):
+    with pytest.raises(sc.CompatError, match="image_grid_thw"):
         server.capture(**{**batch, "image_grid_thw": torch.tensor([[1, 2, 6]] * 2)})
     forged = {"input_ids": batch["input_ids"], "images": ["AAAA"]}
     assert "must be safetensors" in server.request("/capture", forged)

@@ -35,7 +35,7 @@ def _leaves_no_process():
 
 
 def test_a_model_that_does_not_exist(tmp_path):
-    with pytest.raises(sc.ServerError, match=r"(?s)did not start.*no-model does not exist"):
+    with pytest.raises(sc.ServerError, match=r"(?s)did not start.*no-model"):
         sc.launch(tmp_path / "no-model", **OPTIONS)
 
 

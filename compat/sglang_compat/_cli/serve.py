@@ -27,7 +27,9 @@ def declare(commands: Commands) -> None:
         epilog="Every other flag is SGLang's: see `python -m sglang.launch_server --help`.",
     )
     capture = command.add_argument_group("capturing hidden states")
-    capture.add_argument("--enable-spec-capture", action="store_true", help="turn it on")
+    capture.add_argument(
+        "--enable-spec-capture", action="store_true", help="also return hidden states"
+    )
     capture.add_argument("--spec-capture-method", choices=tuple(HOOKS), help="default: eagle3")
     capture.add_argument(
         "--spec-capture-aux-layer-ids",
@@ -39,13 +41,13 @@ def declare(commands: Commands) -> None:
     capture.add_argument(
         "--spec-capture-sink",
         metavar="SINK",
-        help="for named samples: a folder, `mooncake` or module:function",
+        help="where to store samples: a folder, `mooncake` or module:function",
     )
     capture.add_argument(
         "--spec-capture-sink-timeout",
         metavar="SECONDS",
         type=float,
-        help="the longest that one write may take (default: 30)",
+        help="time limit for storing one sample (default: 30)",
     )
     command.set_defaults(run=run, flags=[])
 
@@ -61,7 +63,13 @@ def run(arguments: argparse.Namespace) -> int:
     source = source_release(arguments.written_for, release)
     flags = split_command(["sglang", "serve", *arguments.flags], release).flags
     result = translate_quietly(
-        None, flags, dict(os.environ), release, source, arguments.passthrough, True
+        None,
+        argv=flags,
+        env=dict(os.environ),
+        release=release,
+        source=source,
+        passthrough=arguments.passthrough,
+        strict=True,
     )
     announce(result.changes)
     for change in result.changes:
@@ -83,7 +91,9 @@ def _capture_settings(arguments: argparse.Namespace) -> Settings | None:
         for name, value in vars(arguments).items():
             if name.startswith("spec_capture_") and value is not None:
                 flag = "--" + name.replace("_", "-")
-                raise refusal("conflict", flag, f"{flag} needs --enable-spec-capture. Add that.")
+                raise refusal(
+                    "conflict", flag, f"{flag} needs --enable-spec-capture. Add that flag."
+                )
         return None
     seconds = arguments.spec_capture_sink_timeout
     return checked_settings(

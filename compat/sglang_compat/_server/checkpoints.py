@@ -25,7 +25,7 @@ def shapes_in(folder: object) -> Shapes:
     """Empty unless it is a folder of safetensors files on this machine."""
     shapes = {}
     try:
-        for file in _files(Path(str(folder))):
+        for file in _weight_files(Path(str(folder))):
             with file.open("rb") as stream:
                 (length,) = struct.unpack("<Q", stream.read(8))
                 header = json.loads(stream.read(min(length, file.stat().st_size)))
@@ -37,7 +37,7 @@ def shapes_in(folder: object) -> Shapes:
     return shapes
 
 
-def _files(folder: Path) -> list[Path]:
+def _weight_files(folder: Path) -> list[Path]:
     if not (folder / _INDEX).exists():
         return sorted(folder.glob("*.safetensors"))
     listed = json.loads((folder / _INDEX).read_bytes())["weight_map"].values()
@@ -48,49 +48,55 @@ def check_tensors(tensors: Iterable[tuple[str, Sequence[int]]], original: Shapes
     unknown = []
     for name, shape in tensors:
         if name not in original:
-            unknown += [] if name.endswith(_OPTIONAL) else [name]
-        elif _differ(shape, original[name]):
+            if not name.endswith(_OPTIONAL):
+                unknown.append(name)
+        elif _shapes_differ(shape, original[name]):
             message = (
-                f"{name} has the shape {list(shape)}, and {list(original[name])} in the server's "
+                f"{name} has the shape {list(shape)}, but {list(original[name])} in the server's "
                 "checkpoint. Give the whole weight, in the checkpoint's layout."
             )
             raise refusal("invalid", name, message)
     if original and unknown:  # only a warning, since a model may take other names too
         warn(
-            f"The server's checkpoint has no weight named {unknown[0]} ({len(unknown)} such). "
-            "SGLang skips a name that it does not know, and still reports success."
+            f"The server's checkpoint has no weight named {unknown[0]} "
+            f"(unknown names: {len(unknown)}). "
+            "SGLang ignores unknown names, and still reports success."
         )
 
 
-def _differ(shape: Sequence[int], expected: Sequence[int]) -> bool:
+def _shapes_differ(shape: Sequence[int], expected: Sequence[int]) -> bool:
     """A scale may be stored as a scalar, or with axes of 1."""
-    return list(shape) != list(expected) and (math.prod(shape), math.prod(expected)) != (1, 1)
+    are_scalars = math.prod(shape) == 1 and math.prod(expected) == 1
+    return not are_scalars and list(shape) != list(expected)
 
 
 def check_folder(path: str, original: Shapes) -> None:
     try:
-        absent = [file.name for file in _files(Path(path)) if not file.exists()]
+        absent = [file.name for file in _weight_files(Path(path)) if not file.exists()]
     except OSError:
         return  # the server may be allowed to read what we are not
     except (ValueError, KeyError, TypeError, AttributeError):
         message = f"{_INDEX} in {path} is damaged. Wait until it is written, or save it again."
         raise refusal("invalid", "model_path", message) from None
     if absent:
-        message = f"{path} lacks {absent[0]}, which its index lists. Wait until it is written."
+        message = (
+            f"{absent[0]} is in the index of {path}, but is missing. Wait until it is written."
+        )
         raise refusal("invalid", "model_path", message)
     if shapes := shapes_in(path):
         check_tensors(shapes.items(), original)
-        left_out = [n for n in original if n not in shapes and not n.endswith(_OPTIONAL)]
+        required = [name for name in original if not name.endswith(_OPTIONAL)]
+        left_out = [name for name in required if name not in shapes]
         if left_out:
             warn(
-                f"{path} has no weight named {left_out[0]} ({len(left_out)} such). "
-                "The server keeps its old values for those."
+                f"{path} has no weight named {left_out[0]} (missing weights: {len(left_out)}). "
+                "The server keeps the old values of missing weights."
             )
 
 
 def path_for_server(model_path: object, is_local: bool) -> str:
     if not isinstance(model_path, (str, os.PathLike)):
-        raise refusal("invalid", "model_path", "model_path must be text or a path.")
+        raise refusal("invalid", "model_path", "model_path must be a string or a path.")
     path = os.fsdecode(model_path)
     if os.path.exists(path):
         return os.path.abspath(path)  # the server has a working folder of its own

@@ -12,19 +12,22 @@ from typing import TYPE_CHECKING, Any
 from .._errors import ServerError, refusal, server_error
 from .._redaction import REDACTED, is_secret, scrub, secrets_in
 from .._releases import catalogue, get_release, routes
-from . import checkpoints, weights
 from .capture.messages import INFO_ROUTE, WIRE_VERSION
 from .connection import Connection, checked_timeout
 from .requests import Requests
-from .updates import BEGIN, FROM_DISK, Updates
+from .update_fields import UpdateFields
+from .updates import BEGIN, FROM_DISK, Fields, Updates
+from .weights import NamedTensors
 
 if TYPE_CHECKING:
     import torch
 
     from .._target.target import Capture
+    from .capture.client import CaptureClient
     from .process.handle import ServerProcess
 
-_RETRY_SECONDS, _LAST_PASS_SECONDS = 0.2, 2
+_RETRY_SECONDS = 0.2
+_LAST_PASS_SECONDS = 2
 _MEMORY_TAGS = ("kv_cache", "weights", "cuda_graph")
 
 
@@ -45,7 +48,7 @@ def connect(
         info = connection.call("GET", "/get_server_info")
     version = info.get("version") if isinstance(info, dict) else None
     if not isinstance(version, str):
-        text = f"{connection.url} reports no SGLang version. Give a server's URL, not a router's."
+        text = f"{connection.url} reports no SGLang version. Use a server's URL, not a router's."
         raise server_error(text, route="/server_info", status=200)
     return Server(connection, version)
 
@@ -68,6 +71,7 @@ class Server:
         )
         self._is_closed = False
         self._updates = Updates(self.request, self._has_sessions)
+        self._update_fields = UpdateFields(self._requests, self.info, is_local=process is not None)
         self._pause_mode: str | None = None
 
     @property
@@ -100,7 +104,7 @@ class Server:
         timeout: float | None = None,
     ) -> Any:
         """Call any route, with the method and the key that it takes on this release."""
-        with self._reachable():
+        with self._checked_call():
             method, target, body, as_admin = self._requests.build(route, payload, method)
             try:
                 return self._connection.call(
@@ -114,7 +118,7 @@ class Server:
                 raise
 
     def info(self) -> dict[str, Any]:
-        """The server's options and state, without the keys that most releases include."""
+        """The server's options and state, with its API keys hidden."""
         info = self._read_info("server_info")
         safe: dict[str, Any] = _without_secrets(info, secrets_in(info))
         return safe
@@ -125,7 +129,7 @@ class Server:
 
     def generate(self, **fields: Any) -> Any:
         if fields.get("stream"):
-            message = "generate returns whole replies. To stream, call the server's URL yourself."
+            message = "generate does not stream. To stream, send the HTTP request yourself."
             raise refusal("unsupported", "stream", message)
         return self.request("/generate", fields)
 
@@ -159,10 +163,10 @@ class Server:
         return self.request("/abort_request", {"rid": rid or "", **fields})
 
     def release_memory_occupation(self, tags: Sequence[str] | None = None, **fields: Any) -> Any:
-        return self.request("/release_memory_occupation", {"tags": _tags(tags), **fields})
+        return self.request("/release_memory_occupation", {"tags": _checked_tags(tags), **fields})
 
     def resume_memory_occupation(self, tags: Sequence[str] | None = None, **fields: Any) -> Any:
-        return self.request("/resume_memory_occupation", {"tags": _tags(tags), **fields})
+        return self.request("/resume_memory_occupation", {"tags": _checked_tags(tags), **fields})
 
     def init_weights_update_group(
         self,
@@ -201,7 +205,8 @@ class Server:
         if fields and not self._has_sessions():
             having = catalogue.spans(routes.releases_with_route(BEGIN))
             message = (
-                f"An update takes no {', '.join(fields)} on {self._release}, only on {having}."
+                f"{self._release} has no weight update sessions; they exist in {having}. "
+                f"Remove {', '.join(fields)}."
             )
             raise refusal("unsupported", next(iter(fields)), message)
         self._updates.begin(version, fields)
@@ -211,64 +216,40 @@ class Server:
         self._updates.end()
 
     def update_weights_from_disk(self, model_path: str | os.PathLike[str], **fields: Any) -> Any:
-        def checked() -> dict[str, Any]:
-            path = checkpoints.path_for_server(model_path, is_local=self._process is not None)
-            checkpoints.check_folder(path, self._original_shapes(fields))
-            always_flushes = not self._requests.has_field(FROM_DISK, "flush_cache")
-            if always_flushes and fields.get("flush_cache") is True:
-                del fields["flush_cache"]
-            return {"model_path": path, **fields}
-
-        return self._load(FROM_DISK, checked)
+        return self._load(FROM_DISK, lambda: self._update_fields.from_disk(model_path, fields))
 
     def update_weights_from_tensor(
-        self, named_tensors: weights.NamedTensors | None = None, **fields: Any
+        self, named_tensors: NamedTensors | None = None, **fields: Any
     ) -> Any:
         """Whole tensors under their checkpoint names, or SGLang's `serialized_named_tensors`."""
-
-        def checked() -> dict[str, Any]:
-            if (named_tensors is None) == ("serialized_named_tensors" not in fields):
-                message = "Give named_tensors or serialized_named_tensors, and not both."
-                raise refusal("invalid", "named_tensors", message)
-            self._refuse_replicas("update_weights_from_tensor")
-            if named_tensors is None:
-                return fields
-            pairs = weights.as_pairs(named_tensors)
-            shapes = [(name, tensor.shape) for name, tensor in pairs]
-            checkpoints.check_tensors(shapes, self._original_shapes(fields))
-            ranks = self._setup["tp_size"] * self._setup.get("pp_size", 1)
-            return {"serialized_named_tensors": [weights.serialised(pairs)] * ranks, **fields}
-
-        return self._load("/update_weights_from_tensor", checked)
+        return self._load(
+            "/update_weights_from_tensor",
+            lambda: self._update_fields.from_tensor(named_tensors, fields),
+        )
 
     def update_weights_from_distributed(
         self,
         names: Sequence[str],
-        dtypes: Sequence[Any],
+        dtypes: Sequence[torch.dtype | str],
         shapes: Sequence[Sequence[int]],
         group_name: str = "weight_update_group",
         **fields: Any,
     ) -> Any:
         """Returns when the tensors have arrived, so rank 0 broadcasts them meanwhile."""
-
-        def checked() -> dict[str, Any]:
-            tensors = weights.described(names, dtypes, shapes)
-            self._refuse_replicas("update_weights_from_distributed")
-            checkpoints.check_tensors(
-                zip(names, shapes, strict=True), self._original_shapes(fields)
-            )
-            return {**tensors, "group_name": group_name, **fields}
-
-        return self._load("/update_weights_from_distributed", checked)
+        fields = {"group_name": group_name, **fields}
+        return self._load(
+            "/update_weights_from_distributed",
+            lambda: self._update_fields.from_distributed(names, dtypes, shapes, fields),
+        )
 
     @property
     def layers(self) -> list[int]:
-        """Of a capture server. Layer `k` is the output of decoder layer `k`."""
+        """The layers that a capture server returns. Layer `k` is decoder layer `k`'s output."""
         return list(self._description["layers"])
 
     @property
     def serving_layers(self) -> list[int]:
-        """The ids for the draft's config, with which the server's release captures `layers`."""
+        """The ids to write in the draft's config, so that this release serves it with `layers`."""
         if self._description["serving_layers"] is None:
             raise refusal("unsupported", "layers", self._description["serving_problem"])
         return list(self._description["serving_layers"])
@@ -282,11 +263,9 @@ class Server:
         image_grid_thw: torch.Tensor | None = None,
     ) -> Capture:
         """As `Target.capture`, on the CPU and without logits."""
-        from .capture.client import capture
-
-        with self._reachable():
-            batch = (input_ids, attention_mask, pixel_values, image_grid_thw)
-            return capture(self._connection, self._description, *batch)
+        with self._checked_call():
+            client = self._capture_client
+            return client.capture(input_ids, attention_mask, pixel_values, image_grid_thw)
 
     def store(
         self,
@@ -298,11 +277,8 @@ class Server:
         replace: bool = False,
     ) -> None:
         """Capture each row into the server's sink, as a sample with that name."""
-        from .capture.client import store
-
-        shared = {"store_id": store_id, "replace": replace}
-        with self._reachable():
-            store(self._connection, self._description, names, input_ids, attention_mask, shared)
+        with self._checked_call():
+            self._capture_client.store(names, input_ids, attention_mask, store_id, replace)
 
     def close(self) -> None:
         """End a launched server's processes. A server from `connect` keeps running."""
@@ -319,12 +295,13 @@ class Server:
     def __repr__(self) -> str:
         return f"Server({self.url!r}, version={self.version!r})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[Server], tuple[Connection, str]]:
+        """A copy only connects. It does not own the server's processes."""
         return Server, (self._connection, self.version)
 
     @contextmanager
-    def _reachable(self) -> Iterator[None]:
-        """If a launched server has stopped, its log says more than the failed call does."""
+    def _checked_call(self) -> Iterator[None]:
+        """Refuses if closed. If a launched server has stopped, the error gets its log."""
         if self._is_closed:
             raise server_error("This Server is closed. Launch or connect again.")
         try:
@@ -337,7 +314,7 @@ class Server:
     @cached_property
     def _capture_info(self) -> dict[str, Any] | None:
         try:
-            with self._reachable():
+            with self._checked_call():
                 info: dict[str, Any] = self._connection.call("GET", INFO_ROUTE)
         except ServerError as error:
             if error.status != 404:
@@ -354,54 +331,35 @@ class Server:
             )
             raise refusal("unsupported", "capture", message)
         if self._capture_info["wire_version"] != WIRE_VERSION:
-            message = "The server has a newer sglang-compat than this process. Upgrade it here."
+            message = "The server runs a newer sglang-compat. Upgrade sglang-compat on the client."
             raise refusal("unsupported", "capture", message)
         return self._capture_info
+
+    @cached_property
+    def _capture_client(self) -> CaptureClient:
+        from .capture.client import CaptureClient  # it imports torch
+
+        return CaptureClient(self._connection, self._description)
 
     def _schema(self) -> Any:
         return self._connection.call("GET", "/openapi.json")
 
     def _read_info(self, name: str) -> dict[str, Any]:
-        is_current = f"/{name}" in routes.routes_of(self._release.basis)
-        route = f"/{name}" if is_current else f"/get_{name}"
+        has_new_name = f"/{name}" in routes.routes_of(self._release.basis)
+        route = f"/{name}" if has_new_name else f"/get_{name}"
         info = self.request(route)
         if not isinstance(info, dict):
-            text = f"{self.url}{route} did not answer as SGLang does. Check the URL."
+            text = f"{self.url}{route} did not return SGLang's usual reply. Check the URL."
             raise server_error(text, route=route, status=200)
         return info
 
-    @cached_property
-    def _setup(self) -> dict[str, Any]:
-        """For what cannot change while the server runs."""
-        return self.info()
-
-    @cached_property
-    def _checkpoint_shapes(self) -> checkpoints.Shapes:
-        """An update from disk changes `model_path`, and its folder is often deleted afterwards."""
-        folders = (self._setup.get(name) for name in ("model_path", "tokenizer_path"))
-        return next(filter(None, map(checkpoints.shapes_in, folders)), {})
-
-    def _original_shapes(self, fields: dict[str, Any]) -> checkpoints.Shapes:
-        """Other formats have names and layouts of their own."""
-        shapes = self._checkpoint_shapes
-        return shapes if fields.get("load_format") in (None, "auto", "safetensors") else {}
-
-    def _refuse_replicas(self, call: str) -> None:
-        """SGLang answers 500, with no reason."""
-        if (self._setup.get("dp_size") or 1) > 1 and not self._setup.get("enable_dp_attention"):
-            message = (
-                f"SGLang has no {call} for a server with dp_size above 1. "
-                "Update from disk, or start one server for each replica."
-            )
-            raise refusal("unsupported", "dp_size", message)
-
     def _has_sessions(self) -> bool:
-        with self._reachable():
+        with self._checked_call():
             return self._requests.has_route(BEGIN)
 
-    def _load(self, route: str, checked_fields: Callable[[], dict[str, Any]]) -> Any:
-        def ready_to_send() -> dict[str, Any]:
-            with self._reachable():
+    def _load(self, route: str, checked_fields: Callable[[], Fields]) -> Any:
+        def ready_to_send() -> Fields:
+            with self._checked_call():
                 fields = checked_fields()
                 self._requests.build(route, fields, None)  # a refusal must not open a session
             if fields.get("flush_cache", True):
@@ -429,16 +387,18 @@ class Server:
                 raise
 
 
-def _tags(tags: Sequence[str] | None) -> list[str] | None:
+def _checked_tags(tags: Sequence[str] | None) -> list[str] | None:
     """SGLang ignores a tag that it does not know."""
-    if tags is not None and (isinstance(tags, str) or not set(tags) <= set(_MEMORY_TAGS)):
+    if tags is None:
+        return None
+    if isinstance(tags, str) or not set(tags) <= set(_MEMORY_TAGS):
         message = f"tags={tags!r} must be a list of {', '.join(_MEMORY_TAGS)}."
         raise refusal("invalid", "tags", message)
-    return None if tags is None else list(tags)
+    return list(tags)
 
 
 def _without_secrets(value: Any, secrets: list[str]) -> Any:
-    """They also stand in each scheduler's state, and in the launch command."""
+    """Keys also appear in each scheduler's state, and in the launch command."""
     if isinstance(value, list):
         return [_without_secrets(item, secrets) for item in value]
     if not isinstance(value, dict):

@@ -23,7 +23,10 @@ _REMEDIES = {
 
 @dataclass
 class Connection:
-    """Holds no socket, so threads may share it and it pickles. It uses no proxy."""
+    """Holds no socket, so threads may share it. It uses no proxy.
+
+    A pickled `Server` holds one, so keep this module's name, the class's and its fields'.
+    """
 
     url: str
     timeout: float
@@ -66,7 +69,7 @@ class Connection:
         """A successful response whose body is still to be read."""
         seconds = self.timeout if timeout is None else checked_timeout(timeout)
         body = None if payload is None else _encoded(target, payload)
-        keys = self._keys(as_admin)
+        keys = self._keys_to_try(as_admin)
         try:
             for key in keys:
                 with closing(self._socket(seconds)) as socket:
@@ -89,11 +92,16 @@ class Connection:
             text = f"No answer from {self.url}{target}: {error!r}. Check that the server is up."
             raise server_error(self._scrubbed(text), route=_route(target)) from error
 
-    def _keys(self, as_admin: bool) -> list[str | None]:
-        keys = (
-            [self.admin_api_key, self.api_key] if as_admin else [self.api_key, self.admin_api_key]
-        )
-        return list(dict.fromkeys(key for key in keys if key)) or [None]
+    def _keys_to_try(self, as_admin: bool) -> list[str | None]:
+        """The keys to try, the likely one first. None is a request without a key."""
+        candidates = [self.api_key, self.admin_api_key]
+        if as_admin:
+            candidates.reverse()
+        keys: list[str | None] = []
+        for key in candidates:
+            if key and key not in keys:
+                keys.append(key)
+        return keys or [None]
 
     def _socket(self, seconds: float) -> http.client.HTTPConnection:
         parts = urlsplit(self.url)
@@ -127,15 +135,15 @@ def _headers(key: str | None) -> dict[str, str]:
 
 
 def _encoded(target: str, payload: Any) -> bytes:
-    def plain(value: Any) -> Any:
+    def as_list(value: object) -> Any:
         if hasattr(value, "tolist"):  # tensors and arrays
             return value.tolist()
         raise TypeError(f"a {type(value).__name__} is not JSON")
 
     try:
-        return json.dumps(payload, default=plain, separators=(",", ":")).encode()
+        return json.dumps(payload, default=as_list, separators=(",", ":")).encode()
     except (TypeError, ValueError) as error:
-        message = f"Cannot send this to {target}: {error}. Give text, numbers, lists and dicts."
+        message = f"Cannot send this to {target}: {error}. Use strings, numbers, lists and dicts."
         raise refusal("invalid", "payload", message) from None
 
 
@@ -169,26 +177,25 @@ def checked_url(url: object) -> str:
     if not parts or parts.scheme not in ("http", "https") or not parts.hostname:
         raise refusal("invalid", "url", f"url is not the address of a server. {example}")
     if parts.username or parts.password or parts.query or parts.fragment:
-        message = "url must hold no user, password or query. Give a key as api_key."
+        message = "url must not contain a user, password or query. Pass the key as api_key."
         raise refusal("invalid", "url", message)
     return parts.geturl().rstrip("/")
 
 
 def checked_timeout(timeout: object, name: str = "timeout") -> float:
-    if isinstance(timeout, bool) or not isinstance(timeout, (int, float)) or not 0 < timeout < 1e9:
-        message = f"{name}={timeout!r} must be a number of seconds above 0."
-        raise refusal("invalid", name, message)
-    return float(timeout)
+    if isinstance(timeout, (int, float)) and not isinstance(timeout, bool) and 0 < timeout < 1e9:
+        return float(timeout)
+    raise refusal("invalid", name, f"{name}={timeout!r} must be a number of seconds above 0.")
 
 
 def check_key(name: str, key: object) -> None:
-    """SGLang takes an empty key for none, and would then let everyone in."""
+    """SGLang treats an empty key as no key, and would accept every request."""
     if key is None:
         return
     is_text = isinstance(key, str) and key.isascii() and key.isprintable() and key == key.strip()
     if not is_text or not key:
         message = (
-            f"{name} must be ASCII text, not empty, and with no line break or space at its ends. "
-            "For no key, give None."
+            f"{name} must be an ASCII string, not empty, with no line break, and with no space "
+            "at its start or end. For no key, pass None."
         )
         raise refusal("invalid", name, message)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -24,7 +25,7 @@ _GRPC_ONLY = ("grpc_mode", "smg_grpc_mode")
 
 
 def launch(
-    model_path: Any = None,
+    model_path: str | os.PathLike[str] | None = None,
     *,
     timeout: float = 600,
     written_for: ReleaseLike | None = None,
@@ -45,14 +46,16 @@ def launch(
 def start(plan: ServerPlan, env: Mapping[str, str], timeout: float) -> Server:
     release, options = get_release(), dict(plan.options)
     check_options(options, release)
-    for name in filter(options.get, _GRPC_ONLY):
-        message = f"With {name} there is no HTTP server to talk to. Use `sglang-compat serve`."
-        raise refusal("unsupported", name, message)
+    for name in _GRPC_ONLY:
+        if options.get(name):
+            message = f"launch needs HTTP, and {name} turns it off. Use `sglang-compat serve`."
+            raise refusal("unsupported", name, message)
     if admin_key := admin_key_for(options, env, release):
         options["admin_api_key"] = admin_key
-    host = options["host"] = (options.get("host") or "127.0.0.1").strip("[]")
+    host = (options.get("host") or "127.0.0.1").strip("[]")
+    certificate = options.get("ssl_certfile")
     with ports.reserved(host, options.get("port") or 0) as port:
-        options["port"], certificate = port, options.get("ssl_certfile")
+        options.update(host=host, port=port)
         # The other nodes only answer health checks, and never over TLS.
         uses_tls = bool(certificate) and not options.get("node_rank")
         url = ports.url_of(host, port, uses_tls)
@@ -60,8 +63,8 @@ def start(plan: ServerPlan, env: Mapping[str, str], timeout: float) -> Server:
         process = ServerProcess(plan._replace(options=options), env)
         try:
             _wait_until_ready(connection, process, timeout)
-            if ports.belongs_to_another(port, process.pid):
-                raise ports.in_use(host, port)
+            if ports.is_used_by_another_program(port, process.pid):
+                raise ports.in_use_error(host, port)
             return Server(connection, str(release.version), process)
         except BaseException:
             process.stop()
@@ -69,7 +72,8 @@ def start(plan: ServerPlan, env: Mapping[str, str], timeout: float) -> Server:
 
 
 def _wait_until_ready(connection: Connection, process: ServerProcess, timeout: float) -> None:
-    deadline, route = time.monotonic() + timeout, "/health_generate"
+    deadline = time.monotonic() + timeout
+    route = "/health_generate"
     # No key: health routes need none, and another program may be the one that answers.
     anonymous = Connection(connection.url, timeout, certificate=connection.certificate)
     while not process.has_stopped(within=_POLL_SECONDS):
@@ -77,7 +81,7 @@ def _wait_until_ready(connection: Connection, process: ServerProcess, timeout: f
         if left <= 0:
             process.stop()
             summary = f"The server was not ready within {timeout:g} s. Give a longer timeout."
-            raise process.failure(summary, why=False)
+            raise process.failure(summary, with_reason=False)
         try:
             anonymous.call("GET", route, timeout=min(left, _HEALTH_SECONDS))
             return

@@ -25,25 +25,28 @@ def reserved(host: str, port: int) -> Iterator[int]:
             holder.bind((host, port))
         except (OSError, OverflowError) as error:
             if getattr(error, "errno", None) == errno.EADDRINUSE:
-                raise in_use(host, port) from None
+                raise in_use_error(host, port) from None
             text = f"Cannot listen on {host}, port {port}: {error}. Give another host or port."
             raise server_error(text) from None
         yield holder.getsockname()[1]
 
 
-def in_use(host: str, port: int) -> ServerError:
+def in_use_error(host: str, port: int) -> ServerError:
     return server_error(
-        f"Port {port} on {host} is already in use. Stop what listens there, or leave port out "
-        "to get a free one."
+        f"Port {port} on {host} is already in use. Stop the program that uses it, or omit "
+        "port to get a free one."
     )
 
 
 def url_of(host: str, port: int, uses_tls: bool) -> str:
     name = _LOOPBACK_FOR.get(host, host)
-    return f"{'https' if uses_tls else 'http'}://{f'[{name}]' if ':' in name else name}:{port}"
+    if ":" in name:  # IPv6
+        name = f"[{name}]"
+    scheme = "https" if uses_tls else "http"
+    return f"{scheme}://{name}:{port}"
 
 
-def belongs_to_another(port: int, ancestor: int) -> bool:
+def is_used_by_another_program(port: int, ancestor: int) -> bool:
     """Whether only other programs listen on the port. They may have started after us."""
     import psutil  # SGLang requires it
 

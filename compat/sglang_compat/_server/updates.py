@@ -14,11 +14,11 @@ Fields = dict[str, Any]
 
 FROM_DISK = "/update_weights_from_disk"
 BEGIN, END = "/begin_weight_update", "/end_weight_update"
-_NOT_CARRIED_OUT = (401, 403, 404, 405)
+_NEVER_RAN = (401, 403, 404, 405)  # with these statuses, SGLang has not run the call
 _PARTLY_CHANGED = (
     "The weights may be partly changed: send all of them again, or restart the server."
 )
-_LEFT_OPEN = "If an earlier update was cut off, end_weight_update() closes its session."
+_LEFT_OPEN = "If an earlier update was interrupted, end_weight_update() closes its session."
 
 
 class Updates:
@@ -26,37 +26,37 @@ class Updates:
 
     def __init__(self, send: Send, has_sessions: Callable[[], bool]) -> None:
         self._send, self._has_sessions = send, has_sessions
-        self._begun: _Update | None = None
-        self._turn = threading.Lock()
+        self._current: _Update | None = None
+        self._lock = threading.Lock()
 
     def begin(self, version: object, fields: Fields) -> None:
-        with self._turn:
-            if self._begun is not None and not self._begun.has_failed:
-                message = "A weight update is already open. They cannot be nested."
+        with self._lock:
+            if self._current is not None and not self._current.has_failed:
+                message = "A weight update is already open. Updates cannot be nested."
                 raise refusal("invalid", "weight_update", message)
-            self._begun = None
+            self._current = None
             update = _Update(self._send, fields if self._has_sessions() else None, version)
             update.open_session()
-            self._begun = update
+            self._current = update
 
     def end(self) -> None:
-        with self._turn:
-            update, self._begun = self._begun, None
+        with self._lock:
+            update, self._current = self._current, None
             if update is not None:
                 update.finish()
             elif self._has_sessions():  # another client left it open
                 self._send(END, {})
 
     def cancel(self, error: BaseException) -> None:
-        with self._turn:
-            update, self._begun = self._begun, None
+        with self._lock:
+            update, self._current = self._current, None
             if update is not None:
                 update.fail(error)
 
     def load(self, route: str, checked_fields: Callable[[], Fields]) -> Any:
         """A call that is refused before it is sent also fails the update that it belongs to."""
-        with self._turn:
-            update = self._begun
+        with self._lock:
+            update = self._current
             if update is None:
                 update = _Update(self._send, {} if self._has_sessions() else None, None)
                 reply = update.load(route, checked_fields)
@@ -82,7 +82,7 @@ class _Update:
 
     def open_session(self) -> None:
         if self._session_fields is not None and not self._is_open:
-            self._step(BEGIN, self._session_fields)
+            self._call(BEGIN, self._session_fields)
             self._is_open = True
 
     def load(self, route: str, checked_fields: Callable[[], Fields]) -> Any:
@@ -97,19 +97,21 @@ class _Update:
                     self._end_session()  # its end would repack quantised weights a second time
                 else:
                     self.open_session()
-                return self._step(route, fields, changes_weights=True)
+                return self._call(route, fields, changes_weights=True)
             except BaseException as error:
                 self.fail(error)
                 raise
 
     def finish(self) -> None:
         with self._lock:
-            if self._failure is not None:  # the caller caught it, and must not think it done
+            if (
+                self._failure is not None
+            ):  # the caller caught it, and must not think that it succeeded
                 raise self._failure
             self._end_session()
             if self._version is not None:
                 fields = {"new_version": self._version, "abort_all_requests": False}
-                self._step("/update_weight_version", fields)
+                self._call("/update_weight_version", fields)
 
     def fail(self, error: BaseException) -> None:
         """A session that stays open would make the server refuse every later update."""
@@ -119,35 +121,36 @@ class _Update:
             self._failure = error
             if self._may_have_changed and not getattr(error, "weights_may_have_changed", False):
                 _add_note(error, _PARTLY_CHANGED)
-            was_open, self._is_open = self._is_open, False
+            if not self._is_open:
+                return
+            self._is_open = False
             try:
-                if was_open:
-                    self._send(END, {})
-            except ServerError as second:
-                logging.getLogger(__name__).warning("The weight update did not end: %s", second)
+                self._send(END, {})
+            except ServerError as end_error:
+                logging.getLogger(__name__).warning("The weight update did not end: %s", end_error)
 
     def _defer_version(self, version: object) -> None:
         """SGLang would set it with this call, before the others have succeeded."""
         if version is None:
             return
         if self._version not in (None, str(version)):
-            message = f"This update has the version {self._version}, and not {version}. Give one."
+            message = f"This update has two versions, {self._version} and {version}. Give only one."
             raise refusal("conflict", "weight_version", message)
         self._version = str(version)
 
     def _end_session(self) -> None:
         if self._is_open:
             self._is_open = False
-            self._step(END, {})
+            self._call(END, {})
 
-    def _step(self, route: str, fields: Fields, changes_weights: bool = False) -> Any:
+    def _call(self, route: str, fields: Fields, changes_weights: bool = False) -> Any:
         changed_before = self._may_have_changed
         self._may_have_changed |= changes_weights
         try:
             return self._send(route, fields)
         except ServerError as error:
-            was_refused = isinstance(error.__cause__, ConnectionRefusedError)
-            if was_refused or error.status in _NOT_CARRIED_OUT:
+            never_connected = isinstance(error.__cause__, ConnectionRefusedError)
+            if never_connected or error.status in _NEVER_RAN:
                 self._may_have_changed = changed_before
             elif route == BEGIN and error.status is None:  # it may still open
                 self._is_open = True

@@ -1,4 +1,4 @@
-"""What becomes of a prompt's states: bytes for the caller, or a sample in the sink."""
+"""Delivers a prompt's states: as bytes to the caller, or as a sample to the sink."""
 
 from __future__ import annotations
 
@@ -16,13 +16,15 @@ from .sinks import Sink
 from .states import HostStates
 from .writer import Job, Receipt, Writer
 
-_RECORDED = ("method", "layers", "serving_layers", "sglang_version")
+_METADATA_KEYS = ("method", "layers", "serving_layers", "sglang_version")
 # Relative. The same pass in two places differs only by the order of sums, and by padding.
-_SAME_STATES = 0.25
+_PROBE_TOLERANCE = 0.25
 
 
-class Order(NamedTuple):
-    wanted: Collection[str]
+class Delivery(NamedTuple):
+    """How one prompt's states reach their destination."""
+
+    wanted: Collection[str]  # "aux", "last_hidden" or both
     writer: Writer
     job_for: Callable[[HostStates], Job]
 
@@ -42,13 +44,15 @@ class Deliveries:
         # Two, so that a stuck store does not stop the callers who get their states back.
         self._to_sink, self._to_caller = Writer(timeout), Writer(float("inf"))
 
-    def order_from(self, text: str) -> Order:
-        """Checked again here, since any route of SGLang passes `custom_params` on."""
-        given = json.loads(text)
+    def to(self, destination: str) -> Delivery:
+        """`destination` is JSON. It is checked again, since any client can set `custom_params`."""
+        given = json.loads(destination)
         if given["to"] == "probe":
-            return Order(STATES, self._to_caller, lambda states: _job(self._verdict, states))
+            return Delivery(
+                STATES, self._to_caller, lambda states: _reply_job(self._compare_with_probe, states)
+            )
         if given["to"] == "caller":
-            return Order(STATES, self._to_caller, lambda states: _job(_as_bytes, states))
+            return Delivery(STATES, self._to_caller, lambda states: _reply_job(_as_bytes, states))
         spec, sink = parse_spec(given["spec"]), self._sink
         if sink is None:
             message = (
@@ -56,19 +60,21 @@ class Deliveries:
                 "or with Mooncake's variables."
             )
             raise refusal("unsupported", "sink", message)
-        return Order(spec.features, self._to_sink, lambda states: self._stored(sink, spec, states))
+        return Delivery(
+            spec.features, self._to_sink, lambda states: self._sink_job(sink, spec, states)
+        )
 
-    def _verdict(self, states: HostStates) -> Receipt:
+    def _compare_with_probe(self, states: HostStates) -> Receipt:
         for name, found in states.tensors().items():
             expected = self._probe_states[name]
             by_layer = (found[0].float() - expected.flatten(1)).view(expected.shape)
             errors = by_layer.norm(dim=-1) / expected.norm(dim=-1).clamp_min(1e-30)
-            if not (errors.mean(0) <= _SAME_STATES).all():
-                return {"error": f"the scheduler's {name} differs from a plain pass over the model"}
+            if not (errors.mean(0) <= _PROBE_TOLERANCE).all():
+                return {"error": f"the scheduler's {name} differs from a direct forward pass"}
         return {"description": self._description}
 
-    def _stored(self, sink: Sink, spec: Spec, states: HostStates) -> Job:
-        metadata = {name: self._description[name] for name in _RECORDED}
+    def _sink_job(self, sink: Sink, spec: Spec, states: HostStates) -> Job:
+        metadata = {name: self._description[name] for name in _METADATA_KEYS}
         metadata["model"] = self._model_config.model_path  # an update from disk changes it
         metadata["features"] = spec.features
         sample = Sample(spec.sample_id, spec.store_id, spec.gen, {}, metadata)
@@ -93,5 +99,5 @@ def _as_bytes(states: HostStates) -> Receipt:
     return {"bytes": save(states.tensors())}
 
 
-def _job(deliver: Callable[[HostStates], Receipt], states: HostStates) -> Job:
+def _reply_job(deliver: Callable[[HostStates], Receipt], states: HostStates) -> Job:
     return Job(lambda: deliver(states), undo=lambda: None)

@@ -12,5 +12,7 @@ def limits_in(description: dict[str, Any]) -> Limits:
     """Keys that a newer server adds are left out."""
     given = description["limits"]
     limits = Limits(**{name: given[name] for name in Limits._fields if name in given})
-    window = limits.window and IgnoredWindow(*limits.window)
-    return limits._replace(window=window, vision=limits.vision and Vision(*limits.vision))
+    # In JSON, these named tuples have become lists.
+    window = IgnoredWindow(*limits.window) if limits.window else None
+    vision = Vision(*limits.vision) if limits.vision else None
+    return limits._replace(window=window, vision=vision)

@@ -11,7 +11,7 @@ _METHODS = {
     ("managers.scheduler", "Scheduler"): ("run_batch", "process_batch_result"),
     ("managers.tokenizer_manager", "TokenizerManager"): ("generate_request", "abort_request"),
 }
-_ATTRIBUTES = ("extra_key", "customized_info", "to_finish", "origin_input_ids")
+_REQUEST_ATTRIBUTES = ("extra_key", "customized_info", "to_finish", "origin_input_ids")
 _BATCH_FIELDS = ("reqs", "prefix_lens", "extend_lens", "forward_mode")
 
 
@@ -23,8 +23,9 @@ def require_hook_points() -> None:
         if not hasattr(optional(module, name), method)
     ]
     request = optional("managers.schedule_batch", "Req")
+    # They are set in `__init__`, so only its code shows them.
     assigned = request.__init__.__code__.co_names if request else ()
-    missing += [f"Req.{name}" for name in _ATTRIBUTES if name not in assigned]
+    missing += [f"Req.{name}" for name in _REQUEST_ATTRIBUTES if name not in assigned]
     batch = optional("managers.schedule_batch", "ScheduleBatch")
     fields = getattr(batch, "__annotations__", ())
     missing += [f"ScheduleBatch.{name}" for name in _BATCH_FIELDS if name not in fields]
@@ -33,7 +34,7 @@ def require_hook_points() -> None:
         missing.append("launch_server(run_scheduler_process_func=)")
     if missing:
         message = (
-            f"The capture server cannot hook into {get_release()}: it has no "
+            f"The capture server does not work on {get_release()}: it has no "
             f"{', '.join(missing)}. Upgrade sglang-compat, or use load_target."
         )
         raise refusal("unsupported", "release", message)

@@ -1,6 +1,7 @@
 """What passes between the HTTP process, a scheduler and `Server.capture`.
 
-An order travels in a request's `custom_params`, and its receipt in `customized_info`.
+A request's `custom_params` hold its destination, which says where its states must go. The reply's
+`customized_info` holds a receipt: the result of that delivery, or its error.
 """
 
 from __future__ import annotations
@@ -11,10 +12,13 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-ORDER, SALT, IMAGES = "capture_order", "capture_salt", "capture_images"
+DESTINATION = "capture_destination"
+SALT = "capture_salt"
+IMAGES = "capture_images"
 RECEIPT = "capture_receipt"
 LARGEST_BODY = 128 << 20
-INFO_ROUTE, CAPTURE_ROUTE = "/capture_info", "/capture"
+INFO_ROUTE = "/capture_info"
+CAPTURE_ROUTE = "/capture"
 IDENTITY_HEADER = "x-capture-identity"
 WIRE_VERSION = 1
 _LENGTH = struct.Struct("<I")

@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import functools
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
 from starlette.middleware import Middleware
 from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..._errors import CompatError, refusal
 from ..._runtime.builders import sglang
@@ -30,25 +31,21 @@ from .protocol import FIELD
 from .scheduler import run_scheduler
 from .settings import Settings
 
-Message = dict[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
-
 
 def install(settings: Settings) -> None:
     require_hook_points()
     server = sglang("entrypoints.http_server")
-    server.app.user_middleware.append(Middleware(Front))
+    server.app.user_middleware.append(Middleware(CaptureMiddleware))
     server.launch_server = functools.partial(
         server.launch_server, run_scheduler_process_func=functools.partial(run_scheduler, settings)
     )
 
 
-class Front:
-    def __init__(self, app: Any) -> None:
+class CaptureMiddleware:
+    def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, functools.partial(self._after_start_up, send))
             return
@@ -57,24 +54,26 @@ class Front:
         if call == ("GET", INFO_ROUTE):
             await _json(self._description)(scope, receive, send)
         elif call in (("POST", "/generate"), ("PUT", "/generate"), ("POST", CAPTURE_ROUTE)):
-            await self._with_body(path, scope, receive, send)
+            await self._handle_prompts(path, scope, receive, send)
         else:
             await self._app(scope, receive, send)
 
     async def _after_start_up(self, send: Send, message: Message) -> None:
-        """The port opens only after one prompt has come back right through every hook."""
+        """The port opens only after one prompt has passed every hook with correct states."""
         if message["type"] == "lifespan.startup.complete":
             self._manager = sglang("entrypoints.http_server")._global_state.tokenizer_manager
             ids = probe_ids(self._manager.model_config.vocab_size)
             receipt, _ = await Prompts(self._manager).run({"input_ids": ids}, {"to": "probe"})
             if "error" in receipt:
-                text = f"The capture server's test failed: {receipt['error']}. Use load_target."
+                text = (
+                    f"The capture server's self-test failed: {receipt['error']}. Use load_target."
+                )
                 raise refusal("unsupported", "model_path", text)
             self._description = receipt["description"]
             self._limits = limits_in(self._description)
         await send(message)
 
-    async def _with_body(self, path: str, scope: Message, receive: Receive, send: Send) -> None:
+    async def _handle_prompts(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         body = await _read_body(receive)
         if body is None:
             text = f"The request is larger than {LARGEST_BODY >> 20} MiB. Send fewer prompts."
@@ -83,14 +82,14 @@ class Front:
         try:
             if path == CAPTURE_ROUTE:
                 await self._capture(routes.split_capture(_parsed(body)), receive, send)
-            elif (request := _with_spec(body)) is not None:
+            elif (request := _request_with_spec(body)) is not None:
                 await _json(await self._store(request, receive))(scope, receive, send)
             else:
                 await self._app(scope, _replaying(body, receive), send)
         except CompatError as error:
             await _error(400, str(error))(scope, receive, send)
 
-    async def _store(self, request: Message, receive: Receive) -> Any:
+    async def _store(self, request: dict[str, Any], receive: Receive) -> Any:
         samples, layers = routes.split_generate(request), self._description["layers"]
         async with self._prompts(receive) as prompts:
             rows = await asyncio.gather(
@@ -111,12 +110,12 @@ class Front:
     async def _prompts(self, receive: Receive) -> AsyncIterator[Prompts]:
         prompts = Prompts(self._manager)
 
-        async def until_the_client_goes() -> None:
+        async def abandon_on_disconnect() -> None:
             while (await receive())["type"] != "http.disconnect":
                 pass
             prompts.abandon()
 
-        watching = asyncio.create_task(until_the_client_goes())
+        watching = asyncio.create_task(abandon_on_disconnect())
         try:
             yield prompts
         finally:
@@ -126,7 +125,8 @@ class Front:
 
 async def _read_body(receive: Receive) -> bytes | None:
     """None if it is too large. It is still read to its end, or the client would see no reply."""
-    parts, size, has_more = [], 0, True
+    parts = []
+    size, has_more = 0, True
     while has_more:
         message = await receive()
         part, has_more = message.get("body", b""), message.get("more_body", False)
@@ -143,7 +143,7 @@ def _parsed(body: bytes) -> Any:
         raise refusal("invalid", "body", f"The request is not JSON: {error}.") from None
 
 
-def _with_spec(body: bytes) -> Message | None:
+def _request_with_spec(body: bytes) -> dict[str, Any] | None:
     if f'"{FIELD}"'.encode() not in body:
         return None
     request = _parsed(body)

@@ -19,9 +19,9 @@ _NAME = "The capture server"
 _REFUSED_IN_A_SERVER: Features = {
     "pipeline parallelism": {"pp_size": (1,)},
     "several tokenizer workers": {"tokenizer_worker_num": (1,)},
-    "cutting long prompts short": {"allow_auto_truncate": ()},
-    "prefill in slices of layers": {"enable_pdmux": ()},
-    "other kinds of server": dict.fromkeys(
+    "truncating long prompts": {"allow_auto_truncate": ()},
+    "prefill-decode multiplexing": {"enable_pdmux": ()},
+    "Ray, gRPC, encoder-only or language-only mode": dict.fromkeys(
         ("use_ray", "grpc_mode", "smg_grpc_mode", "encoder_only", "language_only"), ()
     ),
 }
@@ -30,30 +30,36 @@ _RUST_SERVER = "SGLANG_RUST_SERVER"
 _HEALTH_GENERATES = "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION"
 
 
-def for_capture(stated: Translation, passthrough: Iterable[str]) -> Translation:
+def for_capture(translation: Translation, passthrough: Iterable[str]) -> Translation:
     release = get_release()
-    refuse_unsupported(stated.kwargs.get)
-    _refuse_rust_server(stated.env)
-    options = safe_options.without_fusion(stated.kwargs, release)
+    refuse_unsupported(translation.kwargs.get)
+    _refuse_rust_server(translation.env)
+    options = safe_options.without_fusion(translation.kwargs, release)
     flat, graphs = graphs_in(options, release)
     if graphs.runner is not None:
-        message = f"{_NAME} cannot see the states inside a prefill graph. Turn prefill graphs off."
+        message = f"{_NAME} cannot read hidden states from a prefill graph. Turn those graphs off."
         raise refusal("unsupported", PREFILL_BACKEND, message)
     if not flat.get(PREFILL_BACKEND):
         options[PREFILL_OFF] = True
-    result = copy.copy(stated)
+    result = copy.copy(translation)
     result.kwargs = translate_quietly(
-        options, None, None, release, release, passthrough, True
+        options,
+        argv=None,
+        env=None,
+        release=release,
+        source=release,
+        passthrough=passthrough,
+        strict=True,
     ).kwargs
     defaults = safe_options.default_variables(release)
     if release.reads(_HEALTH_GENERATES):
         defaults[_HEALTH_GENERATES] = "0"
-    result.env = {**defaults, **stated.env}
+    result.env = {**defaults, **translation.env}
     return result
 
 
 def refuse_unsupported(option: Lookup, *, set_by_sglang: bool = False) -> None:
-    remedy = "SGLang sets it by itself for this model" if set_by_sglang else "Leave it out"
+    remedy = "SGLang sets it automatically for this model" if set_by_sglang else "Remove it"
     if problems := unsupported_features(option, _NAME, _REFUSED_IN_A_SERVER, remedy):
         raise error_for(problems)
 

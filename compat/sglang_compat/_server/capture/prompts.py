@@ -1,4 +1,4 @@
-"""Sends prompts with their orders through SGLang's tokenizer manager, and returns the receipts."""
+"""Sends prompts through SGLang's tokenizer manager, and returns the receipts."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import uuid
 from typing import Any, NamedTuple
 
 from ..._runtime.builders import sglang
-from .messages import IMAGES, ORDER, RECEIPT, SALT
+from .messages import DESTINATION, IMAGES, RECEIPT, SALT
 from .writer import Receipt
 
 _PAUSE_SECONDS = 0.05
@@ -29,11 +29,11 @@ class _Prompt(NamedTuple):
 
 
 class Prompts:
-    """The prompts of one HTTP request. Whatever goes wrong is an error for one prompt alone."""
+    """The prompts of one HTTP request. Whatever goes wrong is an error for that prompt only."""
 
     def __init__(self, manager: Any) -> None:
         self._manager = manager
-        self._gathered: list[_Prompt] = []
+        self._next_batch: list[_Prompt] = []
         self._running: set[str] = set()
         self._is_abandoned = False
 
@@ -42,10 +42,12 @@ class Prompts:
         return self._manager.tokenizer
 
     async def run(
-        self, inputs: dict[str, Any], order: dict[str, Any], images: str | None = None
+        self, inputs: dict[str, Any], destination: dict[str, Any], images: str | None = None
     ) -> Answer:
         rid = uuid.uuid4().hex
-        params = {ORDER: json.dumps(order), SALT: rid, **({IMAGES: images} if images else {})}
+        params = {DESTINATION: json.dumps(destination), SALT: rid}
+        if images:
+            params[IMAGES] = images
         # One new token, since a request for none would lose its receipt.
         sampling = {"temperature": 0, "max_new_tokens": 1, "custom_params": params}
         prompt = _Prompt(rid, inputs, sampling, asyncio.get_running_loop().create_future())
@@ -53,10 +55,10 @@ class Prompts:
             await self._send([prompt])
             return await prompt.answer
         # Sent one by one, the first would start a pass of its own.
-        self._gathered.append(prompt)
-        if len(self._gathered) == 1:
+        self._next_batch.append(prompt)
+        if len(self._next_batch) == 1:
             await asyncio.sleep(0)  # the prompts that were started with this one join it
-            batch, self._gathered = self._gathered, []
+            batch, self._next_batch = self._next_batch, []
             # In a task, so that this prompt's answer does not wait for the others.
             task = asyncio.create_task(self._send(batch))
             _TASKS.add(task)
@@ -105,13 +107,16 @@ def _request(prompts: list[_Prompt]) -> Any:
         input_ids=[prompt.inputs["input_ids"] for prompt in prompts],
         rid=[prompt.rid for prompt in prompts],
         sampling_params=[prompt.sampling for prompt in prompts],
-        stream=True,  # then each reply comes when it is ready, and a failed one spoils no other
+        stream=True,  # then each reply comes when it is ready, and each prompt fails alone
     )
 
 
 def _answer(reply: dict[str, Any]) -> Answer:
     meta = reply["meta_info"]
-    entry = meta.pop(RECEIPT, None) or [None]
-    receipt = entry[0] or {"error": f"No states were captured: {meta['finish_reason']}"}
-    entry.clear()  # SGLang may keep this list, and with it the bytes
+    receipts = meta.pop(RECEIPT, None) or []
+    if receipts and receipts[0]:
+        receipt = receipts[0]
+    else:
+        receipt = {"error": f"No states were captured: {meta['finish_reason']}"}
+    receipts.clear()  # SGLang may keep this list, and with it the bytes
     return Answer(receipt, {name: value for name, value in reply.items() if name != "index"})

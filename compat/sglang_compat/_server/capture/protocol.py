@@ -17,7 +17,8 @@ MOST_PROMPTS = 4096  # in one request
 _KEYS = ("sample_id", "store_id", "gen", "replace", "features", "passthrough")
 _LONGEST_NAME = 200  # in bytes: a file name has 255
 _LARGEST_FLOATS = {"float64": 1.79e308, "float32": 3.4e38, "bfloat16": 3.38e38, "float16": 65504}
-_MOST_TENSORS, _MOST_AXES = 64, 8
+_MOST_TENSORS = 64
+_MOST_AXES = 8
 
 
 class Passthrough(NamedTuple):
@@ -49,7 +50,7 @@ def parse_spec(given: Any) -> Spec:
         raise _invalid(f"{FIELD} has no key {unknown[0]!r}. It takes {', '.join(_KEYS)}.")
     gen, replace = given.get("gen", 1), given.get("replace", False)
     if type(gen) is not int or not 0 <= gen < 2**63 or type(replace) is not bool:
-        raise _invalid("gen must be a whole number from 0, and replace must be true or false.")
+        raise _invalid("gen must be an integer of 0 or more, and replace must be true or false.")
     store_id = given.get("store_id")
     spec = Spec(
         checked_name("sample_id", given.get("sample_id")),
@@ -61,20 +62,20 @@ def parse_spec(given: Any) -> Spec:
     )
     names = [*spec.features.values(), *(tensor.name for tensor in spec.passthrough)]
     if not names or len(set(names)) != len(names):
-        raise _invalid("A sample needs at least one tensor, and each needs a name of its own.")
+        raise _invalid("A sample needs at least one tensor, and their names must be unique.")
     return spec
 
 
 def checked_name(what: str, name: Any) -> str:
-    """Names become file names and parts of keys, so none may lead anywhere else."""
+    """Names become file names and parts of keys, so none may point outside the sink."""
     is_text = isinstance(name, str) and name.isprintable()
     if not is_text or not 0 < len(name.encode()) <= _LONGEST_NAME:
         raise _invalid(f"{what} must be printable text of 1 to {_LONGEST_NAME} bytes.")
-    has_odd_part = any(part.startswith(".") or not part for part in name.split("/"))
-    if has_odd_part or "\\" in name or name == "__metadata__":
+    has_hidden_or_empty_part = any(part.startswith(".") or not part for part in name.split("/"))
+    if has_hidden_or_empty_part or "\\" in name or name == "__metadata__":
         raise _invalid(
-            f"{what} {name!r} is not a plain name. Use no backslash, no slash at its ends, "
-            "and no dot at its start or after a slash."
+            f"{what} {name!r} is not a valid name. It must not contain a backslash, start or "
+            "end with a slash, or have a dot at its start or after a slash."
         )
     return str(name)
 
@@ -101,11 +102,11 @@ def _tensor(given: Any) -> Passthrough:
         raise _invalid(f"The dtype of {name} must be one of {', '.join(DTYPES)}.")
     is_shape = isinstance(shape, list) and 0 < len(shape) <= _MOST_AXES
     if not is_shape or not all(type(size) is int and size > 0 for size in shape):
-        raise _invalid(f"The shape of {name} must be a list of whole numbers above 0.")
+        raise _invalid(f"The shape of {name} must be a list of positive integers.")
     if not isinstance(data, list) or len(data) != math.prod(shape):
         raise _invalid(f"The data of {name} must be a flat list of {math.prod(shape)} numbers.")
     if not _fits(data, dtype):
-        raise _invalid(f"The data of {name} holds a value that is no {dtype}.")
+        raise _invalid(f"The data of {name} has a value that does not fit {dtype}.")
     return Passthrough(name, data, shape, dtype)
 
 
@@ -115,8 +116,10 @@ def _fits(data: list[Any], dtype: str) -> bool:
         return False
     if dtype in _LARGEST_FLOATS:
         return not any(_LARGEST_FLOATS[dtype] < abs(value) < math.inf for value in data)
-    if dtype in ("bool", "uint8"):
-        lowest, highest = 0, 1 if dtype == "bool" else 255
+    if dtype == "bool":
+        lowest, highest = 0, 1
+    elif dtype == "uint8":
+        lowest, highest = 0, 255
     else:
         bits = int(dtype.removeprefix("int")) - 1
         lowest, highest = -(2**bits), 2**bits - 1

@@ -1,4 +1,4 @@
-"""Follows SGLang's batches, and gives each request that has an order its rows and its receipt."""
+"""Follows SGLang's batches, copies the states of marked requests, and adds their receipts."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from ..._target.adapters.multimodal import attach_images
 from ..._target.adapters.prefill import logits_arguments
 from ..._target.inputs import Limits
 from . import pixels
-from .delivery import Deliveries, Order
-from .messages import IMAGES, ORDER, RECEIPT, SALT
+from .delivery import Deliveries, Delivery
+from .messages import DESTINATION, IMAGES, RECEIPT, SALT
 from .states import HostStates, Shape, states_of_pass
 from .writer import Job, Receipt
 
@@ -24,24 +24,24 @@ _ATTRIBUTE = "sglang_compat_capture"
 class _Capture:
     """It lives on its request, so an aborted request frees its states."""
 
-    text: str
-    order: Order | None = None
+    destination: str
+    delivery: Delivery | None = None
     states: HostStates | None = None
     job: Job | None = None
     error: str | None = None
     result: Any = None  # of the batch with its last token, which is processed one batch later
 
 
-def take_order(request: Any, runner: Any, limits: Limits) -> None:
+def mark_for_capture(request: Any, runner: Any, limits: Limits) -> None:
     """On every rank, for a request that has just been made."""
     params = request.sampling_params.custom_params
-    if not isinstance(params, dict) or not isinstance(params.get(ORDER), str):
+    if not isinstance(params, dict) or not isinstance(params.get(DESTINATION), str):
         return
     # A prefix from the cache would not be computed. Up to 0.5.10 only this key prevents that.
     request.extra_key = f"capture-{params.get(SALT)}"
     # SGLang puts the request itself there, and that cycle would keep the states alive.
     request.sampling_params.custom_params = None
-    capture = _Capture(params[ORDER])
+    capture = _Capture(params[DESTINATION])
     setattr(request, _ATTRIBUTE, capture)
     try:
         if IMAGES in params:
@@ -59,29 +59,30 @@ class Recorder:
     ) -> None:
         self._deliveries, self._shape, self._limits = deliveries, shape, limits
         self._longest_wait = longest_wait
+        # For the running pass: a capture, its rows in the pass, and their start in its prompt.
         self._rows: list[tuple[_Capture, slice, int]] = []
         self._tokens = 0
 
     def run(self, batch: Any, run_batch: Callable[[], Any]) -> Any:
-        ending = self._plan(batch) if batch.forward_mode.is_extend() else []
+        ending = self._find_rows(batch) if batch.forward_mode.is_extend() else []
         try:
             result = run_batch()
         finally:
             self._rows = []
         for request, capture in ending:
             capture.result = result
-            self._hand_over(request, capture)
+            self._start_delivery(request, capture)
         return result
 
-    def _plan(self, batch: Any) -> list[tuple[Any, _Capture]]:
-        """Returns the captures whose last token is in this batch."""
+    def _find_rows(self, batch: Any) -> list[tuple[Any, _Capture]]:
+        """Notes which rows to copy. Returns the captures whose last token is in this batch."""
         ending, self._tokens = [], 0
         lengths = zip(batch.prefix_lens, batch.extend_lens, strict=True)
         for request, (start, length) in zip(batch.reqs, lengths, strict=True):
             capture = getattr(request, _ATTRIBUTE, None)
             if capture is not None and capture.result is None:
                 total = len(request.origin_input_ids)
-                if self._continues(capture, start, total):
+                if self._ready_for_chunk(capture, start, total):
                     rows = slice(self._tokens, self._tokens + min(length, total - start))
                     self._rows.append((capture, rows, start))
                 if start + length >= total:
@@ -89,26 +90,26 @@ class Recorder:
             self._tokens += length
         return ending
 
-    def _continues(self, capture: _Capture, start: int, total: int) -> bool:
+    def _ready_for_chunk(self, capture: _Capture, start: int, total: int) -> bool:
         if capture.error is None and capture.states is None:
-            self._open(capture, total)
+            self._begin(capture, total)
         if capture.states is not None and start > capture.states.filled:
             _fail(capture, f"SGLang took {start} tokens from a cache. Turn that cache off.")
         return capture.error is None
 
-    def _open(self, capture: _Capture, total: int) -> None:
+    def _begin(self, capture: _Capture, total: int) -> None:
         window = self._limits.window
         if window is not None and total > window.size:
             problem = f"SGLang ignores this model's {window.kind} of {window.size}"
             _fail(capture, f"The prompt has {total} tokens, and {problem}. Shorten it.")
             return
         try:
-            capture.order = self._deliveries.order_from(capture.text)
-            capture.states = HostStates(total, capture.order.wanted, self._shape)
+            capture.delivery = self._deliveries.to(capture.destination)
+            capture.states = HostStates(total, capture.delivery.wanted, self._shape)
         except Exception as error:
             _fail(capture, str(error))
 
-    def watch(self, processor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def copy_states(self, processor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """A pre-hook of `LogitsProcessor`."""
         if not self._rows:
             return
@@ -122,21 +123,21 @@ class Recorder:
             except (RuntimeError, MemoryError) as error:
                 _fail(capture, f"Cannot copy the states: {error}")
 
-    def _hand_over(self, request: Any, capture: _Capture) -> None:
-        order, states = capture.order, capture.states
+    def _start_delivery(self, request: Any, capture: _Capture) -> None:
+        delivery, states = capture.delivery, capture.states
         capture.states = None
-        if order is None or states is None:
+        if delivery is None or states is None:
             return
         if request.to_finish is not None or request.finished():
             _fail(capture, "The request was aborted.")
         elif states.filled != states.length:
-            _fail(capture, f"The model showed {states.filled} of {states.length} tokens' states.")
+            _fail(capture, f"The model gave states for {states.filled} of {states.length} tokens.")
         else:
-            capture.job = order.writer.submit(order.job_for(states))
+            capture.job = delivery.writer.submit(delivery.job_for(states))
 
     @contextmanager
-    def replying(self, batch: Any, result: Any) -> Iterator[None]:
-        """Waits for the batch's writes. That is what holds new work back behind a slow sink."""
+    def with_receipts(self, batch: Any, result: Any) -> Iterator[None]:
+        """Waits for the batch's writes. So a slow sink delays new work, and fills no queue."""
         deadline = time.monotonic() + self._longest_wait
         receipts = {}
         for index, request in enumerate(batch.reqs):
@@ -156,7 +157,8 @@ class Recorder:
             yield
         finally:
             for request in requests:
-                others = {k: v for k, v in (request.customized_info or {}).items() if k != RECEIPT}
+                others = dict(request.customized_info or {})
+                others.pop(RECEIPT, None)
                 request.customized_info = others or None
 
 
@@ -165,6 +167,6 @@ def _fail(capture: _Capture, error: str) -> None:
 
 
 def _receipt(capture: _Capture, deadline: float) -> Receipt:
-    if capture.job is None or capture.order is None:
+    if capture.job is None or capture.delivery is None:
         return {"error": capture.error}
-    return capture.order.writer.wait(capture.job, deadline)
+    return capture.delivery.writer.wait(capture.job, deadline)

@@ -13,23 +13,26 @@ from .messages import frame_header
 from .prompts import Answer, Prompts
 from .protocol import FIELD, MOST_PROMPTS, parse_spec
 
-# Prompts that are running, or whose bytes a slow client has not read yet.
-_WINDOW_TOKENS, _WINDOW_PROMPTS = 65536, 256
+# Limits on prompts that are running, or whose bytes a slow client has not read yet.
+_TOKENS_IN_FLIGHT = 65536
+_PROMPTS_IN_FLIGHT = 256
 _IGNORED = ("extra_key", "sampling_params")  # the server sets its own
 
 
 def split_generate(body: dict[str, Any]) -> list[tuple[dict[str, Any], Any]]:
-    """The inputs and the spec of each prompt. Raises only if they cannot be told apart."""
+    """The inputs and the spec of each prompt. Raises only for a fault of the whole request."""
     given = {name: value for name, value in body.items() if value not in (None, False)}
-    for name in given.keys() - {FIELD, *INPUTS, *_IGNORED}:
-        message = f"A request with {FIELD} takes no {name[:50]}. Give only {', '.join(INPUTS)}."
+    if unsupported := given.keys() - {FIELD, *INPUTS, *_IGNORED}:
+        name = min(unsupported)
+        message = f"{name[:50]} cannot be used with {FIELD}. Give only {', '.join(INPUTS)}."
         raise refusal("unsupported", name, message)
     sampling = given.get("sampling_params", {})
     for params in sampling if isinstance(sampling, list) else [sampling]:
         if not isinstance(params, dict) or params.get("max_new_tokens", 1) not in (0, 1):
             message = f"A request with {FIELD} generates one token. Set max_new_tokens to 1."
             raise refusal("unsupported", "sampling_params", message)
-    specs, inputs = body[FIELD], {name: given[name] for name in INPUTS if name in given}
+    specs = body[FIELD]
+    inputs = {name: given[name] for name in INPUTS if name in given}
     if not isinstance(specs, list):
         return [(inputs, specs)]
     for name, values in {FIELD: specs, **inputs}.items():
@@ -42,7 +45,7 @@ def split_generate(body: dict[str, Any]) -> list[tuple[dict[str, Any], Any]]:
 
 def _check_rows(name: str, rows: Any, count: int) -> None:
     if not isinstance(rows, list) or len(rows) != count or not 0 < count <= MOST_PROMPTS:
-        message = f"{name} must be a list with one entry for each prompt, 1 to {MOST_PROMPTS}."
+        message = f"{name} must be a list with one entry for each of 1 to {MOST_PROMPTS} prompts."
         raise refusal("invalid", name, message)
 
 
@@ -72,7 +75,7 @@ class Row(NamedTuple):
 
 def split_capture(body: Any) -> list[Row]:
     if not isinstance(body, dict) or body.keys() - {"images"} != {"input_ids"}:
-        raise refusal("invalid", "input_ids", "Send an object with input_ids, and maybe images.")
+        raise refusal("invalid", "input_ids", "Send an object with input_ids. images is optional.")
     ids = body["input_ids"]
     _check_rows("input_ids", ids, len(ids) if isinstance(ids, list) else 0)
     images = body.get("images", [None] * len(ids))
@@ -95,7 +98,9 @@ async def stream_states(prompts: Prompts, rows: list[Row], limits: Limits) -> As
     running: set[asyncio.Task[tuple[int, dict[str, Any]]]] = set()
     started = tokens = 0
     while running or started < len(rows):
-        while started < len(rows) and tokens < _WINDOW_TOKENS and len(running) < _WINDOW_PROMPTS:
+        while started < len(rows):
+            if tokens >= _TOKENS_IN_FLIGHT or len(running) >= _PROMPTS_IN_FLIGHT:
+                break
             running.add(asyncio.create_task(capture(started)))
             tokens += lengths[started]
             started += 1

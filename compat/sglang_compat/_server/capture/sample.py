@@ -11,7 +11,8 @@ from ..._errors import refusal
 if TYPE_CHECKING:
     import torch
 
-FORMAT, FORMAT_VERSION = "sglang-compat-sample", 1
+FORMAT = "sglang-compat-sample"
+FORMAT_VERSION = 1
 _AS_JSON = ("layers", "serving_layers", "features", "store_id", "gen")
 
 
@@ -45,8 +46,12 @@ def read_sample(path: str | os.PathLike[str]) -> Sample:
             # Copies, since the file may be replaced or deleted while they are in use.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         values = {name: json.loads(v) if name in _AS_JSON else v for name, v in texts.items()}
-        names = (values.pop(name) for name in ("sample_id", "store_id", "gen"))
-        return Sample(*names, tensors, values)  # type: ignore[call-arg]
+        sample_id, store_id, gen = (
+            values.pop("sample_id"),
+            values.pop("store_id"),
+            values.pop("gen"),
+        )
+        return Sample(sample_id, store_id, gen, tensors, metadata=values)
     except (OSError, SafetensorError, json.JSONDecodeError, KeyError) as error:
         message = f"Cannot read the sample {path}: {error!r}. Check the path, or capture it again."
         raise refusal("invalid", "path", message) from None

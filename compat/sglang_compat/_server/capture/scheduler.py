@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -22,12 +21,12 @@ from ..._target.safe_options import keep_fusion_off
 from .delivery import Deliveries
 from .messages import WIRE_VERSION, probe_ids
 from .options import refuse_unsupported
-from .recorder import Recorder, take_order
+from .recorder import Recorder, mark_for_capture
 from .settings import Settings
 from .sinks import open_sink
 from .states import Shape
 
-# SGLang's watchdog ends a scheduler that starts no pass between two of its looks.
+# SGLang's watchdog ends a scheduler that starts no pass between two of its checks.
 _SHARE_OF_WATCHDOG = 0.4
 
 
@@ -103,7 +102,14 @@ class _Hooks:
         notes = [str(item.message) for item in caught if item.category is CompatWarning]
         for note in notes:
             warn(note)
+        self._start_recorder(checked, probe_states, notes)
+
+    def _start_recorder(
+        self, checked: Checked, probe_states: dict[str, torch.Tensor], notes: list[str]
+    ) -> None:
+        runner, option = self._runner, lookup_in(self._args)
         layers = self._preparation.layers
+        # The model gives its layers in ascending order, and the caller may want another.
         order = [sorted(layers).index(layer) for layer in layers]
         scale, dtype = checked.prefill.last_hidden_scale, runner.model_config.dtype
         probe_states["aux"] = probe_states["aux"][:, order]
@@ -122,7 +128,7 @@ class _Hooks:
         )
         for module in runner.model.modules():
             if isinstance(module, sglang("layers.logits_processor").LogitsProcessor):
-                module.register_forward_pre_hook(self._recorder.watch, with_kwargs=True)
+                module.register_forward_pre_hook(self._recorder.copy_states, with_kwargs=True)
 
     def _description(self, checked: Checked, notes: list[str]) -> dict[str, Any]:
         config, serving, sink = self._runner.model_config, checked.serving, self._settings.sink
@@ -137,7 +143,7 @@ class _Hooks:
             "hidden_size": self._preparation.hidden_size,
             "dtype": str(config.dtype).removeprefix("torch."),
             "limits": checked.limits._asdict(),
-            "sink": sink and sink.kind,
+            "sink": None if sink is None else sink.kind,
             "warnings": notes,
         }
 
@@ -145,7 +151,7 @@ class _Hooks:
         self, make: Callable[..., None], request: Any, *args: Any, **kwargs: Any
     ) -> None:
         make(request, *args, **kwargs)
-        take_order(request, self._runner, self._limits)
+        mark_for_capture(request, self._runner, self._limits)
 
     def _run_batch(
         self, run: Callable[..., Any], scheduler: Any, batch: Any, *args: Any, **kwargs: Any
@@ -156,7 +162,9 @@ class _Hooks:
     def _process_result(
         self, process: Callable[..., Any], scheduler: Any, batch: Any, result: Any, **kwargs: Any
     ) -> Any:
-        with nullcontext() if self._recorder is None else self._recorder.replying(batch, result):
+        if self._recorder is None:
+            return process(scheduler, batch, result, **kwargs)
+        with self._recorder.with_receipts(batch, result):
             return process(scheduler, batch, result, **kwargs)
 
 
@@ -167,6 +175,7 @@ def _probe_states(checked: Checked) -> dict[str, torch.Tensor]:
 
 
 def _attention_rank() -> int:
+    """From SGLang itself, since it uses this number to choose the ranks that send replies."""
     if rank := optional("layers.dp_attention", "get_attention_tp_rank"):
         return int(rank())
     return int(sglang("runtime_context").get_parallel().attn_tp_rank)

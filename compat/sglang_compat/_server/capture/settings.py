@@ -1,4 +1,4 @@
-"""What the operator chooses for a capture server. No request can change any of it."""
+"""What is chosen when a capture server starts. No request can change any of it."""
 
 from __future__ import annotations
 

@@ -30,11 +30,9 @@ def states_of_pass(aux: Any, last_hidden: Any, shape: Shape, tokens: int) -> Pas
     if not isinstance(aux, (list, tuple)) or len(aux) != len(shape.order):
         return None
     for states in (*aux, last_hidden):
-        if (
-            not torch.is_tensor(states)
-            or states.shape[1:] != (shape.hidden,)
-            or len(states) < tokens
-        ):
+        if not torch.is_tensor(states):
+            return None
+        if states.shape[1:] != (shape.hidden,) or len(states) < tokens:
             return None
     return PassStates(aux, last_hidden)
 
@@ -44,7 +42,7 @@ class HostStates:
         self.length, self.filled = length, 0
         self._wanted, self._shape = wanted, shape
         self._tensors: dict[str, torch.Tensor] = {}
-        self._copied: Any = None
+        self._copy_event: Any = None
 
     def add(self, states: PassStates, rows: slice, start: int) -> None:
         """Runs inside the pass, since SGLang reuses these tensors. On CUDA it does not wait."""
@@ -71,8 +69,8 @@ class HostStates:
         self.filled = end
 
     def tensors(self) -> dict[str, torch.Tensor]:
-        if self._copied is not None:
-            self._copied.synchronize()
+        if self._copy_event is not None:
+            self._copy_event.synchronize()
         return self._tensors
 
     def _copy_on_side_stream(self, source: torch.Tensor, destination: torch.Tensor) -> None:
@@ -81,7 +79,7 @@ class HostStates:
         with torch.cuda.stream(stream):
             destination.copy_(source, non_blocking=True)
         source.record_stream(stream)
-        self._copied = stream.record_event()
+        self._copy_event = stream.record_event()
 
 
 @cache

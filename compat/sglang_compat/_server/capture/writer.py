@@ -32,7 +32,7 @@ class Writer:
 
     def submit(self, job: Job) -> Job:
         if self._is_stuck():  # queued, its tensors would stay for as long as the sink is stuck
-            self._settle(job, self._timed_out())
+            self._finish(job, self._timed_out())
         else:
             self._queue.put(job)
         return job
@@ -41,10 +41,10 @@ class Writer:
         """`deadline` is on the clock of `time.monotonic`."""
         while not job.done.wait(_POLL_SECONDS):
             if self._is_stuck():
-                self._settle(job, self._timed_out())
+                self._finish(job, self._timed_out())
             elif time.monotonic() > deadline:
                 error = "The sink is too slow for this batch. Send fewer samples at a time."
-                self._settle(job, {"error": error})
+                self._finish(job, {"error": error})
         assert job.receipt is not None
         return job.receipt
 
@@ -59,8 +59,8 @@ class Writer:
         )
         return {"error": error}
 
-    def _settle(self, job: Job, receipt: Receipt) -> bool:
-        """The first answer stands. Returns whether this one was the first."""
+    def _finish(self, job: Job, receipt: Receipt) -> bool:
+        """Only a job's first receipt counts. Returns whether this one was the first."""
         with self._lock:
             if job.done.is_set():
                 return False
@@ -77,10 +77,10 @@ class Writer:
             return
         self._busy_since = time.monotonic()
         try:
-            if not self._settle(job, job.deliver()):
+            if not self._finish(job, job.deliver()):
                 job.undo()
         except BaseException as error:  # even a sink that calls sys.exit
             logging.getLogger(__name__).warning("A sample was not stored: %r", error)
-            self._settle(job, {"error": f"Not stored: {type(error).__name__}: {error}"})
+            self._finish(job, {"error": f"Not stored: {type(error).__name__}: {error}"})
         finally:
             self._busy_since = None

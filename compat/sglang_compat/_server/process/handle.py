@@ -23,12 +23,12 @@ _LINES_SHOWN = 5
 
 class ServerProcess:
     def __init__(self, plan: plans.ServerPlan, env: Mapping[str, str]) -> None:
-        self._owner = os.getpid()
+        self._owner_pid = os.getpid()
         self._lock = threading.Lock()
         self._report: plans.Report | None = None
         self._report_file = tempfile.TemporaryFile()  # noqa: SIM115
         report = self._report_file.fileno()
-        with _plan_file(plan, env, self._owner, report) as source:
+        with _plan_file(plan, env, self._owner_pid, report) as source:
             self._supervisor = subprocess.Popen(
                 plans.command("supervisor", source.fileno()),
                 stdin=subprocess.DEVNULL,
@@ -48,7 +48,7 @@ class ServerProcess:
         return self._supervisor.returncode is not None
 
     def stop(self) -> None:
-        if os.getpid() != self._owner:  # a forked data loader has a copy of this object
+        if os.getpid() != self._owner_pid:  # a forked data loader has a copy of this object
             return
         atexit.unregister(self.stop)
         self._supervisor.terminate()
@@ -57,18 +57,20 @@ class ServerProcess:
 
     def explain(self, error: ServerError) -> ServerError | None:
         """A better error than `error`, if the server has stopped."""
-        if os.getpid() != self._owner:
+        if os.getpid() != self._owner_pid:
             return None
         was_dropped = error.status is None and not isinstance(error.__cause__, TimeoutError)
         if not self.has_stopped(_NOTICE_SECONDS if was_dropped else 0):
             return None
         return self.failure(f"{error.route} failed, because the server stopped", error.route)
 
-    def failure(self, summary: str, route: str | None = None, *, why: bool = True) -> ServerError:
+    def failure(
+        self, summary: str, route: str | None = None, *, with_reason: bool = True
+    ) -> ServerError:
         """For a server that has stopped."""
         reason, errors, log = self._final_report()
         shown = errors or log.splitlines()[-_LINES_SHOWN:]
-        text = f"{summary}: {reason}." if why else summary
+        text = f"{summary}: {reason}." if with_reason else summary
         if shown:
             text += " From its log:" + "".join(f"\n  {line}" for line in shown)
         return server_error(text, route=route, message="\n".join(errors), log=log)
@@ -99,15 +101,14 @@ def _plan_file(
     try:
         pickled = pickle.dumps(plan)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
-        message = f"The options cannot be sent to the server's process: {error}. Give plain values."
+        message = f"The options cannot be pickled for the server: {error}. Use plain values."
         raise refusal("invalid", "options", message) from None
     keys = {name: value for name, value in env.items() if name.endswith("_API_KEY")}
     secrets = secrets_in({**keys, **plan.options})
     # Elastic expert parallelism is made to lose schedulers.
     watches_workers = plan.options.get("elastic_ep_backend") in (None, "none")
     file = tempfile.TemporaryFile()  # noqa: SIM115
-    plans.write(
-        file, pickle.dumps(plans.SupervisorPlan(pickled, secrets, parent, report, watches_workers))
-    )
+    supervisor_plan = plans.SupervisorPlan(pickled, secrets, parent, report, watches_workers)
+    plans.write(file, pickle.dumps(supervisor_plan))
     file.seek(0)
     return file

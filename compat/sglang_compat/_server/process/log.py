@@ -11,11 +11,15 @@ from contextlib import suppress
 
 from ..._redaction import scrub
 
-_KEPT_LINES, _KEPT_SECONDS, _LONGEST_LINE = 400, 120, 1000
+ERROR_PREFIX = "error: "  # marks a line of our own as the reason why the server stopped
+_KEPT_LINES = 400
+_KEPT_SECONDS = 120
+_LONGEST_LINE = 1000
 _STANDARD_ERROR = 2
 # Older errors are mostly harmless ones from start-up, and later ones follow from the first.
 _ERRORS_SHOWN = 4
-_LOGGED_ERROR = re.compile(r"\[Errno \d+\]|^error: |^Fatal Python error|Initialization failed")
+# Errors that SGLang or Python log without a traceback.
+_LOGGED_ERROR = re.compile(r"\[Errno \d+\]|^Fatal Python error|Initialization failed")
 
 
 class Log:
@@ -50,15 +54,17 @@ class Log:
 
 def errors_in(lines: Iterable[str]) -> list[str]:
     """The last line of each traceback, which is the first one that is not indented."""
-    errors, in_traceback, is_from_a_request = [], False, False
+    errors = []
+    in_traceback = is_from_a_request = False
     for line in lines:
         if "Exception in ASGI application" in line:  # the server survives those
             is_from_a_request = True
         elif "Traceback (most recent call last)" in line:
             in_traceback = True
         elif in_traceback and not line.startswith((" ", "[")):
-            errors += [] if is_from_a_request else [line]
+            if not is_from_a_request:
+                errors.append(line)
             in_traceback = is_from_a_request = False
-        elif _LOGGED_ERROR.search(line):
+        elif line.startswith(ERROR_PREFIX) or _LOGGED_ERROR.search(line):
             errors.append(line)
     return list(dict.fromkeys(errors))[-_ERRORS_SHOWN:]

@@ -15,6 +15,7 @@ from typing import IO, Any
 from ..._errors import CompatError
 from ..._runtime.builders import sglang
 from ..._runtime.model_path import refuse_missing_model
+from .log import ERROR_PREFIX
 from .plan import ServerPlan
 
 # SGLang's command line sets this, and some models override the policy without it.
@@ -27,7 +28,7 @@ def main(source: IO[bytes]) -> None:
     try:
         refuse_missing_model(str(plan.options["model_path"]))
     except CompatError as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"{ERROR_PREFIX}{error}")
     if plan.capture is not None:
         from ..capture.middleware import install
 
@@ -39,9 +40,9 @@ def main(source: IO[bytes]) -> None:
     runpy.run_module("sglang.launch_server", run_name="__main__", alter_sys=True)
 
 
-def _end_with_supervisor(lifeline: int) -> None:
+def _end_with_supervisor(pipe_from_supervisor: int) -> None:
     """The pipe closes only if the supervisor is killed."""
-    os.read(lifeline, 1)
+    os.read(pipe_from_supervisor, 1)
     os.killpg(0, signal.SIGKILL)
 
 

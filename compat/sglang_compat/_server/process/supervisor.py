@@ -22,9 +22,10 @@ import psutil
 from . import plan as plans
 from .log import Log, errors_in
 
-_POLL_SECONDS, _SCAN_SECONDS = 0.1, 1.0
-# For SGLang to log why a worker ended, and for the kernel to free a killed process's GPU memory.
-_GRACE_SECONDS, _EXIT_SECONDS = 3.0, 60.0
+_POLL_SECONDS = 0.1
+_SCAN_SECONDS = 1.0
+_GRACE_SECONDS = 3.0  # for SGLang to log why a worker ended
+_EXIT_SECONDS = 60.0  # for the kernel to free a killed process's GPU memory
 _WORKERS = ("sglang::scheduler", "sglang::detokenizer", "sglang::data_parallel_controller")
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -50,7 +51,8 @@ class Supervisor:
         signal.signal(signal.SIGQUIT, lambda *_: setattr(self, "_worker_failed", True))
         if sys.platform == "linux":  # orphans then become our children, and can be found
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        source, lifeline = os.pipe()
+        # It carries the plan, and then stays open, so that the server notices if we are killed.
+        source, pipe_to_server = os.pipe()
         server = subprocess.Popen(
             plans.command("server", source),
             stdin=subprocess.DEVNULL,
@@ -67,25 +69,30 @@ class Supervisor:
         )
         copying.start()
         try:
-            with suppress(BrokenPipeError), open(lifeline, "wb", closefd=False) as file:
+            with suppress(BrokenPipeError), open(pipe_to_server, "wb", closefd=False) as file:
                 plans.write(file, self._plan.server)
             reason = self._wait(server)
             status = server.poll()
         finally:
-            _end_tree(server)
+            _kill_all_processes(server)
         copying.join(_GRACE_SECONDS)
         self._report(reason)
+        return self._exit_code(status)
+
+    def _exit_code(self, status: int | None) -> int:
+        """As a shell reports it: 128 plus the number of a signal. None means that we killed it."""
         if status is None:
             return 128 + self._signals[0] if self._signals else 1
-        return 128 - status if status < 0 else status
+        return 128 + abs(status) if status < 0 else status
 
     def _wait(self, server: subprocess.Popen[bytes]) -> str:
         """Returns why the server must end."""
         next_scan, forwarded = 0.0, False
+        has_parent = self._plan.parent is not None  # `launch` has one, and `serve` has none
         while server.poll() is None:
-            if self._plan.parent not in (None, os.getppid()):
+            if has_parent and os.getppid() != self._plan.parent:
                 return "the process that launched it ended"
-            if self._signals and (self._plan.parent is not None or len(self._signals) > 1):
+            if self._signals and (has_parent or len(self._signals) > 1):
                 return "it was told to stop"
             if self._worker_failed:
                 return "one of its workers failed"
@@ -99,7 +106,7 @@ class Supervisor:
                         server.wait(_GRACE_SECONDS)
                     return lost
             time.sleep(_POLL_SECONDS)
-        return f"it {_ending(server.returncode)}"
+        return f"it {_how_it_ended(server.returncode)}"
 
     def _lost_worker(self) -> str | None:
         for process in psutil.Process().children(recursive=True):
@@ -121,7 +128,7 @@ class Supervisor:
             pickle.dump(plans.Report(reason, errors_in(lines), "\n".join(lines)), file)
 
 
-def _ending(status: int) -> str:
+def _how_it_ended(status: int) -> str:
     if status >= 0:
         return f"exited with status {status}"
     return f"was ended by signal {-status} ({signal.strsignal(-status)})"
@@ -134,7 +141,7 @@ def _is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def _end_tree(server: subprocess.Popen[bytes]) -> None:
+def _kill_all_processes(server: subprocess.Popen[bytes]) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(server.pid, signal.SIGKILL)
     deadline = time.monotonic() + _EXIT_SECONDS

@@ -1,4 +1,4 @@
-"""Where named samples go. The operator chooses at launch, and each scheduler opens its own."""
+"""Where named samples go. The sink is chosen at launch, and each scheduler opens it itself."""
 
 from __future__ import annotations
 
@@ -10,6 +10,9 @@ from typing import Literal, NamedTuple, Protocol
 
 from ...._errors import refusal
 from ..sample import Sample
+from .folder import FolderSink
+from .function import FunctionSink
+from .mooncake import MooncakeSink
 
 _FUNCTION = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 _MOONCAKE_VARIABLES = ("MOONCAKE_MASTER_SERVER_ADDR", "MOONCAKE_METADATA_SERVER")
@@ -25,7 +28,7 @@ class Sink(Protocol):
 
 class SinkChoice(NamedTuple):
     kind: Literal["folder", "mooncake", "function"]
-    where: str
+    where: str  # the folder, or "module:name"
 
 
 def choose_sink(sink: object, env: Mapping[str, str]) -> SinkChoice | None:
@@ -64,10 +67,8 @@ def _import_path(function: object) -> str:
 
 
 def open_sink(choice: SinkChoice) -> Sink:
-    from .folder import FolderSink
-    from .function import FunctionSink
-    from .mooncake import MooncakeSink
-
     if choice.kind == "mooncake":
         return MooncakeSink(os.environ)
-    return FolderSink(choice.where) if choice.kind == "folder" else FunctionSink(choice.where)
+    if choice.kind == "folder":
+        return FolderSink(choice.where)
+    return FunctionSink(choice.where)

@@ -27,18 +27,18 @@ class FolderSink:
     def write(self, sample: Sample, replace: bool) -> None:
         path = self._path(sample)
         path.parent.mkdir(exist_ok=True)
-        draft = path.with_name(f".{uuid.uuid4().hex}.part")
+        temporary = path.with_name(f".{uuid.uuid4().hex}.part")
         try:
-            with draft.open("xb") as file:
+            with temporary.open("xb") as file:
                 file.write(to_bytes(sample))
                 file.flush()
                 os.fsync(file.fileno())  # some file systems report a full disk only here
             if replace:
-                draft.replace(path)
+                temporary.replace(path)
             else:
-                _publish_new(draft, path)
+                _publish_new(temporary, path)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
 
     def discard(self, sample: Sample) -> None:
         self._path(sample).unlink(missing_ok=True)
@@ -52,10 +52,10 @@ def _escaped(name: str) -> str:
     return name.replace("%", "%25").replace("/", "%2F")
 
 
-def _publish_new(draft: Path, path: Path) -> None:
+def _publish_new(temporary: Path, path: Path) -> None:
     """A link fails if the name is taken, even when another scheduler took it just now."""
     try:
-        os.link(draft, path)
+        os.link(temporary, path)
         return
     except FileExistsError:
         pass
@@ -63,6 +63,6 @@ def _publish_new(draft: Path, path: Path) -> None:
         if error.errno not in _NO_HARD_LINKS:
             raise
         if not path.exists():
-            draft.rename(path)
+            temporary.rename(path)
             return
-    raise FileExistsError("a sample of this name exists; use another name, or set replace")
+    raise FileExistsError("a sample with this name exists; use another name, or set replace")

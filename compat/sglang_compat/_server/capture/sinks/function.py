@@ -1,4 +1,4 @@
-"""The operator's own callable."""
+"""A sink that calls the user's own function."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ class MooncakeSink:
         from mooncake import store
 
         self._module = store
-        self._setup = {
+        self._options = {
             "local_hostname": env.get("MOONCAKE_LOCAL_HOSTNAME", "localhost"),
             "metadata_server": env.get(
                 "MOONCAKE_METADATA_SERVER", "http://localhost:8080/metadata"
@@ -38,11 +38,13 @@ class MooncakeSink:
         if replace:
             self.discard(sample)
         # Mooncake answers a put to an existing key with success, and keeps the old bytes.
-        states = store.batch_is_exist(keys)
-        if min(states) < 0:
-            raise ConnectionError(f"Mooncake's master does not answer (code {min(states)})")
-        if any(states):
-            raise FileExistsError("a sample of this name exists; use another name, or set replace")
+        exists = store.batch_is_exist(keys)
+        if min(exists) < 0:
+            raise ConnectionError(f"Mooncake's master does not answer (code {min(exists)})")
+        if any(exists):
+            raise FileExistsError(
+                "a sample with this name exists; use another name, or set replace"
+            )
         try:
             codes = self._put(keys, list(sample.tensors.values()))
             if any(codes):
@@ -68,9 +70,9 @@ class MooncakeSink:
         """At the first write, since a trainer may start its master after the server."""
         if self._store is None:
             store = self._module.MooncakeDistributedStore()
-            if code := store.setup(**self._setup):
-                master = self._setup["master_server_addr"]
-                raise ConnectionError(f"cannot join Mooncake at {master} (code {code})")
+            if code := store.setup(**self._options):
+                master = self._options["master_server_addr"]
+                raise ConnectionError(f"cannot connect to Mooncake at {master} (code {code})")
             self._store = store
         return self._store
 
