@@ -2,17 +2,17 @@ import os
 
 import pytest
 
-from tests.servers import fast_start, mooncake_master
+from tests.servers import mooncake_master, start_up
 from tests.servers.namespaces import enter_own_namespace
 
 # Now, before torch starts a thread, and in this order, since installing needs the network.
-if fast_start.RUNS_EVERY_TEST:
+if start_up.RUNS_EVERY_TEST:
     _not_installed = mooncake_master.install()
 else:
     _not_installed = "Mooncake is tested on two releases only"
 _no_namespace = enter_own_namespace()
 os.environ["HF_HUB_OFFLINE"] = "1"
-fast_start.turn_on()
+start_up.make_fast()
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ import sglang_compat as sc
 from examples import rollout
 from sglang_compat._server.capture.messages import LARGEST_BODY
 from tests import models
-from tests.servers import fast_start, namespaces
+from tests.servers import namespaces, start_up
 from tests.servers.capturing import CAPTURE_OPTIONS, batch, post, spec, store_one, worst_distance
 from tests.servers.setup import schedulers_of, status_of
 
@@ -36,7 +36,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(folder):
     options = {**CAPTURE_OPTIONS, "api_key": KEY, "sink": folder, "layers": LAYERS}
-    with fast_start.off_on_two_releases():
+    with start_up.unchanged_on_two_releases():
         server = sc.launch_target(models.saved(), **options)
     with server:
         server.timeout = 120

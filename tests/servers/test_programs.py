@@ -57,13 +57,13 @@ def test_the_launcher_takes_old_flags_and_hides_its_key(tmp_path):
 APP = """
 import socket, sys
 import sglang_compat as sc
-from tests.servers import fast_start
+from tests.servers import start_up
 from tests.servers.setup import OPTIONS
 
 if __name__ == "__main__":
     import uvicorn
 
-    fast_start.fork_workers_of_engines()
+    start_up.fork_workers_of_engines()
     args = sc.server_args(model_path=sys.argv[1], api_key="users-k3y", enable_metrics=True, **OPTIONS)
     engine = sc.engine(server_args=args)
     assert sc.http_app(engine) is sc.http_app(engine)

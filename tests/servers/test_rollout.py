@@ -13,7 +13,7 @@ from examples import rollout
 from sglang_compat._releases import routes
 from sglang_compat._server.schema import routes_in_schema
 from tests import models
-from tests.servers import fast_start
+from tests.servers import start_up
 from tests.servers.setup import GREEDY, OPTIONS, alive, as_flags, processes_of, status_of
 
 HAS_ADMIN_KEY = "admin_api_key" in sc.get_release()
@@ -38,7 +38,7 @@ def server(arguments, log):
     standard_error = os.dup(2)
     os.dup2(log.fileno(), 2)
     try:
-        with fast_start.off_on_two_releases():
+        with start_up.unchanged_on_two_releases():
             server = rollout.start(arguments)
     finally:
         os.dup2(standard_error, 2)

@@ -17,7 +17,7 @@ _SKIPPED_MODELS = "SGLANG_DISABLED_MODEL_ARCHS"
 _TESTED_MODELS = {"llama", "qwen3", "qwen3_moe", "qwen3_vl"}
 
 
-def turn_on():
+def make_fast():
     """SGLang's launcher forks its workers, so they need not import SGLang again."""
     os.environ.setdefault(FORK_VARIABLE, "1")
     if RUNS_EVERY_TEST:  # these start many schedulers, and each would import every model
@@ -27,7 +27,7 @@ def turn_on():
 
 
 @contextmanager
-def off_on_two_releases():
+def unchanged_on_two_releases():
     """There, a server that starts in this block spawns its workers, as a user's does."""
     with pytest.MonkeyPatch.context() as patch:
         if RUNS_EVERY_TEST:
