@@ -38,7 +38,8 @@ def table() -> str:
     runs, source = results.load()["families"], results.current_source()
     if not runs:
         return "No run of the family tests has been recorded."
-    columns, others = {}, {}
+    columns: dict[str, Result] = {}
+    others: dict[str, Result] = {}
     for version, result in runs.items():
         group = columns if version in main_releases() else others
         group[version + result.mark(source)] = result

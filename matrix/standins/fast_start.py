@@ -55,7 +55,8 @@ def share_bytecode(folder: str) -> None:
         except (OSError, EOFError, ValueError):
             code = compile_source(loader, source, path)
             _store(code, cached)
-        _imp._fix_co_filename(code, str(path))  # it may have been compiled for another path
+        # It may have been compiled for another path.
+        _imp._fix_co_filename(code, str(path))  # type: ignore[attr-defined]
         return code
 
     SourceFileLoader.source_to_code = source_to_code  # type: ignore[method-assign, assignment]
