@@ -64,6 +64,18 @@ CASES = [
     ({HOST_TABLE: "1"}, {"1.0.1": {"engram_config": {"placement": "cpu", "replication": "per_node"}}}),
     ({"engram_config": {"placement": "cpu"}}, {"0.5.23": {HOST_TABLE: "1", "SGLANG_DSV41_ENGRAM_HOST_TABLE_LAYOUT": "per_rank"}}),
     ({"enable_expert_distribution_metrics": True, "SGLANG_ENABLE_EPLB_BALANCEDNESS_METRIC": "1"}, {"0.5.18..": {"expert_balancedness_report_mode": "prometheus"}}),
+    ({"SGLANG_PREFILL_DELAYER_MAX_DELAY_PASSES": "many"}, {"1.0.1": "invalid"}),
+    ({"SGLANG_REQ_WAITING_TIMEOUT": "0"}, {"0.5.7": {}, "0.5.8": {"SGLANG_QUEUED_TIMEOUT_MS": "0"}}),
+    ({"SGLANG_REQ_WAITING_TIMEOUT": "0.0001"}, {"0.5.8": "unsupported"}),
+    *(({"SGLANG_REQ_RUNNING_TIMEOUT": off}, {"0.5.7": {}}) for off in ("0", "-1")),
+    ({"SGLANG_FORWARD_TIMEOUT_MS": "500"}, {"0.5.9": {"SGLANG_REQ_RUNNING_TIMEOUT": "0.5"}}),
+    ({"SGLANG_ENABLE_CP_V2": "0"}, {"..0.5.19": SAME, "0.5.20..": "unsupported"}),
+    ({"SGLANG_TRACE_QWEN35_FINAL_NORM": "1"}, {"0.5.21": {}}),
+    ({"SGLANG_SCHEDULER_DECREASE_PREFILL_IDLE": "1"}, {"1.0.1": {"enable_prefill_delayer": True}}),
+    ({"SGLANG_ROCM_OPT_DSPARK_FP8_LM_HEAD": "1"}, {"1.0.1": {"speculative_dspark_lm_head_dtype": "fp8"}}),
+    ({"fp4_gemm_runner_backend": "flashinfer_trtllm"}, {"0.5.7": {"SGLANG_FLASHINFER_FP4_GEMM_BACKEND": "trtllm"}}),
+    *(({"fp4_gemm_runner_backend": name}, {"0.5.7": "unsupported"}) for name in ("cutlass", "flashinfer_cutedsl")),
+    ({"engram_config": {"placement": "gpu", "replication": "none", "lookup": "auto"}}, {"0.5.23": {}}),
 ]  # fmt: skip
 
 
@@ -89,3 +101,15 @@ def test_without_env_an_option_that_became_a_variable_names_it():
     with pytest.raises(sc.UnsupportedError, match="SGLANG_ENABLE_SPEC_V2"):
         sc.translate({"enable_beta_spec": True}, release="0.5.9")
     assert sc.translate({"enable_beta_spec": False}, release="0.5.9").kwargs == {}
+
+
+def test_turning_overlapped_speculation_off_is_dropped_only_without_speculation():
+    # 0.5.12 has it on by default, and only a variable turns it off.
+    assert sc.translate({"enable_beta_spec": False}, release="0.5.12").kwargs == {}
+    with pytest.raises(sc.UnsupportedError, match="SGLANG_ENABLE_SPEC_V2"):
+        sc.translate(
+            {"enable_beta_spec": False, "speculative_algorithm": "EAGLE"}, release="0.5.12"
+        )
+    # With variables alone, it is not known whether there will be speculation.
+    result = sc.translate(env={"SGLANG_ENABLE_SPEC_V2": "0"}, release="0.5.14")
+    assert result.kwargs == {"disable_overlap_schedule": True}

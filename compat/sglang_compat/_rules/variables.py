@@ -21,6 +21,15 @@ class Retired(SingleValue):
         return super().translate(given, context)
 
 
+class ContextParallelVersion(Retired):
+    """0 is not just the default: if the variable is unset, SGLang sets it to 1 for some models."""
+
+    def drop_or_refuse(self, value: Any, given: Values, context: Context) -> Replacement:
+        if value is False:
+            raise RefusedError("unsupported", given, f"{self.summary}; unset it")
+        return super().drop_or_refuse(value, given, context)
+
+
 class Unruled(Setting):
     """`SGLANG_X` and `SGL_X`, for an X that no row names. Only the prefix can be wrong."""
 
@@ -122,7 +131,7 @@ SETTINGS = (
     Retired(
         "SGLANG_OPT_SM120_MTP_ROUTER_TOP22", no_op=True, summary="it only chose a slower kernel"
     ),
-    Retired(
+    ContextParallelVersion(
         "SGLANG_ENABLE_CP_V2", built_in=(True,), summary="V1 was removed, so V2 is always used"
     ),
     Retired("SGLANG_DSPARK_FAST_SAMPLING", summary="DSpark drafts now always use fast sampling"),
