@@ -55,6 +55,12 @@ def test_flags_and_choices():
             assert release.choices.get(field, set()) == set(map(str, action.choices or ())), field
 
 
+def test_which_flags_take_no_value():
+    flags = sc.get_release(VERSION).table("flags")
+    switches = {f for a in real_parser()._actions if a.nargs == 0 for f in a.option_strings}
+    assert {flag for flag, record in flags.items() if record.get("nargs") == 0} == switches
+
+
 def test_the_live_reader_agrees_with_the_source_reader():
     tables = live.read_class(ServerArgs)
     assert tables["flags"] == catalogue.snapshot("flags", VERSION)

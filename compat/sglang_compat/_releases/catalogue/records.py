@@ -149,7 +149,7 @@ def _syntax(argument: Mapping[str, Any]) -> FlagRecord:
         return {"nargs": 0, "const": _SWITCHES.get(action, True)}
     if action in ("store_const", "DeprecatedStoreConstAction") and not argument.get("choices"):
         return {"nargs": 0, "const": argument.get("const_value", argument.get("const"))}
-    if action == "DeprecatedAction" and not argument.get("nargs"):
+    if action == "DeprecatedAction" and argument.get("nargs", 0) == 0:  # None means one value
         return {"nargs": 0, "const": True}
     record: FlagRecord = {}
     if argument.get("nargs") is not None:
