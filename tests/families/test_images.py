@@ -5,8 +5,17 @@ import torch
 
 import sglang_compat as sc
 from tests import models
+from tests.families import kernels
 from tests.families.cases import case
-from tests.families.checkpoints import IMAGE, USUAL, VIDEO, VISION_END, VISION_START, checkpoint
+from tests.families.checkpoints import (
+    IMAGE,
+    USUAL,
+    VIDEO,
+    VISION_END,
+    VISION_START,
+    checkpoint,
+    with_config,
+)
 from tests.families.pictures import ROWS, batch_of, distance_with_images
 
 CASES = [
@@ -26,6 +35,34 @@ def test_rows_with_several_images_and_with_none(family):
             batch = batch_of(path, rows)
             out = target.capture(**batch, logits=True)
             assert distance_with_images(path, target.layers, out, rows) < 1e-4
+
+
+@pytest.mark.on("0.5.14", "newest")
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("Qwen3-VL", "mrope_interleaved", None),
+        ("Qwen3-VL", "mrope_section", None),
+        ("Qwen3-VL", "mrope_section", [24, 20, 20]),
+        ("Qwen3.5", "mrope_interleaved", None),
+        ("Qwen2.5-VL", "mrope_interleaved", True),
+    ],
+)
+def test_rope_settings_that_sglang_reads_differently(load, tmp_path, monkeypatch, name, key, value):
+    def change(config):
+        rope = config["text_config"]["rope_parameters"]
+        rope[key] = value
+        if value is None:
+            del rope[key]
+
+    kernels.gated_delta(monkeypatch)
+    path = with_config(checkpoint(name), tmp_path, change)
+    target = load(path, layers=[2], max_total_tokens=256)
+    text = [[9, 10, 11]]
+    out = target.capture(torch.tensor(text))
+    assert distance_with_images(checkpoint(name), [2], out, text) < 1e-4
+    with pytest.raises(sc.UnsupportedError, match=key):
+        target.capture(**batch_of(checkpoint(name), ROWS))
 
 
 @pytest.mark.on("0.5.14", "newest")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ..._runtime.resolution import lookup_in
 from ..parallel import split_of_runner
+from .rotary import expose_rotary
 
 _QWEN_MODEL_TYPES = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe")
 _CHANNELS = 3
@@ -37,6 +38,8 @@ def _why_no_images(runner: Any) -> str:
     tower = getattr(runner.model, "visual", None)
     if tower is None:
         return "This model was loaded without its vision tower. To give images, load all of it."
+    if problem := _wrong_image_positions(runner):
+        return problem
     split = split_of_runner(runner)
     if split.attention_groups == 1:
         return ""
@@ -47,6 +50,28 @@ def _why_no_images(runner: Any) -> str:
             "attention each group has its own. To give images, turn off DP attention."
         )
     return ""
+
+
+def _wrong_image_positions(runner: Any) -> str:
+    """Transformers fixes how rope is divided between time, height and width by the model's type.
+
+    SGLang takes that from the config alone, and resizes sections that do not fit the head. Text is
+    not affected, because its three positions are equal.
+    """
+    rope = expose_rotary(runner.model_config.hf_text_config)
+    built = [module for module in runner.model.modules() if getattr(module, "mrope_section", None)]
+    sections = list(rope.get("mrope_section") or ())
+    is_interleaved = runner.model_config.hf_config.model_type.startswith("qwen3")
+    if not built or any(list(module.mrope_section) != sections for module in built):
+        needed = "an mrope_section that adds up to half of a head's rotary dimensions"
+    elif any(bool(getattr(m, "mrope_interleaved", False)) != is_interleaved for m in built):
+        needed = f'"mrope_interleaved": {str(is_interleaved).lower()}'
+    else:
+        return ""
+    return (
+        "SGLang would encode the positions of this model's image tokens wrongly. To give images, "
+        f"put {needed} into the rope settings in its config.json."
+    )
 
 
 def _shard_count(tower: Any) -> int:
