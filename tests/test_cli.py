@@ -115,6 +115,16 @@ def test_explain(cli, name, line):
     assert line in cli("explain", name)[1].splitlines()
 
 
+@pytest.mark.parametrize(
+    "option",
+    ["enable_torch_compile", "enable_deterministic_inference", "disable_outlines_disk_cache"],
+)
+def test_explain_says_that_sglang_overwrites_a_variable(cli, option):
+    assert (
+        f"overwrites it from the option {option}" in cli("explain", f"SGLANG_{option.upper()}")[1]
+    )
+
+
 def test_diff(cli):
     status, out, _ = cli("diff", "0.5.9", "1.0.1")
     assert status == 0

@@ -192,7 +192,51 @@ CASES = [
     *(({"dtype": raw}, {"..": {"dtype": "bfloat16"}}) for raw in ("bf16", "BF16", "torch.bfloat16")),
     ({"dtype": None}, {"..": {"dtype": "auto"}}),
     *(({"dtype": raw}, {"..": "invalid"}) for raw in ("int8", "", 16)),
-    ({"mem_fraction_statik": 0.5}, {"..": "unknown"}),
+    ({"mem_fraction_statik": 0.5}, {"0.5.1": "unknown", "1.0.1": "unknown"}),
+    ({BREAKABLE: True, DECODE_OFF: True}, {"0.5.12": {BREAKABLE: True, ALL_OFF: True}}),
+    ({"cuda_graph_backend_decode": "disabled", OFF: True, ENABLE: False}, {"1.0.1": {"cuda_graph_backend_decode": "disabled", OFF: True, DECODE_OFF: True}}),
+    ({"cuda_graph_config": {"decode": {"max_bs": None, "bs": [1]}}}, {"0.5.9": {"cuda_graph_bs": [1]}}),
+    *(
+        ({"cuda_graph_config": {"prefill": {key: 1.5}}}, {"1.0.1": "invalid"})
+        for key in ("backend", "tc_compiler", "max_bs", "bs")
+    ),
+    *(
+        ({"cuda_graph_config": {"prefill": {key: 2}}}, {before: "unsupported", first: SAME})
+        for key, before, first in (
+            ("full_prefill_max_req", "0.5.14", "0.5.15"),
+            ("full_prefill_prefix_chunk_tokens", "0.5.16", "0.5.17"),
+            ("max_context_size", "0.5.20", "0.5.21"),
+        )
+    ),
+    ({"attn_dp_size": 2, "dp_size": 2, "enable_dp_attention": True}, {"0.5.22": {"attn_dp_size": 2}}),
+    ({"enable_ep_moe": True}, {"0.5.3..": {"ep_size": 1}}),
+    ({"enable_ep_moe": False, "ep_size": 2}, {"0.5.3": {"ep_size": 2}}),
+    ({"attention_backend": "compressed"}, {"1.0.1": {"attention_backend": "dsv4"}}),
+    ({"prefill_attention_backend": "tokenspeed_mla"}, {"1.0.1": {"prefill_attention_backend": "trtllm_mla"}}),
+    (
+        {"decode_attention_backend": "tokenspeed_mla", "speculative_algorithm": "EAGLE"},
+        {"1.0.1": {"decode_attention_backend": "cutedsl_mla", "speculative_algorithm": "EAGLE", "kv_cache_dtype": "fp8_e4m3", "speculative_attention_mode": "decode"}},
+    ),
+    (
+        {**ZIGZAG, "attention_backend": "nsa"},
+        {"0.5.12": {NSA_CP: True, "nsa_prefill_cp_mode": "in-seq-split", "attention_backend": "nsa"}},
+    ),
+    ({"debug_tensor_dump_layers": [1, 0]}, {"0.5.4.post3": {"debug_tensor_dump_layers": 2}}),
+    ({"debug_tensor_dump_layers": []}, {"0.5.4.post3": "unsupported"}),
+    ({"debug_tensor_dump_layers": 0}, {"0.5.5": {}}),
+    ({"debug_tensor_dump_layers": 10_001}, {"0.5.5": "invalid"}),
+    ({"grpc_mode": False}, {"0.5.3": {}, "1.0.1": SAME}),
+    ({"smg_grpc_mode": False}, {"1.0.1": {}}),
+    ({"grpc_mode": True, "encoder_only": True}, {"1.0.1": SAME}),
+    ({"grpc_port": None}, {"1.0.1": SAME}),
+    ({THRESHOLD: None}, {"0.5.20": {}, "0.5.21": {THRESHOLD: 0.0}, "0.5.22": {THRESHOLD: 1.0}}),
+    ({"json_model_override_args": '{"a": 1}'}, {"1.0.1": SAME}),
+    ({"preferred_sampling_params": {"top_k": 1}}, {"0.5.6": {"preferred_sampling_params": '{"top_k": 1}'}, "0.5.7": SAME}),
+    ({"elastic_ep_rejoin": True}, {"0.5.21": {"ep_join_mode": "recover"}}),
+    ({"elastic_ep_rejoin": None}, {"0.5.21": {}}),
+    ({"keep_mm_feature_on_device": True}, {"0.5.21": {"mm_feature_transport": "cuda_ipc"}}),
+    ({"load_balance_method": "decode_round_robin"}, {"1.0.1": {"load_balance_method": "auto"}}),
+    ({"tool_call_parser": None, "tp_size": None}, {"1.0.1": {"tool_call_parser": None}}),
 ]  # fmt: skip
 
 
@@ -238,6 +282,11 @@ def test_written_for(kwargs, written_for, release, expected):
         ({ENFORCE: True}, "0.5.21", True),
         ({ENFORCE: True}, "0.5.22", False),
         ({ENABLE: True, DECODE_OFF: True}, "0.5.4", False),
+        ({ENABLE: True, DECODE_OFF: True}, "0.5.9", True),
+        ({ENABLE: True, DISABLE: False}, "0.5.4", True),
+        ({BREAKABLE: True, DECODE_OFF: True}, "0.5.12", True),
+        (ZIGZAG, "0.5.12", False),
+        (INTERLEAVE, "0.5.12", True),
         ({"mamba_scheduler_strategy": "auto"}, "0.5.14", False),
         ({"stream_output": True}, "0.5.10", False),
         ({"stream_output": False}, "0.5.10", True),
@@ -267,6 +316,26 @@ def test_an_option_that_was_redefined_is_kept_but_inexact(kwargs, written_for, r
     result = sc.translate(kwargs, release=release, written_for=written_for)
     assert result.kwargs == kwargs
     assert all(change.exact for change in result.changes) == exact
+
+
+@pytest.mark.parametrize("name", ["dp_size", "attn_dp_size"])
+def test_a_size_below_one_is_named(name):
+    with pytest.raises(sc.CompatError, match="at least 1") as caught:
+        sc.translate({"dp_size": 1, "attn_dp_size": 1, name: 0}, release="1.0.1")
+    assert caught.value.problems[0][:2] == ("invalid", (name,))
+
+
+def test_graphs_that_are_no_longer_forced_are_rewritten_and_not_pinned():
+    result = sc.translate({ENABLE: True, "pp_size": 2}, release="0.5.10", written_for="0.5.9")
+    (change,) = (change for change in result.changes if ENABLE in change.old)
+    assert change[:3] == ({ENABLE: True}, {DISABLE: True}, "rewritten")
+
+
+def test_a_default_that_a_rule_overrides_is_recorded():
+    options = {"attention_backend": "tokenspeed_mla", "kv_cache_dtype": "auto"}
+    changes = [change[:4] for change in sc.translate(options, release="1.0.1").changes]
+    overridden = ({"kv_cache_dtype": "auto"}, {"kv_cache_dtype": "fp8_e4m3"}, "rewritten", False)
+    assert overridden in changes
 
 
 def test_grpc_port_works_beside_the_rust_server():

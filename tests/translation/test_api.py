@@ -104,19 +104,53 @@ def test_a_wrong_type_names_the_option(kwargs):
 
 
 @pytest.mark.parametrize(
-    "arguments",
+    ("kwargs", "expected"),
     [
-        {"kwargs": {}, "argv": []},
-        {"argv": "--tp 2"},
-        {"kwargs": []},
-        {"kwargs": {1: 2}},
-        {"env": {"SGLANG_LOG_GC": 1}},
-        {"written_for": "old"},
+        ({"trust_remote_code": 2}, "True or False, got int"),
+        ({"mem_fraction_static": "half"}, "a number, got str"),
+        ({"host": 1}, "a string, got int"),
+        ({"cuda_graph_bs": 1}, "a list of whole numbers, got int"),
+        ({"lora_target_modules": 1}, "a list, got int"),
     ],
 )
-def test_bad_arguments(arguments):
-    with pytest.raises(sc.CompatError):
+def test_a_wrong_type_says_what_was_expected(kwargs, expected):
+    with pytest.raises(sc.CompatError, match=expected):
+        sc.translate(kwargs, release="1.0.1")
+
+
+def test_values_that_only_need_copying_are_not_changes():
+    kwargs = {"trust_remote_code": 1, "mem_fraction_static": 1, "cuda_graph_bs_decode": [1]}
+    result = sc.translate(kwargs, release="1.0.1")
+    assert (result.kwargs, result.changes) == (kwargs, ())
+
+
+def test_a_change_leaves_out_the_inputs_that_stayed():
+    given = {"enable_ep_moe": False, "ep_size": int("1000")}
+    (change,) = sc.translate(given, release="1.0.1").changes
+    assert (change.old, change.new) == ({"enable_ep_moe": False}, {})
+    given = {"enable_dp_attention": False, "dp_size": 2, "attn_dp_size": 1}
+    (change,) = sc.translate(given, release="0.5.9").changes
+    assert (change.old, change.new) == ({"attn_dp_size": 1}, {})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "name"),
+    [
+        ({"kwargs": {}, "argv": []}, "argv"),
+        ({"argv": "--tp 2"}, "argv"),
+        ({"argv": [None]}, "argv"),
+        ({"kwargs": []}, "kwargs"),
+        ({"kwargs": {1: 2}}, "kwargs"),
+        ({"env": []}, "env"),
+        ({"env": {"SGLANG_LOG_GC": 1}}, "SGLANG_LOG_GC"),
+        ({"written_for": "old"}, "written_for"),
+        ({"passthrough": 1}, "passthrough"),
+    ],
+)
+def test_a_bad_argument_is_named(arguments, name):
+    with pytest.raises(sc.CompatError) as caught:
         sc.translate(**arguments, release="0.5.9")
+    assert [problem[:2] for problem in caught.value.problems] == [("invalid", (name,))]
 
 
 def test_not_strict_drops_with_a_warning_but_conflicts_still_raise():

@@ -4,6 +4,7 @@ import shlex
 import pytest
 
 import sglang_compat as sc
+from sglang_compat._translation.argv_out import no_flag
 
 
 def translated(line, release="1.0.1", **how):
@@ -37,6 +38,11 @@ def translated(line, release="1.0.1", **how):
         ("--enable-flashinfer-cutedsl-moe", {"moe_runner_backend": "flashinfer_cutedsl"}),
         ("--monokernel-backend amd", {"enable_amd_monokernel": True}),
         ("--dtype BF16", {"dtype": "bfloat16"}),
+        (
+            "--max-total-tokens 1.23456k --context-length 2Mi",
+            {"max_total_tokens": 1234, "context_length": 2 * 1024**2},
+        ),
+        ("--max-total-tokens 3M", {"max_total_tokens": 3_000_000}),
     ],
 )
 def test_flags_as_people_type_them(line, kwargs):
@@ -77,6 +83,12 @@ def test_overridden_and_respelt_flags_are_recorded():
     ]
 
 
+def test_a_flag_that_is_ignored_still_takes_its_value():
+    line = "--num-continuous-decode-steps 2 --tp 2"
+    assert sc.get_release("1.0.1").table("flags")[line.split()[0]].get("nargs") is None
+    assert translated(line, written_for="1.0.1").argv == ["--tp-size", "2"]
+
+
 def test_prefixes_resolve_against_written_for():
     assert translated("--pp 2", "0.5.9", written_for="0.5.3").kwargs == {"pp_size": 2}
     with pytest.raises(sc.CompatError, match=r"--pp-size.*write it in full"):
@@ -89,6 +101,11 @@ def test_prefixes_resolve_against_written_for():
         ("--reasoning_parser qwen3", "unknown", "Did you mean --reasoning-parser?"),
         ("--tp two", "invalid", "--tp-size is not valid: it takes a whole number"),
         ("--tp", "invalid", "got 0 values"),
+        ("--cuda-graph-bs-decode", "invalid", "it takes a list"),
+        ("--context-length 4x", "invalid", "such as 4096, 4k or 4Ki"),
+        ("--mem-fraction-static half", "invalid", "it takes a number"),
+        ("--enable-strict-thinking yes", "invalid", "true or false"),
+        ("--paged-experts-num-resident all", "invalid", "a whole number or auto"),
         ("--trust-remote-code true", "invalid", "takes no value"),
         ("--cuda-graph-config {", "invalid", "it takes JSON"),
         ("model --tp 2", "invalid", "is not a flag"),
@@ -108,6 +125,32 @@ def test_bad_flags(line, kind, message):
 )
 def test_a_setting_that_no_flag_states_fails_only_when_flags_are_asked_for(kwargs):
     result = sc.translate(kwargs, release="1.0.1")
+    with pytest.raises(sc.UnsupportedError, match="No flag"):
+        _ = result.argv
+
+
+def test_a_missing_flag_names_the_releases_that_have_one():
+    problem = no_flag("max_device_loras", 2, sc.get_release("0.5.9"))
+    assert "A flag can set it on 1.0.1 and later." in problem.message
+
+
+def test_auto_is_none_for_a_flag_that_takes_a_number_or_auto():
+    name = "paged_experts_num_resident"
+    assert translated("--paged-experts-num-resident auto").kwargs == {name: None}
+    assert translated("--paged-experts-num-resident 4").kwargs == {name: 4}
+
+
+def test_sglangs_own_config_object_is_written_as_json():
+    class CudaGraphConfig:
+        def to_dict(self):
+            return {"decode": {"max_bs": 8}}
+
+    result = sc.translate({"cuda_graph_config": CudaGraphConfig()}, release="1.0.1")
+    assert result.argv == ["--cuda-graph-config", '{"decode": {"max_bs": 8}}']
+
+
+def test_a_list_of_booleans_has_no_flag():
+    result = sc.translate({"patch": [True]}, release="1.0.1", passthrough=["patch"])
     with pytest.raises(sc.UnsupportedError, match="No flag"):
         _ = result.argv
 
@@ -139,6 +182,27 @@ def test_a_config_is_expanded_and_the_command_line_wins(tmp_path, name, content)
     (tmp_path / name).write_bytes(content)
     result = sc.translate(argv=["--tp", 8, "--config", tmp_path / name], release="1.0.1")
     assert result.kwargs == {"tp_size": 8, "attn_dp_size": 4, "cuda_graph_bs_decode": [1, 2]}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "kwargs"),
+    [
+        ("a.yaml", "# nothing\n", {}),
+        ("a.yaml", "patch: true\n", {"patch": True}),
+        ("a.yaml", "patch: false\n", {"patch": "false"}),
+        ("a.yaml", "patch: 3\n", {"patch": "3"}),
+        ("a.yaml", "enable-flashinfer-cutedsl-moe: false\n", {}),
+        ("a.yaml", "enable-tf32-matmul: false\n", {"enable_tf32_matmul": False}),
+        ("a.yaml", "enable-strict-thinking: false\n", {"enable_strict_thinking": False}),
+        ("a.JSON", '{"served-model-name": 1e2}', {"served_model_name": "100.0"}),
+    ],
+)
+def test_what_a_config_entry_means(tmp_path, name, content, kwargs):
+    (tmp_path / name).write_text(content)
+    result = sc.translate(
+        argv=["--config", tmp_path / name], release="1.0.1", passthrough=["patch"]
+    )
+    assert result.kwargs == kwargs
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from tests.samples import values_of
 
 PAIR = {"dp_size": 4, "enable_dp_attention": True}
 ENABLE, BACKEND = "enable_piecewise_cuda_graph", "cuda_graph_backend_prefill"
+ENFORCE, BREAKABLE = "enforce_piecewise_cuda_graph", "enable_breakable_cuda_graph"
 PREFILL_OFF, DECODE_OFF = "disable_prefill_cuda_graph", "disable_decode_cuda_graph"
 
 
@@ -41,6 +42,13 @@ PREFILL_OFF, DECODE_OFF = "disable_prefill_cuda_graph", "disable_decode_cuda_gra
         ("1.0.1", {"cuda_graph_config": {"decode": {"max_bs": 8, "bs": [1]}}}, {"cuda_graph_max_bs": 2}, {"cuda_graph_bs_decode": [1]}),
         ("1.0.1", {"cuda_graph_max_bs": 2}, {"cuda_graph_config": {"decode": {"max_bs": 8}}}, {}),
         ("1.0.1", {"enable_nsa_prefill_context_parallel": True}, {"enable_prefill_cp": False}, {}),
+        ("0.5.12", {BACKEND: "tc_piecewise"}, {ENFORCE: False}, {}),
+        ("0.5.12", {PREFILL_OFF: True}, {ENFORCE: False}, {PREFILL_OFF: True}),
+        ("0.5.12", {PREFILL_OFF: True}, {"disable_piecewise_cuda_graph": False}, {}),
+        ("0.5.12", {ENFORCE: True}, {PREFILL_OFF: False}, {ENFORCE: True}),
+        ("0.5.12", {BACKEND: "full"}, {BREAKABLE: True}, {BACKEND: "breakable"}),
+        ("0.5.12", {BACKEND: "disabled"}, {BREAKABLE: True}, {BACKEND: "disabled"}),
+        ("0.5.12", {BREAKABLE: True}, {BACKEND: "full"}, {}),
     ],
 )  # fmt: skip
 def test_what_stays_of_the_earlier_layer(written_for, earlier, later, stays):
@@ -73,6 +81,11 @@ def test_two_layers_never_leave_a_conflict_behind(written_for):
             assert later.items() <= merged.items()
             with contextlib.suppress(sc.UnsupportedError):
                 sc.translate(merged, env={}, release="0.5.23", written_for=written_for)
+
+
+def test_a_bad_written_for_is_named():
+    with pytest.raises(sc.CompatError, match="written_for='soon'"):
+        sc.merge_options({}, written_for="soon")
 
 
 def test_a_layer_must_be_a_mapping():
