@@ -19,10 +19,10 @@ def choose(part: str, variants: Mapping[Variant, object]) -> Variant:
     for variant, fits in variants.items():
         if fits:
             return variant
-    raise unknown_seam(part, "it matches no known release")
+    raise unknown_internals(part, "it matches no known release")
 
 
-def unknown_seam(part: str, evidence: str) -> CompatError:
+def unknown_internals(part: str, evidence: str) -> CompatError:
     message = (
         f"load_target does not know the {part!r} code of {get_release()}: {evidence}. "
         "Upgrade sglang-compat, or install a release that it supports."
@@ -43,7 +43,7 @@ def optional(module: str, name: str) -> Any:
 def required(part: str, module: str, name: str) -> Any:
     found = optional(module, name)
     if found is None:
-        raise unknown_seam(part, f"sglang.srt.{module} has no {name}")
+        raise unknown_internals(part, f"sglang.srt.{module} has no {name}")
     return found
 
 
@@ -62,7 +62,7 @@ def taken_by(part: str, function: Callable[..., Any], offered: Mapping[str, Any]
         and name not in offered
     ]
     if missing:
-        raise unknown_seam(part, f"{function.__qualname__} needs {', '.join(missing)}")
+        raise unknown_internals(part, f"{function.__qualname__} needs {', '.join(missing)}")
     return [name for name in offered if name in declared]
 
 

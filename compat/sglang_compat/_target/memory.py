@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from .._runtime.inspection import optional, replaced, unknown_seam
+from .._runtime.inspection import optional, replaced, unknown_internals
 
 BATCH_TOKENS = 16384
 DEFAULTS = {
@@ -60,4 +60,4 @@ def _capacity_method() -> tuple[type, str]:
         owner = optional(module, class_name)
         if hasattr(owner, method):
             return owner, method
-    raise unknown_seam("memory", "the function that sizes its key-value cache was not found")
+    raise unknown_internals("memory", "the function that sizes its key-value cache was not found")

@@ -14,7 +14,7 @@ import torch.distributed as dist
 
 from ..._errors import refusal
 from ..._runtime.builders import sglang
-from ..._runtime.inspection import parameters, replaced, required, unknown_seam
+from ..._runtime.inspection import parameters, replaced, required, unknown_internals
 from ..rank_sync import RankSync
 
 _STATE = "distributed.parallel_state"
@@ -41,9 +41,9 @@ class Groups:
         self._named: Counter[tuple[int, ...]] = Counter()
         self._coordinator = required("groups", _STATE, "GroupCoordinator")
         if list(parameters(self._coordinator))[:1] != ["group_ranks"]:
-            raise unknown_seam("groups", "GroupCoordinator does not start with group_ranks")
+            raise unknown_internals("groups", "GroupCoordinator does not start with group_ranks")
         if not hasattr(dist.distributed_c10d, "_process_group_name"):
-            raise unknown_seam(
+            raise unknown_internals(
                 "groups", f"torch {torch.__version__} names its groups in an unknown way"
             )
         self._made: list[Any] = []

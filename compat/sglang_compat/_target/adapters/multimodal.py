@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..._runtime.builders import sglang
-from ..._runtime.inspection import optional, required, unknown_seam
+from ..._runtime.inspection import optional, required, unknown_internals
 from ..images import Image
 
 _PART = "images"
@@ -79,4 +79,6 @@ def _require_embedding_cache() -> None:
             if sglang(module).embedding_cache is None:
                 make(0)
             return
-    raise unknown_seam(_PART, "the function that makes its cache of image embeddings was not found")
+    raise unknown_internals(
+        _PART, "the function that makes its cache of image embeddings was not found"
+    )

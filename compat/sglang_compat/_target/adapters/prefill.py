@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..._runtime.inspection import replaced, required, unknown_seam
+from ..._runtime.inspection import replaced, required, unknown_internals
 from ..errors import refused
 from ..families.repairs import last_hidden_scale
 from ..images import Image
@@ -64,7 +64,7 @@ class Prefill:
         self.head: Head | None = None  # known after the first pass
         processor = required("result", "layers.logits_processor", "LogitsProcessor")
         if not hasattr(processor, "_get_logits"):
-            raise unknown_seam("result", "LogitsProcessor has no _get_logits")
+            raise unknown_internals("result", "LogitsProcessor has no _get_logits")
         self._processors = [m for m in runner.model.modules() if isinstance(m, processor)]
 
     @property

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from ..._runtime.builders import sglang
-from ..._runtime.inspection import call, optional, taken_by, unknown_seam
+from ..._runtime.inspection import call, optional, taken_by, unknown_internals
 from ..parallel import split_of_runner
 
 _PART = "token counts"
@@ -41,7 +41,7 @@ def count_exchanger(runner: Any) -> Callable[[Any], Any] | None:
 def _sglang_says(runner: Any, question: str) -> bool:
     function = optional("layers.dp_attention", question) or optional("utils.common", question)
     if function is None:
-        raise unknown_seam(_PART, f"it has no {question}")
+        raise unknown_internals(_PART, f"it has no {question}")
     with getattr(runner, "model_context", nullcontext)():
         return bool(call(_PART, function, server_args=runner.server_args))
 
@@ -52,4 +52,4 @@ def _exchange() -> Any:
             return exchange
     if exchange := getattr(sglang("managers.scheduler").Scheduler, _EXCHANGE, None):
         return exchange
-    raise unknown_seam(_PART, f"it has no {_EXCHANGE}")
+    raise unknown_internals(_PART, f"it has no {_EXCHANGE}")
