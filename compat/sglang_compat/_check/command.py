@@ -5,11 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-from .._files import UnreadableError, replace_file
+from .._files import UnreadableError
 from . import Checked, Checker, unreadable
 from .judge import Judge
 from .model import Finding
 from .report import FORMATS, Report, unified_diff
+from .writing import replace_file
 
 
 def run(paths: Sequence[str], judges: Sequence[Judge], style: str, fix: bool, diff: bool) -> int:
