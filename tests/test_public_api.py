@@ -114,7 +114,7 @@ def test_commands_and_flags():
     shared = {"--release", "--written-for", "--passthrough"}
     assert flags == {
         "translate": {*shared, "--json"},
-        "check": {*shared, "--fix", "--diff", "--format"},
+        "check": {*shared, "--fix", "--diff", "--format", "--fail-on"},
         "verify": {"--written-for", "--passthrough", "--method", "--layers", "--depth", "--json"},
         "serve": {
             *("--written-for", "--passthrough", "--enable-spec-capture", "--spec-capture-method"),

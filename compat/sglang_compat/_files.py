@@ -30,6 +30,10 @@ class UnreadableError(Exception):
         self.line = line
 
 
+class MissingYamlError(UnreadableError):
+    """PyYAML is not installed."""
+
+
 class Text(NamedTuple):
     """Decoded text, with what is needed to write it back byte for byte."""
 
@@ -83,7 +87,7 @@ def yaml_module() -> Any:
         import yaml
     except ImportError:
         message = "reading YAML needs PyYAML; install it with: pip install pyyaml"
-        raise UnreadableError(message) from None
+        raise MissingYamlError(message) from None
     return yaml
 
 

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import argparse
 import sys
 from collections.abc import Sequence
 
+from .._errors import refusal
 from .._files import UnreadableError
+from .._releases import get_release
+from .._translation import source_release
+from .._translation.inputs import passthrough_names
 from . import Checked, Checker, unreadable
 from .judge import Judge
 from .model import Finding
@@ -13,7 +18,13 @@ from .report import FORMATS, Report, unified_diff
 from .writing import replace_file
 
 
-def run(paths: Sequence[str], judges: Sequence[Judge], style: str, fix: bool, diff: bool) -> int:
+def run(arguments: argparse.Namespace) -> int:
+    paths, style, fix, diff = arguments.paths, arguments.format, arguments.fix, arguments.diff
+    targets = dict.fromkeys(map(get_release, arguments.release or [None]))
+    if len(targets) > 1 and (fix or diff):
+        raise refusal("invalid", "release", "--fix and --diff write for one release. Give one.")
+    patched = passthrough_names(arguments.passthrough)
+    judges = [Judge(r, source_release(arguments.written_for, r), patched) for r in targets]
     # With `diff`, standard output is a patch and nothing else.
     releases = [str(judge.release.version) for judge in judges]
     report = FORMATS[style](sys.stderr if diff else sys.stdout, releases)
@@ -23,7 +34,8 @@ def run(paths: Sequence[str], judges: Sequence[Judge], style: str, fix: bool, di
         for finding in _write(checked, report) if fix else checked.findings:
             report.add(finding)
     report.finish()
-    return report.status
+    has_only_warnings = report.status == 1 and not report.counts["error"]
+    return 0 if has_only_warnings and arguments.fail_on == "error" else report.status
 
 
 def _patch(checked: Checked) -> str:

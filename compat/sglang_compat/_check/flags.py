@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._releases import Release, catalogue
-from .._releases.catalogue.records import Record
+from .._releases.catalogue.records import FlagRecord
 from .._translation.argv_in import Argument, FlagError, FlagReader, split
 from .._translation.command import module_launcher_length
 from .._translation.flag_values import parse_values
@@ -99,7 +99,7 @@ class FlagSite(Site):
         )
         return self._note_hidden(surplus, reading)
 
-    def _value_count(self, texts: list[str], readings: list[tuple[str, Record]]) -> int:
+    def _value_count(self, texts: list[str], readings: list[tuple[str, FlagRecord]]) -> int:
         """How many words are the flag's own. Stray literal words stay, to be reported."""
         shapes = {record.get("nargs") for _, record in readings}
         if shapes - {0, None, "?"} or not shapes:

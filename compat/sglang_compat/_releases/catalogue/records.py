@@ -77,8 +77,6 @@ class InspectedTables(OptionTables):
     declared: dict[str, VariableRecord]  # the variables in the build's `environ.py`
 
 
-Record = FlagRecord
-
 # Stands, in the table of variables, for `SGL_X` wherever `SGLANG_X` is declared.
 OLD_PREFIX = "SGL_*"
 
