@@ -65,11 +65,12 @@ _CPU_SUITES = {
     "sglang": _Suite(("real.xml", "probed.xml"), _sglang_cells),
     "servers": _Suite(("servers.xml",), _server_cells),
     "families": _Suite(("families.xml",), _family_cells),
+    "fixes": _Suite(("fixes.xml",), lambda case: ["fixes"]),
 }
 
 
-def current_source() -> str:
-    return source_hash(PACKAGE)
+def current_source(*, with_checker: bool = False) -> str:
+    return source_hash(PACKAGE, with_checker=with_checker)
 
 
 def with_legend(table: str) -> str:

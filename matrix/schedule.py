@@ -19,7 +19,8 @@ def main_releases() -> list[str]:
 def quick_environments() -> list[str]:
     newest = catalogue.versions()[-1]
     in_process = [f"sglang-{version}" for version in (*_QUICK_RELEASES, newest)]
-    return ["lint", "unit", "project", *in_process, f"families-{newest}", f"servers-{newest}"]
+    on_the_newest = [f"{suite}-{newest}" for suite in ("families", "servers", "fixes")]
+    return ["lint", "unit", "project", *in_process, *on_the_newest]
 
 
 def release_environments() -> list[str]:
@@ -33,7 +34,7 @@ def release_environments() -> list[str]:
 
 
 def environments_of(version: str) -> list[str]:
-    suites = ["sglang", "servers"]
+    suites = ["sglang", "servers", "fixes"]
     if version in FAMILY_RELEASES or version in main_releases():
         suites.append("families")
     return [f"{suite}-{version}" for suite in suites]

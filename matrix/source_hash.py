@@ -6,9 +6,14 @@ import hashlib
 from pathlib import Path
 
 
-def source_hash(package: Path) -> str:
-    """Covers code and data. It is the same for a checkout and for the wheel built from it."""
+def source_hash(package: Path, *, with_checker: bool = False) -> str:
+    """Covers code and data. It is the same for a checkout and for the wheel built from it.
+
+    Only the suite `fixes` runs the checker, so only its hash covers it.
+    """
     names = sorted(path.relative_to(package).as_posix() for path in package.rglob("*"))
+    if not with_checker:
+        names = [name for name in names if not name.startswith("_check/")]
     digest = hashlib.sha256()
     for name in names:
         path = package / name

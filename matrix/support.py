@@ -11,13 +11,22 @@ from sglang_compat._target.options import FIRST_RELEASE as FIRST_TARGET_RELEASE
 from . import results
 from .results import Result
 
-_TITLES = ("SGLang", "Translation", "`load_target`", "`launch`", "Weight updates", "Capture server")
+_TITLES = (
+    "SGLang",
+    "Translation",
+    "`load_target`",
+    "`launch`",
+    "Weight updates",
+    "Capture server",
+    "`check --fix`",
+)
 _GPU_TITLES = ("SGLang", "Devices", "torch", "Kernels", "Passed", "Skipped", "Failed")
 
 
 def rows() -> dict[str, tuple[str, ...]]:
     """The cells of each release, in the order of the titles."""
     recorded, source = results.load(), results.current_source()
+    source_with_checker = results.current_source(with_checker=True)
     cells: dict[str, tuple[str, ...]] = {}
     for version in catalogue.versions():
         in_process = recorded["sglang"].get(version)
@@ -33,6 +42,7 @@ def rows() -> dict[str, tuple[str, ...]]:
             _cell(servers, "server", source),
             _cell(servers, "updates", source),
             capture,
+            _cell(recorded["fixes"].get(version), "fixes", source_with_checker),
         )
     return cells
 

@@ -15,7 +15,7 @@ from sglang_compat._target.options import FIRST_RELEASE
 from tests.builds import install  # noqa: F401
 
 # These need a real release, so they run only when named, as the matrix does.
-collect_ignore = ["real", "probed", "gpu", "servers", "families"]
+collect_ignore = ["real", "probed", "gpu", "servers", "families", "fixes"]
 
 
 def pytest_collection_modifyitems(items):
@@ -36,7 +36,8 @@ def pytest_collection_finish(session):
     """The support tables are made from these properties, through the JUnit report."""
     if not session.config.getoption("xmlpath"):
         return
-    of_the_run = [("source", source_hash(Path(sc.__file__).parent))]
+    runs_the_checker = any(item.path.parent.name == "fixes" for item in session.items)
+    of_the_run = [("source", source_hash(Path(sc.__file__).parent, with_checker=runs_the_checker))]
     if _selects_whole_folders(session.config):
         of_the_run.append(("suite_size", len(session.items)))
     for item in session.items:

@@ -1,5 +1,6 @@
 """From a test run, through its report, to the support tables."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -81,8 +82,8 @@ def test_a_crash_replaces_a_pass_and_other_releases_keep_theirs(record):
     record("servers-0.5.9", servers=passing)
     record("servers-0.5.10", servers=passing)
     record("servers-0.5.10")
-    assert support.rows()["0.5.9"][2:] == ("run on CPU",) * 3
-    assert support.rows()["0.5.10"][2:] == ("incomplete†",) * 3
+    assert support.rows()["0.5.9"][2:5] == ("run on CPU",) * 3
+    assert support.rows()["0.5.10"][2:5] == ("incomplete†",) * 3
 
 
 def test_a_result_keeps_the_source_of_its_report(record):
@@ -91,7 +92,7 @@ def test_a_result_keeps_the_source_of_its_report(record):
     record("servers-0.5.9", servers=report(case("server"), source="older"))
     assert results.load()["servers"]["0.5.9"].source == "older"
     for table in (support.summary(), support.table()):
-        assert "| 0.5.9 | not run | not run | run on CPU† | not run | not run |" in table
+        assert "| 0.5.9 | not run | not run | run on CPU† | not run | not run | not run |" in table
         assert table.splitlines()[-1].startswith("† ")
 
 
@@ -173,3 +174,29 @@ def test_the_hash_follows_code_data_and_names_but_not_bytecode(tmp_path):
         hashes.append(source_hash(copy))
     (copy / "__main__.py").rename(copy / "__main2__.py")
     assert len({*hashes, source_hash(copy)}) == 4
+
+
+def test_no_suite_runs_the_checker_unless_its_hash_covers_it():
+    importers = [
+        path.relative_to(PACKAGE).as_posix()
+        for path in PACKAGE.rglob("*.py")
+        if re.search(r"\._check\b", path.read_text()) and "_check" not in path.parts
+    ]
+    assert importers == ["_cli/check.py"]
+    assert "_check" not in (PACKAGE / "_cli/check.py").read_text().partition("def run")[0]
+    suites = ("real", "probed", "servers", "families", "gpu")
+    tests = [path for suite in suites for path in (ROOT / "tests" / suite).rglob("*.py")]
+    runs_it = re.compile(r"""\._check\b|\[["']check["']|sglang.compat check""")
+    assert tests
+    assert [path.name for path in tests if runs_it.search(path.read_text())] == []
+
+
+def test_a_change_to_the_checker_outdates_the_results_of_fixes_alone(record, tmp_path, monkeypatch):
+    record("servers-0.5.9", servers=report(case("server")))
+    record("fixes-0.5.9", fixes=report(case(), source=results.current_source(with_checker=True)))
+    assert "†" not in support.table()
+    copy = shutil.copytree(PACKAGE, tmp_path / "copy")
+    (copy / "_check" / "new.py").write_text("")
+    monkeypatch.setattr(results, "PACKAGE", copy)
+    cells = support.rows()["0.5.9"]
+    assert (cells[2], cells[5]) == ("run on CPU", "run on CPU†")
