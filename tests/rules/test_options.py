@@ -233,6 +233,7 @@ CASES = [
     ({"json_model_override_args": '{"a": 1}'}, {"1.0.1": SAME}),
     ({"preferred_sampling_params": {"top_k": 1}}, {"0.5.6": {"preferred_sampling_params": '{"top_k": 1}'}, "0.5.7": SAME}),
     ({"elastic_ep_rejoin": True}, {"0.5.21": {"ep_join_mode": "recover"}}),
+    ({"cuda_graph_backend_decode": "full"}, {"..0.5.13.post1": {}, "0.5.14..": SAME}),
     ({"elastic_ep_rejoin": None}, {"0.5.21": {}}),
     ({"keep_mm_feature_on_device": True}, {"0.5.21": {"mm_feature_transport": "cuda_ipc"}}),
     ({"load_balance_method": "decode_round_robin"}, {"1.0.1": {"load_balance_method": "auto"}}),
@@ -260,6 +261,7 @@ def test_case(kwargs, expected):
         ({NSA_CP: True, OFF: True}, "0.5.8", "1.0.1", {**ZIGZAG, OFF: True}),
         ({NSA_CP: True}, "0.5.8", "0.5.9", {NSA_CP: True, "nsa_prefill_cp_mode": "in-seq-split"}),
         ({"attn_dp_size": 4}, "0.5.1", "0.5.9", PAIR),
+        (PAIR, "0.5.21", "0.5.22", PAIR),
         ({THRESHOLD: 0}, "0.5.21", "0.5.23", {THRESHOLD: 1.0}),
         ({THRESHOLD: 1}, "0.5.23", "0.5.21", {THRESHOLD: 0.0}),
         ({THRESHOLD: 1}, "0.5.23", "0.5.20", {}),
@@ -323,6 +325,17 @@ def test_a_size_below_one_is_named(name):
     with pytest.raises(sc.CompatError, match="at least 1") as caught:
         sc.translate({"dp_size": 1, "attn_dp_size": 1, name: 0}, release="1.0.1")
     assert caught.value.problems[0][:2] == ("invalid", (name,))
+
+
+def test_a_refused_strategy_does_not_blame_a_switch_that_is_off():
+    with pytest.raises(sc.UnsupportedError) as caught:
+        sc.translate({**INTERLEAVE, NSA_CP: False}, release="0.5.5")
+    assert set(caught.value.problems[0].names) == set(INTERLEAVE)
+
+
+def test_a_plain_rename_has_a_reason():
+    (change,) = sc.translate({"cuda_graph_max_bs": 8}, release="1.0.1").changes
+    assert change.reason == "this is the equivalent on SGLang 1.0.1"
 
 
 def test_graphs_that_are_no_longer_forced_are_rewritten_and_not_pinned():

@@ -83,6 +83,15 @@ def test_overridden_and_respelt_flags_are_recorded():
     ]
 
 
+def test_a_path_object_gives_its_path_and_not_its_text():
+    class Folder:
+        def __fspath__(self):
+            return "/models/m"
+
+    result = sc.translate(argv=["--model-path", Folder()], release="1.0.1")
+    assert result.kwargs == {"model_path": "/models/m"}
+
+
 def test_a_flag_that_is_ignored_still_takes_its_value():
     line = "--num-continuous-decode-steps 2 --tp 2"
     assert sc.get_release("1.0.1").table("flags")[line.split()[0]].get("nargs") is None
@@ -194,6 +203,7 @@ def test_a_config_is_expanded_and_the_command_line_wins(tmp_path, name, content)
         ("a.yaml", "enable-flashinfer-cutedsl-moe: false\n", {}),
         ("a.yaml", "enable-tf32-matmul: false\n", {"enable_tf32_matmul": False}),
         ("a.yaml", "enable-strict-thinking: false\n", {"enable_strict_thinking": False}),
+        ("a.yaml", "fp8_gemm_runner_backend: triton\n", {"fp8_gemm_runner_backend": "triton"}),
         ("a.JSON", '{"served-model-name": 1e2}', {"served_model_name": "100.0"}),
     ],
 )
