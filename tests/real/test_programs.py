@@ -15,7 +15,7 @@ import torch
 
 import sglang_compat as sc
 from matrix import catalogue
-from matrix.paths import CATALOGUE, MATRIX, ROOT
+from matrix.paths import MATRIX, PACKAGE, ROOT
 from tests import models
 from tests.docs import examples_in
 
@@ -141,7 +141,7 @@ with sc.load_target(sys.argv[1], **options) as target:
 @pytest.mark.target
 @pytest.mark.on("newest")
 def test_a_release_newer_than_the_catalogue_warns_once_and_works(tmp_path):
-    package = tmp_path / CATALOGUE.relative_to(ROOT).parents[1]
+    package = tmp_path / PACKAGE.relative_to(ROOT)
     shutil.copytree(Path(sc.__file__).parent, package)
     (tmp_path / MATRIX.name).mkdir()
     releases = catalogue.load()
