@@ -42,6 +42,7 @@ def without(pattern):
         ("Llama", "model.norm.weight", "model.norm.weight"),
         ("Llama", "model.layers.2.input_layernorm.weight", "layers.2.input_layernorm.weight"),
         ("Llama", "model.layers.5.self_attn.v_proj.weight", "layers.5.self_attn.qkv_proj.weight"),
+        ("Llama", "model.layers.5.self_attn.q_proj.weight", "layers.5.self_attn.qkv_proj.weight"),
         ("Llama", ".*up_proj.weight", "layers.0.mlp.gate_up_proj.weight"),
         ("Qwen2", "model.layers.1.self_attn.k_proj.bias", "layers.1.self_attn.qkv_proj.bias"),
         ("Qwen3", ".*q_norm.weight", "layers.0.self_attn.q_norm.weight"),

@@ -33,6 +33,7 @@ class WeightWatch:
         self._config, self._tied = config, tied
         self._marks: dict[str, Marks] | None = None
         self._used: set[str] = set()
+        self._attention_got_nan = False
 
     @contextmanager
     def loading(self, model_class: Any) -> Iterator[None]:
@@ -61,12 +62,15 @@ class WeightWatch:
                 if (owner := modules.get(name.rpartition(".")[0])) is not None:
                     hook = functools.partial(self._note_use, name)
                     stack.enter_context(owner.register_forward_pre_hook(hook))
+            if self._unfilled:
+                for attention in (m for m in modules.values() if hasattr(m, "tp_q_head_num")):
+                    stack.enter_context(attention.register_forward_pre_hook(self._note_nan))
             yield
 
     def missing(self, has_nan: bool) -> list[str]:
         """The unfilled parameters that the model uses. If NaN is the only sign, all of them."""
         used = [name for name in self._unfilled if name in self._used or name.endswith(_BY_TOKEN)]
-        if not used and has_nan:
+        if not used and (has_nan or self._attention_got_nan):
             return self._unfilled
         return used
 
@@ -81,6 +85,11 @@ class WeightWatch:
         shows_as_nan = marks.is_nan and marks.unwritten.dim() == 1 and not marks.unwritten.all()
         if not shows_as_nan:
             self._used.add(name)
+
+    def _note_nan(self, _attention: object, args: tuple[Any, ...]) -> None:
+        """For a short sequence, torch's CPU attention turns NaN queries or keys into zeros."""
+        if any(torch.is_tensor(given) and given.isnan().any() for given in args[:2]):
+            self._attention_got_nan = True
 
     def _with_head_loaded(self, model: Any, weights: Iterator[Any]) -> Iterator[Any]:
         assert self._marks is not None
