@@ -53,7 +53,9 @@ def test_every_release_runs_with_its_environments_next_to_each_other():
 
 
 def test_the_lowest_environment_holds_the_lower_bounds():
-    bounds = re.findall(r'"(packaging|PyYAML)>=([\d.]+)"', (ROOT / "pyproject.toml").read_text())
+    bounds = re.findall(
+        r'"(packaging|PyYAML|tomli)>=([\d.]+)', (ROOT / "pyproject.toml").read_text()
+    )
     assert bounds == re.findall(r"lowest: (\w+)==([\d.]+)", (ROOT / "tox.ini").read_text()) != []
 
 
