@@ -57,7 +57,8 @@ def add(arguments: argparse.Namespace) -> int:
     if wanted:
         catalogue.save(releases)
         # This process has the old catalogue in memory.
-        subprocess.run([sys.executable, "-m", "matrix", "generate"], check=True, cwd=ROOT)
+        for step in (["matrix.instance_attributes", *wanted], ["matrix", "generate"]):
+            subprocess.run([sys.executable, "-m", *step], check=True, cwd=ROOT)
     print(f"{undecided} verdict(s) needed." if wanted else "The catalogue has every release.")
     return int(undecided > 0)
 

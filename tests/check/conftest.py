@@ -1,8 +1,15 @@
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from sglang_compat import get_release
+from sglang_compat._check import readers
+from sglang_compat._check.checks.target import Target
+from sglang_compat._check.fixes.splice import spliced
+from sglang_compat._check.one_file import check_text
+from sglang_compat._check.project import Project
 from sglang_compat._cli import main
 
 
@@ -27,3 +34,14 @@ def found(report, severities=("error", "warning")):
         for f in report["findings"]
         if f["severity"] in severities
     ]
+
+
+def checked(kind, text, release="1.0.1"):
+    """The result of `--fix` for one text, with no file and no process."""
+    target = Target(get_release(release), get_release(release), frozenset(), Project([]))
+    read = partial(readers.read, kind)
+    return check_text("file", text, read(text), [target], read)
+
+
+def fixed(kind, text, release="1.0.1"):
+    return spliced(text, checked(kind, text, release).splices)

@@ -28,9 +28,9 @@ def shadowed(sglang):
     return sglang.Engine(echo=1)
 ''',
     "other.sh": f"""vllm serve m --enable-dp-attention --cuda-graph-bs 1
-python -m sglang_router.launch_server --cuda-graph-bs 1
+python -m sglang_router.launch_router --cuda-graph-bs 1
 sglang serve --model-path flux --num-gpus 2
-python -m sglang.bench_serving --num-prompts 1
+python -m sglang_router.launch_server --router-policy random
 echo "{LAUNCH} --cuda-graph-bs 1" SGL_DG_CACHE_DIR=1
 # {LAUNCH} --cuda-graph-bs 1
 {LAUNCH} --tp $((A * 2)) --port 1 | tee log; other --cuda-graph-bs 1
@@ -77,7 +77,7 @@ def test_a_finding_says_where_what_and_instead(check):
     (finding,) = check({"a/b.py": "import sglang\nsglang.Engine('é', cuda_graph_bs=[1])"})[
         "findings"
     ]
-    assert "cuda_graph_bs does not work as written on SGLang 1.0.1" in finding.pop("message")
+    assert finding.pop("message").endswith("accept cuda_graph_bs. The call will raise TypeError.")
     assert finding == {
         "file": "a/b.py",
         "line": 2,
@@ -97,15 +97,14 @@ def test_a_finding_says_where_what_and_instead(check):
         ("a.py", "from sglang import *\ndef f(kw):\n    Engine(**kw)"),
         ("a.py", "from sglang.multimodal_gen.envs import Anything"),
         ("a.py", "c = ['sglang', 'serve']\nc.append('--port')"),
-        ("a.py", "c = ['sglang', 'serve']\nif x:\n  c = ['other']\nc += ['--its-own']"),
         ("a.py", "run(['sglang', 'serve'] + more)"),
         ("a.sh", f"{LAUNCH} --trust-remote-code $MORE"),
         ("a.sh", f'{LAUNCH} --port 1 "${{ARGS[@]}}"'),
     ],
 )
-def test_what_cannot_be_known_is_a_note(check, name, content):
+def test_what_cannot_be_known_is_counted(check, name, content):
     report = check({name: content})
-    assert ([f["kind"] for f in report["findings"]], report["status"]) == (["dynamic"], 0)
+    assert (report["findings"], sum(report["not_checked"].values()), report["status"]) == ([], 1, 0)
 
 
 @pytest.mark.parametrize(
@@ -156,7 +155,6 @@ def test_several_releases(check):
         (["0.5.14"], "warning"),
     ]
     assert report["works_on"] == ["0.5.9", "0.5.14"]
-    assert main(["check", ".", "--fix", *releases]) == 2
 
 
 def test_a_comment_silences_a_line(check):
@@ -217,8 +215,9 @@ BOMB = "cuda-graph-bs: &a0 [1, 1]\n" + "".join(
 )
 def test_an_unreadable_file_is_named_and_the_rest_are_checked(check, name, content, cause):
     report = check({name: content, "z.sh": BROKEN})
-    assert ([f["file"] for f in report["findings"]], report["status"]) == ([name, "z.sh"], 2)
-    assert cause in report["findings"][0]["message"]
+    messages = {f["file"]: f["message"] for f in report["findings"]}
+    assert (messages.keys(), report["status"]) == ({name, "z.sh"}, 2)
+    assert cause in messages[name]
 
 
 def test_a_missing_path(check):

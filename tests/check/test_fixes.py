@@ -45,11 +45,11 @@ SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK='0' {LAUNCH} \\
         f'ssh host "{LAUNCH} --max-host-loras 4"\ndocker run -e SGLANG_FORCE_SHUTDOWN=1 image\n',
     ),
     "prefixed.sh": (
-        "ARGS=(\n  --sglang-router-port 1\n  --sglang-enable-dp-attention\n  --sglang-dp-size 8  # wide\n  --sglang-cuda-graph-bs 1 2 $(seq 4 8)\n)\n",
-        "ARGS=(\n  --sglang-router-port 1\n  --sglang-attn-dp-size 8  # wide\n  --sglang-cuda-graph-bs-decode 1 2 $(seq 4 8)\n)\n",
+        "ARGS=(\n  --sglang-router-port 1\n  --sglang-attention-backend nsa  # sparse\n  --sglang-cuda-graph-bs 1 2 $(seq 4 8)\n)\n",
+        "ARGS=(\n  --sglang-router-port 1\n  --sglang-attention-backend dsa  # sparse\n  --sglang-cuda-graph-bs-decode 1 2 $(seq 4 8)\n)\n",
     ),
-    "both.sh": (
-        "set -e\nexport SGL_DG_CACHE_DIR=/a\nexport SGLANG_DG_CACHE_DIR=/a\nexport A=1 SGLANG_ENABLE_CP_V2=1\n",
+    "exports.sh": (
+        "set -e\nexport SGL_DG_CACHE_DIR=/a\nexport A=1 SGLANG_ENABLE_CP_V2=1\n",
         "set -e\nexport SGLANG_DG_CACHE_DIR=/a\nexport A=1\n",
     ),
     "serve": (f"#!/bin/sh\n{LAUNCH} --nsa-prefill flashmla_prefill\n", f"#!/bin/sh\n{LAUNCH} --dsa-prefill-backend flashmla_sparse\n"),
@@ -130,13 +130,15 @@ def build():
 ''',
     ),
     "commands.py": (
-        f'''run([sys.executable, '-m', 'sglang.launch_server', '--dp', str(n), '--enable-dp-attention', '--disable-cuda-graph'])
+        f'''import os
+run([sys.executable, '-m', 'sglang.launch_server', '--dp', str(n), '--enable-dp-attention', '--disable-cuda-graph'])
 os.system(f"{LAUNCH} --model {{m}} "
           f"--cuda-graph-max-bs {{bs}} --show-time-cost")
 command = ["sglang", "serve"]
 command += ["--max-loaded-loras", "2"]
 ''',
-        f'''run([sys.executable, '-m', 'sglang.launch_server', '--attn-dp-size', str(n), '--disable-decode-cuda-graph', '--disable-prefill-cuda-graph'])
+        f'''import os
+run([sys.executable, '-m', 'sglang.launch_server', '--attn-dp-size', str(n), '--disable-decode-cuda-graph', '--disable-prefill-cuda-graph'])
 os.system(f"{LAUNCH} --model {{m}} "
           f"--cuda-graph-max-bs-decode {{bs}}")
 command = ["sglang", "serve"]

@@ -7,11 +7,10 @@ import subprocess
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sglang_compat._check import readers, rewrite, shell
-from sglang_compat._check.judge import Judge
-from sglang_compat._check.model import Span
+from sglang_compat._check.readers import shell_syntax
+from sglang_compat._check.snippets import Snippet
 from sglang_compat._files import UnreadableError
-from sglang_compat._releases import get_release
+from tests.check.conftest import checked, fixed
 
 seeded = settings(max_examples=300, derandomize=True, deadline=None, database=None)
 values = st.text("ab -=#'\"\\$`;&|()<>\n\té*", max_size=6)
@@ -38,7 +37,7 @@ def by_bash(line):
 
 
 def split(text):
-    return shell.split(text, Span(0, len(text))).commands
+    return [command.words for command in shell_syntax.split(Snippet(text), ())]
 
 
 @seeded
@@ -60,7 +59,6 @@ NOISE = [
     "ENV ",
     "```\n",
 ]
-RELEASE = get_release("1.0.1")
 
 
 @settings(seeded, max_examples=1500)
@@ -70,10 +68,8 @@ RELEASE = get_release("1.0.1")
 )
 def test_any_text_is_read_or_refused(text, kind):
     with contextlib.suppress(UnreadableError):
-        found, judge = readers.read(kind, text), Judge(RELEASE, RELEASE, frozenset())
-        remarks = [r for site in found.sites for r in judge.site(text, site)]
-        remarks += [r for entries in found.variables for r in judge.variables(text, entries)]
-        assert all(0 <= remark.position < len(text) for remark in remarks)
+        findings = checked(kind, text).findings
+        assert all(finding.line <= len(text.splitlines()) for finding in findings)
 
 
 @seeded
@@ -88,11 +84,7 @@ def test_a_fix_leaves_a_command_that_bash_reads_as_meant(name, order, spaces):
     ]
     new = [by_bash(old[0]), ["--attn-dp-size", "4"], [], [], ["--cuda-graph-bs-decode", "1", "2"]]
     text = "sglang serve" + "".join(spaces[i] + old[i] for i in order) + "\nprintf '%s\\0' next"
-    (site,) = readers.read("shell", text).sites
-    edits = [
-        edit for r in Judge(RELEASE, RELEASE, frozenset()).site(text, site) for edit in r.edits
-    ]
-    assert by_bash(rewrite.apply(text, edits)) == [
+    assert by_bash(fixed("shell", text)) == [
         "sglang",
         "serve",
         *(w for i in order for w in new[i]),

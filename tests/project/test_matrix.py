@@ -10,7 +10,7 @@ import yaml
 import sglang_compat as sc
 from matrix import catalogue, generated, meanings, results, schedule, wheels
 from matrix.family_releases import FAMILY_RELEASES
-from matrix.paths import CACHE, CATALOGUE, REQUIREMENTS, ROOT
+from matrix.paths import CACHE, PACKAGE, REQUIREMENTS, ROOT
 from tests.samples import RELEASES
 
 
@@ -96,7 +96,7 @@ def test_withholding_a_release_and_adding_it_back(tmp_path):
         assert line in result.stdout
     assert result.returncode == 1
     # This also shows that the catalogue is stored as the generator writes it.
-    for path in [*CATALOGUE.rglob("*.json"), ROOT / "matrix" / "seams.json"]:
+    for path in [*PACKAGE.rglob("*.json"), ROOT / "matrix" / "seams.json"]:
         is_restored = (copy / path.relative_to(ROOT)).read_bytes() == path.read_bytes()
         assert is_restored, path
     assert "    sglang-1.0.1\n" in (copy / "tox.ini").read_text()

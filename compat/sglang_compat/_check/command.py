@@ -6,54 +6,72 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from .._errors import refusal
 from .._files import UnreadableError
+from .._redaction import printable
 from .._releases import get_release
 from .._translation import source_release
 from .._translation.inputs import passthrough_names
-from . import Checked, Checker, unreadable
-from .judge import Judge
-from .model import Finding
-from .report import FORMATS, Report, unified_diff
-from .writing import replace_file
+from .checks.target import Target
+from .findings import Finding
+from .fixes.diff import unified_diff
+from .fixes.splice import spliced
+from .fixes.writing import replace_file
+from .project import Project
+from .report import FORMATS, Report
+from .settings import Settings, find_settings_file, read_settings
+from .tree import Checked, TreeChecker, unreadable
 
 
 def run(arguments: argparse.Namespace) -> int:
-    paths, style, fix, diff = arguments.paths, arguments.format, arguments.fix, arguments.diff
-    targets = dict.fromkeys(map(get_release, arguments.release or [None]))
-    if len(targets) > 1 and (fix or diff):
-        raise refusal("invalid", "release", "--fix and --diff write for one release. Give one.")
-    patched = passthrough_names(arguments.passthrough)
-    judges = [Judge(r, source_release(arguments.written_for, r), patched) for r in targets]
-    # With `diff`, standard output is a patch and nothing else.
-    releases = [str(judge.release.version) for judge in judges]
-    report = FORMATS[style](sys.stderr if diff else sys.stdout, releases)
-    for checked in Checker(judges, fix or diff).run(paths):
-        if diff:
-            sys.stdout.write(_patch(checked))
-        for finding in _write(checked, report) if fix else checked.findings:
+    settings_file = None
+    try:
+        settings_file = find_settings_file(arguments.paths[0])
+        settings = read_settings(settings_file) if settings_file else Settings()
+    except UnreadableError as error:
+        print(printable(f"error: {settings_file or 'pyproject.toml'}: {error}"), file=sys.stderr)
+        return 2
+    targets = _targets(arguments, settings)
+    releases = [str(target.release.version) for target in targets]
+    # With --diff, standard output is a patch and nothing else.
+    report = FORMATS[arguments.format](sys.stderr if arguments.diff else sys.stdout, releases)
+    checker = TreeChecker(targets, settings.excludes, fixes=arguments.fix or arguments.diff)
+    for checked in checker.run(arguments.paths):
+        if arguments.diff and checked.text and checked.result.splices:
+            sys.stdout.buffer.write(
+                unified_diff(checked.path, checked.text, checked.result.splices)
+            )
+        for finding in _write(checked, report) if arguments.fix else checked.result.findings:
             report.add(finding)
+        report.unchecked += checked.result.unchecked
     report.finish()
-    has_only_warnings = report.status == 1 and not report.counts["error"]
-    return 0 if has_only_warnings and arguments.fail_on == "error" else report.status
+    return report.status(arguments.fail_on or settings.fail_on)
 
 
-def _patch(checked: Checked) -> str:
-    path, _, text, fixed, _ = checked
-    if text is None or fixed is None:
-        return ""
-    mark = "\ufeff" if text.mark and text.encoding == "utf-8" else ""
-    return unified_diff(path, mark + text.content, mark + fixed)
+def _targets(arguments: argparse.Namespace, settings: Settings) -> list[Target]:
+    """A flag replaces its key in the settings, except that passthrough names add up."""
+    project = Project(arguments.paths)
+    project.seen.translated_prefixes.update(
+        prefix.lstrip("-").replace("_", "-") for prefix in settings.translated_prefixes
+    )
+    releases = dict.fromkeys(map(get_release, arguments.release or settings.releases or [None]))
+    written_for = arguments.written_for or settings.written_for
+    passthrough = passthrough_names([*arguments.passthrough, *settings.passthrough])
+    return [
+        Target(release, source_release(written_for, release), passthrough, project)
+        for release in releases
+    ]
 
 
 def _write(checked: Checked, report: Report) -> Sequence[Finding]:
     """Returns the findings that are left."""
-    path, findings, text, fixed, remaining = checked
-    if text is None or fixed is None:
-        return findings
+    path, result, text = checked
+    if text is None or not result.splices:
+        return result.findings
     try:
-        replace_file(path, text.encode(text.content), text.encode(fixed))
+        replace_file(
+            path, text.encode(text.content), text.encode(spliced(text.content, result.splices))
+        )
     except UnreadableError as error:
-        return [*findings, *unreadable(path, error, "write").findings]
-    report.fixed += sum(finding.fixable for finding in findings)
-    return remaining
+        return [*result.findings, *unreadable(path, error, "write").result.findings]
+    report.fixed += len({finding[:3] for finding in result.findings if finding.fixable})
+    return result.remaining

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 import os
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import TextIO
 
 from .._redaction import printable
-from .model import Finding
+from .facts import Unchecked
+from .findings import Finding
 
 _COLOURS = {"error": "31", "warning": "33", "note": "36"}
 
@@ -23,6 +22,7 @@ class Report:
         self.out, self.releases = out, releases
         self.counts: Counter[str] = Counter()
         self.fixed = 0
+        self.unchecked: Counter[Unchecked] = Counter()
         self._broken: set[str] = set()
         self._colour = (
             out.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
@@ -39,13 +39,10 @@ class Report:
     def works_on(self) -> list[str]:
         return [release for release in self.releases if release not in self._broken]
 
-    @property
-    def status(self) -> int:
-        return (
-            2
-            if self.counts["unreadable"]
-            else int(bool(self.counts["error"] + self.counts["warning"]))
-        )
+    def status(self, fail_on: str) -> int:
+        if self.counts["unreadable"]:
+            return 2
+        return 1 if self.counts["error"] or self.counts[fail_on] else 0
 
     def show(self, finding: Finding) -> None:
         place = self._paint(printable(f"{finding.file}:{finding.line}:{finding.column}:"), "1")
@@ -68,15 +65,13 @@ class Report:
         )
         print(f"{f'Fixed {self.fixed}. ' if self.fixed else ''}{summary}.", file=self.out)
         if len(self.releases) > 1:
-            scope = (
-                "What could be checked"
-                if self.counts["unreadable"] or self.counts["note"]
-                else "The whole tree"
-            )
             print(
-                f"{scope} works on: {', '.join(self.works_on) or 'none of these releases'}.",
+                f"No errors found on: {', '.join(self.works_on) or 'none of these releases'}.",
                 file=self.out,
             )
+        if self.unchecked:
+            counts = (f"{count} {what}" for what, count in self.unchecked.items())
+            print(f"Not checked: {'; '.join(counts)}.", file=self.out)
 
     def _paint(self, text: str, code: str) -> str:
         return f"\033[{code}m{text}\033[0m" if self._colour else text
@@ -93,7 +88,12 @@ class JsonReport(Report):
 
     def finish(self) -> None:
         rest = json.dumps(
-            {"releases": self.releases, "works_on": self.works_on, "fixed": self.fixed}
+            {
+                "releases": self.releases,
+                "works_on": self.works_on,
+                "fixed": self.fixed,
+                "not_checked": self.unchecked,
+            }
         )
         print("\n]" if self.counts else '{"findings": []', rest[1:], sep=", ", file=self.out)
 
@@ -112,12 +112,3 @@ def _escaped(text: str) -> str:
 
 
 FORMATS = {"text": Report, "json": JsonReport, "github": GithubReport}
-
-
-def unified_diff(path: str, before: str, after: str) -> str:
-    old, new = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (before, after))
-    name = printable(path).lstrip("/")
-    lines = difflib.unified_diff(old, new, f"a/{name}", f"b/{name}")
-    return "".join(
-        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
-    )

@@ -3,20 +3,35 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from typing import IO
 
 _FOREIGN = (".git", "site-packages", "node_modules")
+_UNLISTED = re.compile(rb"could not open directory '(.*?)/?':")
 _LIST = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"]
 
 
-def files_under(folder: str) -> Iterator[str]:
-    """Links to folders are not followed, and a link to a file under `folder` is that file."""
+def repository_of(path: str) -> str | None:
+    while not os.path.exists(os.path.join(path, ".git")):
+        if path == os.path.dirname(path):
+            return None
+        path = os.path.dirname(path)
+    return path
+
+
+def files_under(folder: str, skipped: list[str]) -> Iterator[str]:
+    """Links to folders are not followed, and a link to a file under `folder` is that file.
+
+    The folders that cannot be listed are added to `skipped`.
+    """
     inside = os.path.join(os.path.realpath(folder), "")
     prefix = "" if folder == os.curdir else os.path.join(folder, "")
-    for name in _from_git(folder) if shutil.which("git") else _from_disk(folder):
+    unlisted: list[str] = []
+    for name in (_from_git if shutil.which("git") else _from_disk)(folder, unlisted):
         path = prefix + name
         if os.path.islink(path):
             if os.path.isfile(path) and not os.path.realpath(path).startswith(inside):
@@ -24,10 +39,11 @@ def files_under(folder: str) -> Iterator[str]:
         elif os.path.isfile(path):
             yield path
         elif os.path.isdir(path):  # a submodule, or another repository
-            yield from files_under(path.rstrip("/")) if os.listdir(path) else ()
+            yield from files_under(path.rstrip("/"), skipped) if os.listdir(path) else ()
+    skipped += [prefix + name for name in unlisted]
 
 
-def _git(folder: str, *arguments: str) -> subprocess.Popen[bytes]:
+def _git(folder: str, *arguments: str, errors: IO[bytes] | None = None) -> subprocess.Popen[bytes]:
     # A git hook sets these for its own repository. fsmonitor would run a repository's code.
     env = {
         k: v
@@ -36,7 +52,11 @@ def _git(folder: str, *arguments: str) -> subprocess.Popen[bytes]:
     }
     command = ["git", "-c", "core.fsmonitor=false", *arguments]
     return subprocess.Popen(
-        command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        command,
+        cwd=folder,
+        env={**env, "LC_ALL": "C"},
+        stdout=subprocess.PIPE,
+        stderr=errors or subprocess.DEVNULL,
     )
 
 
@@ -46,15 +66,16 @@ def _status(folder: str, *arguments: str) -> int:
     return process.returncode
 
 
-def _from_git(folder: str) -> Iterator[str]:
-    excludes = [f"--exclude={name}/" for name in _FOREIGN]
-    if _status(folder, "check-ignore", "-q", ".") == 1:
-        yield from _names(_git(folder, *_LIST, *excludes))
-        return
-    # Outside a repository, or in an ignored folder, an empty one lends git's rules.
-    with tempfile.TemporaryDirectory() as scratch:
-        _status(scratch, "init", "-q", "--bare", "--template=")
-        yield from _names(_git(folder, f"--git-dir={scratch}", "--work-tree=.", *_LIST, *excludes))
+def _from_git(folder: str, unlisted: list[str]) -> Iterator[str]:
+    listing = [*_LIST, *(f"--exclude={name}/" for name in _FOREIGN)]
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as errors:
+        if _status(folder, "check-ignore", "-q", ".") != 1:
+            # Outside a repository, or in an ignored folder, an empty one lends git's rules.
+            _status(scratch, "init", "-q", "--bare", "--template=")
+            listing = [f"--git-dir={scratch}", "--work-tree=.", *listing]
+        yield from _names(_git(folder, *listing, errors=errors))
+        errors.seek(0)
+        unlisted += map(os.fsdecode, _UNLISTED.findall(errors.read()))
 
 
 def _names(process: subprocess.Popen[bytes]) -> Iterator[str]:
@@ -71,7 +92,10 @@ def _names(process: subprocess.Popen[bytes]) -> Iterator[str]:
         raise OSError(0, "git could not list it")
 
 
-def _from_disk(folder: str) -> Iterator[str]:
-    for parent, folders, files in os.walk(folder):
+def _from_disk(folder: str, unlisted: list[str]) -> Iterator[str]:
+    def note(error: OSError) -> None:
+        unlisted.append(os.path.relpath(error.filename, folder))
+
+    for parent, folders, files in os.walk(folder, onerror=note):
         folders[:] = sorted(name for name in folders if name not in _FOREIGN)
         yield from (os.path.relpath(os.path.join(parent, name), folder) for name in sorted(files))

@@ -1,0 +1,83 @@
+"""Where in a program something is, and which tests of the installed SGLang lead there."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+
+class VersionIs(NamedTuple):
+    operator: str  # as in Python, or "startswith"
+    other: str | tuple[int, ...]
+    as_text: bool  # the program compares strings, so "0.5.10" is less than "0.5.9"
+
+
+class Imports(NamedTuple):
+    """`from module import name` works. An empty name stands for `import module`."""
+
+    module: str
+    name: str
+
+
+class HasSymbol(NamedTuple):
+    path: str
+
+
+class HasOption(NamedTuple):
+    name: str
+
+
+class Not(NamedTuple):
+    test: Test
+
+
+class AllOf(NamedTuple):
+    tests: tuple[Test, ...]
+
+
+class Undecided(NamedTuple):
+    """A test that only running the program would answer."""
+
+    is_about_sglang: bool = False
+
+
+Test: TypeAlias = VersionIs | Imports | HasSymbol | HasOption | Not | AllOf | Undecided | bool
+UNDECIDED = Undecided()
+UNDECIDED_VERSION = Undecided(is_about_sglang=True)
+
+
+def any_of(*tests: Test) -> Test:
+    return Not(AllOf(tuple(Not(test) for test in tests)))
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """One arm of an `if`, a loop, a function, a build stage: what may run apart from the rest."""
+
+    test: Test = UNDECIDED
+    catches: frozenset[str] = frozenset()  # for the body of a `try`
+    is_shell_function: bool = False
+
+
+Branch: TypeAlias = tuple[Block, ...]  # outermost first
+
+
+def combined(outer: Branch, inner: Branch) -> Branch:
+    """The branch of something that was written in `inner`, and is used in `outer`."""
+    if inner == outer[: len(inner)]:
+        return outer
+    return outer + tuple(block for block in inner if block not in outer)
+
+
+def is_within(branch: Branch, outer: Branch) -> bool:
+    return branch[: len(outer)] == outer
+
+
+def mentions_sglang(test: Test) -> bool:
+    if isinstance(test, Not):
+        return mentions_sglang(test.test)
+    if isinstance(test, AllOf):
+        return any(map(mentions_sglang, test.tests))
+    if isinstance(test, Undecided):
+        return test.is_about_sglang
+    return not isinstance(test, bool)

@@ -1,0 +1,161 @@
+"""Attributes of a `ServerArgs` and of a trainer's parsed flags, and `dataclasses` on it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..._releases import Release, catalogue
+from ..._releases.symbols import lookup
+from ..._rules import RULES
+from ..facts import OptionUse, Reflection
+from ..findings import Diagnostic, Severity
+from .conditions import in_branch
+from .members import releases_with
+from .target import Target
+
+_CLASS = "sglang.srt.server_args.ServerArgs"
+_FIRST_READ_ONLY = "0.5.17"
+_FIRST_UNRESOLVED = "0.5.19"  # from here, the fields keep the values that were passed
+_FIRST_STRUCT = "0.5.20"
+_COMPUTED_BY_SGLANG = (
+    "attention_backend",
+    "chunked_prefill_size",
+    "device",
+    "mem_fraction_static",
+    "page_size",
+    "random_seed",
+    "sampling_backend",
+)
+_INSTEAD_OF_DATACLASSES = {
+    "dataclasses.fields": "sglang_compat.get_release().fields",
+    "__dataclass_fields__": "sglang_compat.get_release().fields",
+    "dataclasses.asdict": "sglang_compat.options_of(args)",
+    "dataclasses.astuple": "sglang_compat.options_of(args)",
+    "dataclasses.replace": "sglang_compat.replace(args, ...)",
+    "vars": "sglang_compat.options_of(args)",
+    "__dict__": "sglang_compat.options_of(args)",
+}
+
+
+def check_option_use(use: OptionUse, target: Target) -> Iterator[Diagnostic]:
+    if use.name in target.passthrough:
+        return
+    release = target.release
+    judged = (
+        _of_namespace(use, target) if use.holder == "namespace" else _of_server_args(use, release)
+    )
+    if judged:
+        severity, message = judged
+        yield from in_branch(
+            Diagnostic(use.position, severity, "attribute", message),
+            use.branch,
+            release,
+            "AttributeError",
+        )
+
+
+def _of_namespace(use: OptionUse, target: Target) -> tuple[Severity, str] | None:
+    name, release = use.name, target.release
+    if name not in catalogue.table("fields") or name in release.on_command_line:
+        return None
+    declared = target.project.declared
+    if declared.has_flag(f"sglang-{name.replace('_', '-')}") or target.translates("sglang-"):
+        return None
+    message = (
+        f"{release} has no flag for {name}, so flags made from SGLang's give no sglang_{name}."
+    )
+    advice = (
+        f"{_heirs(name, release)} sglang_compat.add_arguments declares the flags of every release."
+    )
+    if use.access == "write":
+        return "warning", f"{message} Setting it does not reach SGLang.{advice}"
+    if use.access == "probe":
+        return "warning", f"{message} This silently gives the default.{advice}"
+    severity: Severity = "warning" if name in declared.assigned_fields else "error"
+    return severity, f"{message} Reading it will raise AttributeError.{advice}"
+
+
+def _of_server_args(use: OptionUse, release: Release) -> tuple[Severity, str] | None:
+    name = use.name
+    if name in release:
+        return _of_field(use, release)
+    if lookup.find(f"{_CLASS}.{name}", release.basis) is not None:
+        return None
+    is_an_option = name in catalogue.table("fields")
+    working = (
+        catalogue.releases_with("fields", name)
+        if is_an_option
+        else releases_with(f"{_CLASS}.{name}")
+    )
+    if not working or (use.access == "probe" and not is_an_option):
+        return None
+    message = f"ServerArgs has no {name} on {release}; it has on {catalogue.spans(working)}."
+    if use.access == "write":
+        outcome = (
+            "It may raise AttributeError, or else do nothing"
+            if release.since(_FIRST_READ_ONLY)
+            else "Setting it silently does nothing"
+        )
+        return (
+            "error",
+            (
+                f"{message} {outcome}.{_heirs(name, release)} Use sglang_compat.replace(args, "
+                f"{name}=...)."
+            ),
+        )
+    advice = (
+        f"{_heirs(name, release)} Use sglang_compat.resolved(args, {name!r})."
+        if name in RULES
+        else ""
+    )
+    if name == "override":
+        advice = " Use sglang_compat.replace(args, ...)."
+    if use.access == "probe":
+        return "warning", f"{message} This silently gives the default.{advice}"
+    return "error", f"{message} It will raise AttributeError.{advice}"
+
+
+def _of_field(use: OptionUse, release: Release) -> tuple[Severity, str] | None:
+    name = use.name
+    if use.access == "write" and release.since(_FIRST_READ_ONLY):
+        advice = f"Pass it to the constructor, or use sglang_compat.replace(args, {name}=...)."
+        if use.holder == "running" or not release.since(_FIRST_UNRESOLVED):
+            return (
+                "error",
+                f"Setting {name} on a ServerArgs will raise AttributeError on {release}. {advice}",
+            )
+        if use.holder == "any":
+            return (
+                "warning",
+                (
+                    f"On {release}, setting {name} raises AttributeError once SGLang has used "
+                    f"this ServerArgs. {advice}"
+                ),
+            )
+    if use.access == "read" and name in _COMPUTED_BY_SGLANG and release.since(_FIRST_UNRESOLVED):
+        message = f"On {release}, {name} is silently None unless it was passed."
+        return (
+            "warning",
+            f"{message} sglang_compat.resolved(args, {name!r}) gives the value that SGLang chose.",
+        )
+    return None
+
+
+def _heirs(name: str, release: Release) -> str:
+    names = RULES[name].names if name in RULES else ()
+    heirs = [other for other in names if other in release and other != name]
+    return f" The setting is now in {', '.join(heirs[:4])}." if heirs else ""
+
+
+def check_reflection(use: Reflection, release: Release) -> Iterator[Diagnostic]:
+    if not release.since(_FIRST_STRUCT) or use.function not in _INSTEAD_OF_DATACLASSES:
+        return
+    raises = "AttributeError" if use.function.startswith("__") else "TypeError"
+    outcome = f"will raise {raises}"
+    if use.function in ("vars", "__dict__"):
+        raises, outcome = "", "silently leaves out the options"
+    message = f"ServerArgs is not a dataclass on {release}, so {use.function} {outcome}."
+    found = Diagnostic(
+        use.position, "error", "attribute", message, _INSTEAD_OF_DATACLASSES[use.function]
+    )
+    yield from in_branch(found, use.branch, release, raises)

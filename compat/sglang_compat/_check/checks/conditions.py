@@ -1,0 +1,103 @@
+"""Which branches of a program run on a release."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from packaging.version import InvalidVersion, Version
+
+from ..._releases import Release
+from ..._releases.symbols import lookup
+from ..._releases.symbols.records import Symbol
+from ..branches import (
+    AllOf,
+    Branch,
+    HasOption,
+    HasSymbol,
+    Imports,
+    Not,
+    Test,
+    Undecided,
+    VersionIs,
+    mentions_sglang,
+)
+from ..findings import Diagnostic
+
+_OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "startswith": str.startswith,
+}
+
+
+def may_run(branch: Branch, release: Release) -> bool:
+    return all(_holds(block.test, release) is not False for block in branch)
+
+
+def in_branch(
+    diagnostic: Diagnostic, branch: Branch, release: Release, raises: str = ""
+) -> Iterator[Diagnostic]:
+    """Nothing if the code never runs, and a warning if the program may be prepared for it."""
+    if not may_run(branch, release):
+        return
+    if any(raises in block.catches for block in branch):
+        doubt = f"An `except` around it hides the {raises}."
+    elif any(_is_in_doubt(block.test, release) for block in branch):
+        doubt = "It is under a test of SGLang that cannot be decided here, so it may not run."
+    else:
+        yield diagnostic
+        return
+    yield diagnostic._replace(severity="warning", message=f"{diagnostic.message} {doubt}")
+
+
+def _is_in_doubt(test: Test, release: Release) -> bool:
+    if _holds(test, release) is not None:
+        return False
+    if isinstance(test, AllOf):
+        return any(_is_in_doubt(part, release) for part in test.tests)
+    return mentions_sglang(test)
+
+
+def _holds(test: Test, release: Release) -> bool | None:
+    match test:
+        case bool():
+            return test
+        case Undecided():
+            return None
+        case Not(inner):
+            answer = _holds(inner, release)
+            return None if answer is None else not answer
+        case AllOf(parts):
+            answers = {_holds(part, release) for part in parts}
+            return False if False in answers else None if None in answers else True
+        case HasOption(name):
+            return name in release
+        case HasSymbol(path):
+            return _exists(lookup.find(path, release.basis))
+        case Imports(module, name):
+            return _exists(lookup.find_in(module, name, release.basis))
+    return _compare(test, release.version)
+
+
+def _exists(symbol: Symbol | None) -> bool | None:
+    if symbol is None:
+        return False
+    return None if symbol.kind == "unknown" else True
+
+
+def _compare(test: VersionIs, version: Version) -> bool | None:
+    compare = _OPERATORS[test.operator]
+    if isinstance(test.other, tuple):
+        return compare(version.release, test.other)
+    if test.as_text:
+        return compare(str(version), test.other)
+    try:
+        return compare(version, Version(test.other))
+    except InvalidVersion:
+        return None

@@ -1,0 +1,213 @@
+"""Reads the words of a command into options, as one release would."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from ..._errors import Problem
+from ..._redaction import is_secret
+from ..._releases import Release, catalogue
+from ..._releases.catalogue.records import FlagRecord, implied_field
+from ..._translation.argv_in import Argument, FlagError, FlagReader, split
+from ..._translation.flag_values import parse_values
+from ..._translation.problems import nearest
+from ..branches import Branch
+from ..facts import EXPANDED, Item, OptionSet, Unknown, Word
+from ..findings import Diagnostic, Option
+from ..readers.vocabulary import SHORT_FLAGS
+from .target import Target
+
+_OF_THE_LAUNCHER = ("-h", "--help", "--model-type")
+_ELISION = re.compile(r"\.\.\.|…|%(\(\w+\))?[sd]|\[[-A-Za-z].*")
+_PLACEHOLDER = re.compile(
+    r"[A-Z_][A-Z\d_]*|[@%]\w+[@%]|x{2,}|\?+|(your|my)[_-][\w-]+|<.*>|.*\.\.\."
+)
+_HIDDEN = "a part of the command is only known at run time"
+_UNREAD = "one of its flags cannot be read"
+
+
+@lru_cache(maxsize=32)
+def flag_reader(source: Release, release: Release) -> FlagReader:
+    return FlagReader(source, release)
+
+
+class CommandReader:
+    def __init__(self, option_set: OptionSet, reader: FlagReader, target: Target) -> None:
+        self._set, self._reader, self._target = option_set, reader, target
+        self.options: list[Option] = []
+        self.refused: list[tuple[Diagnostic, Branch]] = []
+        self.gap = option_set.gap
+
+    def read(self, words: Sequence[Word]) -> None:
+        texts = [EXPANDED if _ELISION.fullmatch(word.text) else word.text for word in words]
+        arguments = split(texts)
+        has_model = any(argument.flag in ("--model", "--model-path") for argument in arguments)
+        may_be_a_key = False
+        for argument in arguments:
+            own = words[argument.words.start : argument.words.stop]
+            if argument.flag:
+                self._argument(argument, own, may_be_a_key)
+            elif EXPANDED in "".join(argument.texts):
+                is_the_model = len(own) == 1 and not has_model and _names_a_model(own[0])
+                self.gap = self.gap or ("" if is_the_model else _HIDDEN)
+            may_be_a_key = not argument.texts and is_secret(argument.flag)
+
+    def _argument(self, argument: Argument, words: Sequence[Word], may_be_a_key: bool) -> None:
+        flag = (
+            "--" + argument.flag[2:].removeprefix(self._set.prefix)
+            if self._set.prefix
+            else argument.flag
+        )
+        if EXPANDED in flag or flag == "--config" or flag in _OF_THE_LAUNCHER:
+            self.gap = self.gap or (_HIDDEN if EXPANDED in flag else f"{flag} may add options")
+            return
+        if implied_field(flag) in self._target.passthrough:
+            if EXPANDED in "".join(argument.texts):
+                self.gap = self.gap or _HIDDEN
+            return
+        if self._set.receiver != "sglang" and not self._is_sglangs(flag, argument, words[0]):
+            return
+        try:
+            self._options(flag, argument, words)
+        except FlagError as error:
+            self.gap = self.gap or _UNREAD
+            if not may_be_a_key and self._is_certain(error.problem, flag, argument):
+                self._refuse(error.problem, words[0])
+
+    def _is_sglangs(self, flag: str, argument: Argument, word: Word) -> bool:
+        """Another program has flags of its own, and need not take abbreviations."""
+        prefix, flags = self._set.prefix, catalogue.table("flags")
+        if prefix and self._target.project.declared.has_flag(argument.flag[2:]):
+            return False
+        if flag in flags or (flag in SHORT_FLAGS and not prefix):
+            return True
+        if prefix:
+            self._warn_if_unknown(flag, argument.flag, word)
+        return False
+
+    def _warn_if_unknown(self, flag: str, typed: str, word: Word) -> None:
+        declared = self._target.project.declared
+        if meant := _likely_flag(flag):
+            advice = f"Did you mean --{self._set.prefix}{meant[2:]}?"
+        elif (
+            self._set.prefix == "sglang-"
+            and declared.derives_flags
+            and not declared.has_field(typed[2:])
+            and _is_in_no_parser(flag)
+        ):
+            advice = "If your SGLang is patched to have it, add it to passthrough."
+        else:
+            return
+        message = (
+            f"No SGLang release has the flag {flag}, so the trainer may ignore {typed}. {advice}"
+        )
+        unknown = Diagnostic(word.place.position, "warning", "unknown", message)
+        self.refused.append((unknown._replace(also_at=(self._set.position,)), word.branch))
+
+    def _is_certain(self, problem: Problem, flag: str, argument: Argument) -> bool:
+        if self._set.receiver != "sglang":
+            return False
+        if problem.kind != "invalid" or flag not in catalogue.table("flags"):
+            return True
+        # The value may be added in a later step, or left out by a manual.
+        return bool(argument.texts) or not (self._set.gap or self._set.is_prose)
+
+    def _refuse(self, problem: Problem, word: Word) -> None:
+        message = f"{problem.message} The command will exit."
+        refusal = Diagnostic(word.place.position, "error", problem.kind, message)
+        self.refused.append((refusal._replace(also_at=(self._set.position,)), word.branch))
+
+    def _options(self, flag: str, argument: Argument, words: Sequence[Word]) -> None:
+        readings = self._reader.records(self._reader.full_name(flag))
+        attached = len(argument.texts) - len(words) + 1  # 1 for --flag=value
+        count = max(attached, self._value_count(argument.texts, [record for _, record in readings]))
+        texts, words = argument.texts[:count], words[: 1 + count - attached]
+        takes_a_list = any(record.get("nargs") in ("*", "+") for _, record in readings)
+        may_be_flags = argument.texts[1 if takes_a_list else count :]
+        if EXPANDED in "".join(may_be_flags) or any(word.is_spread for word in words):
+            self.gap = self.gap or _HIDDEN
+        item = _item(words, is_attached=bool(attached))
+        if readings and any(_is_filled_in(readings[0][0], text) for text in texts):
+            written = item.value_place.file_text if item.value_place else "..."
+            values = {readings[0][0]: Unknown(written)}
+        else:
+            values = self._reader.read(Argument(flag, texts))
+        for name, value in values.items():
+            is_stale = not is_taken_as_typed(
+                Argument(flag, texts), name, value, self._reader.release
+            )
+            self.options.append(
+                Option(name, value, argument.flag, item, flag, tuple(texts), is_stale)
+            )
+
+    def _value_count(self, texts: list[str], records: list[FlagRecord]) -> int:
+        """How many words are the flag's own. Stray literal words stay, to be reported."""
+        shapes = {record.get("nargs") for record in records}
+        if shapes - {0, None, "?"} or not shapes:
+            return len(texts)
+        is_expanded = EXPANDED in "".join(texts[:1])
+        taken = 0 if shapes == {0} or (shapes <= {0, "?"} and is_expanded) else 1
+        has_strays = bool(texts[taken:]) and EXPANDED not in "".join(texts[taken:])
+        is_exact = self._set.receiver == "sglang" and not self._set.is_prose and not self._set.gap
+        return len(texts) if has_strays and is_exact else min(taken, len(texts))
+
+
+def _is_in_no_parser(flag: str) -> bool:
+    """It is no abbreviation, and not one of the router's."""
+    is_abbreviated = any(known.startswith(flag) for known in catalogue.table("flags"))
+    return not is_abbreviated and not flag.startswith("--router-") and not flag.endswith("-")
+
+
+@lru_cache(maxsize=1024)
+def _likely_flag(flag: str) -> str | None:
+    return nearest(flag, catalogue.table("flags")) if _is_in_no_parser(flag) else None
+
+
+def _names_a_model(word: Word) -> bool:
+    return not word.is_spread and bool(re.search("model|path", word.place.file_text, re.IGNORECASE))
+
+
+def _is_filled_in(name: str, text: str) -> bool:
+    if EXPANDED in text:
+        return True
+    return bool(_PLACEHOLDER.fullmatch(text)) and f"{name}={text}" not in catalogue.table("choices")
+
+
+def _item(words: Sequence[Word], *, is_attached: bool) -> Item:
+    first, last = words[0], words[-1]
+    typed = first.text.partition("=")[0]
+    name_place, place = first.place.find(typed), first.place.through(last.place)
+    syntax, value_place = first.syntax, None
+    if is_attached and name_place and len(words) == 1:
+        is_quoted = name_place.start > first.place.start
+        value_place = first.place._replace(
+            start=name_place.end + 1, end=first.place.end - is_quoted
+        )
+    elif len(words) > 1:
+        value_place = words[1].place.through(last.place)
+    is_in_one_piece = all(
+        word.syntax is first.syntax and word.branch == first.branch for word in words
+    )
+    if place is None or not is_in_one_piece:
+        place, syntax = first.place, syntax._replace(between="", separator="")
+    lock = next(filter(None, (word.lock for word in words)), "")
+    return Item(typed, None, place, name_place, value_place, syntax, first.branch, lock)
+
+
+def is_taken_as_typed(argument: Argument, name: str, value: Any, release: Release) -> bool:
+    """Whether the release's own parser sets `name` from these very words."""
+    flags = release.table("flags")
+    matches = [argument.flag]
+    if argument.flag not in flags:
+        matches = [flag for flag in flags if flag.startswith(argument.flag)]
+    if not matches or not set(matches) <= set(release.flags_of.get(name, ())):
+        return False
+    try:
+        return (
+            isinstance(value, Unknown) or parse_values(flags[matches[0]], argument.texts) == value
+        )
+    except ValueError:
+        return False

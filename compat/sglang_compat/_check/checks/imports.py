@@ -1,0 +1,86 @@
+"""Whether an import from SGLang resolves on a release, and where the name went."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from ..._releases import Release, catalogue
+from ..._releases.symbols import lookup
+from ..._releases.symbols.lineage import are_rivals, meanings, whereabouts
+from ..._releases.symbols.records import Place
+from ..._releases.symbols.renames import RETIRED
+from ..branches import mentions_sglang
+from ..facts import Import, Unchecked
+from ..findings import Diagnostic, Edit, Severity
+from .conditions import in_branch, may_run
+
+_OUTCOMES: dict[str, tuple[Severity, str]] = {
+    "raises": ("error", "It will raise ImportError."),
+    "exits": ("error", "The command will exit."),
+    "none": ("error", "The `except` hides that, and the name is silently None."),
+    "handled": ("warning", "The `except` around it will run."),
+}
+
+
+def check_import(statement: Import, release: Release) -> Iterator[Diagnostic | Unchecked]:
+    module, name, branch = statement.module, statement.name, statement.branch
+    symbol = lookup.find_in(module, name, release.basis)
+    if not may_run(branch, release):
+        return
+    if symbol is None:
+        if statement.failure != "fallback":
+            yield from in_branch(_unresolved(statement, release), branch, release)
+    elif symbol.kind == "unknown" and not name.startswith("__"):
+        yield "import(s) that SGLang's source does not decide"
+    elif (retired := RETIRED.get(symbol.place.path)) and release.since(retired.since):
+        message = (
+            f"{name} imports on {release}, but raises an error when it is called. Use the "
+            f"replacement, {retired.difference}."
+        )
+        found = Diagnostic(statement.position, "error", "import", message, retired.replacement)
+        yield from in_branch(found._replace(also_at=(statement.statement,)), branch, release)
+
+
+def _unresolved(statement: Import, release: Release) -> Diagnostic:
+    module, name = statement.module, statement.name
+    severity, outcome = _OUTCOMES[statement.failure]
+    written = f"`from {module} import {name}`" if name else f"The module {module}"
+    message = f"{written} does not {'resolve' if name else 'exist'} on {release}. {outcome}"
+    working = _releases_with(module, name)
+    replacement = edit = None
+    if working:
+        message += f" It works on {catalogue.spans(working)}."
+        home = home_of(Place(module, name).path, release)
+    else:
+        # An import that no release has may be a fork's, and mean something else. So no fix.
+        message += " No release has it."
+        severity, home = "warning" if statement.failure == "none" else severity, None
+        if name and (namesakes := lookup.definitions_named(name, release.basis)):
+            nearest = min(
+                (place.module for place in namesakes), key=lambda other: (len(other), other)
+            )
+            replacement = f"from {nearest} import {name}"
+    if home and name:
+        package, heir = home if home.name else home.module.rpartition(".")[::2]
+        replacement = f"from {package} import {heir.partition('.')[0]}"
+        is_guarded = any(mentions_sglang(block.test) or block.catches for block in statement.branch)
+        if heir == name and statement.module_place and not is_guarded:
+            edit = Edit(statement.module_place, package)
+        message += f" sglang_compat.symbol({f'{module}.{name}'!r}) finds it on every release."
+    elif home:
+        replacement = f"-m {home.path}" if statement.failure == "exits" else f"import {home.path}"
+    return Diagnostic(
+        statement.position, severity, "import", message, replacement, edit, (statement.statement,)
+    )
+
+
+@lru_cache(maxsize=1024)
+def _releases_with(module: str, name: str) -> list[str]:
+    return [v for v in catalogue.versions() if lookup.is_known(lookup.find_in(module, name, v))]
+
+
+def home_of(path: str, release: Release) -> Place | None:
+    """Where the object that other releases have at `path` is on this one."""
+    found = meanings(path)
+    return None if are_rivals(found) else whereabouts(found).get(release.basis)

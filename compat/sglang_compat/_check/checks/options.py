@@ -1,0 +1,152 @@
+"""What breaks among options that reach SGLang together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..._rules import setting_of
+from ..._rules.context_parallel import ContextParallel
+from ..._rules.setting import Values
+from ..facts import OptionSet, Unchecked
+from ..findings import Diagnostic, Option, Reading, Rewrite
+from ..spelling import advice
+from .conditions import in_branch, may_run
+from .effects import effect_of, is_accepted
+from .reading import read_options, views
+from .target import Target
+from .verdicts import CHANGES, Verdict, verdicts
+
+# A switch whose translation takes its value from another option.
+_SIZED_BY = {"enable_dp_attention": "dp_size", "enable_ep_moe": "tp_size"}
+_GUESS = "Nothing here shows that these options reach SGLang."
+_PORTABLE = {
+    "flags": "sglang-compat serve",
+    "keys": "sglang-compat serve",
+    "keywords": "sglang_compat.server_args or sglang_compat.engine",
+}
+
+
+def check_options(option_set: OptionSet, target: Target) -> Iterator[Diagnostic | Unchecked]:
+    if not may_run(option_set.branch, target.release):
+        return
+    if option_set.prefix and target.translates(option_set.prefix):
+        return
+    reading, refused = read_options(option_set, target)
+    for refusal, branch in refused:
+        yield from in_branch(refusal, branch, target.release)
+    if reading.gap and option_set.receiver == "sglang" and not refused:
+        yield "command(s) or call(s) with options that are only known at run time"
+    found = list(views(reading))
+    if len(found) > 1 and not reading.gap:
+        reading = reading._replace(gap="its options are in several branches, or given twice")
+    for own, given in found:
+        yield from _check_view(own, given, reading, target)
+
+
+def _check_view(
+    own: list[Option], given: dict[str, Option], reading: Reading, target: Target
+) -> Iterator[Diagnostic | Unchecked]:
+    values = {name: option.value for name, option in given.items()}
+    found = verdicts(values, reading.release, reading.source, as_variables=False)
+    unread = {name for v in found if v.kind in ("invalid", "unknown") for name in v.names}
+    if unread:
+        reading = reading._replace(gap=reading.gap or "one of its options cannot be read")
+    changed = {name for verdict in found for name in verdict.names}
+    for option in own:
+        if option.is_stale and option.name not in changed:
+            found.append(
+                Verdict((option.name,), {option.name: option.value}, "rewritten", True, "")
+            )
+    own_names = {option.name for option in own}
+    sees_all = not reading.gap and reading.option_set.knows_defaults
+    for verdict in found:
+        old = [given[name] for name in verdict.names if name in given]
+        # Without sight of every option, one that is left out may well be given elsewhere.
+        if own_names.isdisjoint(verdict.names) and (verdict.names or not sees_all):
+            continue
+        if _changes_nothing(verdict, old, reading):
+            continue
+        is_accepted_as_written = all(is_accepted(option, reading.release) for option in old)
+        if verdict.kind == "dynamic" and is_accepted_as_written:
+            yield "option(s) whose value is only known at run time"
+            continue
+        is_sglangs_parser = reading.option_set.receiver == "sglang"
+        if (
+            verdict.kind in ("invalid", "unknown")
+            and is_accepted_as_written
+            and not is_sglangs_parser
+        ):
+            continue  # the other program may convert the value
+        seen = {name: value for name, value in values.items() if name not in unread}
+        is_guessed = not sees_all and _assumes_defaults(verdict, seen)
+        diagnostic = _diagnostic(verdict, old, reading, target, is_guessed=is_guessed)
+        branch = max(
+            (option.item.branch for option in old), key=len, default=reading.option_set.branch
+        )
+        raises = "TypeError" if reading.option_set.form == "keywords" else ""
+        yield from in_branch(diagnostic, branch, target.release, raises)
+
+
+def _changes_nothing(verdict: Verdict, old: list[Option], reading: Reading) -> bool:
+    """Some config loaders take only the old key of an option."""
+    if len(old) != 1 or len(verdict.new) != 1 or reading.option_set.form != "keys":
+        return False
+    ((name, value),) = verdict.new.items()
+    flags = reading.release.flags_of.get(name, [])
+    return name != old[0].name and flags[:1] == [old[0].flag] and value == old[0].value
+
+
+def _assumes_defaults(verdict: Verdict, values: Values) -> bool:
+    """Whether a translation took the options that it did not see to be at their defaults."""
+    switches = [name for name in verdict.names if name in _SIZED_BY and values.get(name)]
+    is_unsized = any(_SIZED_BY[name] not in values for name in switches)
+    is_split = any(isinstance(setting_of(name), ContextParallel) for name in verdict.names)
+    return (is_unsized or is_split) and verdict.kind in ("rewritten", "dropped")
+
+
+def _diagnostic(
+    verdict: Verdict, old: list[Option], reading: Reading, target: Target, *, is_guessed: bool
+) -> Diagnostic:
+    option_set, release = reading.option_set, reading.release
+    old = sorted(old, key=lambda option: option.position)
+    refused = [option for option in old if not is_accepted(option, release)]
+    position = (refused or old)[0].position if old else option_set.position
+    severity, message = effect_of(verdict, old, reading, target.release)
+    replacement = rewrite = None
+    if is_guessed or verdict.kind == "dynamic":
+        name = (refused or old)[0].name
+        summary = setting_of(name).summary
+        message += f" {_sentence(summary)}" if summary else ""
+        message += (
+            " The replacement depends on a value that is not known here; see: sglang-compat "
+            f"explain {name}."
+        )
+    elif verdict.kind in CHANGES:
+        if verdict.reason and not verdict.reason.startswith("this is the equivalent"):
+            message += f" {_sentence(verdict.reason)}"
+        replacement = advice(verdict.new, (old or reading.options)[-1], option_set, release)
+        lock = "" if verdict.exact else "the replacement is not exact"
+        lock = lock or (reading.gap if verdict.kind == "pinned" else "")
+        if option_set.prefix and any(
+            target.project.declared.has_field(option.typed.lstrip("-")) for option in old
+        ):
+            lock = "the repository has a field with that name"
+        rewrite = Rewrite(tuple(old), verdict.new, release, reading, lock)
+    else:
+        message += f" {verdict.reason}"
+    if option_set.receiver == "guess":
+        severity, message = "warning", f"{message} {_GUESS}"
+    elif option_set.prefix and option_set.form == "flags":
+        message += (
+            " To take the flags of every release, use sglang_compat.add_arguments(parser, "
+            f"prefix={option_set.prefix!r})."
+        )
+    elif option_set.receiver == "sglang" and (is_guessed or verdict.kind == "dynamic"):
+        message += f" {_PORTABLE[option_set.form]} translates it at run time."
+    also_at = (option_set.position, *(option.position for option in old))
+    return Diagnostic(position, severity, verdict.kind, message, replacement, rewrite, also_at)
+
+
+def _sentence(text: str) -> str:
+    first = text.partition(" ")[0].replace("-", "")
+    return (text[0].upper() + text[1:] if first.isalpha() else text) + "."

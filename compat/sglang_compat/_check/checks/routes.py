@@ -1,0 +1,60 @@
+"""HTTP routes that a release does not have, or answers only under a new condition."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ..._releases import catalogue, routes
+from ..facts import RouteUse
+from ..findings import Diagnostic, Severity
+from .conditions import in_branch
+from .target import Target
+
+_BEGIN = "/begin_weight_update"
+_NEED_BEGIN = ("/update_weights_from_tensor", "/update_weights_from_distributed")
+
+
+def check_routes(uses: Sequence[RouteUse], target: Target) -> Iterator[Diagnostic]:
+    catalogued = catalogue.table("routes")
+    to_sglang = {use.sent_by for use in uses if use.path in catalogued and "_" in use.path} - {""}
+    for use in uses:
+        if use.path[1:] in target.passthrough:
+            continue
+        if use.path in catalogued:
+            problems = list(_problems(use, target))
+        elif use.sent_by in to_sglang:
+            message = (
+                f"No SGLang release has the route {use.path}, so the answer will be 404. "
+                f"If your SGLang is patched to have it, add {use.path[1:]} to passthrough."
+            )
+            problems = [("warning", message, None)]
+        else:
+            continue
+        for severity, message, replacement in problems:
+            found = Diagnostic(use.position, severity, "route", message, replacement)
+            yield from in_branch(found, use.branch, target.release)
+
+
+def _problems(use: RouteUse, target: Target) -> Iterator[tuple[Severity, str, str | None]]:
+    path, release = use.path, target.release
+    known = routes.routes_of(release.basis)
+    if path not in known:
+        # A short name such as /stats may well be another server's.
+        if "_" in path and not any(other in known for other in use.alternatives):
+            spans = catalogue.spans(routes.releases_with_route(path))
+            message = f"{release} has no route {path}, and will answer 404. It exists on {spans}."
+            yield "error", message, routes.REPLACEMENTS.get(path)
+        return
+    if known[path].key == "admin":
+        message = (
+            f"{release} answers 403 on {path}, unless the server has an admin_api_key and the "
+            "request sends it. sglang_compat.launch and connect do that."
+        )
+        yield "warning" if target.project.declared.has_admin_key else "error", message, None
+    if (
+        path in _NEED_BEGIN
+        and _BEGIN in known
+        and not target.project.declared.begins_weight_updates
+    ):
+        message = f"{release} answers 400 on {path}, unless {_BEGIN} comes first."
+        yield "error", message, routes.REPLACEMENTS[_BEGIN]

@@ -1,0 +1,119 @@
+"""Environment variables that a release rejects, renames or does not read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ..._redaction import redact, show
+from ..._releases import Release, catalogue
+from ..._rules import RULES, setting_of
+from ..._rules.setting import is_variable
+from ..facts import Item, Unchecked, Variable
+from ..findings import Diagnostic, Option, Rewrite, Severity
+from .conditions import in_branch
+from .target import Target
+from .variable_aliases import is_alias
+from .verdicts import CHANGES, Verdict, verdicts
+
+_PORTABLE = "sglang_compat.apply_env translates it at run time."
+
+
+def check_variables(
+    variables: Sequence[Variable], target: Target
+) -> Iterator[Diagnostic | Unchecked]:
+    """Each is judged alone, since the ones in a file need not be set at the same time."""
+    together: dict[object, list[Item]] = {}
+    for item, only_for in variables:
+        if item.name in target.passthrough:
+            continue
+        if only_for is not None:
+            together.setdefault((only_for, setting_of(item.name)), []).append(item)
+        for found in _check(item, target):
+            yield from (
+                [found] if isinstance(found, str) else in_branch(found, item.branch, target.release)
+            )
+    for items in together.values():
+        values = {item.name: item.value for item in items}
+        for verdict in (
+            verdicts(values, target.release, target.source, as_variables=True)
+            if len(values) > 1
+            else ()
+        ):
+            if verdict.kind == "conflict":
+                message = f"{verdict.reason} Otherwise one of them is silently lost."
+                conflict = Diagnostic(items[-1].place.position, "error", "conflict", message)
+                yield from in_branch(conflict, items[-1].branch, target.release)
+
+
+def _check(item: Item, target: Target) -> Iterator[Diagnostic | Unchecked]:
+    name, release = item.name, target.release
+    position = (item.name_place or item.place).position
+    is_catalogued = name in RULES or name.replace("SGL_", "SGLANG_", 1) in catalogue.table(
+        "variables"
+    )
+    if not is_catalogued and name not in catalogue.table("variables"):
+        return
+    found = verdicts({name: item.value}, release, target.source, as_variables=True)
+    if not found and (message := _unread(name, target)):
+        yield Diagnostic(position, "warning", "unsupported", message)
+    for verdict in found:
+        if verdict.kind == "dynamic" and release.reads(name):
+            yield "option(s) whose value is only known at run time"
+            continue
+        severity, message = _effect(name, verdict, release)
+        if not release.rejects(name) and name in target.project.declared.read_variables:
+            severity = "warning"
+        if verdict.kind not in CHANGES:
+            unknown = (
+                f"The replacement depends on its value; see: sglang-compat explain {name}. "
+                f"{_PORTABLE}"
+            )
+            yield Diagnostic(
+                position, severity, verdict.kind, f"{message} {verdict.reason or unknown}"
+            )
+            continue
+        if not verdict.reason.startswith("this is the equivalent"):
+            message += f" Reason: {verdict.reason}."
+        lock = "" if verdict.exact else "the replacement is not exact"
+        if name in target.project.declared.used_variables:
+            lock = "other code uses it"
+        rewrite = Rewrite((Option(name, item.value, name, item),), verdict.new, release, None, lock)
+        yield Diagnostic(position, severity, verdict.kind, message, _advice(verdict), rewrite)
+
+
+def _effect(name: str, verdict: Verdict, release: Release) -> tuple[Severity, str]:
+    if release.rejects(name):
+        return "error", f"{release} raises an error at start-up if {name} is set."
+    if verdict.kind == "dropped" and verdict.exact:
+        return "warning", f"{name} has no effect on {release}, which does no harm."
+    if release.reads(name):
+        if verdict.kind in CHANGES or release.checks_variables:
+            return "error", f"{release} fails on this value of {name}, or silently misreads it."
+        return "warning", f"{release} uses its default in place of this value of {name}."
+    if is_alias(name, release):
+        return "warning", f"{name} is deprecated in {release}, and still works."
+    has_an_heir = any(
+        is_variable(other) and release.reads(other) for other in setting_of(name).names
+    )
+    if verdict.kind == "dynamic" and not has_an_heir:
+        return "warning", f"{release} does not read {name}, so some values are silently lost."
+    return "error", f"{release} does not read {name}, so the setting is silently lost."
+
+
+def _unread(name: str, target: Target) -> str:
+    release, readers = target.release, catalogue.readers(name)
+    if release.reads(name) or not readers or is_alias(name, release):
+        return ""
+    if name in target.project.declared.read_variables:
+        return ""
+    return (
+        f"{release} does not read {name}, so it has no effect. It is read on "
+        f"{catalogue.spans(readers)}."
+    )
+
+
+def _advice(verdict: Verdict) -> str:
+    shown = redact(verdict.new).items()
+    return " ".join(
+        f"{name}={value}" if is_variable(name) else show({name: value}) for name, value in shown
+    )

@@ -1,0 +1,127 @@
+"""Runs the translation rules on values of which some are unknown.
+
+Each unknown is tried with several samples. Only what comes out alike for all of them is certain.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ..._releases import Release, catalogue
+from ..._rules import RULES, setting_of
+from ..._rules.setting import Context, Values, is_variable
+from ..._rules.single_value import SingleValue
+from ..._rules.text import declared_type
+from ..._translation.inputs import checked_options, checked_variables
+from ..._translation.settings import translate_settings
+from ..._translation.value_types import types_of
+from ..facts import Unknown
+
+CHANGES = ("rewritten", "dropped", "pinned")
+
+
+class Verdict(NamedTuple):
+    names: tuple[str, ...]  # the inputs concerned
+    new: Values  # what replaces them; an Unknown stands for that input's own text
+    kind: str  # a kind of change or of problem, or "dynamic"
+    exact: bool
+    reason: str
+
+
+def verdicts(
+    values: Values, release: Release, source: Release, as_variables: bool
+) -> list[Verdict]:
+    unknown = {name: value for name, value in values.items() if isinstance(value, Unknown)}
+    samples = {name: _samples(name, index, release) for index, name in enumerate(unknown)}
+    base = {name: tried[0] for name, tried in samples.items()}
+
+    def run(tried: Values) -> list[Verdict]:
+        found = _run({**values, **tried}, release, source, as_variables)
+        return [_abstracted(verdict, tried, unknown) for verdict in found]
+
+    runs = [run(base)]
+    for name, tried in samples.items():
+        if name in RULES or name not in release or runs[0]:
+            runs += [run({**base, name: sample}) for sample in tried[1:]]
+    certain = [v for v in runs[0] if v.kind != "dynamic" and all(v in other for other in runs)]
+    doubtful = {name for found in runs for v in found if v not in certain for name in v.names}
+    by_setting: dict[object, list[str]] = {}
+    for name in sorted(doubtful):
+        by_setting.setdefault(setting_of(name), []).append(name)
+    return certain + [
+        Verdict(tuple(names), {}, "dynamic", False, "") for names in by_setting.values()
+    ]
+
+
+def _run(
+    values: Values, release: Release, source: Release, as_variables: bool
+) -> Iterator[Verdict]:
+    if as_variables:
+        checked = checked_variables(values, frozenset())
+        context = Context(release, source, None, checked.values)
+    else:
+        checked = checked_options(values, release)
+        context = Context(release, source, checked.values, {})
+    outcome = translate_settings(context)
+    for problem in (*checked.problems, *outcome.problems):
+        yield Verdict(problem.names, {}, problem.kind, False, problem.message)
+    for change in outcome.changes:
+        yield Verdict(tuple(change.old), change.new, change.kind, change.exact, change.reason)
+
+
+def _abstracted(verdict: Verdict, tried: Values, unknown: Values) -> Verdict:
+    if verdict.kind in ("conflict", "invalid", "unsupported") and unknown.keys() & verdict.names:
+        return Verdict(verdict.names, {}, "dynamic", False, "")  # its message quotes a sample
+    new = {}
+    for name, value in verdict.new.items():
+        # Booleans all look alike, so only the inputs concerned can be their origin.
+        origins = [n for n in tried if n in verdict.names or not isinstance(value, bool)]
+        same = (n for n in origins if type(tried[n]) is type(value) and tried[n] == value)
+        new[name] = unknown.get(next(same, ""), value)
+    return verdict._replace(new=new)
+
+
+def _samples(name: str, index: int, release: Release) -> list[Any]:
+    """Unlike those of any other unknown, so that each can be recognised in the output."""
+    numbers, word = [1000 + 2 * index, 1001 + 2 * index], f"SAMPLE{index}"
+    if is_variable(name):
+        rule = RULES.get(name)
+        kind = (
+            rule.variable_type(name)
+            if isinstance(rule, SingleValue)
+            else declared_type(name.replace("SGL_", "SGLANG_"))
+        )
+        return {"bool": ["1", "0"], "str": [word]}.get(kind) or [str(number) for number in numbers]
+    types = types_of(name, release)
+    prefix = f"{name}="
+    if name not in release and "str" in types:
+        choices = [
+            key[len(prefix) :] for key in catalogue.table("choices") if key.startswith(prefix)
+        ]
+        return [word, *choices]
+    if name == "dtype":
+        return ["auto"]
+    if name in release:
+        types = frozenset(release.fields[name].type.split("|"))
+    by_type: dict[str, list[Any]] = {
+        "bool": [True, False],
+        "int": numbers,
+        "float": numbers,
+        "str": [word],
+        "list[int]": [numbers],
+        "list": [[word]],
+    }
+    return next((samples for kind, samples in by_type.items() if kind in types), [{}])
+
+
+def rewritten(values: Values, found: list[Verdict]) -> dict[str, Any]:
+    """The values as the release would have them."""
+    result = dict(values)
+    changes = [verdict for verdict in found if verdict.kind in CHANGES]
+    for verdict in changes:
+        for name in verdict.names:
+            result.pop(name, None)
+    for verdict in changes:
+        result.update(verdict.new)
+    return result

@@ -1,0 +1,217 @@
+"""What the readers find in a file. No fact depends on a release.
+
+A `lock` says why something must not be edited, and is empty if it may be. A `gap` says why a set
+of options may be incomplete, and is empty if it is complete.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from .branches import Branch
+from .snippets import Place, Span
+
+# Stands in a word's text for whatever is filled in when the program runs.
+EXPANDED = "\0"
+_SIMPLE = re.compile(
+    r"""f?(["']?)(\$\w+|\$\{\w+\}|\{[A-Za-z_][\w.]*\}|<[\w -]+>)\1"""
+    r"|[A-Za-z_][\w.]*|str\([A-Za-z_][\w.]*\)"
+)
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """A value that only running the code would tell."""
+
+    source: str
+
+    @property
+    def is_simple(self) -> bool:
+        """A bare variable can be copied, deleted and shown. Anything else may hold a secret."""
+        return bool(_SIMPLE.fullmatch(self.source))
+
+    def __repr__(self) -> str:
+        return self.source if self.is_simple else "..."
+
+
+class Syntax(NamedTuple):
+    """How the items of one command, call or mapping are written."""
+
+    form: Literal["shell", "list", "keyword", "dict", "yaml", "json", "variable"]
+    # What goes with a deleted item. Empty if an item can be neither deleted nor added.
+    between: Literal["", "space", "comma", "strict comma", "dash"] = ""
+    separator: str = ""  # what precedes an added item
+    quote: str = ""
+
+
+class Word(NamedTuple):
+    """One word of a command."""
+
+    text: str  # without quotes
+    place: Place
+    syntax: Syntax
+    branch: Branch
+    is_spread: bool = False  # it stands for any number of words
+    lock: str = ""
+
+
+class Item(NamedTuple):
+    """A keyword, a key or a variable, with its value."""
+
+    name: str
+    value: Any
+    place: Place  # what deleting it deletes
+    name_place: Place | None
+    value_place: Place | None
+    syntax: Syntax
+    branch: Branch
+    lock: str = ""
+
+
+# "sglang": SGLang's own parser or constructor. "tool": one that adds options of its own.
+# "trainer": a framework that hands them on. "guess": they look like SGLang's, and may go anywhere.
+Receiver = Literal["sglang", "tool", "trainer", "guess"]
+
+
+class OptionSet(NamedTuple):
+    """Options that reach SGLang together."""
+
+    position: int
+    form: Literal["flags", "keywords", "keys"]  # keys are flags in a config file
+    receiver: Receiver
+    branch: Branch
+    words: tuple[Word, ...] = ()
+    items: tuple[Item, ...] = ()
+    gap: str = ""
+    prefix: str = ""  # "sglang-" in --sglang-tp-size
+    is_prose: bool = False  # ordinary words and placeholders may be among the flags
+    knows_defaults: bool = True  # False if nothing shows which other options go with a config
+    result_escapes: bool = False  # code that was not read may use the ServerArgs
+
+
+class Variable(NamedTuple):
+    item: Item
+    # The position of the one command or dict that it is set for, if it is not set for all.
+    only_for: int | None = None
+
+
+class Import(NamedTuple):
+    module: str
+    name: str  # empty for `import module`
+    position: int
+    branch: Branch
+    statement: int
+    module_place: Place | None = None  # set where changing the module fixes this name alone
+    # What happens if it fails: an exception, or a program that exits, or an `except` runs. That
+    # sets the name to None, or gets it from somewhere else, or does anything else.
+    failure: Literal["raises", "exits", "none", "fallback", "handled"] = "raises"
+
+
+class Source(NamedTuple):
+    """One of the things that a name may be bound to."""
+
+    path: str
+    branch: Branch
+
+
+class Arguments(NamedTuple):
+    positional: int
+    keywords: tuple[str, ...]
+    is_complete: bool  # there is no *args or **kwargs
+
+
+class MemberUse(NamedTuple):
+    """`owner.name`, where the owner is one of SGLang's modules, classes or objects."""
+
+    owners: tuple[Source, ...]
+    name: str
+    access: Literal["read", "write", "call"]
+    on_instance: bool
+    position: int
+    branch: Branch
+
+
+class Call(NamedTuple):
+    callees: tuple[Source, ...]
+    arguments: Arguments
+    on_instance: bool
+    position: int
+    branch: Branch
+
+
+# "new": just constructed. "running": SGLang has resolved it. "namespace": a trainer's parsed flags.
+Holder = Literal["new", "running", "any", "namespace"]
+
+
+class OptionUse(NamedTuple):
+    """An attribute of a `ServerArgs`, or `args.sglang_name`."""
+
+    name: str  # without the prefix
+    access: Literal["read", "write", "call", "probe"]  # probe: getattr with a default
+    holder: Holder
+    position: int
+    branch: Branch
+
+
+class Reflection(NamedTuple):
+    """Code that takes `ServerArgs` for a dataclass."""
+
+    function: str
+    position: int
+    branch: Branch
+
+
+class RouteUse(NamedTuple):
+    path: str
+    position: int
+    branch: Branch
+    alternatives: tuple[str, ...] = ()  # routes that are tried beside it
+    sent_by: str = ""  # the helper that sends it, or how the start of its URL is written
+
+
+class ConfigUse(NamedTuple):
+    """A launch command's `--config`."""
+
+    path: str
+    command: OptionSet
+    has_other_options: bool
+    is_shared: bool = False  # the script names the file somewhere else too
+
+
+class Token(NamedTuple):
+    """A word of shell text. A fix must leave every token that it does not edit as it is."""
+
+    place: Place
+    meaning: str
+
+
+# What the summary counts as not checked, as the end of "3 ...".
+Unchecked = Literal[
+    "command(s) or call(s) with options that are only known at run time",
+    "option(s) whose value is only known at run time",
+    "import(s) that SGLang's source does not decide",
+    "code block(s) or cell(s) that cannot be parsed",
+    "YAML or JSON file(s) that cannot be parsed",
+    "YAML or JSON file(s), because PyYAML is not installed (pip install pyyaml)",
+    "unreadable folder(s)",
+]
+
+
+class Program(NamedTuple):
+    """The facts of one script, module or code block."""
+
+    region: Span
+    option_sets: tuple[OptionSet, ...]
+    variables: tuple[Variable, ...]
+    imports: tuple[Import, ...]
+    members: tuple[MemberUse, ...]
+    calls: tuple[Call, ...]
+    option_uses: tuple[OptionUse, ...]
+    reflections: tuple[Reflection, ...]
+    routes: tuple[RouteUse, ...]
+    configs: tuple[ConfigUse, ...]
+    tokens: tuple[Token, ...]
+    unchecked: tuple[Unchecked, ...]
+    uses_this_library: bool  # which translates the variables

@@ -1,0 +1,100 @@
+"""Tells what kind a file is, and whether it is worth parsing."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import NamedTuple
+
+from .._files import Text, UnreadableError, decode, read_bytes
+from .readers.vocabulary import MENTIONS
+from .readers.yaml_options import looks_like_config
+
+_BY_SUFFIX = {
+    **dict.fromkeys((".py", ".pyw"), "python"),
+    **dict.fromkeys((".sh", ".bash", ".zsh", ".slurm", ".sbatch", ".envrc"), "shell"),
+    **dict.fromkeys((".md", ".markdown", ".mdx"), "markdown"),
+    **dict.fromkeys((".yaml", ".yml"), "yaml"),
+    ".json": "json",
+    ".ipynb": "notebook",
+    ".env": "dotenv",
+    **dict.fromkeys((".mk", ".service"), "recipe"),
+    ".dockerfile": "dockerfile",
+}
+_MENTIONS = [word.encode() for word in MENTIONS.pattern.split("|")]
+_SHEBANG = re.compile(r"#![^\r\n]*\b(python|(?:ba|z|da)?sh\b)")
+# Most JSON that mentions SGLang is data.
+_IN_JSON = re.compile(r'"SGL\w+"\s*:|launch_server|sglang serve|"sglang(_\w+)?"\s*:\s*\{|--sglang-')
+
+
+class File(NamedTuple):
+    kind: str
+    text: Text
+    is_config: bool = False  # its top-level keys look like SGLang's options
+
+
+def _kind_by_name(path: str) -> str | None:
+    """Empty for a file without a suffix, whose first line may tell."""
+    name = os.path.basename(path).lower()
+    dot = name.rfind(".")
+    if dot >= 0 and name[dot:] in _BY_SUFFIX:
+        return _BY_SUFFIX[name[dot:]]
+    if name.startswith(("dockerfile", "containerfile")):
+        return "dockerfile"
+    if name in ("makefile", "gnumakefile", "justfile"):
+        return "recipe"
+    if name.startswith(".env."):
+        return "dotenv"
+    return "" if dot < 0 else None
+
+
+def load(path: str, *, is_named: bool) -> File | None:
+    """None if it has nothing to check. `is_named`: the user or a command gave this very file."""
+    kind = _kind_by_name(path)
+    if kind is None and not is_named:
+        return None
+    try:
+        data = read_bytes(path)
+    except UnreadableError:
+        if is_named or (kind and kind != "json") or _starts_as_config(path):
+            raise
+        return None  # data and programs are often large
+    is_data, is_wide = kind in ("yaml", "json"), b"\0" in data[:8]
+    if not (
+        is_named
+        or is_data
+        or is_wide
+        or kind == "markdown"
+        or any(word in data for word in _MENTIONS)
+    ):
+        return None
+    text = decode(data)
+    if text is None:
+        return None
+    content = text.content
+    if kind and is_data:
+        head = (os.path.basename(path) + content[:2000]).lower()
+        is_others = "vllm" in head and "sglang" not in head
+        is_config = not is_others and looks_like_config(content, is_hinted="sglang" in head)
+        mentions = _IN_JSON if kind == "json" else MENTIONS
+        return (
+            File(kind, text, is_config)
+            if is_config or is_named or mentions.search(content)
+            else None
+        )
+    if not kind:
+        shebang = _SHEBANG.match(content)
+        if not shebang and not (is_named and MENTIONS.search(content)):
+            return None
+        kind = "python" if shebang and shebang[1] == "python" else "shell"
+    has_configs = kind == "markdown" and ("```yaml" in content or "```json" in content)
+    is_wanted = has_configs or (is_named and kind == "python") or MENTIONS.search(content)
+    return File(kind, text) if is_wanted else None
+
+
+def _starts_as_config(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return looks_like_config(file.read(4096).decode("utf-8", "ignore"))
+    except OSError:
+        return False

@@ -1,0 +1,79 @@
+"""What the checks make of the facts."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NamedTuple
+
+from .._releases import Release
+from .._rules.setting import Values
+from .facts import Item, OptionSet
+from .snippets import Place
+
+Severity = Literal["error", "warning", "note"]
+
+
+class Option(NamedTuple):
+    """An option or a variable, as one release reads it."""
+
+    name: str
+    value: Any
+    typed: str  # the flag, key or name as it is written
+    item: Item
+    flag: str = ""  # without a trainer's prefix; empty for a keyword or a variable
+    texts: tuple[str, ...] = ()  # the flag's values as they are written
+    is_stale: bool = False  # the release has the option, but not under this flag or in this form
+
+    @property
+    def position(self) -> int:
+        return self.item.place.position
+
+
+class Reading(NamedTuple):
+    """A set of options, as one release reads it."""
+
+    option_set: OptionSet
+    release: Release  # without the options that this form cannot set
+    source: Release
+    options: tuple[Option, ...]
+    values: Values  # the last value of each option, in whichever branch
+    gap: str
+
+
+class Rewrite(NamedTuple):
+    """A change that would end a finding. `fixes` decides whether it is safe."""
+
+    old: tuple[Option, ...]
+    new: Values
+    release: Release
+    reading: Reading | None = None  # None for a variable
+    lock: str = ""
+
+
+class Edit(NamedTuple):
+    place: Place
+    text: str | None  # None deletes an item, with what stands between it and its neighbour
+    between: str = ""
+
+
+class Diagnostic(NamedTuple):
+    """A finding for one release, before it has a file and a line."""
+
+    position: int
+    severity: Severity
+    kind: str
+    message: str
+    replacement: str | None = None
+    fix: Rewrite | Edit | None = None
+    also_at: tuple[int, ...] = ()  # its command, then its other options; a comment there silences
+
+
+class Finding(NamedTuple):
+    file: str
+    line: int
+    column: int
+    severity: Severity
+    kind: str
+    releases: tuple[str, ...]
+    message: str
+    replacement: str | None
+    fixable: bool

@@ -1,0 +1,70 @@
+"""Whether a program names an option or a variable in a way that the readers did not follow."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from functools import cached_property
+
+from ..._rules import setting_of
+from ..facts import Program
+from ..findings import Option
+
+_COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
+_FLAG = re.compile(r"--[\w-]+")
+_QUOTED = re.compile(r"""["'](\w+)(?=\\?["'])""")
+_ATTRIBUTE = re.compile(r"\.(\w+)")
+_VARIABLE = re.compile(r"[A-Z][A-Z\d_]{4,}")
+
+
+class Mentions:
+    def __init__(self, program: Program, file_text: str) -> None:
+        self._program = program
+        text = file_text[slice(*program.region)]
+        self._text = _COMMENT_LINE.sub("", text) if "#" in text else text
+
+    @cached_property
+    def _flags(self) -> Counter[str]:
+        words = {word.place: word.text for each in self._program.option_sets for word in each.words}
+        return Counter(_FLAG.findall(self._text)) - Counter(
+            text.partition("=")[0] for text in words.values()
+        )
+
+    @cached_property
+    def _keys(self) -> Counter[str]:
+        items = {item.place: item for each in self._program.option_sets for item in each.items}
+        followed = Counter(item.name for item in items.values() if item.syntax.form == "dict")
+        return Counter(_QUOTED.findall(self._text)) - followed
+
+    @cached_property
+    def _attributes(self) -> Counter[str]:
+        return Counter(_ATTRIBUTE.findall(self._text))
+
+    @cached_property
+    def _variables(self) -> Counter[str]:
+        return Counter(_VARIABLE.findall(self._text))
+
+    @cached_property
+    def _set_variables(self) -> Counter[str]:
+        names = {item.name_place or item.place: item.name for item, _ in self._program.variables}
+        return Counter(names.values())
+
+    def has_flag(self, option: Option) -> bool:
+        return option.typed in self._flags
+
+    def has_key(self, option: Option) -> bool:
+        return option.typed in self._keys
+
+    def has_attribute(self, option: Option) -> bool:
+        """`x=args.x` does not count."""
+        in_its_value = option.item.place.text.endswith(f".{option.name}")
+        return self._attributes[option.name] > in_its_value
+
+    def has_variable(self, name: str) -> bool:
+        """Also under another name of the same setting, which would then be set twice."""
+        others = (other for other in setting_of(name).names if other != name)
+        is_used = self._variables[name] > self._set_variables[name]
+        return is_used or any(other in self._variables for other in others)
+
+    def times_set(self, name: str) -> int:
+        return self._set_variables[name]

@@ -1,0 +1,156 @@
+"""The reasons not to apply a rewrite."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..._redaction import REDACTED
+from ..._releases import Release
+from ..._rules import setting_of
+from ..._rules.setting import Values, is_variable
+from ..._translation.settings import identical
+from ..branches import mentions_sglang
+from ..checks.target import Target
+from ..checks.verdicts import rewritten, verdicts
+from ..facts import Unknown
+from ..findings import Reading, Rewrite
+from .mentions import Mentions
+
+_MENTIONED = "other lines use that name"
+
+
+def objection(rewrite: Rewrite, mentions: Mentions, targets: Sequence[Target]) -> str:
+    """Empty if there is none."""
+    old, new, reading = rewrite.old, rewrite.new, rewrite.reading
+    if lock := next(filter(None, (rewrite.lock, *(option.item.lock for option in old))), ""):
+        return lock
+    if any(is_variable(name) != (reading is None) for name in new):
+        return "it moves between options and variables"
+    if any(REDACTED in str(value) for value in new.values()):
+        return "its value is secret"
+    branches = [option.item.branch for option in old] + (
+        [reading.option_set.branch] if reading else []
+    )
+    if any(
+        mentions_sglang(block.test) or "TypeError" in block.catches
+        for branch in branches
+        for block in branch
+    ):
+        return "other releases may run the same branch"
+    reason = (
+        _among_options(rewrite, reading, mentions) if reading else _of_variable(rewrite, mentions)
+    )
+    return reason or _on_every_release(rewrite, targets)
+
+
+def _of_variable(rewrite: Rewrite, mentions: Mentions) -> str:
+    (old,) = rewrite.old
+    if mentions.has_variable(old.name):
+        return "other lines use this variable, or another name for it"
+    if len(rewrite.new) > 1:
+        return "it becomes several variables"
+    if not rewrite.new and mentions.times_set(old.name) > 1:
+        return "it is set more than once"
+    return _unmovable_value(rewrite)
+
+
+def is_plain_rename(rewrite: Rewrite) -> bool:
+    """One option gets a new name, or its value does. No other option bears on that."""
+    if len(rewrite.old) != 1 or len(rewrite.new) != 1:
+        return False
+    (old,), ((name, value),) = rewrite.old, rewrite.new.items()
+    return identical(old.value, value) or (name == old.name and isinstance(value, str))
+
+
+def _among_options(rewrite: Rewrite, reading: Reading, mentions: Mentions) -> str:
+    option_set, old = reading.option_set, rewrite.old
+    old_names = {option.name for option in old}
+    if not reading.values.keys().isdisjoint(rewrite.new.keys() - old_names):
+        return "the new name is given too"
+    is_mentioned = mentions.has_flag if option_set.form == "flags" else mentions.has_key
+    if any(map(is_mentioned, old)):
+        return _MENTIONED
+    may_be_read = [
+        option for option in old if option_set.result_escapes or option.name in reading.release
+    ]
+    if (
+        option_set.form == "keywords"
+        and old_names != rewrite.new.keys()
+        and any(map(mentions.has_attribute, may_be_read))
+    ):
+        return _MENTIONED
+    if is_plain_rename(rewrite):
+        return ""
+    if reading.gap:
+        return reading.gap
+    if option_set.result_escapes and any(name in reading.release for name in old_names):
+        return "other code may read the old options from this ServerArgs"
+    return _unmovable_value(rewrite)
+
+
+def _unmovable_value(rewrite: Rewrite) -> str:
+    """Deleting or copying an expression changes how often it is computed."""
+    old, new = [option.value for option in rewrite.old], list(rewrite.new.values())
+    for value in (*old, *new):
+        if (
+            isinstance(value, Unknown)
+            and not value.is_simple
+            and not old.count(value) == new.count(value) == 1
+        ):
+            return "it would delete or copy an expression"
+    return ""
+
+
+def _on_every_release(rewrite: Rewrite, targets: Sequence[Target]) -> str:
+    """The new spelling must work on each release, and mean what the old one did."""
+    for target in targets:
+        if len(targets) > 1 and not _works_on(rewrite, target.release):
+            return f"the replacement does not work on {target.release}"
+        if len(targets) > 1 and _meaning(rewrite, rewrite.new, target.release) != _meaning(
+            rewrite, None, target.source
+        ):
+            return f"the replacement means something else on {target.release}"
+        if target.source is not target.release and _meaning(
+            rewrite, rewrite.new, target.source
+        ) != _meaning(rewrite, None, target.source):
+            return f"{target.source} would give the replacement another meaning"
+    return ""
+
+
+def _works_on(rewrite: Rewrite, release: Release) -> bool:
+    reading = rewrite.reading
+    if not rewrite.new:
+        # What one release does anyway, another may have to be told.
+        old = {
+            option.name: option.value
+            for option in rewrite.old
+            if option.value is not False or not option.flag
+        }
+        return not rewritten(old, verdicts(old, release, release, as_variables=reading is None))
+    if reading and reading.option_set.form != "keywords":
+        release = (
+            release.in_config_file if reading.option_set.form == "keys" else release.on_command_line
+        )
+        for name in rewrite.new:
+            flags = rewrite.release.flags_of.get(name)
+            if not flags or flags[0] not in release.flags_of.get(name, ()):
+                return False
+    return not verdicts(rewrite.new, release, release, as_variables=reading is None)
+
+
+def _meaning(rewrite: Rewrite, new: Values | None, source: Release) -> Values:
+    """The setting with `new` in place of the old options, if it is given, as `source` means it."""
+    values = dict(rewrite.reading.values) if rewrite.reading else {}
+    values.update({option.name: option.value for option in rewrite.old})
+    if new is not None:
+        old_names = {option.name for option in rewrite.old}
+        values = {**{name: values[name] for name in values if name not in old_names}, **new}
+    release = rewrite.release
+    source = release if source.version == release.version else source
+    meant = rewritten(
+        values, verdicts(values, release, source, as_variables=rewrite.reading is None)
+    )
+    settings = {
+        setting_of(name) for name in (*rewrite.new, *(option.name for option in rewrite.old))
+    }
+    return {name: value for name, value in meant.items() if setting_of(name) in settings}

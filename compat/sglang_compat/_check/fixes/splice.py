@@ -1,0 +1,122 @@
+"""Applies edits to the text of a file, and touches no other character."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ..findings import Edit
+
+_CONTINUED = r"\\+[ \t]*(?:\r\n|\r|\n)"
+_BETWEEN_ITEMS = re.compile(r"[ \t,]*(?:\\*[ \t]*(?:\r\n|\r|\n)[ \t]*(?:- +)?)?")
+_COMMA = re.compile(r"[ \t]*,")
+_SPACES = re.compile(r"[ \t]*")
+_END_OF_LINE = re.compile(r"[ \t]*(\\*)[ \t]*(\r\n|\r|\n|$)")
+_ENDS_CONTINUED = re.compile(rf"{_CONTINUED}\Z")
+
+
+class Patch(NamedTuple):
+    """An edit, in the positions of the file."""
+
+    start: int
+    end: int
+    text: str | None
+    between: str = ""
+
+
+class Splice(NamedTuple):
+    start: int
+    end: int
+    text: str
+
+
+def in_file(edit: Edit) -> Patch | None:
+    """None if the place is in pieces, or the quotes around it cannot hold the text."""
+    snippet, start, end = edit.place
+    span = snippet.exactly(start, end)
+    text = None if edit.text is None else snippet.escaped(edit.text)
+    if span is None or (text is None) != (edit.text is None):
+        return None
+    return Patch(*span, text, edit.between)
+
+
+def splices_for(text: str, patches: Iterable[Patch]) -> list[Splice] | None:
+    """In order. None if two of them overlap."""
+    splices: list[Splice] = []
+    for patch in _with_neighbours_joined(text, sorted(dict.fromkeys(patches), key=lambda p: p[:2])):
+        if patch.text is None:
+            splices += _deletions(text, patch)
+        else:
+            splices.append(Splice(patch.start, patch.end, patch.text))
+    splices.sort(key=lambda splice: splice[:2])
+    pairs = itertools.pairwise(splices)
+    return None if any(later.start < earlier.end for earlier, later in pairs) else splices
+
+
+def spliced(text: str, splices: Sequence[Splice]) -> str:
+    pieces, at = [], 0
+    for start, end, new in splices:
+        pieces += [text[at:start], new]
+        at = end
+    return "".join([*pieces, text[at:]])
+
+
+def _with_neighbours_joined(text: str, patches: list[Patch]) -> list[Patch]:
+    joined: list[Patch] = []
+    for patch in patches:
+        both_delete = bool(joined) and patch.text is None and joined[-1].text is None
+        if both_delete and _BETWEEN_ITEMS.fullmatch(text, joined[-1].end, patch.start):
+            joined[-1] = joined[-1]._replace(end=patch.end)
+        else:
+            joined.append(patch)
+    return joined
+
+
+def _deletions(text: str, patch: Patch) -> list[Splice]:
+    start, end, _, between = patch
+    if between == "dash":
+        start = _skip_back(text, start, " ") - 1
+    if between not in ("comma", "strict comma"):
+        return [_with_its_space(text, start, end)]
+    if comma := _COMMA.match(text, end):
+        is_first = text[start - 1] in "([{"
+        return [
+            Splice(start, _after_spaces(text, comma.end()), "")
+            if is_first
+            else _with_its_space(text, start, comma.end())
+        ]
+    # It is the last item, so the comma before it goes.
+    deletion, previous = _with_its_space(text, start, end), _skip_back(text, start, " \t\r\n\\")
+    is_on_the_same_line = "\n" not in text[previous:start]
+    if text[previous - 1] != "," or not (is_on_the_same_line or between == "strict comma"):
+        return [deletion]
+    return [Splice(previous - 1, end, "")]
+
+
+def _with_its_space(text: str, start: int, end: int) -> Splice:
+    """Takes the line too, if nothing else is on it."""
+    before = _skip_back(text, start, " \t")
+    is_escaped = (before - _skip_back(text, before, "\\")) % 2  # that space is part of a word
+    before = min(before + is_escaped, start)
+    if before and text[before - 1] not in "\r\n":
+        return Splice(before, end, "")
+    rest = _END_OF_LINE.match(text, end)
+    if rest is None:
+        return Splice(start, _after_spaces(text, end), "")
+    continued = _ENDS_CONTINUED.search(text, max(before - 200, 0), before)
+    if continued and not rest[1]:  # the command now ends on the line above
+        return Splice(_skip_back(text, continued.start(), " \t"), end, "")
+    return Splice(before, rest.end(), "")
+
+
+def _skip_back(text: str, at: int, characters: str) -> int:
+    while at and text[at - 1] in characters:
+        at -= 1
+    return at
+
+
+def _after_spaces(text: str, at: int) -> int:
+    spaces = _SPACES.match(text, at)
+    return spaces.end() if spaces else at

@@ -1,0 +1,88 @@
+"""Compares the facts of a fixed file with those of the original."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..._releases import Release
+from ..._translation.settings import identical
+from ..checks.reading import read_options, views
+from ..checks.target import Target
+from ..checks.verdicts import rewritten, verdicts
+from ..facts import OptionSet, Program
+from .splice import Splice
+
+
+def means_the_same(
+    before: Sequence[Program],
+    after: Sequence[Program],
+    splices: Sequence[Splice],
+    targets: Sequence[Target],
+) -> bool:
+    if len(before) != len(after):
+        return False
+    for old, new in zip(before, after, strict=True):
+        if _outline(old) != _outline(new) or not _keeps_other_words(old, new, splices):
+            return False
+        # A release that takes both spellings leaves each as it is, so one release must agree.
+        for old_set, new_set in zip(old.option_sets, new.option_sets, strict=True):
+            if not any(
+                _options(old_set, target) == _options(new_set, target) for target in targets
+            ):
+                return False
+        if not any(
+            list(_variables(old, target)) == list(_variables(new, target)) for target in targets
+        ):
+            return False
+    return True
+
+
+def _outline(program: Program) -> object:
+    sets = [(each.form, each.receiver, each.gap, len(each.branch)) for each in program.option_sets]
+    return sets, len(program.imports), len(program.routes), len(program.calls), program.unchecked
+
+
+def _keeps_other_words(old: Program, new: Program, splices: Sequence[Splice]) -> bool:
+    """Each word that was not edited is still there, in the same order and the same role."""
+    later = (token.meaning for token in new.tokens)
+    for token in old.tokens:
+        start, end = token.place.in_file
+        index = bisect_right(splices, start, key=lambda splice: splice.end)
+        is_edited = index < len(splices) and splices[index].start < end
+        ends_an_insertion = index > 0 and splices[index - 1].start == start
+        if not is_edited and not ends_an_insertion and token.meaning not in later:
+            return False
+    return True
+
+
+def _options(option_set: OptionSet, target: Target) -> list[dict[str, Any]]:
+    reading, refused = read_options(option_set, target)
+    meanings: list[dict[str, Any]] = [{"refused": len(refused)}]
+    for _, given in list(views(reading)) or [([], {})]:
+        values = {name: option.value for name, option in given.items()}
+        meant = rewritten(
+            values, verdicts(values, reading.release, reading.source, as_variables=False)
+        )
+        meanings.append(
+            {
+                name: value
+                for name, value in meant.items()
+                if not _is_default(name, value, reading.release)
+            }
+        )
+    return meanings
+
+
+def _is_default(name: str, value: Any, release: Release) -> bool:
+    """A flag is left out to say that."""
+    return name in release and identical(release.fields[name].default, value)
+
+
+def _variables(program: Program, target: Target) -> Iterator[tuple[str, Any, int]]:
+    for item, _ in program.variables:
+        values = {item.name: item.value}
+        found = verdicts(values, target.release, target.source, as_variables=True)
+        for name, value in rewritten(values, found).items():
+            yield name, value, len(item.branch)

@@ -1,0 +1,158 @@
+"""Checks the text of one file against every release, and works out its fixed text."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from .._files import UnreadableError
+from . import checks
+from .checks.target import Target
+from .facts import Program, Unchecked
+from .findings import Diagnostic, Finding, Rewrite
+from .fixes.plan import Decision, decide
+from .fixes.safety import is_plain_rename
+from .fixes.splice import Splice, spliced, splices_for
+from .fixes.verification import means_the_same
+from .silencing import Lines
+
+_UNVERIFIED = Decision(objection="the fixed file would not read as intended")
+
+
+class Result(NamedTuple):
+    findings: list[Finding]
+    unchecked: Counter[Unchecked]
+    splices: Sequence[Splice] = ()
+    remaining: Sequence[Finding] = ()  # the findings after the splices
+
+
+class _Judged(NamedTuple):
+    release: str
+    diagnostic: Diagnostic
+    decision: Decision
+
+
+def check_text(
+    path: str,
+    text: str,
+    programs: list[Program],
+    targets: Sequence[Target],
+    read_again: Callable[[str], list[Program]] | None,
+) -> Result:
+    """With `read_again`, the fixes are worked out and verified too."""
+    judged, unchecked = _judge(text, programs, targets)
+    if read_again is None:
+        return Result(_findings(path, text, judged), unchecked)
+    renames = [each if _is_a_rename(each) else _without_fix(each) for each in judged]
+    for attempt in (judged, renames):
+        if fixed := _fix(text, programs, attempt, targets, read_again):
+            splices, left = fixed
+            remaining = _findings(path, spliced(text, splices), list(map(_without_fix, left)))
+            return Result(_findings(path, text, attempt), unchecked, splices, remaining)
+    return Result(_findings(path, text, list(map(_without_fix, judged))), unchecked)
+
+
+def _is_a_rename(judged: _Judged) -> bool:
+    fix = judged.diagnostic.fix
+    return not isinstance(fix, Rewrite) or is_plain_rename(fix)
+
+
+def _without_fix(judged: _Judged) -> _Judged:
+    return judged._replace(decision=_UNVERIFIED) if judged.decision.patches else judged
+
+
+def _fix(
+    text: str,
+    programs: list[Program],
+    judged: list[_Judged],
+    targets: Sequence[Target],
+    read_again: Callable[[str], list[Program]],
+) -> tuple[list[Splice], list[_Judged]] | None:
+    """The splices and what they leave, if the result reads as intended."""
+    splices = splices_for(text, [patch for each in judged for patch in each.decision.patches])
+    if not splices:
+        return None
+    fixed = spliced(text, splices)
+    try:
+        after = read_again(fixed)
+    except UnreadableError:
+        return None
+    if not means_the_same(programs, after, splices, targets):
+        return None
+    left, _ = _judge(fixed, after, targets)
+    new_errors = _errors(left) - _errors([each for each in judged if not each.decision.patches])
+    return None if new_errors else (splices, left)
+
+
+def _errors(judged: list[_Judged]) -> Counter[str]:
+    return Counter(each.release for each in judged if each.diagnostic.severity == "error")
+
+
+def _judge(
+    text: str, programs: list[Program], targets: Sequence[Target]
+) -> tuple[list[_Judged], Counter[Unchecked]]:
+    judged: list[_Judged] = []
+    unchecked: Counter[Unchecked] = Counter()
+    lines = Lines(text) if "sglang-compat" in text else None
+    for program in programs:
+        releases: list[str] = []
+        diagnostics: list[Diagnostic] = []
+        on_any_release: Counter[Unchecked] = Counter()
+        for target in targets:
+            found = list(checks.check(program, target))
+            on_any_release |= Counter(each for each in found if isinstance(each, str))
+            diagnostics += [each for each in found if isinstance(each, Diagnostic)]
+            releases += [str(target.release.version)] * (len(diagnostics) - len(releases))
+        unchecked += on_any_release + Counter(program.unchecked)
+        silenced = {
+            index for index, each in enumerate(diagnostics) if lines and lines.is_silenced(each)
+        }
+        decisions = decide(program, text, diagnostics, silenced, targets)
+        for index, each in enumerate(zip(releases, diagnostics, decisions, strict=True)):
+            if index not in silenced:
+                judged.append(_Judged(*each))
+    return judged, unchecked
+
+
+def _findings(path: str, text: str, judged: list[_Judged]) -> list[Finding]:
+    if not judged:
+        return []
+    # Words that several commands share are judged once for each. The gravest finding stays.
+    chosen: dict[object, _Judged] = {}
+    for each in sorted(
+        judged,
+        key=lambda each: (each.diagnostic.severity != "error", each.diagnostic.replacement is None),
+    ):
+        position, _, kind, message = each.diagnostic[:4]
+        chosen.setdefault(
+            (
+                each.release,
+                position,
+                message if kind in ("route", "pinned") else kind in ("call", "attribute"),
+            ),
+            each,
+        )
+    lines = Lines(text)
+    releases: dict[Finding, list[str]] = {}
+    order = {id(each): index for index, each in enumerate(judged)}
+    for each in sorted(
+        chosen.values(), key=lambda each: (each.diagnostic.position, order[id(each)])
+    ):
+        position, severity, kind, message, replacement = each.diagnostic[:5]
+        if each.decision.objection:
+            message += f" Not fixed: {each.decision.objection}."
+        line, column = lines.line_of(position), lines.column_of(position)
+        finding = Finding(
+            path,
+            line,
+            column,
+            severity,
+            kind,
+            (),
+            message,
+            replacement,
+            bool(each.decision.patches),
+        )
+        releases.setdefault(finding, []).append(each.release)
+    return [finding._replace(releases=tuple(names)) for finding, names in releases.items()]

@@ -1,0 +1,120 @@
+"""What a repository declares for itself, and is therefore not SGLang's to take away."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from .._files import UnreadableError
+from .files import load
+from .walk import files_under, repository_of
+
+_OWN_FLAG = re.compile(
+    r"""(?:add_argument|option|Option)\(\s*(?:["']-\w+["'],\s*)?["']--([\w-]+)"""
+)
+_OWN_FIELD = re.compile(
+    r"""\bsglang_(\w+)(?::[ \t]*[A-Za-z"]|["'],?\s*(?:\)|type=|default=|action=))"""
+)
+_ASSIGNED = re.compile(r"\.sglang_(\w+)[ \t]*=[^=]")
+_TRANSLATED_PREFIX = re.compile(r"""add_arguments\([^()]{0,200}?prefix=["']([\w-]+)["']""")
+_READ_IN_PYTHON = re.compile(
+    r"""(?:getenv\(|environ\.get\(|_env_var\(|environ\[)\s*["'](\w+)["'](?!\]\s*=[^=])"""
+)
+# X="${X:-1}" only gives a default.
+_READ_IN_SHELL = re.compile(r"""\b(SGL\w+)="?\$\{\1:?-|\$\{?(SGL\w+)""")
+# Any mention of a variable that does not just set it.
+_USED_VARIABLE = re.compile(
+    r"""(SGL(?<!\wSGL)(?<!ENV SGL)(?<!name: SGL)(?<!setdefault\(.SGL)\w+)\b"""
+    r"""(?!["']?\]?[ \t]*(?:=[^=]|:[ \t]+[^\s#]))"""
+)
+_CLASS = re.compile(r"^class (\w+)\((\w+)\):(.*(?:\n(?:[ \t].*)?)*)", re.MULTILINE)
+_FROM_SGLANG = re.compile(r"^from (sglang\.[\w.]+) import (\([^()]*\)|.*)", re.MULTILINE)
+
+
+class Declarations:
+    def __init__(self) -> None:
+        self.flags: set[str] = set()  # without the dashes
+        self.fields: set[str] = set()  # the x of each field or destination named sglang_x
+        self.assigned_fields: set[str] = set()
+        self.translated_prefixes: set[str] = set()
+        self.read_variables: set[str] = set()
+        self.used_variables: set[str] = set()  # read, passed on or unset
+        # By `module.Class`, the class of SGLang whose constructor it inherits.
+        self.subclasses: dict[str, str] = {}
+        self.derives_flags = False  # it makes prefixed flags from SGLang's own
+        self.has_admin_key = False
+        self.begins_weight_updates = False
+
+    def add(self, path: str, kind: str, text: str) -> None:
+        if kind == "markdown":
+            return
+        self.used_variables.update(_USED_VARIABLE.findall(text))
+        if "$" in text:
+            self.read_variables.update(name for _, name in _READ_IN_SHELL.findall(text))
+        self.has_admin_key |= "admin_api_key" in text or "admin-api-key" in text
+        self.begins_weight_updates |= "begin_weight_update" in text
+        if kind != "python":
+            return
+        self.derives_flags |= "ServerArgs.add_cli_args" in text and "sglang-" in text
+        if "\nclass " in text and "from sglang." in text:
+            self._add_subclasses(os.path.basename(path).removesuffix(".py"), text)
+        if "env" in text:
+            self.read_variables.update(_READ_IN_PYTHON.findall(text))
+        if "--" in text:
+            self.flags.update(_OWN_FLAG.findall(text))
+        if "sglang_" in text:
+            self._add_fields(text)
+        if "sglang_compat" in text:
+            self.translated_prefixes.update(_TRANSLATED_PREFIX.findall(text))
+
+    def _add_subclasses(self, module: str, text: str) -> None:
+        homes = {
+            name.strip(): home
+            for home, names in _FROM_SGLANG.findall(text)
+            for name in names.strip("()").split(",")
+        }
+        for name, base, body in _CLASS.findall(text):
+            if base in homes and "def __init__" not in body:
+                self.subclasses[f"{module}.{name}"] = f"{homes[base]}.{base}"
+
+    def has_flag(self, flag: str) -> bool:
+        """Fields become flags with typer and its like, unless the flags come from SGLang."""
+        return flag in self.flags or (self.has_field(flag) and not self.derives_flags)
+
+    def has_field(self, flag: str) -> bool:
+        return flag.replace("-", "_").removeprefix("sglang_") in self.fields
+
+    def _add_fields(self, text: str) -> None:
+        self.assigned_fields.update(_ASSIGNED.findall(text))
+        for field in _OWN_FIELD.finditer(text):
+            before = text[max(field.start() - 6, 0) : field.start()]
+            is_annotated = text[field.end(1)] == ":" and before[-1:].isspace()
+            if is_annotated or before[:5] == "dest=":
+                self.fields.add(field[1])
+
+
+class Project:
+    """A hook checks a few files, whose flags another file may declare.
+
+    So the rest of the repository is read too, but only once something depends on it.
+    """
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self.seen = Declarations()
+        checked = {os.path.realpath(path) for path in paths}
+        self._unread = set(filter(None, map(repository_of, checked))) - checked
+
+    @property
+    def declared(self) -> Declarations:
+        while self._unread:
+            with suppress(OSError):
+                for path in files_under(self._unread.pop(), skipped=[]):
+                    self._read(path)
+        return self.seen
+
+    def _read(self, path: str) -> None:
+        with suppress(UnreadableError):
+            if file := load(path, is_named=False):
+                self.seen.add(path, file.kind, file.text.content)

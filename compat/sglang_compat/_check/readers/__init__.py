@@ -1,0 +1,94 @@
+"""Turns the text of a file into facts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..._files import MissingYamlError, UnreadableError
+from ..facts import Program, Unchecked
+from ..snippets import Snippet
+from . import markdown, notebook
+from .collector import Collector
+from .docker import read_dockerfile
+from .dotenv import read_dotenv
+from .python import read_cells, read_python
+from .shell import ShellReader
+from .vocabulary import MENTIONS
+from .yaml import read_yaml
+from .yaml_options import looks_like_config
+
+NO_PYYAML: Unchecked = "YAML or JSON file(s), because PyYAML is not installed (pip install pyyaml)"
+_BAD_BLOCK: Unchecked = "code block(s) or cell(s) that cannot be parsed"
+
+
+def read(
+    kind: str, text: str, *, is_config: bool = False, is_loaded: bool = False
+) -> list[Program]:
+    """Raises `UnreadableError`. The two switches are those of `read_yaml`."""
+    file = Snippet(text)
+    if kind == "markdown":
+        return list(_markdown(file))
+    if kind == "notebook":
+        return list(_notebook(file))
+    collector = Collector()
+    if kind in ("yaml", "json"):
+        read_yaml(collector, file, is_json=kind == "json", is_config=is_config, is_loaded=is_loaded)
+    elif kind == "recipe":  # shell commands among lines of another language
+        _read_excerpt(collector, "shell", file)
+    else:
+        _read_code(collector, kind, file, is_prose=False)
+    return [_program(collector, file)]
+
+
+def _read_code(collector: Collector, kind: str, snippet: Snippet, *, is_prose: bool) -> None:
+    if kind == "shell":
+        shell = ShellReader(collector)
+        shell.script(snippet, is_prose=is_prose)
+        shell.finish(snippet.text)
+    elif kind in ("yaml", "json"):
+        is_config = looks_like_config(snippet.text)
+        if is_config or MENTIONS.search(snippet.text):
+            read_yaml(collector, snippet, is_json=kind == "json", is_config=is_config)
+    else:
+        readers = {"python": read_python, "dockerfile": read_dockerfile, "dotenv": read_dotenv}
+        readers[kind](collector, snippet)
+
+
+def _read_excerpt(collector: Collector, kind: str, snippet: Snippet) -> None:
+    """Docs, notebooks and here-documents are full of code that is not whole."""
+    if kind not in ("yaml", "json") and not MENTIONS.search(snippet.text):
+        return
+    try:
+        _read_code(collector, kind, snippet, is_prose=True)
+    except MissingYamlError:
+        collector.unchecked.append(NO_PYYAML)
+    except UnreadableError:
+        collector.unchecked.append(_BAD_BLOCK)
+
+
+def _program(collector: Collector, snippet: Snippet) -> Program:
+    # Code inside embedded code is not followed further.
+    for kind, embedded in tuple(collector.embedded):
+        _read_excerpt(collector, kind, embedded)
+    return collector.program(snippet.whole().in_file)
+
+
+def _markdown(text: Snippet) -> Iterator[Program]:
+    for kind, block in markdown.code_blocks(text):
+        collector = Collector()
+        _read_excerpt(collector, kind, block)
+        yield _program(collector, block)
+
+
+def _notebook(file: Snippet) -> Iterator[Program]:
+    collector, python = Collector(), []
+    for cell in notebook.cells(file):
+        if cell.kind == "markdown":
+            yield from _markdown(cell.source)
+        for kind, code in notebook.languages(cell.source) if cell.kind == "code" else ():
+            if kind == "python":
+                python.append(code)
+            else:
+                _read_excerpt(collector, kind, code)
+    collector.unchecked += [_BAD_BLOCK] * read_cells(collector, python)
+    yield _program(collector, file)

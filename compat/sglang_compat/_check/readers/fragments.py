@@ -1,0 +1,95 @@
+"""Commands and dicts that a program puts together in steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..branches import Branch, combined
+from ..facts import Item, Word
+
+# Following every use of a fragment would take quadratic time.
+_MAX_EXPANSIONS = 12
+
+
+class Gap(NamedTuple):
+    """Words or keys that cannot be seen."""
+
+    reason: str
+    may_override: bool = False  # its keys replace those of a dict, without an error
+    removes: str | None = None  # a key that may not reach the receiver
+
+
+class EndOfCommand:
+    pass
+
+
+END_OF_COMMAND = EndOfCommand()
+
+
+class Fragment:
+    """An array, a list, a string or a dict, with everything that is ever added to it."""
+
+    def __init__(self, name: str = "") -> None:
+        self.name = name  # of its variable, for messages
+        self.parts: list[tuple[Word | Item | Fragment | Gap | EndOfCommand, Branch]] = []
+        self.references = 0  # how often it is used, or put in another fragment
+        self.is_used_by_other_code = False
+        self.is_dict = False
+        self.is_prose = False
+        self._expansions = 0
+
+    def add(self, part: Word | Item | Fragment | Gap | EndOfCommand, branch: Branch = ()) -> None:
+        if isinstance(part, Fragment):
+            part.references += 1
+        self.parts.append((part, branch))
+
+    def add_step(self, part: Word | Item | Fragment | Gap, branch: Branch) -> None:
+        """Adds to a fragment that already exists, and may have been used."""
+        if self.references:
+            self.add(Gap(f"{self.name or 'it'} changes after it is used"))
+        self.add(part, branch)
+
+    def flattened(self, branch: Branch) -> Iterator[Piece]:
+        """Its parts in order, each with the fragment that holds it. Each word gets its branch."""
+        seen = {self}
+        pending = [(self, iter(self.parts), branch)]
+        yield from self._doubts()
+        while pending:
+            owner, parts, outer = pending[-1]
+            part, added_in = next(parts, (None, ()))
+            inner = combined(outer, added_in)
+            if part is None:
+                pending.pop()
+            elif isinstance(part, (Word, Item)):
+                yield Piece(part._replace(branch=combined(inner, part.branch)), owner)
+            elif not isinstance(part, Fragment):
+                yield Piece(part, owner)
+            elif part in seen or part._expansions >= _MAX_EXPANSIONS:
+                part.is_used_by_other_code = True
+                yield Piece(Gap(f"{part.name or 'a part of it'} is used many times"), owner)
+            else:
+                seen.add(part)
+                part._expansions += 1
+                yield from part._doubts()
+                pending.append((part, iter(part.parts), inner))
+
+    def _doubts(self) -> Iterator[Piece]:
+        if self.references > 1 or self.is_used_by_other_code:
+            yield Piece(Gap(f"other code uses {self.name or 'these options'} too"), self)
+
+
+class Piece(NamedTuple):
+    part: Word | Item | Gap | EndOfCommand
+    owner: Fragment
+
+
+def mark_used_by_other_code(fragments: list[Fragment]) -> None:
+    """Marks these, and all that they hold."""
+    pending, seen = list(fragments), set(fragments)
+    while pending:
+        fragment = pending.pop()
+        fragment.is_used_by_other_code = True
+        inner = {part for part, _ in fragment.parts if isinstance(part, Fragment)} - seen
+        seen |= inner
+        pending += inner

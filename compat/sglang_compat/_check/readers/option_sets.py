@@ -1,0 +1,300 @@
+"""Finds the sets of SGLang's options in the commands and dicts that a program uses."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from ..._releases import catalogue
+from ..._translation.argv_in import split
+from ..branches import Branch
+from ..facts import EXPANDED, ConfigUse, Import, Item, OptionSet, Receiver, Syntax, Unknown, Word
+from ..snippets import Place
+from .fragments import EndOfCommand, Fragment, Gap, Piece, mark_used_by_other_code
+from .launchers import Launch, find_launch
+from .vocabulary import is_option, look_like_options
+
+_PREFIXED = re.compile(rf"--((?:[a-z0-9]+-){{0,3}}sglang-)[a-z][\w{EXPANDED}-]*(=|$)")
+_ENGLISH = re.compile(
+    "the|a|is|are|to|and|or|with|without|when|requires|must|not|only|use|via|by|then"
+)
+_OVERRIDE = re.compile(r"\+{0,2}((?:[\w-]+\.){0,12})(\w+)=(.*)", re.DOTALL)
+_HARMLESS_BESIDE_A_CONFIG = ("--config", "--model", "--model-path", "--host", "--port")
+SHARED = "another program or other code uses it too"
+UNKNOWN_RECEIVER = "nothing here shows that it reaches SGLang"
+TRAINERS_CONFIG = "it is in another program's config"
+_TRAINER_GAP = "the trainer may add options, or read these itself"
+
+
+class Use(NamedTuple):
+    fragment: Fragment
+    branch: Branch
+    gap: str
+    receiver: Receiver | None
+    position: int | None
+    result_escapes: bool
+    is_translated: bool  # by this library
+
+
+@dataclass
+class Sorted:
+    option_sets: list[OptionSet] = field(default_factory=list)
+    modules: list[Import] = field(default_factory=list)  # those run by `python -m`
+    configs: list[ConfigUse] = field(default_factory=list)
+    runs_this_library: bool = False
+
+
+class _Command(NamedTuple):
+    use: Use
+    pieces: list[Piece]
+    launch: Launch | None
+
+    @property
+    def reaches_sglang(self) -> bool:
+        if self.launch:
+            return self.launch.kind in ("sglang", "tool")
+        return self.use.receiver is not None
+
+
+class _Claims(NamedTuple):
+    """The words and keys that reach SGLang, and those that reach anything else."""
+
+    for_sglang: set[Place]
+    for_others: set[Place]
+
+
+def sort_into_sets(uses: list[Use]) -> Sorted:
+    commands = [command for use in uses for command in _commands(use)]
+    owners = {piece.owner for command in commands for piece in command.pieces}
+    mark_used_by_other_code([owner for owner in owners if owner.is_used_by_other_code])
+    claims = _Claims(set(), set())
+    for command in commands:
+        is_ours = command.reaches_sglang or command.use.is_translated
+        places = claims.for_sglang if is_ours else claims.for_others
+        places.update(part.place for part, _ in command.pieces if isinstance(part, (Word, Item)))
+    found = Sorted()
+    for command in commands:
+        if command.use.is_translated:
+            continue
+        if command.use.fragment.is_dict:
+            found.option_sets += _keywords(command, claims)
+        elif command.launch or command.use.receiver:
+            _add_launch(found, command, claims)
+        else:
+            found.option_sets += _prefixed_flags(command)
+            found.option_sets += _overrides(command)
+            found.option_sets += _loose_flags(command, claims)
+    return found
+
+
+def _commands(use: Use) -> Iterator[_Command]:
+    groups: list[list[Piece]] = [[]]
+    holder = Fragment()  # so that the limit on expansions holds for the fragment itself too
+    holder.parts.append((use.fragment, ()))
+    for piece in holder.flattened(use.branch):
+        if isinstance(piece.part, EndOfCommand):
+            groups.append([])
+        else:
+            groups[-1].append(piece)
+    # A gap beside a text of several commands may belong to any of them.
+    gaps = [piece for group in groups for piece in group if isinstance(piece.part, Gap)]
+    for pieces in groups:
+        texts = [piece.part.text for piece in pieces if isinstance(piece.part, Word)]
+        yield _Command(use, [*pieces, *gaps[:1]], find_launch(texts))
+
+
+def _gap(command: _Command) -> str:
+    gaps = (piece.part.reason for piece in command.pieces if isinstance(piece.part, Gap))
+    return next(gaps, command.use.gap)
+
+
+def _words(command: _Command) -> list[Word]:
+    return [piece.part for piece in command.pieces if isinstance(piece.part, Word)]
+
+
+def _is_prose(command: _Command) -> bool:
+    return any(piece.owner.is_prose for piece in command.pieces)
+
+
+def _add_launch(found: Sorted, command: _Command, claims: _Claims) -> None:
+    launch, use = command.launch, command.use
+    pieces = [(part, owner) for part, owner in command.pieces if isinstance(part, Word)]
+    if not pieces:
+        return
+    position = pieces[0][0].place.position if use.position is None else use.position
+    launcher = None
+    if launch:
+        named, launcher = pieces[launch.name_at]
+        pieces = pieces[launch.name_at + 1 :]
+        found.runs_this_library |= launch.kind == "library"
+        if launch.module.startswith("sglang."):
+            at = named.place.position
+            found.modules.append(
+                Import(launch.module, "", at, named.branch, position, None, "exits")
+            )
+    if not command.reaches_sglang:
+        return
+    gap = _gap(command) or (launch.gap if launch else "")
+    if _is_prose(command) and (end := _start_of_sentence([word for word, _ in pieces])) is not None:
+        pieces, gap = pieces[:end], "it is a part of a sentence"
+    # Words that are written with the launcher can reach no other program.
+    words = tuple(
+        word._replace(lock=SHARED)
+        if owner is not launcher
+        and (owner.is_used_by_other_code or word.place in claims.for_others)
+        else word
+        for word, owner in pieces
+    )
+    option_set = OptionSet(
+        position,
+        "flags",
+        "tool" if launch and launch.kind == "tool" else use.receiver or "sglang",
+        use.branch,
+        words=words,
+        gap=gap,
+        is_prose=_is_prose(command),
+    )
+    found.option_sets.append(option_set)
+    arguments = split([word.text for word in words])
+    has_others = bool(option_set.gap) or any(
+        each.flag not in _HARMLESS_BESIDE_A_CONFIG or len(each.texts) != 1 for each in arguments
+    )
+    for argument in arguments:
+        if argument.flag == "--config" and argument.texts:
+            found.configs.append(ConfigUse(argument.texts[0], option_set, has_others))
+
+
+def _start_of_sentence(words: list[Word]) -> int | None:
+    for index, (previous, word) in enumerate(pairwise(words), start=1):
+        if _ENGLISH.fullmatch(word.text) and not previous.text.startswith("--"):
+            return index
+    return None
+
+
+def _prefixed_flags(command: _Command) -> Iterator[OptionSet]:
+    by_prefix: dict[str, list[Word]] = {}
+    taken: list[Word] = []  # the flag that is being read, with its values
+    whole = _words(command)
+    if _is_prose(command) and any(_ENGLISH.fullmatch(word.text.lower()) for word in whole):
+        return  # a message or a help text
+    for word in whole:
+        if word.text.startswith("--"):
+            prefixed = _PREFIXED.match(word.text)
+            taken = by_prefix.setdefault(prefixed[1], []) if prefixed else []
+        taken.append(word)
+    for prefix, words in by_prefix.items():
+        yield OptionSet(
+            whole[0].place.position,
+            "flags",
+            "trainer",
+            command.use.branch,
+            words=tuple(words),
+            gap=_TRAINER_GAP,
+            prefix=prefix,
+            is_prose=True,
+        )
+
+
+def _overrides(command: _Command) -> Iterator[OptionSet]:
+    """Hydra's `rollout.sglang.tp_size=2`, and `model.sglang_tp_size=2`."""
+    by_section: dict[str, list[Item]] = {}
+    for word in _words(command):
+        override = _OVERRIDE.fullmatch(word.text) if "sglang" in word.text else None
+        if override is None:
+            continue
+        section, key, text = override.groups()
+        name = key.removeprefix("sglang_")
+        is_ours = "sglang" in section or (name != key and bool(section))
+        if is_ours and name in catalogue.table("fields"):
+            value = Unknown("...") if EXPANDED in text or "$" in text else _override_value(text)
+            item = Item(
+                name,
+                value,
+                word.place,
+                word.place.find(key),
+                None,
+                Syntax("keyword"),
+                word.branch,
+                TRAINERS_CONFIG,
+            )
+            by_section.setdefault(section + key.removesuffix(name), []).append(item)
+    for section, items in by_section.items():
+        yield OptionSet(
+            items[0].place.position,
+            "keywords",
+            "trainer",
+            command.use.branch,
+            items=tuple(items),
+            gap=_TRAINER_GAP,
+            prefix="sglang_" if section.endswith("sglang_") else "",
+        )
+
+
+def _override_value(text: str) -> Any:
+    try:
+        return json.loads(text.lower() if text.lower() in ("true", "false") else text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _loose_flags(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
+    """An array or list that holds only SGLang's flags, and whose command is somewhere else."""
+    words = [word for word in _words(command) if word.place not in claims.for_sglang]
+    flags = [word.text.partition("=")[0] for word in words if word.text.startswith("--")]
+    holds_only_options = flags and words[0].text.startswith("--") and all(map(is_option, flags))
+    if holds_only_options and look_like_options(flags):
+        yield OptionSet(
+            words[0].place.position,
+            "flags",
+            "guess",
+            command.use.branch,
+            words=tuple(word._replace(lock=UNKNOWN_RECEIVER) for word in words),
+            gap=UNKNOWN_RECEIVER,
+            is_prose=True,
+        )
+
+
+def _keywords(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
+    use = command.use
+    removed = {part.removes for part, _ in command.pieces if isinstance(part, Gap)}
+    pieces = [
+        (part, owner)
+        for part, owner in command.pieces
+        if isinstance(part, Item) and part.name not in removed
+    ]
+    if use.receiver is not None:
+        assert use.position is not None
+        # A dict that takes in unseen keys may get the old name back, beside the new one.
+        is_open = any(isinstance(part, Gap) and part.may_override for part, _ in command.pieces)
+        items = tuple(
+            item._replace(lock=SHARED)
+            if owner is not use.fragment
+            and (is_open or owner.is_used_by_other_code or item.place in claims.for_others)
+            else item
+            for item, owner in pieces
+        )
+        yield OptionSet(
+            use.position,
+            "keywords",
+            use.receiver,
+            use.branch,
+            items=items,
+            gap=_gap(command),
+            result_escapes=use.result_escapes,
+        )
+        return
+    loose = [item for item, _ in pieces if item.place not in claims.for_sglang]
+    is_hinted = bool(re.search("sglang|server_args|engine_kwargs", use.fragment.name.lower()))
+    if (len(loose) > 2 or is_hinted) and look_like_options([item.name for item in loose]):
+        yield OptionSet(
+            loose[0].place.position,
+            "keywords",
+            "guess",
+            use.branch,
+            items=tuple(item._replace(lock=UNKNOWN_RECEIVER) for item in loose),
+            gap=UNKNOWN_RECEIVER,
+        )

@@ -1,0 +1,409 @@
+"""What a call does with SGLang's objects, and with the commands and dicts that it is given."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from ...._releases import catalogue
+from ...branches import UNDECIDED_VERSION, Imports
+from ...facts import Arguments, Call, Receiver, Reflection, RouteUse
+from ..fragments import Fragment, Gap
+from . import commands, conditions, mappings, members
+from .context import Context
+from .source import last_name, text_of
+from .values import (
+    NOT_SGLANGS,
+    OPTION_NAMES,
+    Condition,
+    Imported,
+    InstalledVersion,
+    Instance,
+    ServerArgs,
+    Value,
+)
+
+_BUILDERS = ("Engine", "ServerArgs", "RayEngine", "HttpServerEngineAdapter", "Runtime")
+_LIBRARY_BUILDERS = ("apply_env", "engine", "server_args", "launch", "launch_target", "load_target")
+_RUNS_A_COMMAND = re.compile(
+    r"(subprocess\.|os\.|asyncio\.|sglang\.[\w.]+\.)?(run|Popen|call|check_call|check_output|system"
+    r"|popen|getoutput|execvpe?|create_subprocess_(shell|exec)|execute_shell_command|launch_server_cmd)"
+)
+# These return the same words in another form.
+_SAME_WORDS = (
+    "list",
+    "tuple",
+    "shlex.split",
+    "shlex.join",
+    "textwrap.dedent",
+    "copy.copy",
+    "copy.deepcopy",
+)
+_SAME_WORDS_METHODS = ("split", "strip", "lstrip", "rstrip", "copy")
+_LOGS = ("print", "debug", "info", "warning", "error", "exception", "len")
+_SERVES_A_ROUTE = re.compile(
+    r"add_(api_)?(route|get|post|put|delete)|route|api_route|(starts|ends)with"
+)
+_REQUESTS = re.compile(r"request|(^|_)(post|endpoint)", re.IGNORECASE)
+_DATACLASS_FUNCTIONS = ("fields", "asdict", "astuple", "replace", "is_dataclass")
+_SERVER_FLAGS = ("other_args", "other_server_args")  # keywords of SGLang's test helpers
+_NAMES_A_PARSER = ("tool_call_parser", "reasoning_parser")
+_VERSION_PARSERS = ("parse", "Version", "parse_version", "LooseVersion")
+
+
+def call(context: Context, node: ast.Call, hint: str) -> Value:
+    callee: Value
+    if isinstance(node.func, ast.Attribute):
+        owner = context.evaluate(node.func.value)
+        was_handled, result = _method(context, node, node.func, owner, hint)
+        if was_handled:
+            return result
+        position = context.source.place(node.func)
+        position = position._replace(start=position.end - len(node.func.attr))
+        callee = members.member(
+            context, node.func.value, owner, node.func.attr, "call", position.position
+        )
+    else:
+        callee = context.evaluate(node.func)
+    if isinstance(callee, Imported) and callee.is_sglangs:
+        return _sglang(context, node, callee)
+    path = callee.path if isinstance(callee, Imported) else ""
+    if (
+        isinstance(callee, Imported)
+        and context.imports_sglang
+        and path.rpartition(".")[2][:1].isupper()
+    ):
+        _note_call(context, node, callee)  # it may be the project's subclass of SGLang's class
+    if isinstance(node.func, ast.Name) and not context.scope.owner_of(node.func.id):
+        path = node.func.id  # a built-in, or a name from a star import
+    return _other(context, node, path, hint)
+
+
+def _method(
+    context: Context, node: ast.Call, function: ast.Attribute, owner: Value, hint: str
+) -> tuple[bool, Value]:
+    method, arguments, owner_name = function.attr, node.args, last_name(function.value)
+    if isinstance(owner, InstalledVersion):
+        return True, conditions.version_method(owner, node)
+    if method == "join" and len(arguments) == 1 and commands.is_string(function.value):
+        joined = context.evaluate(arguments[0])
+        if (text_of(function.value) or "").strip(" \\\n"):
+            context.pass_on(joined)
+            return True, None
+        return True, joined if isinstance(joined, Fragment) else None
+    if method == "__init__" and owner_name == "super" and context.base_class:
+        _sglang(context, node, context.base_class)
+        return True, None
+    is_a_builder = isinstance(owner, Imported) and members.is_sglangs_class(owner, *_BUILDERS)
+    if isinstance(owner, Imported) and is_a_builder and method in ("options", "remote"):  # Ray's
+        return True, owner if method == "options" else _sglang(context, node, owner)
+    if isinstance(owner, Fragment) and owner.is_dict and method == "pop" and arguments:
+        mappings.remove(context, owner, arguments[0])
+        _arguments(context, node, start=1)
+        return True, None
+    is_mapping = isinstance(owner, Fragment) and owner.is_dict
+    is_environment = mappings.is_environment(owner_name) or method in ("setenv", "putenv")
+    if (is_mapping or is_environment) and _changes_mapping(
+        context, node, method, owner, owner_name
+    ):
+        return True, None
+    if not isinstance(owner, Fragment):
+        return False, None
+    if method in _SAME_WORDS_METHODS and not arguments:
+        return True, _containing(context, owner)
+    if method == "format":
+        _arguments(context, node)
+        return True, owner
+    if method in ("append", "extend", "insert") and arguments and not owner.is_dict:
+        if method == "extend":
+            added: Fragment | None = commands.appended(
+                context, arguments[0], context.evaluate(arguments[0])
+            )
+        else:
+            added = commands.sequence(context, arguments[-1:], is_list=False)
+        assert added is not None
+        owner.add_step(added, context.branch)
+        if method == "insert":
+            owner.add(Gap("a word is inserted into it"))
+        return True, None
+    return False, None
+
+
+def _changes_mapping(
+    context: Context, node: ast.Call, method: str, owner: Value, name: str
+) -> bool:
+    mapping = (
+        owner if isinstance(owner, Fragment) and owner.is_dict else mappings.new_mapping(context)
+    )
+    if method == "update":
+        mappings.from_arguments(context, mapping, node, name)
+        return True
+    sets_one = method in ("setdefault", "setenv", "putenv") and len(node.args) == 2
+    if sets_one and text_of(node.args[0]) is not None:
+        item = mappings.keyed_item(context, *node.args, name if method == "setdefault" else "env")  # type: ignore[call-arg,arg-type]
+        mapping.add_step(item, context.branch)
+        mapping.add(Gap("setdefault depends on the other keys"))
+        return True
+    return False
+
+
+def _containing(context: Context, fragment: Fragment) -> Fragment:
+    copy = context.collector.fragment(fragment.name)
+    copy.is_dict = fragment.is_dict
+    copy.add(fragment, context.branch)
+    return copy
+
+
+def _arguments(context: Context, node: ast.Call, start: int = 0) -> list[Value]:
+    """Evaluates the arguments of a function that is not followed."""
+    values = [context.evaluate(argument) for argument in node.args[start:]]
+    values += [context.evaluate(keyword.value, keyword.arg or "") for keyword in node.keywords]
+    for value in values:
+        context.pass_on(value)
+    return values
+
+
+def _sglang(context: Context, node: ast.Call, callee: Imported) -> Value:
+    owner_path, _, name = callee.path.rpartition(".")
+    position = context.source.position(node)
+    if members.is_sglangs_class(callee, *_BUILDERS):
+        _build(context, node, callee, position)
+        return members.instance_of(callee, "new")
+    _note_call(context, node, callee)
+    _note_choices(context, node, position)
+    if _RUNS_A_COMMAND.fullmatch(callee.path):
+        _run_command(context, node)
+    elif name == "prepare_server_args" or owner_path.startswith("sglang.test"):
+        _pass_server_flags(context, node, takes_only_flags=name == "prepare_server_args")
+    else:
+        _arguments(context, node)
+    if name in ("get_global_server_args", "get_server_args"):
+        return ServerArgs("running")
+    if name == "prepare_server_args" or callee.path.endswith("ServerArgs.from_cli_args"):
+        return ServerArgs("new")
+    if callee.on_instance:
+        return None
+    if name.startswith("from_") or name == "init_new":
+        return Instance(
+            Imported(tuple(s._replace(path=s.path.rpartition(".")[0]) for s in callee.sources))
+        )
+    return Instance(callee)
+
+
+def _note_call(context: Context, node: ast.Call, callee: Imported) -> None:
+    keywords = tuple(keyword.arg for keyword in node.keywords if keyword.arg)
+    positional = [argument for argument in node.args if not isinstance(argument, ast.Starred)]
+    is_complete = len(positional) + len(keywords) == len(node.args) + len(node.keywords)
+    arguments, position = (
+        Arguments(len(positional), keywords, is_complete),
+        context.source.position(node),
+    )
+    context.collector.calls.append(
+        Call(callee.sources, arguments, callee.on_instance, position, context.branch)
+    )
+
+
+def _note_choices(context: Context, node: ast.Call, position: int) -> None:
+    """SGLang's classes take the same parser names as its options."""
+    for keyword in node.keywords:
+        if keyword.arg in _NAMES_A_PARSER and text_of(keyword.value):
+            options = mappings.new_mapping(context)
+            mappings.add_keywords(
+                context, options, ast.copy_location(ast.Call(node.func, [], [keyword]), node), ""
+            )
+            context.collector.use(
+                options,
+                context.branch,
+                gap="it is not a ServerArgs",
+                receiver="tool",
+                position=position,
+            )
+
+
+def _build(
+    context: Context, node: ast.Call, callee: Imported, position: int, gap: str = ""
+) -> None:
+    options = mappings.new_mapping(context)
+    for argument in node.args[bool(gap) :]:
+        context.pass_on(context.evaluate(argument))
+    own = ast.Call(
+        node.func, [], [keyword for keyword in node.keywords if keyword.arg != "server_args"]
+    )
+    if len(own.keywords) < len(node.keywords) or len(node.args) > 1:
+        gap = gap or "not all of its options are keywords"
+    for keyword in node.keywords:
+        if keyword.arg == "server_args":
+            context.evaluate(keyword.value)
+    mappings.add_keywords(context, options, ast.copy_location(own, node), "", overrides=bool(gap))
+    receiver: Receiver = "tool" if callee.path.endswith(".Runtime") else "sglang"
+    context.collector.use(
+        options,
+        context.branch,
+        gap=gap,
+        receiver=receiver,
+        position=position,
+        result_escapes=members.is_server_args_class(callee) and context.may_escape(node),
+    )
+
+
+def _run_command(context: Context, node: ast.Call) -> None:
+    if last_name(node.func) == "create_subprocess_exec":
+        values: list[Value] = [commands.sequence(context, node.args, is_list=False)]
+    else:
+        values = [context.evaluate(argument) for argument in node.args]
+    for value in values:
+        if isinstance(value, Fragment):
+            context.collector.use(value, context.branch)
+    _arguments(context, node, start=len(node.args))
+
+
+def _pass_server_flags(context: Context, node: ast.Call, *, takes_only_flags: bool) -> None:
+    named = [("", argument) for argument in node.args]
+    named += [(keyword.arg or "", keyword.value) for keyword in node.keywords]
+    for name, argument in named:
+        value = context.evaluate(argument, name)
+        is_flags = takes_only_flags or not name or name in _SERVER_FLAGS
+        if is_flags and isinstance(value, Fragment) and not value.is_dict:
+            gap = "" if takes_only_flags else "the test helper adds options"
+            is_certain = takes_only_flags or name or last_name(node.func).startswith("popen_launch")
+            receiver: Receiver = (
+                "sglang" if is_certain and "bench" not in last_name(node.func) else "tool"
+            )
+            context.collector.use(value, context.branch, gap=gap, receiver=receiver)
+        else:
+            context.pass_on(value)
+
+
+def _other(context: Context, node: ast.Call, path: str, hint: str) -> Value:
+    name, first = last_name(node.func), node.args[0] if node.args else None
+    if path == "dict":
+        return mappings.from_arguments(context, mappings.new_mapping(context, hint), node, hint)
+    if path in ("getattr", "hasattr", "setattr") and len(node.args) > 1:
+        return _by_name(context, node, path)
+    if path == "super" and context.base_class:
+        return None
+    if _RUNS_A_COMMAND.fullmatch(path):
+        _run_command(context, node)
+        return NOT_SGLANGS
+    if path in _SAME_WORDS and first and not node.args[1:]:
+        value = context.evaluate(first, hint)
+        if isinstance(value, InstalledVersion):
+            return InstalledVersion("other")
+        return _containing(context, value) if isinstance(value, Fragment) else value
+    if name in _LOGS:
+        for argument in node.args:
+            context.evaluate(argument)
+        _arguments(context, node, start=len(node.args))
+        return NOT_SGLANGS
+    if path == "ray.remote" and first:
+        return context.evaluate(first)
+    if path == "functools.partial" and first:
+        callee = context.evaluate(first)
+        if isinstance(callee, Imported) and members.is_sglangs_class(callee, *_BUILDERS):
+            _build(
+                context, node, callee, context.source.position(node), "later calls may add options"
+            )
+        else:
+            _arguments(context, node, start=1)
+        return None
+    if path.startswith("sglang_compat"):
+        return _this_library(context, node, name)
+    if name == "add_argument" or _SERVES_A_ROUTE.fullmatch(name):
+        with context.without_routes():
+            for keyword in node.keywords:
+                context.pass_on(context.evaluate(keyword.value))
+        return None
+    if (
+        (text := text_of(first))
+        and first
+        and (result := _named_by_text(context, first, text, name, path))
+    ):
+        return result
+    values = _arguments(context, node)
+    return _result_of(context, node, path, values)
+
+
+def _named_by_text(context: Context, node: ast.expr, text: str, function: str, path: str) -> Value:
+    position = context.source.position(node)
+    if text == "sglang" and function in ("version", "get_version", "get_distribution"):
+        return InstalledVersion("release" if function == "get_distribution" else "text")
+    if text.startswith("sglang.") and function == "find_spec":
+        return Condition(Imports(text, ""))
+    if re.fullmatch(r"sglang(\.\w+)+", text) and function in ("import_module", "importorskip"):
+        return context.import_module(
+            text, position, "handled" if function == "importorskip" else "raises"
+        )
+    if re.fullmatch(r"/?[a-z]+(_[a-z]+)+", text) and _REQUESTS.search(function):
+        route = f"/{text.lstrip('/')}"
+        if route != text or route not in catalogue.table("routes"):  # else it is noted as a string
+            context.collector.routes.append(
+                RouteUse(route, position, context.branch, sent_by=function)
+            )
+    return None
+
+
+def _result_of(context: Context, node: ast.Call, path: str, values: list[Value]) -> Value:
+    first, name = values[0] if values else None, last_name(node.func)
+    is_options = isinstance(first, ServerArgs) or members.is_server_args_class(first)
+    is_reflection = path.startswith("dataclasses.") and name in _DATACLASS_FUNCTIONS
+    if is_options and (is_reflection or path == "vars"):
+        position = context.source.position(node)
+        if name != "is_dataclass":
+            context.collector.reflections.append(Reflection(path, position, context.branch))
+        results: dict[str, Value] = {
+            "replace": ServerArgs("new"),
+            "fields": OPTION_NAMES,
+            "is_dataclass": Condition(UNDECIDED_VERSION),
+        }
+        return results.get(name)
+    if is_options and (path.startswith("msgspec.") or path == "inspect.signature"):
+        return OPTION_NAMES if name in ("fields", "signature") else None
+    if isinstance(first, InstalledVersion) and name in _VERSION_PARSERS:
+        return InstalledVersion("parsed" if first.form == "text" else "other")
+    if any(isinstance(value, InstalledVersion) for value in values):
+        return InstalledVersion("other")
+    if path == "inspect.signature" and isinstance(first, Imported) and first.is_sglangs:
+        return InstalledVersion("other")  # what follows from it depends on the release
+    is_foreign = "." in path and not path.startswith((".", "typing.", "ray."))
+    is_a_stand_in = name in (
+        "SimpleNamespace",
+        "Namespace",
+        "Mock",
+        "MagicMock",
+        "json",
+        "parse_args",
+    )
+    if is_a_stand_in or (is_foreign and name[:1].isupper()):
+        return NOT_SGLANGS
+    return first if first is OPTION_NAMES and path in ("set", "frozenset", "sorted") else None
+
+
+def _by_name(context: Context, node: ast.Call, function: str) -> Value:
+    owner_node, name_node, *rest = node.args
+    owner, name = context.evaluate(owner_node), text_of(name_node)
+    _arguments(context, node, start=2 if name else 1)
+    if name is None:
+        context.pass_on(owner)
+        return None
+    position = context.source.position(name_node)
+    if function == "setattr":
+        members.member(context, owner_node, owner, name, "write", position)
+        return None
+    if function == "getattr" and not rest:
+        return members.member(context, owner_node, owner, name, "read", position)
+    condition = members.probe(
+        context, owner_node, owner, name, position, has_default=function == "getattr"
+    )
+    return condition if function == "hasattr" else members.by_usual_name(context, name, "any")
+
+
+def _this_library(context: Context, node: ast.Call, name: str) -> Value:
+    """Options that go through this library may have any release's spelling."""
+    for argument in [*node.args, *(keyword.value for keyword in node.keywords)]:
+        value = context.evaluate(argument)
+        if isinstance(value, Fragment):
+            context.collector.use(value, context.branch, is_translated=True)
+    context.collector.uses_this_library |= name in _LIBRARY_BUILDERS
+    if name == "get_release" and not node.args:
+        return InstalledVersion("release")
+    return ServerArgs("new") if name in ("server_args", "replace") else NOT_SGLANGS

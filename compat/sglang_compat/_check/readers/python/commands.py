@@ -1,0 +1,175 @@
+"""Strings and lists that may become a command."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from ...facts import EXPANDED, RouteUse, Syntax, Word
+from ...snippets import SnippetBuilder
+from ..fragments import Fragment, Gap
+from ..routes import route_in
+from ..shell import HOLDS_A_COMMAND, HOLDS_FLAGS
+from ..variables import variables_in_json
+from .context import Context
+from .source import text_of
+from .values import InstalledVersion, Value
+
+_LAST_PART = re.compile(rf"(?<={EXPANDED})/[a-z]+(_[a-z]+)+$")
+_IMPORTS_SGLANG = re.compile(r"^[ \t]*(from|import) sglang\b", re.MULTILINE)
+
+
+def is_string(node: ast.AST) -> bool:
+    return isinstance(node, ast.JoinedStr) or text_of(node) is not None
+
+
+def outline_of(node: ast.expr) -> str:
+    """A string's text, with a mark for each part that is computed."""
+    if isinstance(node, ast.JoinedStr):
+        return "".join(map(outline_of, node.values))
+    text = text_of(node)
+    return EXPANDED if text is None else text
+
+
+def note_route(context: Context, node: ast.expr, beside: tuple[str, ...] = ()) -> None:
+    outline = outline_of(node)
+    if "/" not in outline or not context.names_routes:
+        return
+    last = _LAST_PART.search(outline[-80:]) if isinstance(node, ast.JoinedStr) else None
+    route = route_in(outline) or (last[0] if last and outline.startswith("http") else None)
+    if route:
+        place = context.source.place(node)
+        server = place.text.rpartition("/")[0] if last else ""
+        context.collector.routes.append(
+            RouteUse(route, place.position, context.branch, beside, server)
+        )
+
+
+def note_script(context: Context, node: ast.expr) -> None:
+    """Python in a string, as for `python -c`."""
+    text = text_of(node) or ""
+    if "sglang" in text and _IMPORTS_SGLANG.search(text):
+        builder = SnippetBuilder(context.source.snippet)
+        context.source.add_string(builder, node)
+        context.collector.embedded.append(("python", builder.build()))
+
+
+def string(context: Context, operands: list[ast.expr], values: list[Value]) -> Fragment | None:
+    """Strings that are added to each other. `values` are those of the operands that are not."""
+    fields = [
+        context.evaluate(field.value)
+        for node in operands
+        if isinstance(node, ast.JoinedStr)
+        for field in node.values
+        if isinstance(field, ast.FormattedValue)
+    ]
+    for node in operands:
+        note_route(context, node)
+    text = "".join(map(outline_of, operands))
+    holds_fragments = any(isinstance(value, Fragment) for value in (*fields, *values))
+    if not (
+        holds_fragments or HOLDS_FLAGS.search(text) or HOLDS_A_COMMAND.search(text) or "SGL" in text
+    ):
+        return None
+    builder = SnippetBuilder(context.source.snippet)
+    inserted: dict[int, Fragment] = {}
+    field_positions: list[int] = []
+    others = iter(values)
+    for node in operands:
+        if is_string(node):
+            field_positions += context.source.add_string(builder, node)
+            continue
+        if isinstance(value := next(others), Fragment):
+            inserted[builder.length] = value
+        builder.put(EXPANDED, *context.source.place(node)[1:])
+    for position, value in zip(field_positions, fields, strict=False):
+        if isinstance(value, Fragment):
+            inserted[position] = value
+    snippet = builder.build()
+    if snippet.text.lstrip().startswith("{"):
+        context.collector.variables += variables_in_json(snippet, context.branch)
+    fragment = context.shell.fragment(snippet, context.branch, inserted)
+    for unplaced in inserted.values():
+        context.pass_on(unplaced)
+    return fragment
+
+
+def sequence(context: Context, elements: list[ast.expr], *, is_list: bool) -> Fragment | None:
+    """The items of a list or tuple, or the arguments of a call. Only a list can lose an item."""
+    outlines = [outline_of(element) for element in elements]
+    routes = tuple(filter(None, map(route_in, outlines)))
+    first = next((element for element in elements if text_of(element) is not None), None)
+    quote = context.source.place(first).text[-1] if first else '"'
+    syntax = Syntax("list", "comma" if is_list else "", ", ", quote)
+    fragment = context.collector.fragment()
+    previous = ""
+    for element, outline in zip(elements, outlines, strict=True):
+        fragment.add(_element(context, element, syntax, previous, routes[:8]), context.branch)
+        previous = outline
+    return fragment
+
+
+def _element(
+    context: Context, node: ast.expr, syntax: Syntax, previous: str, routes: tuple[str, ...]
+) -> Word | Fragment:
+    place = context.source.place(node)
+    if is_string(node):
+        note_route(context, node, routes)
+        context.evaluate_children(node)
+        outline = outline_of(node)
+        if " " not in outline and "SGL" not in outline:
+            return Word(outline, place, syntax, context.branch)
+        builder = SnippetBuilder(context.source.snippet)
+        context.source.add_string(builder, node)
+        return context.shell.list_element(builder.build(), place, syntax, context.branch, previous)
+    if isinstance(node, ast.Constant) and type(node.value) in (int, float):
+        return Word(str(node.value), place, syntax, context.branch)
+    is_spread = isinstance(node, ast.Starred)
+    value = context.evaluate(node.value if isinstance(node, ast.Starred) else node)
+    if not isinstance(value, Fragment) or value.is_dict:
+        context.pass_on(value)
+        return Word(EXPANDED, place, syntax, context.branch, is_spread)
+    if is_spread:
+        return value
+    if previous.startswith("--") and "=" not in previous and not isinstance(node, ast.IfExp):
+        context.pass_on(value)
+        return Word(EXPANDED, place, syntax, context.branch)
+    return context.shell.as_one_argument(value, previous)
+
+
+def addition(context: Context, node: ast.BinOp) -> Value:
+    operands: list[ast.expr] = []
+    left: ast.expr = node
+    while isinstance(left, ast.BinOp) and isinstance(left.op, ast.Add):
+        operands.append(left.right)
+        left = left.left
+    operands = [left, *reversed(operands)]
+    values = [context.evaluate(operand) for operand in operands if not is_string(operand)]
+    if len(values) < len(operands):
+        return string(context, operands, values)
+    if any(isinstance(value, InstalledVersion) for value in values):
+        return InstalledVersion("other")
+    if not any(isinstance(value, Fragment) for value in values):
+        return None
+    joined = context.collector.fragment()
+    for operand, value in zip(operands, values, strict=True):
+        joined.add(as_part(context, operand, value), context.branch)
+    return joined
+
+
+def as_part(context: Context, node: ast.expr, value: Value) -> Fragment | Word:
+    """What `node` adds to a command."""
+    if isinstance(value, Fragment) and not value.is_dict:
+        return value
+    context.pass_on(value)
+    place = context.source.place(node)
+    return Word(EXPANDED, place, Syntax("list"), context.branch, is_spread=True)
+
+
+def appended(context: Context, node: ast.expr, value: Value) -> Fragment:
+    """The right side of `+=`."""
+    step = context.collector.fragment()
+    step.add(as_part(context, node, value), context.branch)
+    if is_string(node) and not re.match(r"\s", outline_of(node)):
+        step.add(Gap("text may be added to its last word"))
+    return step

@@ -1,0 +1,141 @@
+"""Goes through an expression once, noting its facts and returning what is known of its value."""
+
+from __future__ import annotations
+
+import ast
+
+from ...branches import AllOf, Block, Not, Test, any_of
+from ..fragments import Fragment, Gap
+from . import calls, commands, conditions, mappings, members
+from .context import Context
+from .values import NOT_SGLANGS, OPTION_NAMES, Condition, InstalledVersion, Scope, Value
+
+
+def evaluate(context: Context, node: ast.expr, hint: str = "") -> Value:
+    if isinstance(node, ast.Name):
+        value = context.scope.get(node.id)
+        return members.by_usual_name(context, node.id, "any") if value is None else value
+    if commands.is_string(node):
+        if hint:
+            commands.note_script(context, node)
+        return commands.string(context, [node], [])
+    match node:
+        case ast.Constant(constant):
+            return Condition(constant) if isinstance(constant, bool) else None
+        case ast.Attribute():
+            return attribute(context, node, "read")
+        case ast.Call():
+            return calls.call(context, node, hint)
+        case ast.List(elements) | ast.Tuple(elements):
+            return commands.sequence(context, elements, is_list=isinstance(node, ast.List))
+        case ast.Dict():
+            return mappings.literal(context, node, hint)
+        case ast.BinOp(_, ast.Add()):
+            return commands.addition(context, node)
+        case ast.BinOp(left, ast.Mod(), right) if commands.is_string(left):
+            context.pass_on(context.evaluate(right))
+            return context.evaluate(left)
+        case ast.BinOp(left, ast.BitOr(), right):
+            merged = mappings.new_mapping(context, hint)
+            mappings.merge(context, merged, left, hint)
+            mappings.merge(context, merged, right, hint)
+            return merged if any(isinstance(part, Fragment) for part, _ in merged.parts) else None
+        case ast.Compare():
+            return conditions.comparison(context, node)
+        case ast.UnaryOp(ast.Not(), operand):
+            return Condition(Not(conditions.test_of(context, operand)))
+        case ast.BoolOp():
+            return _short_circuit(context, node, hint)
+        case ast.IfExp():
+            return _choice(context, node, hint)
+        case ast.Await(inner) | ast.Starred(inner):
+            return context.evaluate(inner, hint)
+        case ast.Subscript(owner, index):
+            return _subscript(context, owner, index)
+        case ast.ListComp() | ast.SetComp() | ast.GeneratorExp() | ast.DictComp() | ast.Lambda():
+            return _in_own_scope(context, node)
+        case ast.NamedExpr(ast.Name(name), inner):
+            value = context.evaluate(inner, name)
+            context.scope.bind(name, value, context.branch)
+            return value
+    context.evaluate_children(node)
+    return None
+
+
+def attribute(context: Context, node: ast.Attribute, access: members.Access) -> Value:
+    is_own = isinstance(node.value, ast.Name) and node.value.id in ("self", "cls")
+    if is_own and (known := context.attributes.get(node.attr)) is not None:
+        return known
+    owner = context.evaluate(node.value)
+    if owner is None and not node.attr.startswith("sglang_"):
+        return members.by_usual_name(context, node.attr, "any")
+    place = context.source.place(node)
+    position = place._replace(start=place.end - len(node.attr)).position
+    return members.member(context, node.value, owner, node.attr, access, position)
+
+
+def _subscript(context: Context, owner: ast.expr, index: ast.expr) -> Value:
+    value = context.evaluate(owner)
+    context.pass_on(value)
+    with context.without_routes():
+        context.evaluate(index)
+    return InstalledVersion("other") if isinstance(value, InstalledVersion) else None
+
+
+def _short_circuit(context: Context, node: ast.BoolOp, hint: str) -> Value:
+    is_and = isinstance(node.op, ast.And)
+    tests: list[Test] = []
+    fragments = []
+    for operand in node.values:
+        so_far = AllOf(tuple(tests[-8:])) if is_and else Not(any_of(*tests[-8:]))
+        with context.inside(*([Block(so_far)] if tests else [])):
+            value = context.evaluate(operand, hint)
+        fragments += [value] if isinstance(value, Fragment) else []
+        tests.append(conditions.as_test(context, operand, value))
+    for fragment in fragments:
+        context.pass_on(fragment)
+    return Condition(AllOf(tuple(tests)) if is_and else any_of(*tests))
+
+
+def _choice(context: Context, node: ast.IfExp, hint: str) -> Value:
+    test = conditions.test_of(context, node.test)
+    arms = []
+    for arm, block in ((node.body, Block(test)), (node.orelse, Block(Not(test)))):
+        with context.inside(block):
+            arms.append((context.evaluate(arm, hint), context.branch))
+    fragments = [(value, branch) for value, branch in arms if isinstance(value, Fragment)]
+    if not fragments:
+        return arms[0][0] if arms[0][0] == arms[1][0] else None
+    either = context.collector.fragment(hint)
+    either.is_dict = fragments[0][0].is_dict
+    either.add(Gap("its options depend on a condition", may_override=len(fragments) < 2))
+    for fragment, branch in fragments:
+        either.add(fragment, branch)
+    return either
+
+
+def _in_own_scope(
+    context: Context,
+    node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp | ast.Lambda,
+) -> Value:
+    outside, context.scope = context.scope, Scope(context.scope)
+    loops = [] if isinstance(node, ast.Lambda) else node.generators
+    iterated = [context.evaluate(loop.iter) for loop in loops]
+    own = [node.args] if isinstance(node, ast.Lambda) else [loop.target for loop in loops]
+    for bound in (inner for target in own for inner in ast.walk(target)):
+        if isinstance(bound, (ast.Name, ast.arg)):
+            context.scope.bind(
+                bound.id if isinstance(bound, ast.Name) else bound.arg, NOT_SGLANGS, ()
+            )
+    with context.inside(Block()):
+        tests = [conditions.test_of(context, test) for loop in loops for test in loop.ifs]
+        with context.inside(Block(AllOf(tuple(tests)))):
+            for field in ("elt", "key", "value", "body"):
+                if result := getattr(node, field, None):
+                    context.pass_on(context.evaluate(result))
+    context.scope = outside
+    for value in iterated:
+        context.pass_on(value)
+    if iterated and isinstance(iterated[0], InstalledVersion):
+        return InstalledVersion("other")
+    return OPTION_NAMES if iterated and iterated[0] is OPTION_NAMES else None

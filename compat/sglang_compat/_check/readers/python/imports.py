@@ -1,0 +1,111 @@
+"""Import statements, and the `try` statements that guard them."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from ...branches import UNDECIDED, UNDECIDED_VERSION, AllOf, Imports, Not, Test
+from ...facts import Import, Source
+from . import members
+from .context import Context, Guard
+from .source import last_name
+from .values import Imported
+
+_FROM = re.compile(r"from[\s\\]+([\w.]+)")
+_STAR_NAMES = ("Engine", "ServerArgs", "Runtime")
+_EVERYTHING = frozenset(("ImportError", "AttributeError", "TypeError"))
+
+
+def read_import(context: Context, node: ast.Import | ast.ImportFrom) -> None:
+    for alias in node.names:
+        if isinstance(node, ast.Import):
+            module, name, top = alias.name, "", alias.name.partition(".")[0]
+            bound = {alias.asname or top: module if alias.asname else top}
+        else:
+            module, name = "." * node.level + (node.module or ""), alias.name.strip("*")
+            names = [name] if name else _STAR_NAMES if _is_sglangs(module) else ()
+            bound = {alias.asname or each: f"{module}.{each}" for each in names}
+        for local, path in bound.items():
+            value = members.imported(Imported((Source(path, context.branch),)))
+            context.scope.bind(local, value, context.branch)
+        if _is_sglangs(module):
+            context.imports_sglang = True
+            _note_import(context, node, alias, module, name)
+
+
+def _is_sglangs(module: str) -> bool:
+    return module.partition(".")[0] == "sglang"
+
+
+def _note_import(
+    context: Context, node: ast.Import | ast.ImportFrom, alias: ast.alias, module: str, name: str
+) -> None:
+    source, guard = context.source, context.guard
+    statement = source.place(node)
+    written = _FROM.match(source.snippet.text, statement.start)
+    is_alone = isinstance(node, ast.ImportFrom) and len(node.names) == 1 and guard is None
+    module_place = source.snippet.place(*written.span(1)) if written and is_alone else None
+    found = Import(
+        module, name, source.position(alias), context.branch, statement.position, module_place
+    )
+    context.collector.imports.append(
+        guard.applied_to(found, alias.asname or name) if guard else found
+    )
+
+
+def caught_by(handler: ast.ExceptHandler) -> frozenset[str]:
+    if handler.type is None:
+        return _EVERYTHING
+    return exceptions_in(
+        handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
+    )
+
+
+def exceptions_in(nodes: list[ast.expr]) -> frozenset[str]:
+    names = {last_name(node).replace("ModuleNotFoundError", "ImportError") for node in nodes}
+    return _EVERYTHING if names & {"Exception", "BaseException"} else frozenset(names)
+
+
+def sglang_imports(statements: list[ast.stmt]) -> Iterator[Imports]:
+    """Those that always run when the statements do."""
+    for node in statements:
+        if isinstance(node, ast.Import):
+            yield from (Imports(alias.name, "") for alias in node.names if _is_sglangs(alias.name))
+        elif isinstance(node, ast.ImportFrom) and not node.level and _is_sglangs(node.module or ""):
+            yield from (Imports(node.module or "", alias.name.strip("*")) for alias in node.names)
+
+
+def handler_test(body: list[ast.stmt], handler: ast.ExceptHandler) -> Test:
+    """When the handler runs."""
+    imports = tuple(sglang_imports(body))
+    if not imports or "ImportError" not in caught_by(handler):
+        is_for_another_release = caught_by(handler) & {"TypeError", "AttributeError"}
+        return (
+            UNDECIDED_VERSION
+            if is_for_another_release and caught_by(handler) != _EVERYTHING
+            else UNDECIDED
+        )
+    is_for_imports_only = caught_by(handler) == {"ImportError"} or not any(
+        isinstance(inner, ast.Call) for statement in body for inner in ast.walk(statement)
+    )
+    return Not(AllOf(imports)) if is_for_imports_only else Not(AllOf((*imports, UNDECIDED)))
+
+
+def guard_of(handlers: list[ast.ExceptHandler]) -> Guard | None:
+    """What becomes of an import that fails in the body of this `try`."""
+    handler = next((each for each in handlers if "ImportError" in caught_by(each)), None)
+    if handler is None or isinstance(handler.body[-1], ast.Raise):
+        return None
+    nones: set[str] = set()
+    has_fallback = False
+    for node in (inner for statement in handler.body for inner in ast.walk(statement)):
+        match node:
+            case ast.Import() | ast.ImportFrom() | ast.FunctionDef() | ast.ClassDef():
+                has_fallback = True
+            case ast.Assign(targets, ast.Constant(None)):
+                nones.update(last_name(target) for target in targets)
+            case ast.Assign(_, value) if not isinstance(value, ast.Constant):
+                has_fallback = True
+    return Guard(frozenset(nones), has_fallback)

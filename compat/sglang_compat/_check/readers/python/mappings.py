@@ -1,0 +1,140 @@
+"""Dicts and keywords, which may be options or environment variables."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+
+from ...._rules import is_sglang_variable
+from ...facts import Item, Syntax, Unknown, Variable
+from ...snippets import Place
+from ..fragments import Fragment, Gap
+from ..variables import variable
+from .context import Context
+from .source import text_of
+from .values import Value
+
+_KEYWORD = Syntax("keyword", "comma", ", ")
+_NOT_AN_ENVIRONMENT = "nothing here shows that this is an environment"
+
+
+def is_environment(name: str) -> bool:
+    return "env" in name.lower()
+
+
+def new_mapping(context: Context, name: str = "") -> Fragment:
+    mapping = context.collector.fragment(name)
+    mapping.is_dict = True
+    return mapping
+
+
+def literal(context: Context, node: ast.Dict, hint: str) -> Fragment:
+    mapping = new_mapping(context, hint)
+    for key, value in zip(node.keys, node.values, strict=True):
+        if key is None:
+            merge(context, mapping, value, hint)
+        elif text_of(key) is None:
+            with context.without_routes():
+                context.pass_on(context.evaluate(key))
+            context.pass_on(context.evaluate(value))
+            mapping.add(Gap("one of its keys is computed", may_override=True))
+        else:
+            mapping.add(keyed_item(context, key, value, hint, container=node))
+    return mapping
+
+
+def merge(
+    context: Context, mapping: Fragment, node: ast.expr, hint: str, *, overrides: bool = True
+) -> None:
+    """Adds `**node`."""
+    value = context.evaluate(node, hint)
+    if isinstance(value, Fragment) and value.is_dict:
+        mapping.add_step(value, context.branch)
+    else:
+        context.pass_on(value)
+        mapping.add_step(Gap("**... may add options", may_override=overrides), context.branch)
+
+
+def add_keywords(
+    context: Context, mapping: Fragment, call: ast.Call, hint: str, *, overrides: bool = True
+) -> None:
+    for keyword in call.keywords:
+        if keyword.arg is None:
+            merge(context, mapping, keyword.value, hint, overrides=overrides)
+            continue
+        context.pass_on(context.evaluate(keyword.value, keyword.arg))
+        place = context.source.place(keyword)
+        name = place._replace(end=place.start + len(keyword.arg))
+        value, value_place = (
+            context.source.literal(keyword.value),
+            context.source.place(keyword.value),
+        )
+        item = Item(keyword.arg, value, place, name, value_place, _KEYWORD, context.branch)
+        mapping.add_step(item, context.branch)
+        _note_variable(context, item, hint, context.source.position(call))
+
+
+def keyed_item(
+    context: Context, key: ast.expr, value: ast.expr, hint: str, container: ast.Dict | None = None
+) -> Item:
+    """`"name": value` in a dict, or else `mapping["name"] = value` and its like."""
+    name, source = text_of(key) or "", context.source
+    context.pass_on(context.evaluate(value, name))
+    key_place, value_place = source.place(key), source.place(value)
+    place = key_place.through(value_place) or key_place
+    is_bracketed = "(" in source.snippet.text[key_place.end : value_place.start]
+    syntax = Syntax("dict", quote=key_place.text[-1])
+    if container and not is_bracketed:
+        syntax = syntax._replace(between="comma", separator=", ")
+    item = Item(
+        name,
+        source.literal(value),
+        place,
+        key_place.find(name),
+        value_place,
+        syntax,
+        context.branch,
+    )
+    if container:
+        _note_variable(context, item, hint, source.position(container))
+    elif is_environment(hint):
+        _note_variable(context, item, hint, None)
+    return item
+
+
+def _note_variable(context: Context, item: Item, hint: str, only_for: int | None) -> None:
+    if not is_sglang_variable(item.name) or not item.name_place or not item.value_place:
+        return
+    if item.value is None or (isinstance(item.value, str) and is_sglang_variable(item.value)):
+        return  # a table of names
+    text = None if isinstance(item.value, Unknown) else str(item.value)
+    lock = "" if is_environment(hint) else _NOT_AN_ENVIRONMENT
+    if text is not None and not isinstance(item.value, str):
+        lock = "its value is not a string"
+    removal: Place | None = item.place if item.syntax.between else None
+    found = variable(
+        item.name_place,
+        item.value_place,
+        text,
+        item.branch,
+        removal=removal,
+        between="comma",
+        lock=lock,
+    )
+    context.collector.variables.append(Variable(found, only_for))
+
+
+def from_arguments(context: Context, mapping: Fragment, call: ast.Call, hint: str) -> Fragment:
+    """For `dict(...)` and `update(...)`, which take mappings and keywords."""
+    arguments: Iterable[ast.expr] = call.args
+    for argument in arguments:
+        merge(context, mapping, argument, hint)
+    add_keywords(context, mapping, call, hint)
+    return mapping
+
+
+def remove(context: Context, mapping: Value, key: ast.expr) -> None:
+    """For `pop` and `del`."""
+    context.pass_on(context.evaluate(key))
+    if isinstance(mapping, Fragment):
+        mapping.add(Gap("an item is removed from it", may_override=True, removes=text_of(key)))

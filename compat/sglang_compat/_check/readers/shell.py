@@ -1,0 +1,459 @@
+"""Commands and variables in shell text, with the arrays and variables that hold flags."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..._files import UnreadableError
+from ..._rules import is_sglang_variable
+from ..branches import Block, Branch, is_within
+from ..facts import EXPANDED, RouteUse, Syntax, Token, Variable, Word
+from ..snippets import Place, Snippet
+from .collector import Collector
+from .fragments import END_OF_COMMAND, Fragment, Gap
+from .launchers import MENTIONS_A_LAUNCHER
+from .routes import route_in
+from .shell_syntax import Command, ShellWord, split
+from .variables import unless_templated, variable, variables_in_json
+from .vocabulary import MENTIONS
+
+_SHELL = Syntax("shell", "space", " ")
+_MAX_QUOTING = 4  # levels of commands inside the quotes of other commands
+_MAX_VALUES = 12  # of one variable, that are followed to its use
+_IS_READ_LATER = re.compile(r"\.(sh|slurm|sbatch|env)\b|GITHUB_ENV|bashrc")
+_PRINTS = frozenset(("echo", "printf"))
+_SEARCHES = frozenset(("grep", "egrep", "pgrep", "pkill", "sed", "awk", "rg"))
+_DECLARES = frozenset(("export", "declare", "local", "readonly", "typeset"))
+_SHELLS = frozenset(("bash", "sh", "zsh", "dash"))
+_SETS_A_VARIABLE = frozenset(("-e", "--env", "-x", "--setenv", "--export"))
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=")
+_IN_AN_ARGUMENT = re.compile(r"(?:^|(?<=,)|(?<=^--env=)|(?<=^--export=))([A-Z][A-Z0-9_]*)=")
+_ONE_VARIABLE = re.compile(r'("?)\$(?:(\w+)|\{(\w+)(\[[@*]\])?(?::?-)?\})\1')
+_SPREAD = re.compile(r"\$\{?[@*]|\[[@*]\]")
+_NAMES = re.compile(r"(?<![\w-])[A-Za-z_]\w*")
+_COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
+# Text that may hold flags, or a command that is worth reading.
+HOLDS_FLAGS = re.compile(r"(?:^|[\s'\"=+])--[a-z]|sglang[._]|sglang\s+serve")
+HOLDS_A_COMMAND = re.compile(
+    rf"{MENTIONS_A_LAUNCHER.pattern}|-sglang-|sglang[._]\w+[.=]|SGL\w{{0,80}}=|\bcurl\s"
+)
+
+
+class _Held(NamedTuple):
+    """What a shell variable holds."""
+
+    fragment: Fragment
+    branch: Branch
+    is_array: bool
+    sourced: int  # how many other scripts had been sourced when it was set
+
+
+class _Text(NamedTuple):
+    """The text that is being read."""
+
+    snippet: Snippet
+    is_prose: bool
+    quoting: int
+    # Fragments of a Python program that stand at these positions of its string.
+    inserted: dict[int, Fragment]
+
+
+class ShellReader:
+    """One reader follows the variables of one script, through every text inside it."""
+
+    def __init__(self, collector: Collector) -> None:
+        self._collector = collector
+        self._held: dict[str, _Held] = {}
+        self._ever_held: dict[str, list[Fragment]] = {}
+        self._followed: Counter[str] = Counter()  # the mentions of each name that were understood
+        self._sourced = 0
+
+    def script(self, snippet: Snippet, branch: Branch = (), *, is_prose: bool = False) -> None:
+        """Raises `UnreadableError` if it is not shell."""
+        self._run(_Text(snippet, is_prose, 0, {}), branch, gap="")
+
+    def finish(self, text: str) -> None:
+        """A variable that `text` mentions in some other way may hold, or go, anywhere."""
+        if self._ever_held:
+            mentions = Counter(_NAMES.findall(_COMMENT_LINE.sub("", text)))
+            for name, fragments in self._ever_held.items():
+                for fragment in fragments if mentions["IFS"] else ():
+                    fragment.add(Gap("the script sets IFS"))
+                for fragment in fragments if mentions[name] > self._followed[name] else ():
+                    fragment.is_used_by_other_code = True
+
+    def fragment(
+        self, snippet: Snippet, branch: Branch, inserted: dict[int, Fragment] | None = None
+    ) -> Fragment:
+        """Text that may be a part of a command. Takes what it uses out of `inserted`."""
+        text = _Text(snippet, True, 1, {} if inserted is None else inserted)
+        return self._joined(text, branch)
+
+    def script_fragment(self, snippet: Snippet, branch: Branch) -> Fragment:
+        """A whole script or command, which a YAML file holds."""
+        fragment = self._joined(_Text(snippet, True, 0, {}), branch)
+        self.finish(snippet.text)
+        return fragment
+
+    def declarations(self, snippet: Snippet, branch: Branch) -> None:
+        """A Dockerfile's ENV, which can be deleted wherever it is."""
+        for command in split(snippet, branch):
+            text = _Text(snippet, False, 0, {})
+            assignments = [word for word in command.words if _ASSIGNMENT.match(word.text)]
+            self._note_tokens(command, snippet, [])
+            for word in assignments:
+                self._assign(word, command, text, is_exported=True)
+                removal = _removal(word, assignments, replace(command, branch=()), text)
+                self._set_variable(word, command, text, removal)
+
+    def list_element(
+        self, contents: Snippet, place: Place, syntax: Syntax, branch: Branch, previous: str
+    ) -> Word | Fragment:
+        """A string in an argument list. `previous` is the one before it."""
+        text = contents.text
+        self._collector.tokens.append(Token(place, text))
+        name = _ASSIGNMENT.match(text)
+        is_variable = bool(name) and is_sglang_variable(text.partition("=")[0])
+        several_words = " " in text or "\n" in text
+        if several_words and (HOLDS_A_COMMAND.search(text) or re.match(r"\s*--[\w-]+\s", text)):
+            return self.as_one_argument(self.fragment(contents, branch), previous)
+        if name and is_variable:
+            value = contents.place(name.end(), len(text))
+            item = variable(
+                contents.place(*name.span(1)), value, unless_templated(value.text), branch
+            )
+            self._collector.variables.append(Variable(item))
+        self._collector.variables += variables_in_json(contents, branch)
+        return Word(text if unless_templated(text) else _with_blanks(text), place, syntax, branch)
+
+    def as_one_argument(self, fragment: Fragment, previous: str) -> Fragment:
+        wrapped = self._collector.fragment()
+        is_a_script = bool(re.fullmatch(r"-\w*c", previous))
+        wrapped.add(END_OF_COMMAND if is_a_script else Gap("one string holds several words"))
+        wrapped.add(fragment)
+        if is_a_script:
+            wrapped.add(END_OF_COMMAND)
+        return wrapped
+
+    def _run(self, text: _Text, branch: Branch, gap: str) -> None:
+        for command in split(text.snippet, branch):
+            self._collector.use(self._command(command, text), command.branch, gap=gap)
+
+    def _joined(self, text: _Text, branch: Branch) -> Fragment:
+        joined = self._collector.fragment()
+        for index, command in enumerate(_commands_in_prose(text.snippet, branch)):
+            if index:
+                joined.add(END_OF_COMMAND)
+            joined.add(self._command(command, text))
+        return joined
+
+    def _command(self, command: Command, text: _Text) -> Fragment:
+        if command.snippet is not text.snippet:
+            text = text._replace(snippet=command.snippet, inserted={})
+        fragment = self._collector.fragment()
+        fragment.is_prose = text.is_prose
+        words = command.words[1:] if command.words[0].text == "$" else command.words
+        first = next(
+            (i for i, word in enumerate(words) if not _ASSIGNMENT.match(word.text)), len(words)
+        )
+        program = words[first].text.rpartition("/")[2] if first < len(words) else ""
+        self._note_tokens(command, text.snippet, words[first : first + 1])
+        if program in _PRINTS or program in _SEARCHES:
+            self._skip(command, text, program)
+            return fragment
+        if program in ("source", "."):
+            self._sourced += 1
+        if not program or program in _DECLARES:
+            assignments = [word for word in words if _ASSIGNMENT.match(word.text)]
+            for word in assignments:
+                self._assign(word, command, text, is_exported=program == "export")
+                self._set_variable(word, command, text, _removal(word, assignments, command, text))
+            if not text.is_prose or len(assignments) + bool(program) == len(words):
+                return fragment
+        for index, word in enumerate(words):
+            self._pass_variable(words, index, index < first, command, text)
+            self._add_word(fragment, word, command.branch, text)
+            if program in ("curl", "wget") and (route := route_in(word.text)):
+                position = text.snippet.place(*word.span).position
+                self._collector.routes.append(RouteUse(route, position, command.branch))
+            self._read_quoted(words, index, program, command, text)
+        for heredoc in command.heredocs:
+            self._read_heredoc(heredoc, program, command, text)
+        for word in command.redirections:  # bash <<< "..."
+            self._read_quoted([word], 0, "", command, text)
+        return fragment
+
+    def _note_tokens(self, command: Command, snippet: Snippet, program: list[ShellWord]) -> None:
+        for word in command.words:
+            role = f"after {command.before}: " if program and word is program[0] else ""
+            for part in word.elements or [word]:
+                self._collector.tokens.append(Token(snippet.place(*part.span), role + part.text))
+        for word in command.redirections:
+            self._collector.tokens.append(Token(snippet.place(*word.span), f"> {word.text}"))
+
+    def _skip(self, command: Command, text: _Text, program: str) -> None:
+        """Text that is only printed starts nothing, unless another program reads it."""
+        is_read = command.is_substituted or command.after == "|"
+        if program in _PRINTS and not is_read and not command.redirections:
+            for word in command.words:
+                self._followed.update(
+                    re.findall(r"\$\{?(\w+)", text.snippet.place(*word.span).text)
+                )
+        elif program in _PRINTS and command.is_substituted:
+            printed = self._collector.fragment()
+            for word in command.words[1:]:
+                printed.add(self._joined(self._inside(word, text), command.branch))
+        elif program in _PRINTS:
+            files = " ".join(text.snippet.place(*word.span).text for word in command.redirections)
+            for word in command.words[1:] if is_read or _IS_READ_LATER.search(files) else ():
+                if HOLDS_A_COMMAND.search(word.text):
+                    self._run_inner(self._inside(word, text), command.branch, "more may be printed")
+
+    def _inside(self, word: ShellWord, text: _Text) -> _Text:
+        return _Text(word.contents(text.snippet), True, text.quoting + 1, {})
+
+    def _add_word(self, fragment: Fragment, word: ShellWord, branch: Branch, text: _Text) -> None:
+        place = text.snippet.place(*word.span)
+        if place.text == EXPANDED and word.span.start in text.inserted:
+            fragment.add(text.inserted.pop(word.span.start), branch)
+            return
+        if place.text.startswith(f"{EXPANDED}--"):  # f"{more}--flag", where `more` ends in a space
+            first = place._replace(end=place.start + 1)
+            before = text.inserted.pop(place.start, None)
+            fragment.add(before or Word(EXPANDED, first, _SHELL, branch, is_spread=True), branch)
+            fragment.add(Gap("a flag follows other text without a space"))
+            fragment.add(Word(word.text[1:], place._replace(start=first.end), _SHELL, branch))
+            return
+        if EXPANDED in word.text and self._add_held(fragment, place, branch, text):
+            return
+        for span in word.defaults if text.quoting < _MAX_QUOTING else ():
+            default = text.snippet.part(*span)
+            if HOLDS_FLAGS.search(default.text) or "[@]" in default.text:
+                inner = _Text(default, True, text.quoting + 1, {})
+                fragment.add(self._joined(inner, (*branch, Block())))
+                fragment.add(Word(EXPANDED, place, _SHELL, branch, is_spread=True))
+                return
+        is_spread = EXPANDED in word.text and bool(_SPREAD.search(place.text))
+        fragment.add(Word(word.text, place, _SHELL, branch, is_spread))
+
+    def _add_held(self, fragment: Fragment, place: Place, branch: Branch, text: _Text) -> bool:
+        """Adds what the word's variable holds, if the word is just that."""
+        expansion = _ONE_VARIABLE.fullmatch(place.text)
+        name = (expansion[2] or expansion[3]) if expansion else ""
+        held = self._held.get(name)
+        if expansion is None or held is None or held.is_array != bool(expansion[4]):
+            return False
+        self._followed[name] += 1
+        fragment.add(held.fragment, branch)
+        is_one_word = bool(expansion[1]) and not held.is_array
+        # Whatever calls the function, in this script or another, may change the variable first.
+        is_in_a_function = any(
+            block.is_shell_function and block not in held.branch for block in branch
+        )
+        if is_in_a_function or is_one_word or text.quoting or held.sourced != self._sourced:
+            fragment.add(Gap(f"${name} may hold other options there"))
+        return True
+
+    def _assign(self, word: ShellWord, command: Command, text: _Text, is_exported: bool) -> None:
+        assignment = _ASSIGNMENT.match(word.text)
+        assert assignment is not None
+        name, branch = assignment[1], command.branch
+        earlier = self._held.get(name)
+        added, appends = self._assigned_words(word, name, branch, text)
+        appends = appends or bool(assignment[2])
+        if added is None and earlier is None:
+            return
+        self._followed[name] += 1
+        if earlier and appends:
+            earlier.fragment.add_step(added or Gap(f"more is added to ${name}"), branch)
+            return
+        # A function or a loop may use any of its values, whatever the order in the text.
+        set_again = Gap(f"${name} is set more than once")
+        for each in self._ever_held.get(name, [])[-1:]:
+            each.add(set_again)
+        if added is None and earlier and is_within(earlier.branch, branch):
+            del self._held[name]
+            return
+        fragment = self._collector.fragment(f"${name}")
+        fragment.is_used_by_other_code = is_exported
+        if name in self._ever_held:
+            fragment.add(set_again)
+        if appends:
+            fragment.add(Gap(f"${name} may already hold options"))
+        elif len(self._ever_held.get(name, ())) > _MAX_VALUES:
+            branch = (*branch, Block())
+        elif earlier and not is_within(earlier.branch, branch):  # either value may be there
+            fragment.add(earlier.fragment, (Block(),))
+            branch = (*branch, Block())
+        fragment.add(added or Gap(f"${name} may hold other options"), branch)
+        self._held[name] = _Held(fragment, command.branch, word.elements is not None, self._sourced)
+        self._ever_held.setdefault(name, []).append(fragment)
+
+    def _assigned_words(
+        self, word: ShellWord, name: str, branch: Branch, text: _Text
+    ) -> tuple[Fragment | None, bool]:
+        """The words, if they may be flags, and whether they follow the variable's own value."""
+        own_value = re.compile(rf'"?\$(?:{name}\b|\{{{name}(?:\[[@*]\])?(?::?-)?\}})"?')
+        if word.elements is not None:
+            elements = word.elements
+            appends = bool(elements) and bool(
+                own_value.fullmatch(text.snippet.place(*elements[0].span).text)
+            )
+            self._followed[name] += appends
+            fragment = self._collector.fragment()
+            fragment.is_prose = text.is_prose
+            for index, element in enumerate(elements[appends:], appends):
+                self._add_word(fragment, element, branch, text)
+                self._pass_variable(elements, index, False, Command(text.snippet, branch), text)
+                self._read_quoted(elements, index, "", Command(text.snippet, branch), text)
+            return fragment, appends
+        contents = word.contents(text.snippet)
+        start = contents.text.index("=") + 1
+        self._collector.variables += variables_in_json(contents, branch)
+        own = own_value.match(contents.text, start)
+        value = contents.part(own.end() if own else start, len(contents.text))
+        self._followed[name] += bool(own)
+        holds_another = any(used in self._held for used in re.findall(r"\$\{?(\w+)", value.text))
+        is_json = value.text.lstrip().startswith("{")
+        if (
+            text.quoting >= _MAX_QUOTING
+            or is_json
+            or not (holds_another or HOLDS_FLAGS.search(value.text))
+        ):
+            return None, bool(own)
+        fragment = self._joined(_Text(value, True, text.quoting + 1, {}), branch)
+        if (
+            name in self._held
+            and (own or "+=" in word.text[: len(name) + 2])
+            and not value.text[:1].isspace()
+        ):
+            fragment.add(Gap(f"text is added to the last word of ${name}"))
+        return fragment, bool(own)
+
+    def _set_variable(
+        self,
+        word: ShellWord,
+        command: Command,
+        text: _Text,
+        removal: Place | None,
+        only_for: int | None = None,
+    ) -> None:
+        name, _, value = word.text.partition("=")
+        place = text.snippet.place(*word.span)
+        name_place = place.find(f"{name}=") if is_sglang_variable(name) else None
+        if name_place and word.elements is None:
+            ends_in_a_quote = name_place.start > place.start
+            value_place = place._replace(start=name_place.end, end=place.end - ends_in_a_quote)
+            name_place = name_place._replace(end=name_place.end - 1)
+            item = variable(name_place, value_place, value, command.branch, removal=removal)
+            self._collector.variables.append(Variable(item, only_for))
+
+    def _pass_variable(
+        self, words: list[ShellWord], index: int, is_prefix: bool, command: Command, text: _Text
+    ) -> None:
+        """A variable for one command: in front of it, after `env`, or as in `docker run -e`."""
+        word = words[index]
+        if "=" not in word.text or not MENTIONS.search(word.text):
+            return
+        place = text.snippet.place(*word.span)
+        only_for = text.snippet.place(*words[0].span).position
+        previous = words[index - 1].text if index else ""
+        if is_prefix:
+            is_a_sentence = text.is_prose and re.fullmatch(
+                r"is|and|or|to|for|in|will",
+                words[-1 if index + 1 == len(words) else index + 1].text,
+            )
+            if not is_a_sentence:
+                self._set_variable(word, command, text, place, only_for)
+        elif word.text.startswith(("--env=", "--export=")) or previous == "--export":
+            contents = word.contents(text.snippet)
+            for match in _IN_AN_ARGUMENT.finditer(contents.text):
+                if is_sglang_variable(match[1]):
+                    comma = contents.text.find(",", match.end())
+                    value = contents.place(match.end(), len(contents.text) if comma < 0 else comma)
+                    name = contents.place(*match.span(1))
+                    item = variable(name, value, unless_templated(value.text), command.branch)
+                    self._collector.variables.append(Variable(item, only_for))
+        elif (
+            previous in _SETS_A_VARIABLE
+            or previous == "env"
+            or _ASSIGNMENT.match(previous)
+            or not index
+        ):
+            self._set_variable(word, command, text, None, only_for)
+
+    def _read_quoted(
+        self, words: list[ShellWord], index: int, program: str, command: Command, text: _Text
+    ) -> None:
+        word = words[index]
+        if not MENTIONS.search(word.text) and "curl" not in word.text:
+            return
+        previous = words[index - 1].text if index else ""
+        if previous == "-c" and program.startswith("python"):
+            self._collector.embedded.append(("python", word.contents(text.snippet)))
+        elif "{" in word.text and (
+            found := list(variables_in_json(word.contents(text.snippet), command.branch))
+        ):
+            self._collector.variables += found
+        elif re.search(r"\s", word.text) and HOLDS_A_COMMAND.search(word.text):
+            is_whole = bool(re.fullmatch(r"-\w*c", previous)) or (
+                program in ("ssh", "eval") and word is words[-1]
+            )
+            gap = "" if is_whole else "the program that gets this text may add options"
+            self._run_inner(self._inside(word, text), command.branch, gap)
+
+    def _read_heredoc(self, heredoc: Snippet, program: str, command: Command, text: _Text) -> None:
+        if program.startswith("python"):
+            self._collector.embedded.append(("python", heredoc))
+        elif re.match(r"\s*[\w-]+:\s", heredoc.text) and program in ("cat", "tee", "kubectl"):
+            self._collector.embedded.append(("yaml", heredoc))
+        elif heredoc.text.lstrip().startswith("{"):
+            self._collector.variables += variables_in_json(heredoc, command.branch)
+        elif HOLDS_A_COMMAND.search(heredoc.text):
+            is_run = program in _SHELLS or program in ("ssh", "sbatch")
+            gap = "" if is_run else "the program that gets this text may add options"
+            self._run_inner(_Text(heredoc, True, text.quoting + 1, {}), command.branch, gap)
+
+    def _run_inner(self, text: _Text, branch: Branch, gap: str) -> None:
+        if text.quoting <= _MAX_QUOTING:
+            for command in _commands_in_prose(text.snippet, (*branch, Block())):
+                self._collector.use(self._command(command, text), command.branch, gap=gap)
+
+
+def _with_blanks(text: str) -> str:
+    """Compose, Kubernetes and CI systems fill in `$NAME`, `$(NAME)` and `{{ name }}`."""
+    blank = re.search(r"\$|\{\{", text)
+    return text[: blank.start()] + EXPANDED if blank else text
+
+
+def _commands_in_prose(snippet: Snippet, branch: Branch) -> list[Command]:
+    """Text around a command need not be shell, so each paragraph is tried alone too."""
+    try:
+        return split(snippet, branch)
+    except UnreadableError:
+        pass
+    commands = []
+    for paragraph in re.finditer(r"(?:[^\n]*\\\n)*[^\n]+(?:\n[ \t]+-[^\n]*)*", snippet.text):
+        if MENTIONS.search(paragraph[0]):
+            try:
+                commands += split(snippet.part(*paragraph.span()), branch)
+            except UnreadableError:
+                continue
+    return commands
+
+
+def _removal(
+    word: ShellWord, assignments: list[ShellWord], command: Command, text: _Text
+) -> Place | None:
+    """What deletes an assignment. A whole statement can go only from the top of a script."""
+    if not is_sglang_variable(word.text.partition("=")[0]):
+        return None
+    if not is_sglang_variable(assignments[0].text.partition("=")[0]):
+        return text.snippet.place(*word.span)
+    stands_alone = (command.before, command.after) == ("\n", "\n") and not command.redirections
+    if len(assignments) == 1 and stands_alone and not command.branch and not text.quoting:
+        return text.snippet.place(command.words[0].span.start, command.words[-1].span.end)
+    return None

@@ -1,0 +1,56 @@
+"""SGLang's environment variables, in the forms that several kinds of file share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from ..._rules import is_sglang_variable
+from ..branches import Branch
+from ..facts import EXPANDED, Item, Syntax, Unknown, Variable
+from ..snippets import Place, Snippet
+
+FIXED_IN_PLACE = Syntax("variable")
+_IN_JSON = re.compile(r"""["']([A-Z][A-Z0-9_]*)["']\s{0,8}:\s{0,8}("[^"\n]*"|'[^'\n]*'|[\w$]+)""")
+_TEMPLATE = re.compile(r"\$[\w{(]|\{\{")
+
+
+def variable(
+    name: Place,
+    value_place: Place,
+    value: str | None,
+    branch: Branch,
+    *,
+    removal: Place | None = None,
+    between: str = "space",
+    lock: str = "",
+) -> Item:
+    """`value` is None if it is unknown. `removal` is what to delete in order to delete it."""
+    known = value is not None and EXPANDED not in value
+    syntax = FIXED_IN_PLACE
+    if removal:
+        syntax = Syntax("variable", "comma" if between == "comma" else "space")
+    return Item(
+        name.text,
+        value if known else Unknown(value_place.file_text),
+        removal or name,
+        name,
+        value_place.without_quotes(),
+        syntax,
+        branch,
+        lock,
+    )
+
+
+def unless_templated(text: str) -> str | None:
+    return None if _TEMPLATE.search(text) else text
+
+
+def variables_in_json(snippet: Snippet, branch: Branch) -> Iterator[Variable]:
+    """As in the `env_vars` of `ray job submit --runtime-env-json`."""
+    for match in _IN_JSON.finditer(snippet.text):
+        if is_sglang_variable(match[1]):
+            value = snippet.place(*match.span(2))
+            text = unless_templated(value.without_quotes().text)
+            item = variable(snippet.place(*match.span(1)), value, text, branch)
+            yield Variable(item, only_for=snippet.whole().position)

@@ -1,0 +1,48 @@
+"""Tells SGLang's names from those of other programs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from ..._releases import catalogue
+from ..._releases.catalogue.records import implied_field, implied_flag
+
+MENTIONS = re.compile(
+    r"sglang|SGL|SYNC_TOKEN_IDS_ACROSS_TP|RETURN_ORIGINAL_LOGPROB|/update_weights_from"
+)
+# Names that other servers use too, and so are no evidence of SGLang.
+_OTHER_SERVERS = re.compile(
+    r"api-key|attention-backend|chat-template|config|cpu-offload-gb|device|download-dir|dtype|host"
+    r"|disable-custom-all-reduce|enable-(eplb|lora|metrics)|kv-(cache-dtype|events-config)"
+    r"|load-format|log-level|max-lora-rank|model(-impl|-loader-extra-config)?|nnodes|node-rank"
+    r"|(data|expert|pipeline|tensor)-parallel-size|port|quantization|(reasoning|tool-call)-parser"
+    r"|revision|served-model-name|skip-tokenizer-init|ssl-.*|tokenizer-mode|trust-remote-code"
+    r"|stream-interval"
+)
+# Names that trainers use for settings of their own.
+_TRAINERS = re.compile(r"[dept]p_size|(model|tokenizer)_path|context_length|page_size|random_seed")
+SHORT_FLAGS = ("--model", "--tp", "--dp", "--ep", "--pp")
+
+
+def is_option(name: str) -> bool:
+    """Whether any release has this flag, key or keyword."""
+    flag = implied_flag(name.lstrip("-"))
+    return (
+        flag in catalogue.table("flags")
+        or flag in SHORT_FLAGS
+        or implied_field(name) in catalogue.table("fields")
+    )
+
+
+def look_like_options(names: Sequence[str], *, is_hinted: bool = False) -> bool:
+    """Most are SGLang's, and one is SGLang's alone or something else points to SGLang."""
+    known = [name for name in names if is_option(name)]
+    telling = [name for name in known if not _OTHER_SERVERS.fullmatch(_dashed(name))]
+    if len(known) < len(names):
+        telling = [name for name in telling if not _TRAINERS.fullmatch(name)]
+    return len(known) * 2 > len(names) and (is_hinted or bool(telling))
+
+
+def _dashed(name: str) -> str:
+    return name.lstrip("-").replace("_", "-")

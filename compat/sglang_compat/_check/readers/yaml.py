@@ -1,0 +1,206 @@
+"""Commands, variables and options at any depth of a YAML or JSON file."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from ..._files import json_value, yaml_documents
+from ..._rules import is_sglang_variable
+from ..branches import Block, Branch
+from ..facts import Syntax, Token, Variable, Word
+from ..snippets import Snippet
+from . import yaml_options
+from .collector import Collector
+from .fragments import Fragment, Gap
+from .shell import HOLDS_A_COMMAND, HOLDS_FLAGS, ShellReader
+from .variables import unless_templated, variable, variables_in_json
+from .vocabulary import MENTIONS, look_like_options
+from .yaml_scalars import contents_of, place_of
+
+# The second continues the first: Kubernetes, Compose, and an editor's launch file.
+_COMMAND_KEYS = (("command", "args"), ("entrypoint", "command"), ("module", "args"))
+_RUN_AS_WRITTEN = ("run", "command", "script")
+_SECTION = re.compile(r"sglang|server_args|engine_kwargs", re.IGNORECASE)
+_SHARED = "a YAML alias shares it"
+_TEMPLATE_LINE = re.compile(r"^[ \t]*\{[{%][^\n]*[}%]\}[ \t]*(?=\r?$)", re.MULTILINE)
+_TEMPLATE_VALUE = re.compile(r"(?<!\$)\{\{[^{}\n]*\}\}")
+
+
+def read_yaml(
+    collector: Collector,
+    snippet: Snippet,
+    *,
+    is_json: bool,
+    is_config: bool,
+    is_loaded: bool = False,
+) -> None:
+    """`is_config`: its top-level keys are options. `is_loaded`: a launch command names it."""
+    text = snippet.text
+    if is_json:
+        json_value(text)  # YAML's parser is laxer
+    for root in yaml_documents(text.replace("\t", " ") if is_json else _without_templates(text)):
+        if is_config and root.id == "mapping":
+            collector.option_sets.append(
+                yaml_options.config(snippet, root, is_json=is_json, is_loaded=is_loaded)
+            )
+        elif not is_config:
+            _Walker(collector, snippet, root, is_json).node(root, "", is_in_section=False)
+
+
+def _without_templates(text: str) -> str:
+    """Helm and Jinja files are YAML once their tags are blanked. Positions are kept."""
+    if "{{" not in text and "{%" not in text:
+        return text
+    text = _TEMPLATE_LINE.sub(lambda line: " " * len(line[0]), text)
+    return _TEMPLATE_VALUE.sub(lambda tag: "$" + "_" * (len(tag[0]) - 1), text)
+
+
+class _Walker:
+    def __init__(self, collector: Collector, snippet: Snippet, root: Any, is_json: bool) -> None:
+        self._collector, self._snippet, self._is_json = collector, snippet, is_json
+        self._visited: set[int] = set()
+        self._shared = _shared_nodes(root)
+        self._shell = ShellReader(collector)
+
+    def node(self, node: Any, key: str, *, is_in_section: bool) -> None:
+        if id(node) in self._visited:
+            return
+        self._visited.add(id(node))
+        if node.id == "mapping":
+            self._mapping(node, key, is_in_section or bool(_SECTION.search(key)))
+        elif node.id == "sequence" and any(item.id != "scalar" for item in node.value):
+            for item in node.value:
+                self.node(item, key, is_in_section=is_in_section)
+        else:
+            self._command([node], key, is_in_section)
+
+    def _mapping(self, node: Any, key: str, is_in_section: bool) -> None:
+        pairs = yaml_options.named_pairs(node)
+        values = {name.value: value for name, value in pairs}
+        for name, _ in pairs:
+            self._collector.tokens.append(Token(place_of(self._snippet, name), name.value))
+        self._variables(node, pairs, values)
+        is_named = bool(_SECTION.search(key))
+        if is_in_section and look_like_options(list(values), is_hinted=is_named):
+            self._collector.option_sets.append(
+                yaml_options.section(self._snippet, node, pairs, "trainer")
+            )
+        elif is_named or (key == "overrides" and look_like_options(list(values))):
+            self._collector.option_sets.append(
+                yaml_options.section(self._snippet, node, pairs, "trainer" if is_named else "guess")
+            )
+        if any(name.startswith("sglang_") for name in values):
+            self._collector.option_sets.append(
+                yaml_options.section(self._snippet, node, pairs, "trainer", "sglang_")
+            )
+        for first, second in _COMMAND_KEYS:
+            parts = [values[name] for name in (first, second) if name in values]
+            if len(parts) == 2 and all(map(_is_words, parts)):
+                self._visited.update(map(id, parts))
+                self._command(parts, first, is_in_section=False)
+                break
+        for name, value in node.value:
+            self.node(value, name.value if name.id == "scalar" else "", is_in_section=is_in_section)
+
+    def _variables(self, node: Any, pairs: list[tuple[Any, Any]], values: dict[str, Any]) -> None:
+        named = list(pairs)
+        if "name" in values and "value" in values:  # Kubernetes
+            named.append((values["name"], values["value"]))
+        for name, value in named:
+            if name.id == value.id == "scalar" and is_sglang_variable(name.value) and value.value:
+                name_place = place_of(self._snippet, name).find(name.value)
+                if name_place is None:
+                    continue
+                is_alone = id(value) not in self._shared and value.style not in ("|", ">")
+                item = variable(
+                    name_place,
+                    place_of(self._snippet, value),
+                    unless_templated(value.value),
+                    (),
+                    lock="" if is_alone and id(node) not in self._shared else _SHARED,
+                )
+                self._collector.variables.append(
+                    Variable(item, place_of(self._snippet, node).position)
+                )
+
+    def _command(self, nodes: list[Any], key: str, is_in_section: bool) -> None:
+        scalars = [
+            item for node in nodes for item in ([node] if node.id == "scalar" else node.value)
+        ]
+        if not any(
+            MENTIONS.search(item.value) or HOLDS_FLAGS.search(item.value) for item in scalars
+        ):
+            return
+        branch: Branch = (Block(),)
+        command = self._collector.fragment()
+        previous = ""
+        if key == "module":
+            command.add(Word("-m", place_of(self._snippet, nodes[0]), Syntax("list"), branch))
+        for node in nodes:
+            for part in [node] if node.id == "scalar" else node.value:
+                command.add(self._words(part, node, branch, previous))
+                previous = part.value
+        if any(id(node) in self._shared for node in (*nodes, *scalars)):
+            command.is_used_by_other_code = True
+            command.add(Gap(_SHARED))
+        # Another Compose file may replace the command, and keep the flags of the entrypoint.
+        is_kept = key == "entrypoint" and "--" in place_of(self._snippet, nodes[0]).text
+        is_whole = (len(nodes) == 2 and not is_kept) or key in _RUN_AS_WRITTEN
+        holds_only_flags = scalars[0].value.lstrip().startswith("--") and not any(
+            "-sglang-" in item.value for item in scalars
+        )
+        self._collector.use(
+            command,
+            branch,
+            gap="" if is_whole else "the program that reads it may add options",
+            receiver="tool"
+            if holds_only_flags and (is_in_section or _SECTION.search(key))
+            else None,
+        )
+
+    def _words(self, scalar: Any, parent: Any, branch: Branch, previous: str) -> Word | Fragment:
+        contents, place = contents_of(self._snippet, scalar), place_of(self._snippet, scalar)
+        if scalar is parent:
+            if contents.text.lstrip().startswith("{"):
+                self._collector.variables += variables_in_json(contents, branch)
+            is_a_script = re.fullmatch(r"-\w*c", previous)
+            words = ShellReader(self._collector).script_fragment(contents, branch)
+            return self._shell.as_one_argument(words, previous) if is_a_script else words
+        # Kubernetes takes only strings, so a new word is always quoted unless it is a flag.
+        if parent.flow_style:
+            syntax = Syntax("list", "strict comma", ", ", scalar.style or "")
+        else:
+            ending = "\r\n" if self._snippet.text.startswith("\r\n", place.end) else "\n"
+            dash = ending + " " * parent.start_mark.column + "- "
+            syntax = Syntax(
+                "list", "dash", dash, scalar.style if scalar.style in ("'", '"') else ""
+            )
+        if HOLDS_A_COMMAND.search(scalar.value) and "\n" in scalar.value:
+            return self._shell.as_one_argument(
+                ShellReader(self._collector).script_fragment(contents, branch), "-c"
+            )
+        return self._shell.list_element(contents, place, syntax, branch, previous)
+
+
+def _is_words(node: Any) -> bool:
+    return node.id == "scalar" or (
+        node.id == "sequence" and all(item.id == "scalar" for item in node.value)
+    )
+
+
+def _shared_nodes(root: Any) -> set[int]:
+    """The nodes that an alias reaches, with all that they hold."""
+    seen: set[int] = set()
+    shared: set[int] = set()
+    pending = [(root, False)]
+    while pending:
+        node, is_shared = pending.pop()
+        is_shared = is_shared or id(node) in seen
+        if id(node) in shared:
+            continue
+        (shared if is_shared else seen).add(id(node))
+        if node.id != "scalar":
+            children = node.value if node.id == "sequence" else [value for _, value in node.value]
+            pending += [(child, is_shared) for child in children]
+    return shared

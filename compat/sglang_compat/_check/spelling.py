@@ -1,0 +1,117 @@
+"""How each kind of file writes a name, a value and a whole item. None is for what it cannot."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from typing import Any
+
+from .._redaction import redact, show
+from .._releases import Release
+from .._releases.catalogue.records import implied_flag
+from .._rules.setting import Values, is_variable
+from .._translation.argv_out import flag_words
+from .facts import OptionSet, Syntax, Unknown
+from .findings import Option
+
+_PLAIN = re.compile(r"[\w./-]+", re.ASCII)
+_YAML_WORD = re.compile(r"(?!(?i:on|off|yes|no|true|false|null|y|n)$)[A-Za-z_][\w./-]*", re.ASCII)
+
+
+class Speller:
+    """Writes in the manner of `model`, an option of `option_set` or else a variable."""
+
+    def __init__(self, model: Option, option_set: OptionSet | None, release: Release) -> None:
+        self._model, self._release = model, release
+        self._syntax: Syntax = model.item.syntax
+        self._form = option_set.form if option_set else "variable"
+        self._prefix = option_set.prefix if option_set else ""
+
+    def name(self, name: str) -> str | None:
+        if self._form in ("variable", "keywords"):
+            return self._prefix + name
+        flag = next(iter(self._release.flags_of.get(name, ())), None)
+        if flag is None:
+            return None
+        if self._form == "flags":
+            return f"--{self._prefix}{flag[2:]}"
+        key = flag[2:].replace("-", "_") if "_" in self._model.typed else flag[2:]
+        return self._prefix + key
+
+    def value(self, name: str, value: Any, quote: str = "") -> str | None:
+        """`quote` is that of the value that it replaces."""
+        if isinstance(value, Unknown):
+            return value.source if value.is_simple else None
+        if self._form == "variable":
+            return value if _PLAIN.fullmatch(value) else None
+        if self._form == "flags":
+            words = flag_words(name, value, self._release)
+            is_one_word = words is not None and len(words) == 2 and _PLAIN.fullmatch(words[1])
+            return f"{quote}{words[1]}{quote}" if words and is_one_word else None
+        if self._syntax.form in ("yaml", "json"):
+            return self._in_config(name, value, quote)
+        if isinstance(value, str) and _PLAIN.fullmatch(value):
+            quote = quote or '"'
+            return f"{quote}{value}{quote}"
+        return repr(value)
+
+    def _in_config(self, name: str, value: Any, quote: str) -> str | None:
+        flag = next(iter(self._release.flags_of.get(name, ())), "")
+        if (
+            isinstance(value, list)
+            and self._release.table("flags").get(flag, {}).get("parser") == "json"
+        ):
+            value = json.dumps(value)  # SGLang would spread a list into several words
+        if self._syntax.form == "yaml" and isinstance(value, str) and _YAML_WORD.fullmatch(value):
+            return f"{quote}{value}{quote}"
+        return json.dumps(value, default=repr)
+
+    def item(self, name: str, value: Any) -> str | None:
+        """Empty if leaving it out says the same."""
+        if self._form == "flags":
+            return self._flag(name, value)
+        quote, key = self._syntax.quote, self.name(name)
+        written = self.value(name, value, quote if self._syntax.form == "dict" else "")
+        if key is None or written is None:
+            return None
+        if self._syntax.form in ("keyword", "variable"):
+            return f"{key}={written}"
+        return f"{quote}{key}{quote}: {written}"
+
+    def _flag(self, name: str, value: Any) -> str | None:
+        separator = self._syntax.separator or " "
+        if isinstance(value, Unknown):
+            flag = self.name(name)
+            return (
+                f"{self._word(flag)}{separator}{value.source}" if flag and value.is_simple else None
+            )
+        words = flag_words(name, value, self._release)
+        if not words:
+            return None if words is None else ""
+        return separator.join(map(self._word, [f"--{self._prefix}{words[0][2:]}", *words[1:]]))
+
+    def _word(self, word: str) -> str:
+        if self._syntax.form == "shell":
+            return shlex.quote(word)
+        quote = self._syntax.quote
+        if _PLAIN.fullmatch(word) and (quote or word.startswith("--")):
+            return f"{quote}{word}{quote}"
+        return json.dumps(word)
+
+
+def advice(new: Values, model: Option, option_set: OptionSet, release: Release) -> str:
+    """What to write instead, for a person to read. It has no secrets."""
+    if option_set.form == "flags":
+        model = model._replace(item=model.item._replace(syntax=Syntax("shell")))
+    speller, items = Speller(model, option_set, release), []
+    for name, value in redact(new).items():
+        item = None
+        if is_variable(name):
+            item = f"{name}={value}"
+        elif option_set.form == "flags" and isinstance(value, Unknown):
+            item = f"{speller.name(name) or implied_flag(name)} {value!r}"
+        elif option_set.form == "flags" or model.item.syntax.form in ("yaml", "json"):
+            item = speller.item(name, value)
+        items.append(show({option_set.prefix + name: value}) if item is None else item)
+    return (" " if option_set.form == "flags" else ", ").join(filter(None, items))

@@ -1,0 +1,166 @@
+"""Checks files and folders, one file at a time."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from .._files import MissingYamlError, Text, UnreadableError
+from . import readers
+from .checks.target import Target
+from .facts import ConfigUse, OptionSet, Program, Unchecked
+from .files import File, load
+from .findings import Finding
+from .one_file import Result, check_text
+from .walk import files_under
+
+
+class Checked(NamedTuple):
+    path: str
+    result: Result
+    text: Text | None = None
+
+
+class TreeChecker:
+    def __init__(
+        self, targets: Sequence[Target], is_excluded: Callable[[str], bool], *, fixes: bool
+    ) -> None:
+        self._targets, self._is_excluded, self._fixes = targets, is_excluded, fixes
+        self._loaders: dict[str, list[ConfigUse]] = {}  # by the real path of the config
+
+    def run(self, paths: Sequence[str]) -> Iterator[Checked]:
+        """Reads twice: a file's findings depend on what the other files declare."""
+        wanted: dict[str, tuple[str, bool]] = {}  # by real path: the path, and if it was named
+        data: dict[str, tuple[str, bool]] = {}  # YAML and JSON wait for the commands that load them
+        for path in paths:
+            skipped: list[str] = []
+            for name in self._files(path, skipped):
+                is_named = name == path
+                try:
+                    file = load(name, is_named=is_named)
+                except UnreadableError as error:
+                    yield unreadable(name, error)
+                    continue
+                if file:
+                    self._targets[0].project.seen.add(name, file.kind, file.text.content)
+                    group = data if file.kind in ("yaml", "json") and file.is_config else wanted
+                    group.setdefault(os.path.realpath(name), (name, is_named))
+            yield from (
+                _skipped_folder(folder) for folder in skipped if not self._is_excluded(folder)
+            )
+        for real, (name, is_named) in wanted.items():
+            if real not in self._loaders:
+                yield from self._check(name, is_named=is_named)
+            else:
+                data[real] = name, is_named
+        roots = tuple(os.path.join(os.path.realpath(path), "") for path in paths)
+        for real in self._loaders.keys() - wanted.keys():
+            if os.path.join(real, "").startswith(roots) and not self._is_excluded(real):
+                data.setdefault(real, (os.path.relpath(real), True))
+        for real, (name, is_named) in data.items():
+            yield from self._check(name, is_named=is_named, loaders=self._loaders.get(real, ()))
+
+    def _files(self, path: str, skipped: list[str]) -> Iterator[str]:
+        try:
+            for name in files_under(path, skipped) if os.path.isdir(path) else [path]:
+                if not self._is_excluded(name):
+                    yield name
+        except OSError:
+            skipped.append(path)
+
+    def _check(
+        self, path: str, *, is_named: bool, loaders: Sequence[ConfigUse] = ()
+    ) -> Iterator[Checked]:
+        file = None
+        try:
+            file = load(path, is_named=is_named or bool(loaders))
+            if file is None:
+                return
+            read = partial(_read, file, loaders)
+            programs = read(file.text.content)
+            self._note_configs(path, file.text.content, programs)
+            # Without --fix, the second reading is spent only where it often changes the answer.
+            target = self._targets[0]
+            verifies = self._fixes or len(self._targets) > 1 or target.source is not target.release
+            result = check_text(
+                path, file.text.content, programs, self._targets, read if verifies else None
+            )
+            yield Checked(path, result, file.text)
+        except RecursionError:
+            yield unreadable(path, UnreadableError("it is nested too deeply; simplify it"))
+        except UnreadableError as error:
+            is_foreign_data = (
+                file is not None and file.kind in ("yaml", "json") and not file.is_config
+            )
+            if (
+                is_foreign_data
+                and not loaders
+                and (not is_named or isinstance(error, MissingYamlError))
+            ):
+                yield _skipped_data(path, error)
+            else:
+                yield unreadable(path, error)
+
+    def _note_configs(self, path: str, text: str, programs: list[Program]) -> None:
+        uses = [use for program in programs for use in program.configs]
+        names = Counter(os.path.basename(use.path) for use in uses)
+        mentions = Counter(re.findall(r"[\w.-]+", text) if uses else ())
+        for use in uses:
+            name = os.path.basename(use.path)
+            use = use._replace(is_shared=mentions[name] > names[name])
+            for candidate in (os.path.join(os.path.dirname(path), use.path), use.path):
+                if "\0" not in candidate and os.path.isfile(candidate):
+                    self._loaders.setdefault(os.path.realpath(candidate), []).append(use)
+                    break
+
+
+def _read(file: File, loaders: Sequence[ConfigUse], text: str) -> list[Program]:
+    is_loaded = any(use.command.receiver == "sglang" for use in loaders)
+    programs = readers.read(
+        file.kind, text, is_config=file.is_config or is_loaded, is_loaded=is_loaded
+    )
+    if not loaders:
+        return programs
+    (program,) = programs
+    option_sets = tuple(_as_loaded(each, loaders) for each in program.option_sets)
+    return [program._replace(option_sets=option_sets)]
+
+
+def _as_loaded(config: OptionSet, loaders: Sequence[ConfigUse]) -> OptionSet:
+    if any(use.has_other_options for use in loaders):
+        config = config._replace(gap="the command that loads it has options too")
+    if any(use.is_shared for use in loaders):
+        lock = "the script that loads it may read it too"
+        config = config._replace(items=tuple(item._replace(lock=lock) for item in config.items))
+    return config
+
+
+def unreadable(path: str, error: UnreadableError, action: str = "check") -> Checked:
+    message = f"cannot {action} this file: {error}"
+    finding = Finding(path, error.line, 1, "error", "unreadable", (), message, None, False)
+    return Checked(path, Result([finding], Counter()))
+
+
+def _skipped_data(path: str, error: UnreadableError) -> Checked:
+    if isinstance(error, MissingYamlError):
+        return Checked(path, Result([], Counter([readers.NO_PYYAML])))
+    return _skipped(
+        path, error.line, f"not checked: {error}", "YAML or JSON file(s) that cannot be parsed"
+    )
+
+
+def _skipped_folder(path: str) -> Checked:
+    return _skipped(path, 1, "not checked: this folder cannot be listed", "unreadable folder(s)")
+
+
+def _skipped(path: str, line: int, message: str, reason: Unchecked) -> Checked:
+    return Checked(
+        path,
+        Result(
+            [Finding(path, line, 1, "note", "skipped", (), message, None, False)], Counter([reason])
+        ),
+    )
