@@ -1,0 +1,189 @@
+"""What depends on more than one file: settings, the project's own names, and the summary."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sglang_compat._cli import main
+
+BROKEN = "sglang serve --cuda-graph-max-bs 8\n"
+PREFIXED = "python train.py --sglang-cuda-graph-max-bs 8\n"
+
+
+def test_every_setting_applies_from_a_subfolder(check, capsys, monkeypatch):
+    settings = """[tool.sglang-compat]
+releases = ["0.5.14", "0.5.16"]
+written-for = "0.5.14"
+passthrough = ["enable_spec_capture"]
+exclude = ["jobs/old/**", "*.slurm"]
+translated-prefixes = ["sglang-"]
+fail-on = "error"
+"""
+    files = {"jobs/old/a/b.sh": BROKEN, "jobs/b.slurm": BROKEN, "jobs/c.sh": PREFIXED}
+    check(
+        {**files, "pyproject.toml": settings, "jobs/a.sh": f"{BROKEN[:-1]} --enable-spec-capture"}
+    )
+    monkeypatch.chdir("jobs")
+    assert main(["check", ".", "b.slurm"]) == 0
+    out = capsys.readouterr().out
+    assert {line.split(":")[0] for line in out.splitlines() if ": warning:" in line} == {"a.sh"}
+    assert out.endswith("No errors found on: 0.5.14, 0.5.16.\n")
+    assert main(["check", ".", "--fail-on=warning"]) == 1
+    assert main(["check", ".", "--release=1.0.1"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('release = ["1.0.1"]', "Did you mean releases?"),
+        ('releases = "1.0.1"', "list of strings"),
+        ("written-for = 0.5", "must be a string"),
+        ('fail-on = "note"', '"error" or "warning"'),
+        ('releases = ["newest-ish"]', "newest-ish"),
+        ('exclude = ["a/*", "!a/b"]', "not ! or"),
+        ("releases = [", "not valid TOML"),
+    ],
+)
+def test_bad_settings_are_named(tmp_path, capsys, line, cause):
+    (tmp_path / "pyproject.toml").write_text(f"[tool.sglang-compat]\n{line}\n")
+    assert main(["check", str(tmp_path)]) == 2
+    assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("declaration", "status", "fixed"),
+    [
+        ("import sglang", 0, 1),
+        ("parser.add_argument(\n    '--sglang-cuda-graph-max-bs', type=int)", 0, 0),
+        ("sglang_compat.add_arguments(parser, prefix='sglang-')", 0, 0),
+        ("class Options:\n    sglang_cuda_graph_max_bs: int = 1", 0, 0),
+        (
+            "class Options:\n    sglang_cuda_graph_max_bs: int = 1\nServerArgs.add_cli_args(prefixed('sglang-'))",
+            1,
+            0,
+        ),
+    ],
+)
+def test_a_hook_sees_what_other_files_declare(check, declaration, status, fixed):
+    subprocess.run(["git", "init", "-q"], check=True)
+    report = check({"train.py": declaration, "a.sh": PREFIXED}, "--fix", paths=["a.sh"])
+    assert (report["status"], report["fixed"]) == (status, fixed)
+
+
+@pytest.mark.parametrize(
+    ("name", "use"),
+    [
+        ("b.py", "os.getenv('SGL_DG_CACHE_DIR')"),
+        ("b.sh", 'export SGL_DG_CACHE_DIR="${SGL_DG_CACHE_DIR:-/b}"'),
+        ("b.sh", "docker run -e SGL_DG_CACHE_DIR image"),
+        ("b.sh", "unset SGL_DG_CACHE_DIR"),
+        ("b.yaml", "environment: [SGL_DG_CACHE_DIR]"),
+        ("b.yaml", "environment:\n  SGL_DG_CACHE_DIR:\n"),
+    ],
+)
+def test_a_variable_that_another_file_uses_keeps_its_name(check, name, use):
+    assert check({"a.sh": "export SGL_DG_CACHE_DIR=/a\n", name: use}, "--fix")["fixed"] == 0
+
+
+def test_a_config_that_its_script_reads_keeps_its_keys(check):
+    script = "yq .cuda-graph-max-bs c.yaml\nsglang serve --config c.yaml"
+    assert check({"c.yaml": "cuda-graph-max-bs: 8\n", "a.sh": script}, "--fix")["fixed"] == 0
+
+
+def test_a_flag_that_only_says_the_default_is_removed(check):
+    check(
+        {"a.sh": "sglang serve --port 1 --disable-piecewise-cuda-graph\n"}, "--fix", release="0.5.9"
+    )
+    assert Path("a.sh").read_text() == "sglang serve --port 1\n"
+
+
+@pytest.mark.parametrize(("more", "fixed"), [("--port 1", 1), ("--dp-size 8", 0), ("$MORE", 0)])
+def test_a_config_is_joined_only_if_its_command_adds_nothing(check, more, fixed):
+    files = {
+        "c.yaml": "dp-size: 4\nenable-dp-attention: true\n",
+        "z.sh": f"sglang serve --config c.yaml {more}",
+    }
+    assert check(files, "--fix")["fixed"] == fixed
+
+
+@pytest.mark.parametrize(
+    ("text", "other", "after"),
+    [
+        (BROKEN, "0.5.14", "sglang serve --cuda-graph-max-bs-decode 8\n"),
+        (BROKEN, "0.5.13", None),
+        (
+            "sglang serve --dp 4 --enable-dp-attention\n",
+            "0.5.22",
+            "sglang serve --attn-dp-size 4\n",
+        ),
+        ("sglang serve --dp 4 --enable-dp-attention\n", "0.5.21", None),
+        ("sglang serve --show-time-cost --port 1\n", "0.5.1", None),
+        ("export SGLANG_ENABLE_SPEC_V2=1\n", "0.5.9", None),
+        ("export SGL_DG_CACHE_DIR=/a\n", "0.5.9", "export SGLANG_DG_CACHE_DIR=/a\n"),
+        ("export SGL_DG_CACHE_DIR=/a\n", "0.5.1", None),
+        ("python -c 'from sglang.srt.utils import get_open_port'\n", "0.5.9", None),
+    ],
+)
+def test_a_fix_for_several_releases_works_on_all_of_them(check, text, other, after):
+    assert check({"a.sh": text}, "--fix", f"--release={other}")["status"] == (0 if after else 1)
+    assert Path("a.sh").read_text() == (after or text)
+
+
+def test_the_summary_says_what_was_skipped(check, capsys, monkeypatch):
+    check({"a.yaml": f"command: {BROKEN}", "b.sh": "sglang serve $MORE"})
+    monkeypatch.setitem(sys.modules, "yaml", None)
+    assert main(["check", ".", "--release=1.0.1"]) == 0
+    summary = capsys.readouterr().out
+    assert "1 YAML or JSON file(s), because PyYAML is not installed" in summary
+    assert "1 command(s) or call(s)" in summary
+
+
+def test_another_programs_broken_yaml_is_a_note(check):
+    report = check({"a.yaml": "image: sglang\nx: [1\n"})
+    assert ([f["severity"] for f in report["findings"]], report["status"]) == (["note"], 0)
+
+
+@pytest.mark.parametrize("path", [os.environ["PATH"], "/nowhere"], ids=["git", "no git"])
+def test_a_folder_that_cannot_be_listed_is_named(tmp_path, path):
+    (tmp_path / "closed").mkdir(mode=0)
+    command = [sys.executable, "-m", "sglang_compat", "check", ".", "--release=1.0.1"]
+    # Root may list any folder, unless it gives that power up.
+    as_a_user = (
+        ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
+    )
+    out = subprocess.check_output(
+        [*as_a_user, "env", f"PATH={path}", *command], cwd=tmp_path, text=True
+    )
+    (tmp_path / "closed").chmod(0o700)
+    assert out.startswith("closed:1:1: note:")
+    assert "Not checked: 1 unreadable folder(s)." in out
+
+
+def test_hard_links_and_extended_attributes_survive(check):
+    check({"a.sh": BROKEN, "b.sh": BROKEN})
+    os.link("a.sh", "a.txt")
+    try:
+        os.setxattr("b.sh", "user.owner", b"me")
+    except OSError:
+        pytest.skip("this file system has no extended attributes")
+    assert check({}, "--fix")["fixed"] == 2
+    assert "-decode" in Path("a.txt").read_text()
+    assert os.getxattr("b.sh", "user.owner") == b"me"
+    assert sorted(os.listdir()) == ["a.sh", "a.txt", "b.sh"]
+
+
+@pytest.mark.parametrize("name", ["a b.sh", 'é"\t.sh', "sub/a.sh"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
+def test_git_applies_the_diff_of_any_file(tmp_path, monkeypatch, capfdbinary, name, encoding):
+    monkeypatch.chdir(tmp_path)
+    text = "export SGLANG_ENABLE_CP_V2=1\r\n" + ("# é\r\n" * 9 + BROKEN) * 2 + BROKEN[:-1]
+    for path in (Path(name), Path("fixed.sh")):
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(text.encode(encoding))
+    assert main(["check", str(tmp_path / name), "--release=1.0.1", "--diff"]) == 1
+    subprocess.run(["git", "apply", "-"], input=capfdbinary.readouterr().out, check=True)
+    assert main(["check", "fixed.sh", "--release=1.0.1", "--fix"]) == 0
+    assert Path(name).read_bytes() == Path("fixed.sh").read_bytes()
