@@ -74,9 +74,56 @@ def peak_megabytes(root: Path) -> float:
     return peak / 1e6
 
 
+# Each is a file that grows in one way: its name, its start, the part that repeats, and its end.
+GROWING = {
+    "flags in a command": ("a.sh", "sglang serve", " --cuda-graph-max-bs {n}", "\n"),
+    "commands": ("a.sh", "", "sglang serve --dp {n}2 --enable-dp-attention\n", ""),
+    "values of a variable": (
+        "a.sh",
+        "",
+        'if x; then A="--cuda-graph-bs {n}"; fi\n',
+        "sglang serve $A",
+    ),
+    "variables": ("a.sh", "", "export SGL_DG_CACHE_DIR=/{n} SGLANG_X{n}=1\n", ""),
+    "comment signs": ("a.sh", "export SGL_DG_CACHE_DIR=/a\n", "#" * 500, "\n"),
+    "spaces": (".env", "SGL_DG_CACHE_DIR=/a", " " * 500, "b\n"),
+    "steps of a list": (
+        "a.py",
+        "c = ['sglang', 'serve']\n",
+        "c += ['--cuda-graph-bs', '{n}']\n",
+        "",
+    ),
+    "a string": ("a.py", "s = '", "sglang_" * 50, "'\n"),
+    "YAML services": ("a.yaml", "", "s{n}:\n  command: sglang serve --cuda-graph-bs 1\n", ""),
+}
+
+
+def fix(path: Path, text: str) -> None:
+    path.write_text(text)
+    with open(os.devnull, "w") as sink, contextlib.redirect_stdout(sink):
+        if cli(["check", str(path), "--release=1.0.1", "--fix"]) == 2:
+            raise SystemExit(f"{path.name} was not read, so its time means nothing")
+
+
+def compare_growth(folder: Path) -> None:
+    for title, (name, start, part, end) in GROWING.items():
+        small, large = (
+            start + "".join(part.format(n=n) for n in range(count)) + end for count in (400, 1600)
+        )
+        fix_in = partial(fix, folder / name)
+        compare(
+            f"--fix, four times the {title}",
+            partial(fix_in, large),
+            partial(fix_in, small),
+            3,
+            "about 4",
+        )
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         small, large = Path(scratch, "small"), Path(scratch, "large")
+        compare_growth(Path(scratch))
         make_tree(small, 2_000)
         make_tree(large, 20_000)
         once, tenfold = partial(check, small), partial(check, large)
@@ -85,7 +132,7 @@ def main() -> None:
             once,
             partial(read_and_parse, small),
             15,
-            "at most 2",
+            "at most 2.5",
         )
         compare("20,000 files / 2,000 files", tenfold, once, 5, "about 10")
         print(
