@@ -32,7 +32,7 @@ def _folder(root: Path) -> Path:
 
 def _file(root: Path, name: str) -> Path:
     if name == "internals":  # only the review of a new release reads it, so it is not shipped
-        return root / MATRIX.relative_to(ROOT) / "seams.json"
+        return root / MATRIX.relative_to(ROOT) / "internals.json"
     return _folder(root) / f"{name}.json"
 
 

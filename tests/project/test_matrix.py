@@ -96,7 +96,7 @@ def test_withholding_a_release_and_adding_it_back(tmp_path):
         assert line in result.stdout
     assert result.returncode == 1
     # This also shows that the catalogue is stored as the generator writes it.
-    for path in [*PACKAGE.rglob("*.json"), ROOT / "matrix" / "seams.json"]:
+    for path in [*PACKAGE.rglob("*.json"), ROOT / "matrix" / "internals.json"]:
         is_restored = (copy / path.relative_to(ROOT)).read_bytes() == path.read_bytes()
         assert is_restored, path
     assert "    sglang-1.0.1\n" in (copy / "tox.ini").read_text()
