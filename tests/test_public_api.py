@@ -1,6 +1,7 @@
 """What programs are written against. A change here must keep them working: see docs/api.md."""
 
 import ast
+import graphlib
 import inspect
 import pickle
 import re
@@ -58,6 +59,12 @@ SERVER = {
     "store": "(self, names, input_ids, attention_mask=None, *, store_id=None, replace=False)",
     "close": "(self)",
 }
+TARGET = {
+    "capture": "(self, input_ids, attention_mask=None, *, logits=False, vocabulary=None, pixel_values=None, image_grid_thw=None)",
+    "embedding_weight": "(self)",
+    "head_weight": "(self)",
+    "close": "(self)",
+}
 RECORDS = {
     "Sample": ("sample_id", "store_id", "gen", "tensors", "metadata"),
     "Change": ("old", "new", "kind", "exact", "reason"),
@@ -92,6 +99,8 @@ def test_names_and_signatures():
     }
     assert {name: untyped(getattr(sc, name)) for name in SIGNATURES} == SIGNATURES
     assert {name: untyped(getattr(sc.Server, name)) for name in SERVER} == SERVER
+    assert {name: untyped(getattr(sc.Target, name)) for name in TARGET} == TARGET
+    assert {"url", "api_key", "admin_api_key", "layers", "serving_layers"} <= set(dir(sc.Server))
     assert {name: getattr(sc, name)._fields for name in RECORDS} == RECORDS
     assert all(issubclass(getattr(sc, name), base) for name, base in BASES.items())
     assert {"layers", "serving_layers", "embedding_weight", "close", "__enter__"} <= set(
@@ -157,6 +166,32 @@ def test_imports_point_one_way():
                 used = node.module.split(".")[0]
                 assert LAYERS.index(used) <= LAYERS.index(parts[0]), path
                 assert parts[0] != "_check" or used not in ("_runtime", "_target"), path
+
+
+def test_there_is_no_import_cycle():
+    """Imports inside functions count too. Those for annotations alone do not."""
+    graph = {}
+    for path in Path(sc.__file__).parent.rglob("*.py"):
+        graph[path] = set(imported_files(path, ast.parse(path.read_bytes()))) - {path}
+    assert sum(map(len, graph.values())) > len(graph)
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def imported_files(path, node):
+    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+        return
+    if isinstance(node, ast.ImportFrom) and node.level:
+        base = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+        for alias in node.names:
+            candidates = (
+                base / f"{alias.name}.py",
+                base / alias.name / "__init__.py",
+                base / "__init__.py",
+                base.with_suffix(".py"),
+            )
+            yield next(file for file in candidates if file.is_file())
+    for child in ast.iter_child_nodes(node):
+        yield from imported_files(path, child)
 
 
 @pytest.mark.parametrize(
