@@ -65,7 +65,13 @@ def _check_member(use: MemberUse, release: Release) -> Iterator[Diagnostic]:
         is_certain = is_certain and use.access != "write"
     elif use.on_instance and use.access != "call":
         return  # a field or a property may live on as a plain attribute
-    if not working or release.basis in working or (owner.kind == "module" and not is_certain):
+    # Programs add attributes of their own to objects, but seldom to modules.
+    is_in_no_module = owner.kind == "module" and use.access != "write"
+    if (
+        not (working or is_in_no_module)
+        or release.basis in working
+        or (owner.kind == "module" and not is_certain)
+    ):
         return
     outcome = (
         "Setting it silently does nothing."
@@ -74,9 +80,8 @@ def _check_member(use: MemberUse, release: Release) -> Iterator[Diagnostic]:
     )
     if not is_certain and use.access != "write":
         outcome = "It will raise AttributeError, unless another package supplies it."
-    message = (
-        f"{path} does not exist on {release}. {outcome} It exists on {catalogue.spans(working)}."
-    )
+    elsewhere = f"It exists on {catalogue.spans(working)}." if working else "No release has it."
+    message = f"{path} does not exist on {release}. {outcome} {elsewhere}"
     home = home_of(path, release)
     missing = Diagnostic(
         use.position,

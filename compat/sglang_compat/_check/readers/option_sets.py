@@ -22,6 +22,7 @@ _PREFIXED = re.compile(rf"--((?:[a-z0-9]+-){{0,3}}sglang-)[a-z][\w{EXPANDED}-]*(
 _ENGLISH = re.compile(
     "the|a|is|are|to|and|or|with|without|when|requires|must|not|only|use|via|by|then"
 )
+_OWN_PARSER = re.compile(r"--[\w-]+-(tool-call-parser|reasoning-parser)")
 _OVERRIDE = re.compile(r"\+{0,2}((?:[\w-]+\.){0,12})(\w+)=(.*)", re.DOTALL)
 _HARMLESS_BESIDE_A_CONFIG = ("--config", "--model", "--model-path", "--host", "--port")
 SHARED = "another program or other code uses it too"
@@ -87,6 +88,7 @@ def sort_into_sets(uses: list[Use]) -> Sorted:
         else:
             found.option_sets += _prefixed_flags(command)
             found.option_sets += _overrides(command)
+            found.option_sets += _parser_flags(command)
             found.option_sets += _loose_flags(command, claims)
     return found
 
@@ -197,6 +199,35 @@ def _prefixed_flags(command: _Command) -> Iterator[OptionSet]:
             prefix=prefix,
             is_prose=True,
         )
+
+
+def _parser_flags(command: _Command) -> Iterator[OptionSet]:
+    """A trainer's own `--generate-tool-call-parser NAME` usually names one of SGLang's parsers."""
+    for flag, value in pairwise(_words(command)):
+        if (
+            "-parser" in flag.text
+            and "sglang-" not in flag.text
+            and (own := _OWN_PARSER.fullmatch(flag.text))
+        ):
+            name = own[1].replace("-", "_")
+            item = Item(
+                name,
+                value.text,
+                value.place,
+                None,
+                None,
+                value.syntax,
+                value.branch,
+                UNKNOWN_RECEIVER,
+            )
+            yield OptionSet(
+                flag.place.position,
+                "keywords",
+                "guess",
+                command.use.branch,
+                items=(item,),
+                gap=UNKNOWN_RECEIVER,
+            )
 
 
 def _overrides(command: _Command) -> Iterator[OptionSet]:

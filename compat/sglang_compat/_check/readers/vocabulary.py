@@ -22,6 +22,7 @@ _OTHER_SERVERS = re.compile(
 )
 # Names that trainers use for settings of their own.
 _TRAINERS = re.compile(r"[dept]p_size|(model|tokenizer)_path|context_length|page_size|random_seed")
+PARSER_OPTIONS = ("tool_call_parser", "reasoning_parser")
 SHORT_FLAGS = ("--model", "--tp", "--dp", "--ep", "--pp")
 
 

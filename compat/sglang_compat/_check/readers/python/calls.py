@@ -11,6 +11,7 @@ from ...facts import Arguments, Call, Receiver, Reflection, RouteUse
 from ..fragments import Fragment, Gap
 from . import commands, conditions, mappings, members
 from .context import Context
+from .parser_names import note_parser_name
 from .source import last_name, text_of
 from .values import (
     NOT_SGLANGS,
@@ -47,7 +48,6 @@ _SERVES_A_ROUTE = re.compile(
 _REQUESTS = re.compile(r"request|(^|_)(post|endpoint)", re.IGNORECASE)
 _DATACLASS_FUNCTIONS = ("fields", "asdict", "astuple", "replace", "is_dataclass")
 _SERVER_FLAGS = ("other_args", "other_server_args")  # keywords of SGLang's test helpers
-_NAMES_A_PARSER = ("tool_call_parser", "reasoning_parser")
 _VERSION_PARSERS = ("parse", "Version", "parse_version", "LooseVersion")
 
 
@@ -154,10 +154,14 @@ def _containing(context: Context, fragment: Fragment) -> Fragment:
     return copy
 
 
-def _arguments(context: Context, node: ast.Call, start: int = 0) -> list[Value]:
+def _arguments(
+    context: Context, node: ast.Call, start: int = 0, receiver: Receiver = "guess"
+) -> list[Value]:
     """Evaluates the arguments of a function that is not followed."""
     values = [context.evaluate(argument) for argument in node.args[start:]]
     values += [context.evaluate(keyword.value, keyword.arg or "") for keyword in node.keywords]
+    for keyword in node.keywords:
+        note_parser_name(context, keyword.arg or "", keyword.value, receiver)
     for value in values:
         context.pass_on(value)
     return values
@@ -170,13 +174,12 @@ def _sglang(context: Context, node: ast.Call, callee: Imported) -> Value:
         _build(context, node, callee, position)
         return members.instance_of(callee, "new")
     _note_call(context, node, callee)
-    _note_choices(context, node, position)
     if _RUNS_A_COMMAND.fullmatch(callee.path):
         _run_command(context, node)
     elif name == "prepare_server_args" or owner_path.startswith("sglang.test"):
         _pass_server_flags(context, node, takes_only_flags=name == "prepare_server_args")
     else:
-        _arguments(context, node)
+        _arguments(context, node, receiver="tool")
     if name in ("get_global_server_args", "get_server_args"):
         return ServerArgs("running")
     if name == "prepare_server_args" or callee.path.endswith("ServerArgs.from_cli_args"):
@@ -201,23 +204,6 @@ def _note_call(context: Context, node: ast.Call, callee: Imported) -> None:
     context.collector.calls.append(
         Call(callee.sources, arguments, callee.on_instance, position, context.branch)
     )
-
-
-def _note_choices(context: Context, node: ast.Call, position: int) -> None:
-    """SGLang's classes take the same parser names as its options."""
-    for keyword in node.keywords:
-        if keyword.arg in _NAMES_A_PARSER and text_of(keyword.value):
-            options = mappings.new_mapping(context)
-            mappings.add_keywords(
-                context, options, ast.copy_location(ast.Call(node.func, [], [keyword]), node), ""
-            )
-            context.collector.use(
-                options,
-                context.branch,
-                gap="it is not a ServerArgs",
-                receiver="tool",
-                position=position,
-            )
 
 
 def _build(
@@ -280,6 +266,15 @@ def _other(context: Context, node: ast.Call, path: str, hint: str) -> Value:
         return mappings.from_arguments(context, mappings.new_mapping(context, hint), node, hint)
     if path in ("getattr", "hasattr", "setattr") and len(node.args) > 1:
         return _by_name(context, node, path)
+    if _patches_a_member(node):
+        owner, position = context.evaluate(node.args[0]), context.source.position(node.args[1])
+        if isinstance(owner, Imported):  # it reads the old value first
+            members.member(
+                context, node.args[0], owner, text_of(node.args[1]) or "", "read", position
+            )
+        context.pass_on(owner)
+        _arguments(context, node, start=2)
+        return None
     if path == "super" and context.base_class:
         return None
     if _RUNS_A_COMMAND.fullmatch(path):
@@ -321,6 +316,15 @@ def _other(context: Context, node: ast.Call, path: str, hint: str) -> Value:
         return result
     values = _arguments(context, node)
     return _result_of(context, node, path, values)
+
+
+def _patches_a_member(node: ast.Call) -> bool:
+    """pytest's `monkeypatch.setattr(owner, "name", ...)`, and `mock.patch.object`."""
+    if not isinstance(node.func, ast.Attribute) or len(node.args) < 2 or not text_of(node.args[1]):
+        return False
+    is_lenient = any(keyword.arg in ("raising", "create") for keyword in node.keywords)
+    function = last_name(node.func.value), node.func.attr
+    return function in (("monkeypatch", "setattr"), ("patch", "object")) and not is_lenient
 
 
 def _named_by_text(context: Context, node: ast.expr, text: str, function: str, path: str) -> Value:

@@ -7,7 +7,7 @@ import re
 from typing import Literal
 
 from ...branches import UNDECIDED_VERSION, HasOption, HasSymbol, any_of
-from ...facts import Holder, MemberUse, OptionUse, Reflection
+from ...facts import Holder, MemberUse, OptionUse, Reflection, Source
 from ..fragments import Fragment
 from .context import Context
 from .source import last_name
@@ -24,6 +24,7 @@ from .values import (
 
 Access = Literal["read", "write", "call"]
 _VERSIONS = ("sglang.__version__", "sglang.version.__version__")
+_MODEL_RUNNER = "sglang.srt.model_executor.model_runner.ModelRunner"
 _USUAL_NAME = re.compile(r"_?(sglang_)?server_args")
 _NAMESPACE = re.compile(r"(^|_)(args|namespace|opts)$")
 
@@ -49,6 +50,8 @@ def instance_of(value: Value, holder: Holder = "any") -> Value:
 
 
 def by_usual_name(context: Context, name: str, holder: Holder) -> Value:
+    if context.imports_sglang and name == "model_runner":
+        return Instance(Imported((Source(_MODEL_RUNNER, ()),)))
     is_usual = context.imports_sglang and _USUAL_NAME.fullmatch(name)
     return ServerArgs(holder) if is_usual else None
 

@@ -13,6 +13,7 @@ from ..collector import Collector
 from ..fragments import Fragment, Gap
 from . import commands, conditions, expressions, imports, mappings, members
 from .context import Context, Guard
+from .parser_names import note_parser_name
 from .source import PythonSource, last_name, text_of
 from .values import NOT_SGLANGS, Imported, Instance, Scope, Value
 
@@ -21,10 +22,12 @@ _TELLING = (
     "sglang",
     "SGL",
     "server_args",
+    "model_runner",
     "--",
     "_SIZE",
     "RETURN_ORIGINAL",
     "SYNC_TOKEN",
+    "_parser",
     "_request(",
     "http://",
 )
@@ -99,6 +102,10 @@ class StatementReader:
         context.evaluate_children(
             ast.Tuple([*node.args.defaults, *filter(None, node.args.kw_defaults)])
         )
+        parameters = [*reversed(node.args.kwonlyargs), *reversed(node.args.args)]
+        defaults = [*reversed(node.args.kw_defaults), *reversed(node.args.defaults)]
+        for named, default in zip(parameters, defaults, strict=False):
+            note_parser_name(context, named.arg, default)
         self._statements(node.body)
 
     def _annotated(self, annotation: ast.expr | None) -> Value:
@@ -228,6 +235,7 @@ class StatementReader:
             return
         else:
             value = context.evaluate(node, last_name(first))
+            note_parser_name(context, last_name(first), node)
         if isinstance(value, Fragment):
             named = context.collector.fragment(last_name(first))
             named.is_dict = value.is_dict
