@@ -130,7 +130,7 @@ def check_call(call: Call, target: Target) -> Iterator[Diagnostic]:
     if not misfits or not all(reasons for _, reasons, _ in misfits):
         return
     name, reasons, signature = misfits[0]
-    message = f"On {release}, {name} {', and '.join(reasons)}. The call will raise TypeError."
+    message = f"On {release}, {name} {'; '.join(reasons)}. The call will raise TypeError."
     if len(signature.parameters) <= 12:
         message += f" Its parameters are {str(signature).replace(',', ', ')}."
     if name in _PORTABLE_CALLS:
