@@ -39,7 +39,7 @@ SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK='0' {LAUNCH} \\
         "sglang serve m \\\n  --dp ${N} \\\n  --show-time-cost \\\n  --enable-dp-attention\necho done\n",
         "sglang serve m \\\n  --attn-dp-size ${N}\necho done\n",
     ),
-    "borrowed.sh": (f"{LAUNCH} --tp $TP --enable-ep-moe", f"{LAUNCH} --tp $TP --ep-size $TP"),
+    "borrowed.sh": (f"{LAUNCH} --tp 8 --enable-ep-moe", f"{LAUNCH} --tp 8 --ep-size 8"),
     "nested.sh": (
         f'ssh host "{LAUNCH} --max-loaded-loras 4"\ndocker run -e SGL_FORCE_SHUTDOWN=1 image\n',
         f'ssh host "{LAUNCH} --max-host-loras 4"\ndocker run -e SGLANG_FORCE_SHUTDOWN=1 image\n',
@@ -105,7 +105,7 @@ b = sgl.Engine(
 def build():
     options = dict(max_loaded_loras=2)
     options["lora_eviction_policy"] = "fifo"
-    return Args(show_time_cost=True, **options)
+    return sgl.Engine(show_time_cost=True, **options)
 ''',
         '''import os
 from os import environ as env
@@ -126,7 +126,7 @@ b = sgl.Engine(
 def build():
     options = dict(max_host_loras=2)
     options["device_lora_eviction_policy"] = "fifo"
-    return Args(**options)
+    return sgl.Engine(**options)
 ''',
     ),
     "commands.py": (
@@ -235,6 +235,36 @@ def test_written_for_pins_prefill_graphs_only_where_every_option_is_in_sight(che
         (
             "guarded.py",
             "try:\n    from sglang.srt.utils import get_open_port\nexcept ImportError:\n    pass",
+            (),
+        ),
+        ("copied.sh", f"{LAUNCH} --tp $N --enable-ep-moe", ()),
+        ("json.sh", f'{LAUNCH} --cuda-graph-config "$CONFIG"', ("--written-for=0.5.14",)),
+        ("empty.sh", 'export SGL_ENABLE_JIT_DEEPGEMM=""', ()),
+        ("selected.sh", "export SGL_FORCE_SHUTDOWN=1\nenv | grep ^SGL_", ()),
+        ("replaced.sh", f'C="{LAUNCH} --attention-backend nsa"\n${{C/nsa/fa3}}', ()),
+        (
+            "chosen.sh",
+            "if x; then M=fork.server; else M=sglang.launch_server; fi\npython -m $M --cuda-graph-bs 1",
+            (),
+        ),
+        (
+            "Makefile",
+            f"define serve\n{LAUNCH} --enable-dp-attention\nendef\na:\n\t$(serve) --dp 8",
+            (),
+        ),
+        (
+            "helm.yaml",
+            "command: [sglang, serve]\nargs:\n- --dp=8\n{{- if .Values.wide }}\n- --enable-dp-attention\n{{- end }}\n",
+            (),
+        ),
+        (
+            "written.py",
+            "from sglang.srt.server_args import ServerArgs\na = ServerArgs(enable_dp_attention=True)\na.dp_size = 8",
+            (),
+        ),
+        (
+            "patched.py",
+            "from sglang.srt.utils import get_open_port\npatch('sglang.srt.utils.get_open_port')",
             (),
         ),
         ("again.sh", f"{LAUNCH} --disable-decode-cuda-graph", ("--written-for=0.5.14",)),

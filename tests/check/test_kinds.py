@@ -111,6 +111,9 @@ FINE = [
     ("a.py", "import os, sglang_compat as sc\nos.environ['SGL_DG_CACHE_DIR'] = '/a'\no = dict(cuda_graph_max_bs=1, dp_size=2, enable_dp_attention=True)\nsc.engine(**o)", "1.0.1"),
     ("a.py", "import sglang\no = dict(model_path='m', retries=3, name='n')\no.pop('retries')\ndel o['name']\nsglang.Engine(**o)", "1.0.1"),
     ("a.py", f"print('Start {L} first, then run this with --bench')", "1.0.1"),
+    ("a.sh", "sglang serve m --dry-run", "1.0.1"),
+    ("a.py", "from sglang.srt.managers.io_struct import AbortReq\nclass Mine(AbortReq):\n    tenant: str = ''\nMine(tenant='a')", "1.0.1"),
+    ("a.py", "from sglang.srt.mem_cache.base_prefix_cache import BasePrefixCache\ndef f(cache: BasePrefixCache):\n    cache.dec_lock_ref(1, 2, skip_swa=True)", "0.5.20"),
     ("a.py", "raise ValueError('Do not use --sglang-enable-dp-attention with this model')", "1.0.1"),
     ("a.py", POST % "update_weights_from_disk", "0.5.23"),
     ("a.py", POST % "pull_weights", "1.0.1"),
@@ -148,6 +151,7 @@ def test_a_subclass_in_another_file_has_sglangs_constructor(check):
         f"{L} --api-key -hunter2 {BS} 8",
         f'{L} {BS} "$(curl -u me:hunter2 x)" $(echo hunter2)',
         "SGL_DG_CACHE_DIR=https://me:hunter2@host/a sglang serve",
+        "export SGL_DG_CACHE_DIR='https://host/a?key=hunter2'",
         "export SGL_DG_CACHE_DIR=$(vault --token hunter2)",
     ],
 )

@@ -187,3 +187,9 @@ def test_git_applies_the_diff_of_any_file(tmp_path, monkeypatch, capfdbinary, na
     subprocess.run(["git", "apply", "-"], input=capfdbinary.readouterr().out, check=True)
     assert main(["check", "fixed.sh", "--release=1.0.1", "--fix"]) == 0
     assert Path(name).read_bytes() == Path("fixed.sh").read_bytes()
+
+
+def test_a_variable_without_the_prefix_is_guarded_too(check):
+    files = {"a.sh": "export SYNC_TOKEN_IDS_ACROSS_TP=1\n"}
+    assert check(files)["findings"][0]["fixable"]
+    assert check({"b.py": "os.environ['SYNC_TOKEN_IDS_ACROSS_TP']"}, "--fix")["fixed"] == 0

@@ -29,7 +29,7 @@ class Unknown:
 
     @property
     def is_simple(self) -> bool:
-        """A bare variable can be copied, deleted and shown. Anything else may hold a secret."""
+        """A bare variable can be shown. Anything else may hold a secret."""
         return bool(_SIMPLE.fullmatch(self.source))
 
     def __repr__(self) -> str:

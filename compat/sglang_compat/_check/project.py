@@ -26,9 +26,10 @@ _READ_IN_PYTHON = re.compile(
 _READ_IN_SHELL = re.compile(r"""\b(SGL\w+)="?\$\{\1:?-|\$\{?(SGL\w+)""")
 # Any mention of a variable that does not just set it.
 _USED_VARIABLE = re.compile(
-    r"""(SGL(?<!\wSGL)(?<!ENV SGL)(?<!name: SGL)(?<!setdefault\(.SGL)\w+)\b"""
+    r"(?<!ENV )(?<!name: )(?<!setdefault\(.)\b((?:SGL|SYNC_TOKEN_|RETURN_ORIGINAL_)\w+)\b"
     r"""(?!["']?\]?[ \t]*(?:=[^=]|:[ \t]+[^\s#]))"""
 )
+_ANNOTATED_FIELD = re.compile(r"^ {2,4}\w+: ", re.MULTILINE)
 _CLASS = re.compile(r"^class (\w+)\((\w+)\):(.*(?:\n(?:[ \t].*)?)*)", re.MULTILINE)
 _FROM_SGLANG = re.compile(r"^from (sglang\.[\w.]+) import (\([^()]*\)|.*)", re.MULTILINE)
 
@@ -50,7 +51,9 @@ class Declarations:
     def add(self, path: str, kind: str, text: str) -> None:
         if kind == "markdown":
             return
-        self.used_variables.update(_USED_VARIABLE.findall(text))
+        for line in text.splitlines():
+            if "SGL" in line or "SYNC_TOKEN_" in line or "RETURN_ORIGINAL_" in line:
+                self.used_variables.update(_USED_VARIABLE.findall(line + "\n"))
         if "$" in text:
             self.read_variables.update(name for _, name in _READ_IN_SHELL.findall(text))
         self.has_admin_key |= "admin_api_key" in text or "admin-api-key" in text
@@ -76,7 +79,7 @@ class Declarations:
             for name in names.strip("()").split(",")
         }
         for name, base, body in _CLASS.findall(text):
-            if base in homes and "def __init__" not in body:
+            if base in homes and "def __init__" not in body and not _ANNOTATED_FIELD.search(body):
                 self.subclasses[f"{module}.{name}"] = f"{homes[base]}.{base}"
 
     def has_flag(self, flag: str) -> bool:

@@ -20,7 +20,7 @@ from ..findings import Diagnostic, Option
 from ..readers.vocabulary import SHORT_FLAGS
 from .target import Target
 
-_OF_THE_LAUNCHER = ("-h", "--help", "--model-type")
+_OF_THE_LAUNCHER = ("-h", "--help", "--model-type", "--dry-run")
 _ELISION = re.compile(r"\.\.\.|…|%(\(\w+\))?[sd]|\[[-A-Za-z].*")
 _PLACEHOLDER = re.compile(
     r"[A-Z_][A-Z\d_]*|[@%]\w+[@%]|x{2,}|\?+|(your|my)[_-][\w-]+|<.*>|.*\.\.\."

@@ -112,7 +112,7 @@ def _samples(name: str, index: int, release: Release) -> list[Any]:
         "list[int]": [numbers],
         "list": [[word]],
     }
-    return next((samples for kind, samples in by_type.items() if kind in types), [{}])
+    return next((samples for kind, samples in by_type.items() if kind in types), [{}, {word: 1}])
 
 
 def rewritten(values: Values, found: list[Verdict]) -> dict[str, Any]:

@@ -55,6 +55,8 @@ def _replace(option: Option, name: str, value: Any, rewrite: Rewrite) -> list[Ed
         renamed = [Edit(item.name_place, new_name)] if item.name_place and new_name else None
     if identical(option.value, value) and _keeps_its_meaning(option, name, rewrite.release):
         return renamed
+    if isinstance(value, Unknown):
+        return None
     whole = speller.item(name, value)
     if whole == "":
         return _remove(option)

@@ -14,7 +14,8 @@ _COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _FLAG = re.compile(r"--[\w-]+")
 _QUOTED = re.compile(r"""["'](\w+)(?=\\?["'])""")
 _ATTRIBUTE = re.compile(r"\.(\w+)")
-_VARIABLE = re.compile(r"[A-Z][A-Z\d_]{4,}")
+_DOTTED_NAME = re.compile(r"sglang\.[\w.]+")
+_VARIABLE = re.compile(r"[A-Z][A-Z\d_]{3,}")
 
 
 class Mentions:
@@ -63,8 +64,17 @@ class Mentions:
     def has_variable(self, name: str) -> bool:
         """Also under another name of the same setting, which would then be set twice."""
         others = (other for other in setting_of(name).names if other != name)
-        is_used = self._variables[name] > self._set_variables[name]
+        is_selected = name.startswith("SGL_") and "SGL_" in self._variables  # as in grep ^SGL_
+        is_used = is_selected or self._variables[name] > self._set_variables[name]
         return is_used or any(other in self._variables for other in others)
+
+    @cached_property
+    def _dotted_names(self) -> set[str]:
+        return set(_DOTTED_NAME.findall(self._text))
+
+    def has_dotted_name(self, path: str) -> bool:
+        """As in `mock.patch("module.name")`."""
+        return path in self._dotted_names
 
     def times_set(self, name: str) -> int:
         return self._set_variables[name]

@@ -50,7 +50,7 @@ def _decide_alone(
         return Decision()
     edits: list[Edit] | None
     if isinstance(fix, Edit):
-        edits, reason = [fix], _import_objection(diagnostic, fix, targets)
+        edits, reason = [fix], _import_objection(diagnostic, fix, mentions, targets)
     else:
         reason = objection(fix, mentions, targets)
         edits = None if reason else edits_for(fix)
@@ -62,8 +62,12 @@ def _decide_alone(
     return Decision(tuple(filter(None, patches)))
 
 
-def _import_objection(diagnostic: Diagnostic, edit: Edit, targets: Sequence[Target]) -> str:
+def _import_objection(
+    diagnostic: Diagnostic, edit: Edit, mentions: Mentions, targets: Sequence[Target]
+) -> str:
     name = (diagnostic.replacement or "").rpartition(" ")[2]
+    if mentions.has_dotted_name(f"{edit.place.text}.{name}"):
+        return "other lines use the old path"
     for target in targets:
         if not lookup.is_known(lookup.find_in(edit.text or "", name, target.release.basis)):
             return f"the replacement does not work on {target.release}"

@@ -47,6 +47,8 @@ def _of_variable(rewrite: Rewrite, mentions: Mentions) -> str:
     (old,) = rewrite.old
     if mentions.has_variable(old.name):
         return "other lines use this variable, or another name for it"
+    if old.value == "":
+        return "releases differ in what an empty value means"
     if len(rewrite.new) > 1:
         return "it becomes several variables"
     if not rewrite.new and mentions.times_set(old.name) > 1:
@@ -83,21 +85,17 @@ def _among_options(rewrite: Rewrite, reading: Reading, mentions: Mentions) -> st
         return ""
     if reading.gap:
         return reading.gap
-    if option_set.result_escapes and any(name in reading.release for name in old_names):
-        return "other code may read the old options from this ServerArgs"
+    if option_set.result_escapes:
+        return "other code may read or change this ServerArgs"
     return _unmovable_value(rewrite)
 
 
 def _unmovable_value(rewrite: Rewrite) -> str:
-    """Deleting or copying an expression changes how often it is computed."""
+    """A value that is not known must stay where it is. Elsewhere, it may come out differently."""
     old, new = [option.value for option in rewrite.old], list(rewrite.new.values())
     for value in (*old, *new):
-        if (
-            isinstance(value, Unknown)
-            and not value.is_simple
-            and not old.count(value) == new.count(value) == 1
-        ):
-            return "it would delete or copy an expression"
+        if isinstance(value, Unknown) and not old.count(value) == new.count(value) == 1:
+            return "it would delete or copy a value that is only known at run time"
     return ""
 
 

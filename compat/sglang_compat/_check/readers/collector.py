@@ -37,6 +37,7 @@ class Collector:
         self.tokens: list[Token] = []
         self.unchecked: list[Unchecked] = []
         self.uses_this_library = False
+        self.gap = ""  # why no set of options in this program is known to be complete
         # Text in another language, for `readers.read` to hand to its reader.
         self.embedded: list[tuple[Literal["python", "yaml"], Snippet]] = []
         self._fragments: list[Fragment] = []
@@ -70,7 +71,10 @@ class Collector:
         found = sort_into_sets(self._uses)
         return Program(
             region=region,
-            option_sets=(*self.option_sets, *found.option_sets),
+            option_sets=tuple(
+                each._replace(gap=each.gap or self.gap)
+                for each in (*self.option_sets, *found.option_sets)
+            ),
             variables=tuple(self.variables),
             imports=(*self.imports, *found.modules),
             members=tuple(self.members),

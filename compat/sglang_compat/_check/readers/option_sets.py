@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ..._releases import catalogue
 from ..._translation.argv_in import split
-from ..branches import Branch
+from ..branches import Block, Branch
 from ..facts import EXPANDED, ConfigUse, Import, Item, OptionSet, Receiver, Syntax, Unknown, Word
 from ..snippets import Place
 from .fragments import EndOfCommand, Fragment, Gap, Piece, mark_used_by_other_code
@@ -129,9 +129,10 @@ def _add_launch(found: Sorted, command: _Command, claims: _Claims) -> None:
         return
     position = pieces[0][0].place.position if use.position is None else use.position
     launcher = None
+    launched_in: set[Block] = set()
     if launch:
         named, launcher = pieces[launch.name_at]
-        pieces = pieces[launch.name_at + 1 :]
+        pieces, launched_in = pieces[launch.name_at + 1 :], set(named.branch)
         found.runs_this_library |= launch.kind == "library"
         if launch.module.startswith("sglang."):
             at = named.place.position
@@ -146,11 +147,15 @@ def _add_launch(found: Sorted, command: _Command, claims: _Claims) -> None:
     # Words that are written with the launcher can reach no other program.
     words = tuple(
         word._replace(lock=SHARED)
-        if owner is not launcher
-        and (owner.is_used_by_other_code or word.place in claims.for_others)
+        if owner.is_used_by_other_code
+        or (owner is not launcher and word.place in claims.for_others)
         else word
         for word, owner in pieces
     )
+    if doubtful := [word for word in words if not launched_in.issubset(word.branch)]:
+        found.option_sets.append(_guess(doubtful, use.branch))
+        words = tuple(word for word in words if launched_in.issubset(word.branch))
+        gap = gap or "the program that it starts depends on a condition"
     option_set = OptionSet(
         position,
         "flags",
@@ -278,15 +283,15 @@ def _loose_flags(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
     flags = [word.text.partition("=")[0] for word in words if word.text.startswith("--")]
     holds_only_options = flags and words[0].text.startswith("--") and all(map(is_option, flags))
     if holds_only_options and look_like_options(flags):
-        yield OptionSet(
-            words[0].place.position,
-            "flags",
-            "guess",
-            command.use.branch,
-            words=tuple(word._replace(lock=UNKNOWN_RECEIVER) for word in words),
-            gap=UNKNOWN_RECEIVER,
-            is_prose=True,
-        )
+        yield _guess(words, command.use.branch)
+
+
+def _guess(words: list[Word], branch: Branch) -> OptionSet:
+    locked = tuple(word._replace(lock=UNKNOWN_RECEIVER) for word in words)
+    position = words[0].place.position
+    return OptionSet(
+        position, "flags", "guess", branch, words=locked, gap=UNKNOWN_RECEIVER, is_prose=True
+    )
 
 
 def _keywords(command: _Command, claims: _Claims) -> Iterator[OptionSet]:

@@ -37,6 +37,8 @@ def read_yaml(
 ) -> None:
     """`is_config`: its top-level keys are options. `is_loaded`: a launch command names it."""
     text = snippet.text
+    if "{" in text and _TEMPLATE_LINE.search(text):
+        collector.gap = "a template may add or remove options"
     if is_json:
         json_value(text)  # YAML's parser is laxer
     for root in yaml_documents(text.replace("\t", " ") if is_json else _without_templates(text)):

@@ -111,7 +111,7 @@ class StatementReader:
     def _annotated(self, annotation: ast.expr | None) -> Value:
         match annotation:
             case ast.Name(name) | ast.Constant(str(name)):
-                if name in ("dict", "str", "list"):
+                if name in ("dict", "str", "list") or "Base" in name:  # a subclass may differ
                     return NOT_SGLANGS
                 return members.instance_of(self._context.scope.get(name))
             case ast.Attribute(ast.Name(owner), name):
@@ -212,7 +212,10 @@ class StatementReader:
         for name in context.scope.known_names():
             context.attributes.bind(name, context.scope.get(name), context.branch)
         context.scope, context.attributes, context.base_class, self._enclosing = outside
-        overrides = any(getattr(member, "name", "") == "__init__" for member in node.body)
+        overrides = any(
+            isinstance(member, ast.AnnAssign) or getattr(member, "name", "") == "__init__"
+            for member in node.body
+        )
         inherits = base and not overrides and not node.decorator_list
         context.scope.bind(
             node.name,
