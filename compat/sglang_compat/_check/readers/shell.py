@@ -16,7 +16,9 @@ from .collector import Collector
 from .fragments import END_OF_COMMAND, Fragment, Gap
 from .launchers import MENTIONS_A_LAUNCHER
 from .routes import route_in
+from .shell_environment import ASSIGNMENT, pass_variable, removal_of, set_variable
 from .shell_syntax import Command, ShellWord, split
+from .shell_text import ShellText
 from .variables import unless_templated, variable, variables_in_json
 from .vocabulary import MENTIONS
 
@@ -28,9 +30,6 @@ _PRINTS = frozenset(("echo", "printf"))
 _SEARCHES = frozenset(("grep", "egrep", "pgrep", "pkill", "sed", "awk", "rg"))
 _DECLARES = frozenset(("export", "declare", "local", "readonly", "typeset"))
 _SHELLS = frozenset(("bash", "sh", "zsh", "dash"))
-_SETS_A_VARIABLE = frozenset(("-e", "--env", "-x", "--setenv", "--export"))
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=")
-_IN_AN_ARGUMENT = re.compile(r"(?:^|(?<=,)|(?<=^--env=)|(?<=^--export=))([A-Z][A-Z0-9_]*)=")
 _ONE_VARIABLE = re.compile(r'("?)\$(?:(\w+)|\{(\w+)(\[[@*]\])?(?::?-)?\})\1')
 _SPREAD = re.compile(r"\$\{?[@*]|\[[@*]\]")
 _NAMES = re.compile(r"(?<![\w-])[A-Za-z_]\w*")
@@ -51,16 +50,6 @@ class _Held(NamedTuple):
     sourced: int  # how many other scripts had been sourced when it was set
 
 
-class _Text(NamedTuple):
-    """The text that is being read."""
-
-    snippet: Snippet
-    is_prose: bool
-    quoting: int
-    # Fragments of a Python program that stand at these positions of its string.
-    inserted: dict[int, Fragment]
-
-
 class ShellReader:
     """One reader follows the variables of one script, through every text inside it."""
 
@@ -73,7 +62,7 @@ class ShellReader:
 
     def script(self, snippet: Snippet, branch: Branch = (), *, is_prose: bool = False) -> None:
         """Raises `UnreadableError` if it is not shell."""
-        self._run(_Text(snippet, is_prose, 0, {}), branch, gap="")
+        self._run(ShellText(snippet, is_prose, 0, {}), branch, gap="")
 
     def finish(self, text: str) -> None:
         """A variable that `text` mentions in some other way may hold, or go, anywhere."""
@@ -89,25 +78,25 @@ class ShellReader:
         self, snippet: Snippet, branch: Branch, inserted: dict[int, Fragment] | None = None
     ) -> Fragment:
         """Text that may be a part of a command. Takes what it uses out of `inserted`."""
-        text = _Text(snippet, True, 1, {} if inserted is None else inserted)
+        text = ShellText(snippet, True, 1, {} if inserted is None else inserted)
         return self._joined(text, branch)
 
     def script_fragment(self, snippet: Snippet, branch: Branch) -> Fragment:
         """A whole script or command, which a YAML file holds."""
-        fragment = self._joined(_Text(snippet, True, 0, {}), branch)
+        fragment = self._joined(ShellText(snippet, True, 0, {}), branch)
         self.finish(snippet.text)
         return fragment
 
     def declarations(self, snippet: Snippet, branch: Branch) -> None:
         """A Dockerfile's ENV, which can be deleted wherever it is."""
         for command in split(snippet, branch):
-            text = _Text(snippet, False, 0, {})
-            assignments = [word for word in command.words if _ASSIGNMENT.match(word.text)]
+            text = ShellText(snippet, False, 0, {})
+            assignments = [word for word in command.words if ASSIGNMENT.match(word.text)]
             self._note_tokens(command, snippet, [])
             for word in assignments:
                 self._assign(word, command, text, is_exported=True)
-                removal = _removal(word, assignments, replace(command, branch=()), text)
-                self._set_variable(word, command, text, removal)
+                removal = removal_of(word, assignments, replace(command, branch=()), text)
+                set_variable(self._collector, word, command, text, removal)
 
     def list_element(
         self, contents: Snippet, place: Place, syntax: Syntax, branch: Branch, previous: str
@@ -115,7 +104,7 @@ class ShellReader:
         """A string in an argument list. `previous` is the one before it."""
         text = contents.text
         self._collector.tokens.append(Token(place, text))
-        name = _ASSIGNMENT.match(text)
+        name = ASSIGNMENT.match(text)
         is_variable = bool(name) and is_sglang_variable(text.partition("=")[0])
         several_words = " " in text or "\n" in text
         if several_words and (HOLDS_A_COMMAND.search(text) or re.match(r"\s*--[\w-]+\s", text)):
@@ -138,11 +127,11 @@ class ShellReader:
             wrapped.add(END_OF_COMMAND)
         return wrapped
 
-    def _run(self, text: _Text, branch: Branch, gap: str) -> None:
+    def _run(self, text: ShellText, branch: Branch, gap: str) -> None:
         for command in split(text.snippet, branch):
             self._collector.use(self._command(command, text), command.branch, gap=gap)
 
-    def _joined(self, text: _Text, branch: Branch) -> Fragment:
+    def _joined(self, text: ShellText, branch: Branch) -> Fragment:
         joined = self._collector.fragment()
         for index, command in enumerate(_commands_in_prose(text.snippet, branch)):
             if index:
@@ -150,14 +139,14 @@ class ShellReader:
             joined.add(self._command(command, text))
         return joined
 
-    def _command(self, command: Command, text: _Text) -> Fragment:
+    def _command(self, command: Command, text: ShellText) -> Fragment:
         if command.snippet is not text.snippet:
             text = text._replace(snippet=command.snippet, inserted={})
         fragment = self._collector.fragment()
         fragment.is_prose = text.is_prose
         words = command.words[1:] if command.words[0].text == "$" else command.words
         first = next(
-            (i for i, word in enumerate(words) if not _ASSIGNMENT.match(word.text)), len(words)
+            (i for i, word in enumerate(words) if not ASSIGNMENT.match(word.text)), len(words)
         )
         program = words[first].text.rpartition("/")[2] if first < len(words) else ""
         self._note_tokens(command, text.snippet, words[first : first + 1])
@@ -167,14 +156,20 @@ class ShellReader:
         if program in ("source", "."):
             self._sourced += 1
         if not program or program in _DECLARES:
-            assignments = [word for word in words if _ASSIGNMENT.match(word.text)]
+            assignments = [word for word in words if ASSIGNMENT.match(word.text)]
             for word in assignments:
                 self._assign(word, command, text, is_exported=program == "export")
-                self._set_variable(word, command, text, _removal(word, assignments, command, text))
+                set_variable(
+                    self._collector,
+                    word,
+                    command,
+                    text,
+                    removal_of(word, assignments, command, text),
+                )
             if not text.is_prose or len(assignments) + bool(program) == len(words):
                 return fragment
         for index, word in enumerate(words):
-            self._pass_variable(words, index, index < first, command, text)
+            pass_variable(self._collector, words, index, index < first, command, text)
             self._add_word(fragment, word, command.branch, text)
             if program in ("curl", "wget") and (route := route_in(word.text)):
                 position = text.snippet.place(*word.span).position
@@ -194,7 +189,7 @@ class ShellReader:
         for word in command.redirections:
             self._collector.tokens.append(Token(snippet.place(*word.span), f"> {word.text}"))
 
-    def _skip(self, command: Command, text: _Text, program: str) -> None:
+    def _skip(self, command: Command, text: ShellText, program: str) -> None:
         """Text that is only printed starts nothing, unless another program reads it."""
         is_read = command.is_substituted or command.after == "|"
         if program in _PRINTS and not is_read and not command.redirections:
@@ -212,10 +207,12 @@ class ShellReader:
                 if HOLDS_A_COMMAND.search(word.text):
                     self._run_inner(self._inside(word, text), command.branch, "more may be printed")
 
-    def _inside(self, word: ShellWord, text: _Text) -> _Text:
-        return _Text(word.contents(text.snippet), True, text.quoting + 1, {})
+    def _inside(self, word: ShellWord, text: ShellText) -> ShellText:
+        return ShellText(word.contents(text.snippet), True, text.quoting + 1, {})
 
-    def _add_word(self, fragment: Fragment, word: ShellWord, branch: Branch, text: _Text) -> None:
+    def _add_word(
+        self, fragment: Fragment, word: ShellWord, branch: Branch, text: ShellText
+    ) -> None:
         place = text.snippet.place(*word.span)
         if place.text == EXPANDED and word.span.start in text.inserted:
             fragment.add(text.inserted.pop(word.span.start), branch)
@@ -232,14 +229,14 @@ class ShellReader:
         for span in word.defaults if text.quoting < _MAX_QUOTING else ():
             default = text.snippet.part(*span)
             if HOLDS_FLAGS.search(default.text) or "[@]" in default.text:
-                inner = _Text(default, True, text.quoting + 1, {})
+                inner = ShellText(default, True, text.quoting + 1, {})
                 fragment.add(self._joined(inner, (*branch, Block())))
                 fragment.add(Word(EXPANDED, place, _SHELL, branch, is_spread=True))
                 return
         is_spread = EXPANDED in word.text and bool(_SPREAD.search(place.text))
         fragment.add(Word(word.text, place, _SHELL, branch, is_spread))
 
-    def _add_held(self, fragment: Fragment, place: Place, branch: Branch, text: _Text) -> bool:
+    def _add_held(self, fragment: Fragment, place: Place, branch: Branch, text: ShellText) -> bool:
         """Adds what the word's variable holds, if the word is just that."""
         expansion = _ONE_VARIABLE.fullmatch(place.text)
         name = (expansion[2] or expansion[3]) if expansion else ""
@@ -257,8 +254,10 @@ class ShellReader:
             fragment.add(Gap(f"${name} may hold other options there"))
         return True
 
-    def _assign(self, word: ShellWord, command: Command, text: _Text, is_exported: bool) -> None:
-        assignment = _ASSIGNMENT.match(word.text)
+    def _assign(
+        self, word: ShellWord, command: Command, text: ShellText, is_exported: bool
+    ) -> None:
+        assignment = ASSIGNMENT.match(word.text)
         assert assignment is not None
         name, branch = assignment[1], command.branch
         earlier = self._held.get(name)
@@ -293,7 +292,7 @@ class ShellReader:
         self._ever_held.setdefault(name, []).append(fragment)
 
     def _assigned_words(
-        self, word: ShellWord, name: str, branch: Branch, text: _Text
+        self, word: ShellWord, name: str, branch: Branch, text: ShellText
     ) -> tuple[Fragment | None, bool]:
         """The words, if they may be flags, and whether they follow the variable's own value."""
         own_value = re.compile(rf'"?\$(?:{name}\b|\{{{name}(?:\[[@*]\])?(?::?-)?\}})"?')
@@ -307,7 +306,9 @@ class ShellReader:
             fragment.is_prose = text.is_prose
             for index, element in enumerate(elements[appends:], appends):
                 self._add_word(fragment, element, branch, text)
-                self._pass_variable(elements, index, False, Command(text.snippet, branch), text)
+                pass_variable(
+                    self._collector, elements, index, False, Command(text.snippet, branch), text
+                )
                 self._read_quoted(elements, index, "", Command(text.snippet, branch), text)
             return fragment, appends
         contents = word.contents(text.snippet)
@@ -324,7 +325,7 @@ class ShellReader:
             or not (holds_another or HOLDS_FLAGS.search(value.text))
         ):
             return None, bool(own)
-        fragment = self._joined(_Text(value, True, text.quoting + 1, {}), branch)
+        fragment = self._joined(ShellText(value, True, text.quoting + 1, {}), branch)
         if (
             name in self._held
             and (own or "+=" in word.text[: len(name) + 2])
@@ -333,60 +334,8 @@ class ShellReader:
             fragment.add(Gap(f"text is added to the last word of ${name}"))
         return fragment, bool(own)
 
-    def _set_variable(
-        self,
-        word: ShellWord,
-        command: Command,
-        text: _Text,
-        removal: Place | None,
-        only_for: int | None = None,
-    ) -> None:
-        name, _, value = word.text.partition("=")
-        place = text.snippet.place(*word.span)
-        name_place = place.find(f"{name}=") if is_sglang_variable(name) else None
-        if name_place and word.elements is None:
-            ends_in_a_quote = name_place.start > place.start
-            value_place = place._replace(start=name_place.end, end=place.end - ends_in_a_quote)
-            name_place = name_place._replace(end=name_place.end - 1)
-            item = variable(name_place, value_place, value, command.branch, removal=removal)
-            self._collector.variables.append(Variable(item, only_for))
-
-    def _pass_variable(
-        self, words: list[ShellWord], index: int, is_prefix: bool, command: Command, text: _Text
-    ) -> None:
-        """A variable for one command: in front of it, after `env`, or as in `docker run -e`."""
-        word = words[index]
-        if "=" not in word.text or not MENTIONS.search(word.text):
-            return
-        place = text.snippet.place(*word.span)
-        only_for = text.snippet.place(*words[0].span).position
-        previous = words[index - 1].text if index else ""
-        if is_prefix:
-            is_a_sentence = text.is_prose and re.fullmatch(
-                r"is|and|or|to|for|in|will",
-                words[-1 if index + 1 == len(words) else index + 1].text,
-            )
-            if not is_a_sentence:
-                self._set_variable(word, command, text, place, only_for)
-        elif word.text.startswith(("--env=", "--export=")) or previous == "--export":
-            contents = word.contents(text.snippet)
-            for match in _IN_AN_ARGUMENT.finditer(contents.text):
-                if is_sglang_variable(match[1]):
-                    comma = contents.text.find(",", match.end())
-                    value = contents.place(match.end(), len(contents.text) if comma < 0 else comma)
-                    name = contents.place(*match.span(1))
-                    item = variable(name, value, unless_templated(value.text), command.branch)
-                    self._collector.variables.append(Variable(item, only_for))
-        elif (
-            previous in _SETS_A_VARIABLE
-            or previous == "env"
-            or _ASSIGNMENT.match(previous)
-            or not index
-        ):
-            self._set_variable(word, command, text, None, only_for)
-
     def _read_quoted(
-        self, words: list[ShellWord], index: int, program: str, command: Command, text: _Text
+        self, words: list[ShellWord], index: int, program: str, command: Command, text: ShellText
     ) -> None:
         word = words[index]
         if not MENTIONS.search(word.text) and "curl" not in word.text:
@@ -405,7 +354,9 @@ class ShellReader:
             gap = "" if is_whole else "the program that gets this text may add options"
             self._run_inner(self._inside(word, text), command.branch, gap)
 
-    def _read_heredoc(self, heredoc: Snippet, program: str, command: Command, text: _Text) -> None:
+    def _read_heredoc(
+        self, heredoc: Snippet, program: str, command: Command, text: ShellText
+    ) -> None:
         if program.startswith("python"):
             self._collector.embedded.append(("python", heredoc))
         elif re.match(r"\s*[\w-]+:\s", heredoc.text) and program in ("cat", "tee", "kubectl"):
@@ -415,9 +366,9 @@ class ShellReader:
         elif HOLDS_A_COMMAND.search(heredoc.text):
             is_run = program in _SHELLS or program in ("ssh", "sbatch")
             gap = "" if is_run else "the program that gets this text may add options"
-            self._run_inner(_Text(heredoc, True, text.quoting + 1, {}), command.branch, gap)
+            self._run_inner(ShellText(heredoc, True, text.quoting + 1, {}), command.branch, gap)
 
-    def _run_inner(self, text: _Text, branch: Branch, gap: str) -> None:
+    def _run_inner(self, text: ShellText, branch: Branch, gap: str) -> None:
         if text.quoting <= _MAX_QUOTING:
             for command in _commands_in_prose(text.snippet, (*branch, Block())):
                 self._collector.use(self._command(command, text), command.branch, gap=gap)
@@ -443,17 +394,3 @@ def _commands_in_prose(snippet: Snippet, branch: Branch) -> list[Command]:
             except UnreadableError:
                 continue
     return commands
-
-
-def _removal(
-    word: ShellWord, assignments: list[ShellWord], command: Command, text: _Text
-) -> Place | None:
-    """What deletes an assignment. A whole statement can go only from the top of a script."""
-    if not is_sglang_variable(word.text.partition("=")[0]):
-        return None
-    if not is_sglang_variable(assignments[0].text.partition("=")[0]):
-        return text.snippet.place(*word.span)
-    stands_alone = (command.before, command.after) == ("\n", "\n") and not command.redirections
-    if len(assignments) == 1 and stands_alone and not command.branch and not text.quoting:
-        return text.snippet.place(command.words[0].span.start, command.words[-1].span.end)
-    return None
