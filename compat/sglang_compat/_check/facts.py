@@ -15,6 +15,8 @@ from .snippets import Place, Span
 
 # Stands in a word's text for whatever is filled in when the program runs.
 EXPANDED = "\0"
+UNKNOWN_RECEIVER = "nothing here shows that it reaches SGLang"
+TRAINERS_CONFIG = "it is in another program's config"
 _SIMPLE = re.compile(
     r"""f?(["']?)(\$\w+|\$\{\w+\}|\{[A-Za-z_][\w.]*\}|<[\w -]+>)\1"""
     r"|[A-Za-z_][\w.]*|str\([A-Za-z_][\w.]*\)"

@@ -2,33 +2,31 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ..._releases import catalogue
 from ..._translation.argv_in import split
 from ..branches import Block, Branch
-from ..facts import EXPANDED, ConfigUse, Import, Item, OptionSet, Receiver, Syntax, Unknown, Word
+from ..facts import (
+    UNKNOWN_RECEIVER,
+    ConfigUse,
+    Import,
+    Item,
+    OptionSet,
+    Receiver,
+    Word,
+)
 from ..snippets import Place
 from .fragments import EndOfCommand, Fragment, Gap, Piece, mark_used_by_other_code
 from .launchers import Launch, find_launch
-from .vocabulary import is_option, look_like_options
+from .trainer_options import trainer_options
+from .vocabulary import ENGLISH, is_option, look_like_options
 
-_PREFIXED = re.compile(rf"--((?:[a-z0-9]+-){{0,3}}sglang-)[a-z][\w{EXPANDED}-]*(=|$)")
-_ENGLISH = re.compile(
-    "the|a|is|are|to|and|or|with|without|when|requires|must|not|only|use|via|by|then"
-)
-_OWN_PARSER = re.compile(r"--[\w-]+-(tool-call-parser|reasoning-parser)")
-_OVERRIDE = re.compile(r"\+{0,2}((?:[\w-]+\.){0,12})(\w+)=(.*)", re.DOTALL)
 _HARMLESS_BESIDE_A_CONFIG = ("--config", "--model", "--model-path", "--host", "--port")
 SHARED = "another program or other code uses it too"
-UNKNOWN_RECEIVER = "nothing here shows that it reaches SGLang"
-TRAINERS_CONFIG = "it is in another program's config"
-_TRAINER_GAP = "the trainer may add options, or read these itself"
 
 
 class Use(NamedTuple):
@@ -86,9 +84,9 @@ def sort_into_sets(uses: list[Use]) -> Sorted:
         elif command.launch or command.use.receiver:
             _add_launch(found, command, claims)
         else:
-            found.option_sets += _prefixed_flags(command)
-            found.option_sets += _overrides(command)
-            found.option_sets += _parser_flags(command)
+            found.option_sets += trainer_options(
+                _words(command), command.use.branch, is_prose=_is_prose(command)
+            )
             found.option_sets += _loose_flags(command, claims)
     return found
 
@@ -177,104 +175,9 @@ def _add_launch(found: Sorted, command: _Command, claims: _Claims) -> None:
 
 def _start_of_sentence(words: list[Word]) -> int | None:
     for index, (previous, word) in enumerate(pairwise(words), start=1):
-        if _ENGLISH.fullmatch(word.text) and not previous.text.startswith("--"):
+        if ENGLISH.fullmatch(word.text) and not previous.text.startswith("--"):
             return index
     return None
-
-
-def _prefixed_flags(command: _Command) -> Iterator[OptionSet]:
-    by_prefix: dict[str, list[Word]] = {}
-    taken: list[Word] = []  # the flag that is being read, with its values
-    whole = _words(command)
-    if _is_prose(command) and any(_ENGLISH.fullmatch(word.text.lower()) for word in whole):
-        return  # a message or a help text
-    for word in whole:
-        if word.text.startswith("--"):
-            prefixed = _PREFIXED.match(word.text)
-            taken = by_prefix.setdefault(prefixed[1], []) if prefixed else []
-        taken.append(word)
-    for prefix, words in by_prefix.items():
-        yield OptionSet(
-            whole[0].place.position,
-            "flags",
-            "trainer",
-            command.use.branch,
-            words=tuple(words),
-            gap=_TRAINER_GAP,
-            prefix=prefix,
-            is_prose=True,
-        )
-
-
-def _parser_flags(command: _Command) -> Iterator[OptionSet]:
-    """A trainer's own `--generate-tool-call-parser NAME` usually names one of SGLang's parsers."""
-    for flag, value in pairwise(_words(command)):
-        if (
-            "-parser" in flag.text
-            and "sglang-" not in flag.text
-            and (own := _OWN_PARSER.fullmatch(flag.text))
-        ):
-            name = own[1].replace("-", "_")
-            item = Item(
-                name,
-                value.text,
-                value.place,
-                None,
-                None,
-                value.syntax,
-                value.branch,
-                UNKNOWN_RECEIVER,
-            )
-            yield OptionSet(
-                flag.place.position,
-                "keywords",
-                "guess",
-                command.use.branch,
-                items=(item,),
-                gap=UNKNOWN_RECEIVER,
-            )
-
-
-def _overrides(command: _Command) -> Iterator[OptionSet]:
-    """Hydra's `rollout.sglang.tp_size=2`, and `model.sglang_tp_size=2`."""
-    by_section: dict[str, list[Item]] = {}
-    for word in _words(command):
-        override = _OVERRIDE.fullmatch(word.text) if "sglang" in word.text else None
-        if override is None:
-            continue
-        section, key, text = override.groups()
-        name = key.removeprefix("sglang_")
-        is_ours = "sglang" in section or (name != key and bool(section))
-        if is_ours and name in catalogue.table("fields"):
-            value = Unknown("...") if EXPANDED in text or "$" in text else _override_value(text)
-            item = Item(
-                name,
-                value,
-                word.place,
-                word.place.find(key),
-                None,
-                Syntax("keyword"),
-                word.branch,
-                TRAINERS_CONFIG,
-            )
-            by_section.setdefault(section + key.removesuffix(name), []).append(item)
-    for section, items in by_section.items():
-        yield OptionSet(
-            items[0].place.position,
-            "keywords",
-            "trainer",
-            command.use.branch,
-            items=tuple(items),
-            gap=_TRAINER_GAP,
-            prefix="sglang_" if section.endswith("sglang_") else "",
-        )
-
-
-def _override_value(text: str) -> Any:
-    try:
-        return json.loads(text.lower() if text.lower() in ("true", "false") else text)
-    except (ValueError, RecursionError):
-        return text
 
 
 def _loose_flags(command: _Command, claims: _Claims) -> Iterator[OptionSet]:

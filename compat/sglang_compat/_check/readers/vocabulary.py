@@ -22,6 +22,10 @@ _OTHER_SERVERS = re.compile(
 )
 # Names that trainers use for settings of their own.
 _TRAINERS = re.compile(r"[dept]p_size|(model|tokenizer)_path|context_length|page_size|random_seed")
+# Words that show a sentence, and not a command.
+ENGLISH = re.compile(
+    "the|a|is|are|to|and|or|with|without|when|requires|must|not|only|use|via|by|then"
+)
 PARSER_OPTIONS = ("tool_call_parser", "reasoning_parser")
 SHORT_FLAGS = ("--model", "--tp", "--dp", "--ep", "--pp")
 

@@ -9,9 +9,8 @@ from typing import Any
 from ..._files import UnreadableError, yaml_value
 from ..._releases import catalogue
 from ..._translation.problems import nearest
-from ..facts import Item, OptionSet, Receiver, Syntax, Unknown
+from ..facts import TRAINERS_CONFIG, Item, OptionSet, Receiver, Syntax, Unknown
 from ..snippets import Snippet
-from .option_sets import TRAINERS_CONFIG
 from .vocabulary import is_option, look_like_options
 from .yaml_scalars import place_of
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from ...facts import Item, OptionSet, Receiver, Syntax
-from ..option_sets import UNKNOWN_RECEIVER
+from ...facts import UNKNOWN_RECEIVER, Item, OptionSet, Receiver, Syntax
 from ..vocabulary import PARSER_OPTIONS
 from .context import Context
 from .source import text_of
