@@ -6,7 +6,7 @@ from ..._releases import Release
 from ..findings import Option, Reading, Severity
 from .verdicts import Verdict
 
-# The constructor maps these keywords to their new names, with a warning. They are not fields.
+# `Engine` maps these keywords to their new names, with a warning. `ServerArgs` does not.
 _OLD_KEYWORDS = {"1.0.1": ("max_loaded_loras", "max_loras_per_batch", "lora_eviction_policy")}
 # Before this release, the action for flags that are no longer used raises.
 _FIRST_TO_IGNORE_FLAGS = "0.5.8"
@@ -51,7 +51,8 @@ def effect_of(
 
 def _use(option: Option, reading: Reading, whole: Release) -> str | None:
     if not option.flag:
-        return "deprecated" if option.name in _OLD_KEYWORDS.get(whole.basis, ()) else None
+        is_mapped = option.name in _OLD_KEYWORDS.get(whole.basis, ())
+        return "deprecated" if is_mapped and reading.option_set.is_for_an_engine else None
     use = whole.table("flags").get(option.flag, {}).get("use")
     if use == "ignored" and not whole.since(_FIRST_TO_IGNORE_FLAGS):
         return None

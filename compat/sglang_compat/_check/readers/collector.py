@@ -56,12 +56,22 @@ class Collector:
         receiver: Receiver | None = None,
         position: int | None = None,
         result_escapes: bool = False,
+        is_for_an_engine: bool = False,
         is_translated: bool = False,
     ) -> None:
         """The program runs or passes on `fragment`. With no `receiver`, its words must name one."""
         fragment.references += 1
         self._uses.append(
-            Use(fragment, branch, gap, receiver, position, result_escapes, is_translated)
+            Use(
+                fragment,
+                branch,
+                gap,
+                receiver,
+                position,
+                result_escapes,
+                is_for_an_engine,
+                is_translated,
+            )
         )
 
     def program(self, region: Span) -> Program:

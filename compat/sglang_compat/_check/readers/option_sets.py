@@ -36,6 +36,7 @@ class Use(NamedTuple):
     receiver: Receiver | None
     position: int | None
     result_escapes: bool
+    is_for_an_engine: bool
     is_translated: bool  # by this library
 
 
@@ -223,6 +224,7 @@ def _keywords(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
             use.branch,
             items=items,
             gap=_gap(command),
+            is_for_an_engine=use.is_for_an_engine,
             result_escapes=use.result_escapes,
         )
         return

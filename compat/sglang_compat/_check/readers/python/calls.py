@@ -228,6 +228,7 @@ def _build(
         gap=gap,
         receiver=receiver,
         position=position,
+        is_for_an_engine=members.is_sglangs_class(callee, "Engine", "RayEngine"),
         result_escapes=members.is_server_args_class(callee) and context.may_escape(node),
     )
 
