@@ -24,7 +24,8 @@ from .values import (
     Value,
 )
 
-_BUILDERS = ("Engine", "ServerArgs", "RayEngine", "HttpServerEngineAdapter", "Runtime")
+_ENGINES = ("Engine", "RayEngine", "HttpServerEngineAdapter")
+_BUILDERS = (*_ENGINES, "ServerArgs", "Runtime")
 _LIBRARY_BUILDERS = ("apply_env", "engine", "server_args", "launch", "launch_target", "load_target")
 _RUNS_A_COMMAND = re.compile(
     r"(subprocess\.|os\.|asyncio\.|sglang\.[\w.]+\.)?(run|Popen|call|check_call|check_output|system"
@@ -228,7 +229,7 @@ def _build(
         gap=gap,
         receiver=receiver,
         position=position,
-        is_for_an_engine=members.is_sglangs_class(callee, "Engine", "RayEngine"),
+        is_for_an_engine=members.is_sglangs_class(callee, *_ENGINES),
         result_escapes=members.is_server_args_class(callee) and context.may_escape(node),
     )
 
