@@ -113,3 +113,11 @@ def test_turning_overlapped_speculation_off_is_dropped_only_without_speculation(
     # With variables alone, it is not known whether there will be speculation.
     result = sc.translate(env={"SGLANG_ENABLE_SPEC_V2": "0"}, release="0.5.14")
     assert result.kwargs == {"disable_overlap_schedule": True}
+
+
+@pytest.mark.parametrize("prefix", ["SGL", "SGLANG"])
+def test_a_variable_that_only_a_validation_rejects_is_refused(prefix):
+    env = {f"{prefix}_DISAGGREGATION_SAMPLING_MASK_MAX_TOKENS": "3"}
+    assert list(sc.translate(env=env, release="0.5.19").env.values()) == ["3"]
+    with pytest.raises(sc.UnsupportedError, match="sampling_mask_max_tokens"):
+        sc.translate(env=env, release="0.5.20")

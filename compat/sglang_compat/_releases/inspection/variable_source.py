@@ -48,7 +48,10 @@ def read_variables(root: Path) -> dict[str, VariableRecord]:
         source = path.read_text(encoding="utf-8")
         if not _VARIABLE_NAME.search(source):
             continue
-        for name, when in _reads(ast.parse(source)):
+        module = ast.parse(source)
+        for name in _refused_by_a_check(module):
+            table[name] = {"rejected": True}
+        for name, when in _reads(module):
             record = table.setdefault(name, {})
             if "rejected" not in record and record.get("read") != "import":
                 record["read"] = when
@@ -57,6 +60,19 @@ def read_variables(root: Path) -> dict[str, VariableRecord]:
         for name, record in table.items()
         if _VARIABLE_NAME.fullmatch(name) or "rejected" in record
     }
+
+
+def _refused_by_a_check(module: ast.Module) -> Iterator[str]:
+    """`if envs.NAME.is_set(): raise ...`, under no other condition in a `validate_` function."""
+    for function in module.body:
+        if isinstance(function, ast.FunctionDef) and function.name.startswith("validate_"):
+            for statement in function.body:
+                match statement:
+                    case ast.If(
+                        ast.Call(ast.Attribute(ast.Attribute(ast.Name("envs"), name), "is_set")),
+                        [ast.Raise()],
+                    ):
+                        yield name
 
 
 def _reads(module: ast.Module) -> Iterator[tuple[str, Literal["import", "later"]]]:
