@@ -93,7 +93,7 @@ GROWING = {
         "c += ['--cuda-graph-bs', '{n}']\n",
         "",
     ),
-    "a string": ("a.py", "s = '", "sglang_" * 50, "'\n"),
+    "length of a string": ("a.py", "s = '", "sglang_" * 50, "'\n"),
     "YAML services": ("a.yaml", "", "s{n}:\n  command: sglang serve --cuda-graph-bs 1\n", ""),
 }
 
