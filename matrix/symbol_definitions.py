@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -135,9 +136,23 @@ def _is_recorded(name: str, binding: Binding) -> bool:
     return binding.kind in ("classmethod", "staticmethod") and not name.startswith("__")
 
 
+def _always_declared(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """The statements, with each field that both arms of an `if` declare."""
+    for node in body:
+        if not isinstance(node, ast.If):
+            yield node
+            continue
+        in_else = {
+            dotted(other.target) for other in node.orelse if isinstance(other, ast.AnnAssign)
+        }
+        for inner in node.body:
+            if isinstance(inner, ast.AnnAssign) and dotted(inner.target) in in_else:
+                yield inner
+
+
 def _read_fields(body: list[ast.stmt], *, keyword_only: bool) -> list[Field]:
     fields = []
-    for node in body:
+    for node in _always_declared(body):
         if not isinstance(node, ast.AnnAssign):
             continue
         annotation = node.annotation
