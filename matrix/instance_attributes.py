@@ -14,6 +14,7 @@ from sglang_compat._releases.symbols import lookup, shards
 from sglang_compat._releases.symbols.records import OPEN, Place
 
 from . import wheels
+from .symbols import source_file
 
 # Each class, with how the variables that hold its objects end.
 _CLASSES = {
@@ -94,10 +95,7 @@ def _sources(path: str, version: str, root: Path) -> Iterator[str]:
         raise SystemExit(f"SGLang {version} has no {path}. Update _CLASSES in {__file__}.")
     for ancestor in {symbol.place.text, *binding.detail.split()} - {OPEN}:
         module, name = Place.parse(ancestor)
-        file = root.joinpath(*module.split("."))
-        text = (file / "__init__.py" if file.is_dir() else file.with_suffix(".py")).read_text(
-            "utf-8"
-        )
+        text = source_file(root, module).read_text("utf-8")
         yield from re.findall(
             rf"^class {name}\b.*?(?=^(?:class|def) |\Z)", text, re.MULTILINE | re.DOTALL
         )
