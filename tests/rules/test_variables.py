@@ -121,3 +121,16 @@ def test_a_variable_that_only_a_validation_rejects_is_refused(prefix):
     assert list(sc.translate(env=env, release="0.5.19").env.values()) == ["3"]
     with pytest.raises(sc.UnsupportedError, match="sampling_mask_max_tokens"):
         sc.translate(env=env, release="0.5.20")
+
+
+def test_an_empty_switch_that_is_on_by_default_is_dropped_with_a_warning():
+    # 0.5.2 reads it as off, and 1.0.1 as unset, which is on.
+    with pytest.warns(sc.CompatWarning, match="set it to 1 or 0"):
+        result = sc.translate(env={"SGL_ENABLE_JIT_DEEPGEMM": ""}, release="1.0.1")
+    assert result.env == {}
+    assert [change.exact for change in result.changes] == [False]
+
+
+def test_an_empty_switch_that_is_off_by_default_is_dropped_exactly():
+    result = sc.translate(env={"SGLANG_GC_LOG": ""}, release="1.0.1")
+    assert [(change.kind, change.exact) for change in result.changes] == [("dropped", True)]

@@ -83,6 +83,12 @@ class SingleValue(ValueSetting):
 
     def write(self, value: Any, given: Values, context: Context) -> Replacement:
         release = context.release
+        if value is None and self._is_empty_but_on_by_default(given):
+            reason = (
+                f"it is empty, so the default of {release} is used, but older releases read "
+                "an empty value as 0; set it to 1 or 0"
+            )
+            return Replacement(NOTHING, reason, exact=False)
         if value is None:
             return Replacement(NOTHING, f"this value means unset, so it is omitted for {release}")
         variables = []  # those that could hold the value, if variables could be written
@@ -115,6 +121,13 @@ class SingleValue(ValueSetting):
         if all(n not in release and _is_a_default(n, self._raw(n, given)) for n in names_set):
             return Replacement(NOTHING, f"{release} lacks it, and the value is its default")
         raise RefusedError("unsupported", names_set, self._why_unsupported(value))
+
+    def _is_empty_but_on_by_default(self, given: Values) -> bool:
+        variables = [name for name in self.names if is_variable(name)]
+        if not any(given.get(name) == "" for name in variables):
+            return False
+        records = [record for name in variables for record in catalogue.history("variables", name)]
+        return any(record.get("default") is True for record in records)
 
     def _why_unsupported(self, value: Any) -> str:
         for spelling in self.spellings.values():
