@@ -22,6 +22,7 @@ _SECRET_ENDINGS = (
 # These count or log tokens and keys.
 _HARMLESS = re.compile(r"(^sgl(ang)?_log_|_debug_log$|_(per|first)_token$|key_scheme$)")
 _PASSWORD_IN_URL = re.compile(r"(://[^\s/:@]*:)[^\s/]*@")
+_QUERY_OF_URL = re.compile(r"""(://[^\s?]{0,2000}\?)[^\s'"]+""")
 
 
 @lru_cache(maxsize=1024)
@@ -41,9 +42,10 @@ def redact(values: Mapping[str, Any], also: Container[str] = ()) -> dict[str, An
 
 
 def without_passwords(value: Any) -> Any:
-    """Any value may hold a URL, and any URL a password."""
-    if isinstance(value, str):
-        return _PASSWORD_IN_URL.sub(rf"\1{REDACTED}@", value) if "@" in value else value
+    """Any value may hold a URL. That may have a password, or a key or signature in its query."""
+    if isinstance(value, str) and "://" in value:
+        value = _PASSWORD_IN_URL.sub(rf"\1{REDACTED}@", value)
+        return _QUERY_OF_URL.sub(rf"\1{REDACTED}", value)
     if type(value) in (list, tuple):
         return type(value)(map(without_passwords, value))
     if type(value) is dict:

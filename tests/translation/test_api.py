@@ -181,6 +181,7 @@ def test_an_inexact_translation_warns_once_at_the_callers_line():
         {"kwargs": {"pdlb_url": "http://user:hunter2@host/x"}},
         {"kwargs": {"oltp_traces_endpoint": "https://:hunter2@x@host"}},
         {"kwargs": {"lora_paths": ["s3://user:hunter2@host"]}},
+        {"kwargs": {"model_path": "https://host/model?signature=hunter2"}},
         {"argv": ["--api-key", "-hunter2"]},
         {"argv": ["--admin-api-key", "--hunter2=", "--tp", "2"]},
     ],

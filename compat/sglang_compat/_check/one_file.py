@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from .._files import UnreadableError
-from .._redaction import REDACTED
+from .._redaction import without_passwords
 from . import checks
 from .checks.target import Target
 from .facts import Program, Unchecked
@@ -19,7 +18,6 @@ from .fixes.splice import Splice, spliced, splices_for
 from .fixes.verification import means_the_same
 from .silencing import Lines
 
-_QUERY = re.compile(r"""(://[^\s?]{0,2000}\?)[^\s'"]+""")
 _UNVERIFIED = Decision(objection="the fixed file would not read as intended")
 
 
@@ -118,11 +116,6 @@ def _judge(
     return judged, unchecked
 
 
-def _without_queries(text: str) -> str:
-    """The query of a URL often holds a key or a signature."""
-    return _QUERY.sub(rf"\1{REDACTED}", text)
-
-
 def _findings(path: str, text: str, judged: list[_Judged]) -> list[Finding]:
     if not judged:
         return []
@@ -150,10 +143,7 @@ def _findings(path: str, text: str, judged: list[_Judged]) -> list[Finding]:
         position, severity, kind, message, replacement = each.diagnostic[:5]
         if each.decision.objection:
             message += f" Not fixed: {each.decision.objection}."
-        message, replacement = (
-            _without_queries(message),
-            replacement and _without_queries(replacement),
-        )
+        message, replacement = without_passwords(message), without_passwords(replacement)
         line, column = lines.line_of(position), lines.column_of(position)
         finding = Finding(
             path,
