@@ -122,7 +122,7 @@ def _diagnostic(
             f"explain {name}."
         )
     elif verdict.kind in CHANGES:
-        if verdict.reason and not verdict.reason.startswith("this is the equivalent"):
+        if verdict.reason:
             message += f" {_sentence(verdict.reason)}"
         replacement = advice(verdict.new, (old or reading.options)[-1], option_set, release)
         lock = "" if verdict.exact else "the replacement is not exact"

@@ -72,7 +72,7 @@ def _check(item: Item, target: Target) -> Iterator[Diagnostic | Unchecked]:
                 position, severity, verdict.kind, f"{message} {verdict.reason or unknown}"
             )
             continue
-        if not verdict.reason.startswith("this is the equivalent"):
+        if verdict.reason:
             message += f" Reason: {verdict.reason}."
         lock = "" if verdict.exact else "the replacement is not exact"
         if name in target.project.declared.used_variables:

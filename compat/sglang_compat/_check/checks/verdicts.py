@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ..._releases import Release, catalogue
 from ..._rules import RULES, setting_of
-from ..._rules.setting import Context, Values, is_variable
+from ..._rules.setting import Context, Values, equivalent_on, is_variable
 from ..._rules.single_value import SingleValue
 from ..._rules.text import declared_type
 from ..._translation.inputs import checked_options, checked_variables
@@ -26,7 +26,7 @@ class Verdict(NamedTuple):
     new: Values  # what replaces them; an Unknown stands for that input's own text
     kind: str  # a kind of change or of problem, or "dynamic"
     exact: bool
-    reason: str
+    reason: str  # empty for a change that only uses another name or form
 
 
 def verdicts(
@@ -67,7 +67,8 @@ def _run(
     for problem in (*checked.problems, *outcome.problems):
         yield Verdict(problem.names, {}, problem.kind, False, problem.message)
     for change in outcome.changes:
-        yield Verdict(tuple(change.old), change.new, change.kind, change.exact, change.reason)
+        reason = "" if change.reason == equivalent_on(release) else change.reason
+        yield Verdict(tuple(change.old), change.new, change.kind, change.exact, reason)
 
 
 def _abstracted(verdict: Verdict, tried: Values, unknown: Values) -> Verdict:
