@@ -170,3 +170,7 @@ class SnippetBuilder:
     def build(self, escape: Escape = only_plain) -> Snippet:
         nowhere = _Run(0, 0, Span(self._read_up_to, self._read_up_to), 0)
         return Snippet("".join(self._texts), self._parent, tuple(self._runs or [nowhere]), escape)
+
+
+def without_comment_lines(text: str) -> str:
+    return re.sub(r"(?m)^[ \t]*#.*", "", text) if "#" in text else text

@@ -19,6 +19,11 @@ _PLAIN = re.compile(r"[\w./-]+", re.ASCII)
 _YAML_WORD = re.compile(r"(?!(?i:on|off|yes|no|true|false|null|y|n)$)[A-Za-z_][\w./-]*", re.ASCII)
 
 
+def best_flag(name: str, release: Release) -> str | None:
+    """The flag to write for an option, if the release has one."""
+    return next(iter(release.flags_of.get(name, ())), None)
+
+
 class Speller:
     """Writes in the manner of `model`, an option of `option_set` or else a variable."""
 
@@ -31,7 +36,7 @@ class Speller:
     def name(self, name: str) -> str | None:
         if self._form in ("variable", "keywords"):
             return self._prefix + name
-        flag = next(iter(self._release.flags_of.get(name, ())), None)
+        flag = best_flag(name, self._release)
         if flag is None:
             return None
         if self._form == "flags":
@@ -57,11 +62,8 @@ class Speller:
         return repr(value)
 
     def _in_config(self, name: str, value: Any, quote: str) -> str | None:
-        flag = next(iter(self._release.flags_of.get(name, ())), "")
-        if (
-            isinstance(value, list)
-            and self._release.table("flags").get(flag, {}).get("parser") == "json"
-        ):
+        record = self._release.table("flags").get(best_flag(name, self._release) or "", {})
+        if isinstance(value, list) and record.get("parser") == "json":
             value = json.dumps(value)  # SGLang would spread a list into several words
         if self._syntax.form == "yaml" and isinstance(value, str) and _YAML_WORD.fullmatch(value):
             return f"{quote}{value}{quote}"
@@ -81,11 +83,6 @@ class Speller:
 
     def _flag(self, name: str, value: Any) -> str | None:
         separator = self._syntax.separator or " "
-        if isinstance(value, Unknown):
-            flag = self.name(name)
-            return (
-                f"{self._word(flag)}{separator}{value.source}" if flag and value.is_simple else None
-            )
         words = flag_words(name, value, self._release)
         if not words:
             return None if words is None else ""
@@ -108,10 +105,19 @@ def advice(new: Values, model: Option, option_set: OptionSet, release: Release) 
     for name, value in redact(new).items():
         item = None
         if is_variable(name):
-            item = f"{name}={value}"
+            item = _assignment(name, value)
         elif option_set.form == "flags" and isinstance(value, Unknown):
             item = f"{speller.name(name) or implied_flag(name)} {value!r}"
         elif option_set.form == "flags" or model.item.syntax.form in ("yaml", "json"):
             item = speller.item(name, value)
         items.append(show({option_set.prefix + name: value}) if item is None else item)
     return (" " if option_set.form == "flags" else ", ").join(filter(None, items))
+
+
+def advice_for_variable(new: Values) -> str:
+    """What to set instead of a variable: other variables, or options."""
+    return " ".join(_assignment(name, value) for name, value in redact(new).items())
+
+
+def _assignment(name: str, value: Any) -> str:
+    return f"{name}={value}" if is_variable(name) else show({name: value})

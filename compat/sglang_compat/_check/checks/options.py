@@ -9,7 +9,7 @@ from ..._rules.context_parallel import ContextParallel
 from ..._rules.setting import Values
 from ..facts import OptionSet, Unchecked
 from ..findings import Diagnostic, Option, Reading, Rewrite
-from ..spelling import advice
+from ..spelling import advice, best_flag
 from .conditions import in_branch, may_run
 from .effects import effect_of, is_accepted
 from .reading import read_options, views
@@ -92,8 +92,8 @@ def _changes_nothing(verdict: Verdict, old: list[Option], reading: Reading) -> b
     if len(old) != 1 or len(verdict.new) != 1 or reading.option_set.form != "keys":
         return False
     ((name, value),) = verdict.new.items()
-    flags = reading.release.flags_of.get(name, [])
-    return name != old[0].name and flags[:1] == [old[0].flag] and value == old[0].value
+    keeps_its_key = best_flag(name, reading.release) == old[0].flag
+    return name != old[0].name and keeps_its_key and value == old[0].value
 
 
 def _assumes_defaults(verdict: Verdict, values: Values) -> bool:

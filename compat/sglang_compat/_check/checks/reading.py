@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from ..._releases import catalogue
+from ..._releases import Release, catalogue
 from ..._releases.catalogue.records import implied_field, implied_flag
 from ..._translation.argv_in import Argument, FlagError, FlagReader
 from ..branches import Branch
@@ -19,12 +19,17 @@ from .target import Target
 Refusals = list[tuple[Diagnostic, Branch]]
 
 
-def read_options(option_set: OptionSet, target: Target) -> tuple[Reading, Refusals]:
-    release = target.release
+def as_seen_by(option_set: OptionSet, release: Release) -> Release:
+    """The release without the options that this form cannot set."""
+    if option_set.form == "keywords":
+        return release
     if option_set.form == "keys" and option_set.receiver == "sglang":
-        release = release.in_config_file
-    elif option_set.form != "keywords":
-        release = release.on_command_line
+        return release.in_config_file
+    return release.on_command_line
+
+
+def read_options(option_set: OptionSet, target: Target) -> tuple[Reading, Refusals]:
+    release = as_seen_by(option_set, target.release)
     source = release if target.source is target.release else target.source
     reader = flag_reader(source, release)
     if option_set.form == "flags":

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ..._redaction import redact, show
 from ..._releases import Release, catalogue
 from ..._rules import RULES, setting_of
 from ..._rules.setting import is_variable
 from ..facts import Item, Unchecked, Variable
 from ..findings import Diagnostic, Option, Rewrite, Severity
+from ..spelling import advice_for_variable
 from .conditions import in_branch
 from .target import Target
 from .variable_aliases import is_alias
@@ -78,7 +78,8 @@ def _check(item: Item, target: Target) -> Iterator[Diagnostic | Unchecked]:
         if name in target.project.declared.used_variables:
             lock = "other code uses it"
         rewrite = Rewrite((Option(name, item.value, name, item),), verdict.new, release, None, lock)
-        yield Diagnostic(position, severity, verdict.kind, message, _advice(verdict), rewrite)
+        advice = advice_for_variable(verdict.new)
+        yield Diagnostic(position, severity, verdict.kind, message, advice, rewrite)
 
 
 def _effect(name: str, verdict: Verdict, release: Release) -> tuple[Severity, str]:
@@ -109,11 +110,4 @@ def _unread(name: str, target: Target) -> str:
     return (
         f"{release} does not read {name}, so it has no effect. It is read on "
         f"{catalogue.spans(readers)}."
-    )
-
-
-def _advice(verdict: Verdict) -> str:
-    shown = redact(verdict.new).items()
-    return " ".join(
-        f"{name}={value}" if is_variable(name) else show({name: value}) for name, value in shown
     )

@@ -11,7 +11,7 @@ from ..._translation.settings import identical
 from ..facts import Unknown
 from ..findings import Edit, Option, Rewrite
 from ..snippets import Place
-from ..spelling import Speller
+from ..spelling import Speller, best_flag
 
 _COMMENT = re.compile(r"(^|\s)#")
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
@@ -35,9 +35,8 @@ def edits_for(rewrite: Rewrite) -> list[Edit] | None:
     steps += [_remove(option) for option in spare]
     for name, value in unplaced.items():
         assert rewrite.reading is not None
-        steps.append(
-            _add(placed[-1][0] if placed else rewrite.reading.options[-1], name, value, rewrite)
-        )
+        anchor = placed[-1][0] if placed else rewrite.reading.options[-1]
+        steps.append(_add(anchor, name, value, rewrite))
     if None in steps:
         return None
     return [edit for step in steps for edit in step or ()]
@@ -73,7 +72,7 @@ def _keeps_its_meaning(option: Option, name: str, release: Release) -> bool:
     """Whether the value, as it is written, means the same after the new name."""
     if not option.flag:
         return True
-    flag = next(iter(release.flags_of.get(name, ())), None)
+    flag = best_flag(name, release)
     if flag is None:
         return False
     record = release.table("flags")[flag]
@@ -93,18 +92,18 @@ def _remove(option: Option) -> list[Edit] | None:
 
 
 def _add(anchor: Option, name: str, value: Any, rewrite: Rewrite) -> list[Edit] | None:
+    if isinstance(value, Unknown):
+        return None
     item, written = anchor.item, _speller(anchor, rewrite).item(name, value)
     if written is None or not item.syntax.between or not item.syntax.separator or item.lock:
         return None
+    if not written:
+        return []
     end = item.place.end
     if "\n" in item.syntax.separator:  # a comment stays on the line of its own key
         rest = _REST_OF_LINE.match(item.place.snippet.text, end)
         end = rest.end() if rest else end
-    return (
-        [Edit(item.place.snippet.place(end, end), item.syntax.separator + written)]
-        if written
-        else []
-    )
+    return [Edit(item.place.snippet.place(end, end), item.syntax.separator + written)]
 
 
 def _has_comment(place: Place) -> bool:

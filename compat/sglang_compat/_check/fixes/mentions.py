@@ -9,8 +9,8 @@ from functools import cached_property
 from ..._rules import setting_of
 from ..facts import Program
 from ..findings import Option
+from ..snippets import without_comment_lines
 
-_COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _FLAG = re.compile(r"--[\w-]+")
 _QUOTED = re.compile(r"""["'](\w+)(?=\\?["'])""")
 _ATTRIBUTE = re.compile(r"\.(\w+)")
@@ -21,8 +21,7 @@ _VARIABLE = re.compile(r"[A-Z][A-Z\d_]{3,}")
 class Mentions:
     def __init__(self, program: Program, file_text: str) -> None:
         self._program = program
-        text = file_text[slice(*program.region)]
-        self._text = _COMMENT_LINE.sub("", text) if "#" in text else text
+        self._text = without_comment_lines(file_text[slice(*program.region)])
 
     @cached_property
     def _flags(self) -> Counter[str]:

@@ -10,10 +10,12 @@ from ..._rules import setting_of
 from ..._rules.setting import Values, is_variable
 from ..._translation.settings import identical
 from ..branches import mentions_sglang
+from ..checks.reading import as_seen_by
 from ..checks.target import Target
 from ..checks.verdicts import rewritten, verdicts
 from ..facts import Unknown
 from ..findings import Reading, Rewrite
+from ..spelling import best_flag
 from .mentions import Mentions
 
 _MENTIONED = "other lines use that name"
@@ -126,12 +128,9 @@ def _works_on(rewrite: Rewrite, release: Release) -> bool:
         }
         return not rewritten(old, verdicts(old, release, release, as_variables=reading is None))
     if reading and reading.option_set.form != "keywords":
-        release = (
-            release.in_config_file if reading.option_set.form == "keys" else release.on_command_line
-        )
+        release = as_seen_by(reading.option_set, release)
         for name in rewrite.new:
-            flags = rewrite.release.flags_of.get(name)
-            if not flags or flags[0] not in release.flags_of.get(name, ()):
+            if best_flag(name, rewrite.release) not in release.flags_of.get(name, ()):
                 return False
     return not verdicts(rewrite.new, release, release, as_variables=reading is None)
 

@@ -11,7 +11,7 @@ from ..._files import UnreadableError
 from ..._rules import is_sglang_variable
 from ..branches import Block, Branch, is_within
 from ..facts import EXPANDED, RouteUse, Syntax, Token, Variable, Word
-from ..snippets import Place, Snippet
+from ..snippets import Place, Snippet, without_comment_lines
 from .collector import Collector
 from .fragments import END_OF_COMMAND, Fragment, Gap
 from .launchers import MENTIONS_A_LAUNCHER
@@ -20,7 +20,7 @@ from .shell_environment import ASSIGNMENT, pass_variable, removal_of, set_variab
 from .shell_syntax import Command, ShellWord, split
 from .shell_text import ShellText
 from .variables import unless_templated, variable, variables_in_json
-from .vocabulary import MENTIONS
+from .vocabulary import MENTIONS, takes_a_script
 
 _SHELL = Syntax("shell", "space", " ")
 _MAX_QUOTING = 4  # levels of commands inside the quotes of other commands
@@ -33,7 +33,6 @@ _SHELLS = frozenset(("bash", "sh", "zsh", "dash"))
 _ONE_VARIABLE = re.compile(r'("?)\$(?:(\w+)|\{(\w+)(\[[@*]\])?(?::?-)?\})\1')
 _SPREAD = re.compile(r"\$\{?[@*]|\[[@*]\]")
 _NAMES = re.compile(r"(?<![\w-])[A-Za-z_]\w*")
-_COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 # Text that may hold flags, or a command that is worth reading.
 HOLDS_FLAGS = re.compile(r"(?:^|[\s'\"=+])--[a-z]|sglang[._]|sglang\s+serve")
 HOLDS_A_COMMAND = re.compile(
@@ -67,7 +66,7 @@ class ShellReader:
     def finish(self, text: str) -> None:
         """A variable that `text` mentions in some other way may hold, or go, anywhere."""
         if self._ever_held:
-            mentions = Counter(_NAMES.findall(_COMMENT_LINE.sub("", text)))
+            mentions = Counter(_NAMES.findall(without_comment_lines(text)))
             for name, fragments in self._ever_held.items():
                 for fragment in fragments if mentions["IFS"] else ():
                     fragment.add(Gap("the script sets IFS"))
@@ -120,7 +119,7 @@ class ShellReader:
 
     def as_one_argument(self, fragment: Fragment, previous: str) -> Fragment:
         wrapped = self._collector.fragment()
-        is_a_script = bool(re.fullmatch(r"-\w*c", previous))
+        is_a_script = takes_a_script(previous)
         wrapped.add(END_OF_COMMAND if is_a_script else Gap("one string holds several words"))
         wrapped.add(fragment)
         if is_a_script:
@@ -348,9 +347,8 @@ class ShellReader:
         ):
             self._collector.variables += found
         elif re.search(r"\s", word.text) and HOLDS_A_COMMAND.search(word.text):
-            is_whole = bool(re.fullmatch(r"-\w*c", previous)) or (
-                program in ("ssh", "eval") and word is words[-1]
-            )
+            is_run = program in ("ssh", "eval") and word is words[-1]
+            is_whole = is_run or takes_a_script(previous)
             gap = "" if is_whole else "the program that gets this text may add options"
             self._run_inner(self._inside(word, text), command.branch, gap)
 

@@ -30,6 +30,11 @@ PARSER_OPTIONS = ("tool_call_parser", "reasoning_parser")
 SHORT_FLAGS = ("--model", "--tp", "--dp", "--ep", "--pp")
 
 
+def takes_a_script(flag: str) -> bool:
+    """Whether the next word is a script, as after `bash -c` and `bash -lc`."""
+    return bool(re.fullmatch(r"-\w*c", flag))
+
+
 def is_option(name: str) -> bool:
     """Whether any release has this flag, key or keyword."""
     flag = implied_flag(name.lstrip("-"))

@@ -15,7 +15,7 @@ from .collector import Collector
 from .fragments import Fragment, Gap
 from .shell import HOLDS_A_COMMAND, HOLDS_FLAGS, ShellReader
 from .variables import unless_templated, variable, variables_in_json
-from .vocabulary import MENTIONS, look_like_options
+from .vocabulary import MENTIONS, look_like_options, takes_a_script
 from .yaml_scalars import contents_of, place_of
 
 # The second continues the first: Kubernetes, Compose, and an editor's launch file.
@@ -166,9 +166,10 @@ class _Walker:
         if scalar is parent:
             if contents.text.lstrip().startswith("{"):
                 self._collector.variables += variables_in_json(contents, branch)
-            is_a_script = re.fullmatch(r"-\w*c", previous)
             words = ShellReader(self._collector).script_fragment(contents, branch)
-            return self._shell.as_one_argument(words, previous) if is_a_script else words
+            return (
+                self._shell.as_one_argument(words, previous) if takes_a_script(previous) else words
+            )
         # Kubernetes takes only strings, so a new word is always quoted unless it is a flag.
         if parent.flow_style:
             syntax = Syntax("list", "strict comma", ", ", scalar.style or "")
