@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from .._files import UnreadableError
@@ -34,6 +34,12 @@ class _Judged(NamedTuple):
     decision: Decision
 
 
+class _Fixed(NamedTuple):
+    splices: list[Splice]
+    text: str
+    left: list[_Judged]
+
+
 def check_text(
     path: str,
     text: str,
@@ -46,11 +52,10 @@ def check_text(
     if read_again is None:
         return Result(_findings(path, text, judged), unchecked)
     renames = [each if _is_a_rename(each) else _without_fix(each) for each in judged]
-    for attempt in (judged, renames):
+    for attempt in [judged] if renames == judged else [judged, renames]:
         if fixed := _fix(text, programs, attempt, targets, read_again):
-            splices, left = fixed
-            remaining = _findings(path, spliced(text, splices), list(map(_without_fix, left)))
-            return Result(_findings(path, text, attempt), unchecked, splices, remaining)
+            remaining = _findings(path, fixed.text, list(map(_without_fix, fixed.left)))
+            return Result(_findings(path, text, attempt), unchecked, fixed.splices, remaining)
     return Result(_findings(path, text, list(map(_without_fix, judged))), unchecked)
 
 
@@ -69,8 +74,8 @@ def _fix(
     judged: list[_Judged],
     targets: Sequence[Target],
     read_again: Callable[[str], list[Program]],
-) -> tuple[list[Splice], list[_Judged]] | None:
-    """The splices and what they leave, if the result reads as intended."""
+) -> _Fixed | None:
+    """None unless the result reads as intended."""
     splices = splices_for(text, [patch for each in judged for patch in each.decision.patches])
     if not splices:
         return None
@@ -83,7 +88,7 @@ def _fix(
         return None
     left, _ = _judge(fixed, after, targets)
     new_errors = _errors(left) - _errors([each for each in judged if not each.decision.patches])
-    return None if new_errors else (splices, left)
+    return None if new_errors else _Fixed(splices, fixed, left)
 
 
 def _errors(judged: list[_Judged]) -> Counter[str]:
@@ -117,44 +122,51 @@ def _judge(
 
 
 def _findings(path: str, text: str, judged: list[_Judged]) -> list[Finding]:
+    """One for all the releases that have the same to say, in the order of the text."""
     if not judged:
         return []
-    # Words that several commands share are judged once for each. The gravest finding stays.
-    chosen: dict[object, _Judged] = {}
-    for each in sorted(
-        judged,
-        key=lambda each: (each.diagnostic.severity != "error", each.diagnostic.replacement is None),
-    ):
-        position, _, kind, message = each.diagnostic[:4]
-        chosen.setdefault(
-            (
-                each.release,
-                position,
-                message if kind in ("route", "pinned") else kind in ("call", "attribute"),
-            ),
-            each,
-        )
     lines = Lines(text)
     releases: dict[Finding, list[str]] = {}
-    order = {id(each): index for index, each in enumerate(judged)}
-    for each in sorted(
-        chosen.values(), key=lambda each: (each.diagnostic.position, order[id(each)])
-    ):
-        position, severity, kind, message, replacement = each.diagnostic[:5]
-        if each.decision.objection:
-            message += f" Not fixed: {each.decision.objection}."
-        message, replacement = without_passwords(message), without_passwords(replacement)
-        line, column = lines.line_of(position), lines.column_of(position)
-        finding = Finding(
-            path,
-            line,
-            column,
-            severity,
-            kind,
-            (),
-            message,
-            replacement,
-            bool(each.decision.patches),
-        )
-        releases.setdefault(finding, []).append(each.release)
+    for each in sorted(_without_repeats(judged), key=lambda each: each.diagnostic.position):
+        releases.setdefault(_finding(path, lines, each), []).append(each.release)
     return [finding._replace(releases=tuple(names)) for finding, names in releases.items()]
+
+
+def _without_repeats(judged: list[_Judged]) -> list[_Judged]:
+    """Words that several commands share are judged once for each. The gravest finding stays."""
+    gravest: dict[Hashable, _Judged] = {}
+    for each in judged:
+        subject = _subject(each)
+        if subject not in gravest or _gravity(each) > _gravity(gravest[subject]):
+            gravest[subject] = each
+    return [each for each in judged if each is gravest[_subject(each)]]
+
+
+def _subject(judged: _Judged) -> Hashable:
+    """Findings that have the same subject are repeats."""
+    diagnostic = judged.diagnostic
+    if diagnostic.kind in ("route", "pinned"):  # one place can have several of these
+        return judged.release, diagnostic.position, diagnostic.message
+    return judged.release, diagnostic.position, diagnostic.kind in ("call", "attribute")
+
+
+def _gravity(judged: _Judged) -> tuple[bool, bool]:
+    return judged.diagnostic.severity == "error", judged.diagnostic.replacement is not None
+
+
+def _finding(path: str, lines: Lines, judged: _Judged) -> Finding:
+    diagnostic, decision = judged.diagnostic, judged.decision
+    message = diagnostic.message
+    if decision.objection:
+        message += f" Not fixed: {decision.objection}."
+    return Finding(
+        file=path,
+        line=lines.line_of(diagnostic.position),
+        column=lines.column_of(diagnostic.position),
+        severity=diagnostic.severity,
+        kind=diagnostic.kind,
+        releases=(),
+        message=without_passwords(message),
+        replacement=without_passwords(diagnostic.replacement),
+        fixable=bool(decision.patches),
+    )
