@@ -41,17 +41,14 @@ def check_option_use(use: OptionUse, target: Target) -> Iterator[Diagnostic]:
     if use.name in target.passthrough:
         return
     release = target.release
-    judged = (
-        _of_namespace(use, target) if use.holder == "namespace" else _of_server_args(use, release)
-    )
+    if use.holder == "namespace":
+        judged = _of_namespace(use, target)
+    else:
+        judged = _of_server_args(use, release)
     if judged:
         severity, message = judged
-        yield from in_branch(
-            Diagnostic(use.position, severity, "attribute", message),
-            use.branch,
-            release,
-            "AttributeError",
-        )
+        found = Diagnostic(use.position, severity, "attribute", message)
+        yield from in_branch(found, use.branch, release, "AttributeError")
 
 
 def _of_namespace(use: OptionUse, target: Target) -> tuple[Severity, str] | None:
@@ -82,32 +79,22 @@ def _of_server_args(use: OptionUse, release: Release) -> tuple[Severity, str] | 
     if lookup.find(f"{_CLASS}.{name}", release.basis) is not None:
         return None
     is_an_option = name in catalogue.table("fields")
-    working = (
-        catalogue.releases_with("fields", name)
-        if is_an_option
-        else releases_with(f"{_CLASS}.{name}")
-    )
+    if is_an_option:
+        working = catalogue.releases_with("fields", name)
+    else:
+        working = releases_with(f"{_CLASS}.{name}")
     if not working or (use.access == "probe" and not is_an_option):
         return None
     message = f"ServerArgs has no {name} on {release}; it has on {catalogue.spans(working)}."
     if use.access == "write":
-        outcome = (
-            "It may raise AttributeError, or else do nothing"
-            if release.since(_FIRST_READ_ONLY)
-            else "Setting it silently does nothing"
-        )
-        return (
-            "error",
-            (
-                f"{message} {outcome}.{_heirs(name, release)} Use sglang_compat.replace(args, "
-                f"{name}=...)."
-            ),
-        )
-    advice = (
-        f"{_heirs(name, release)} Use sglang_compat.resolved(args, {name!r})."
-        if name in RULES
-        else ""
-    )
+        outcome = "Setting it silently does nothing"
+        if release.since(_FIRST_READ_ONLY):
+            outcome = "It may raise AttributeError, or else do nothing"
+        advice = f"{_heirs(name, release)} Use sglang_compat.replace(args, {name}=...)."
+        return "error", f"{message} {outcome}.{advice}"
+    advice = ""
+    if name in RULES:
+        advice = f"{_heirs(name, release)} Use sglang_compat.resolved(args, {name!r})."
     if name == "override":
         advice = " Use sglang_compat.replace(args, ...)."
     if use.access == "probe":
@@ -120,24 +107,15 @@ def _of_field(use: OptionUse, release: Release) -> tuple[Severity, str] | None:
     if use.access == "write" and release.since(_FIRST_READ_ONLY):
         advice = f"Pass it to the constructor, or use sglang_compat.replace(args, {name}=...)."
         if use.holder == "running" or not release.since(_FIRST_UNRESOLVED):
-            return (
-                "error",
-                f"Setting {name} on a ServerArgs will raise AttributeError on {release}. {advice}",
-            )
+            message = f"Setting {name} on a ServerArgs will raise AttributeError on {release}."
+            return "error", f"{message} {advice}"
         if use.holder == "any":
-            return (
-                "warning",
-                (
-                    f"On {release}, setting {name} raises AttributeError once SGLang has used "
-                    f"this ServerArgs. {advice}"
-                ),
-            )
+            message = f"On {release}, setting {name} raises AttributeError"
+            return "warning", f"{message} once SGLang has used this ServerArgs. {advice}"
     if use.access == "read" and name in _COMPUTED_BY_SGLANG and release.since(_FIRST_UNRESOLVED):
         message = f"On {release}, {name} is silently None unless it was passed."
-        return (
-            "warning",
-            f"{message} sglang_compat.resolved(args, {name!r}) gives the value that SGLang chose.",
-        )
+        advice = f"sglang_compat.resolved(args, {name!r}) gives the value that SGLang chose."
+        return "warning", f"{message} {advice}"
     return None
 
 

@@ -75,7 +75,9 @@ def _holds(test: Test, release: Release) -> bool | None:
             return None if answer is None else not answer
         case AllOf(parts):
             answers = {_holds(part, release) for part in parts}
-            return False if False in answers else None if None in answers else True
+            if False in answers:
+                return False
+            return None if None in answers else True
         case HasOption(name):
             return name in release
         case HasSymbol(path):

@@ -34,10 +34,7 @@ def effect_of(
         fields = {release.table("flags").get(option.flag, {}).get("field") for option in refused}
         if reading.source is release or not refused[0].flag or set(verdict.new) <= fields:
             return "warning", f"{typed} is deprecated in {release}, and still works."
-        return (
-            "error",
-            f"{typed} silently means something else on {release} than on {reading.source}.",
-        )
+        return "error", _changed_meaning(typed, reading)
     if option_set.receiver == "trainer":
         outcome = "The trainer will fail, or silently drop the setting."
     elif option_set.form == "keywords":
@@ -71,8 +68,9 @@ def _effect_of_value(verdict: Verdict, typed: str, reading: Reading) -> tuple[Se
         outcome = "It may fail at start-up or later." if is_a_keyword else "The command will exit."
         return "error", f"{release} does not accept this value of {typed}. {outcome}"
     if reading.source is not release:
-        return (
-            "error",
-            f"{typed} silently means something else on {release} than on {reading.source}.",
-        )
+        return "error", _changed_meaning(typed, reading)
     return "warning", f"{release} may not take this value of {typed} as it is meant."
+
+
+def _changed_meaning(typed: str, reading: Reading) -> str:
+    return f"{typed} silently means something else on {reading.release} than on {reading.source}."

@@ -56,11 +56,9 @@ class CommandReader:
             may_be_a_key = not argument.texts and is_secret(argument.flag)
 
     def _argument(self, argument: Argument, words: Sequence[Word], may_be_a_key: bool) -> None:
-        flag = (
-            "--" + argument.flag[2:].removeprefix(self._set.prefix)
-            if self._set.prefix
-            else argument.flag
-        )
+        flag = argument.flag
+        if self._set.prefix:
+            flag = "--" + flag[2:].removeprefix(self._set.prefix)
         if EXPANDED in flag or flag == "--config" or flag in _OF_THE_LAUNCHER:
             self.gap = self.gap or (_HIDDEN if EXPANDED in flag else f"{flag} may add options")
             return

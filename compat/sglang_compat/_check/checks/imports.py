@@ -55,14 +55,18 @@ def _unresolved(statement: Import, release: Release) -> Diagnostic:
     else:
         # An import that no release has may be a fork's, and mean something else. So no fix.
         message += " No release has it."
-        severity, home = "warning" if statement.failure == "none" else severity, None
+        home = None
+        if statement.failure == "none":
+            severity = "warning"
         if name and (namesakes := lookup.definitions_named(name, release.basis)):
             nearest = min(
                 (place.module for place in namesakes), key=lambda other: (len(other), other)
             )
             replacement = f"from {nearest} import {name}"
     if home and name:
-        package, heir = home if home.name else home.module.rpartition(".")[::2]
+        package, heir = home
+        if not heir:  # it is now a module
+            package, _, heir = package.rpartition(".")
         replacement = f"from {package} import {heir.partition('.')[0]}"
         is_guarded = any(mentions_sglang(block.test) or block.catches for block in statement.branch)
         if heir == name and statement.module_place and not is_guarded:

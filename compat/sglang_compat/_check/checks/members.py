@@ -57,28 +57,22 @@ def _check_member(use: MemberUse, release: Release) -> Iterator[Diagnostic]:
     owner_path, owner = owners[0]
     path, is_certain = f"{owner_path}.{use.name}", not any(members)
     working = releases_with(path)
-    if (
-        use.on_instance
-        and (as_attribute := releases_that_set(owner.place.name, use.name)) is not None
-    ):
+    as_attribute = releases_that_set(owner.place.name, use.name) if use.on_instance else None
+    if as_attribute is not None:
         working = sorted({*working, *as_attribute}, key=catalogue.parse_version)
         is_certain = is_certain and use.access != "write"
     elif use.on_instance and use.access != "call":
         return  # a field or a property may live on as a plain attribute
     # Programs add attributes of their own to objects, but seldom to modules.
     is_in_no_module = owner.kind == "module" and use.access != "write"
-    if (
-        not (working or is_in_no_module)
-        or release.basis in working
-        or (owner.kind == "module" and not is_certain)
-    ):
+    if release.basis in working or not (working or is_in_no_module):
         return
-    outcome = (
-        "Setting it silently does nothing."
-        if use.access == "write"
-        else "It will raise AttributeError."
-    )
-    if not is_certain and use.access != "write":
+    if owner.kind == "module" and not is_certain:
+        return
+    raises, outcome = "AttributeError", "It will raise AttributeError."
+    if use.access == "write":
+        raises, outcome = "", "Setting it silently does nothing."
+    elif not is_certain:
         outcome = "It will raise AttributeError, unless another package supplies it."
     elsewhere = f"It exists on {catalogue.spans(working)}." if working else "No release has it."
     message = f"{path} does not exist on {release}. {outcome} {elsewhere}"
@@ -90,9 +84,7 @@ def _check_member(use: MemberUse, release: Release) -> Iterator[Diagnostic]:
         message,
         home.path if home else None,
     )
-    yield from in_branch(
-        missing, use.branch, release, "" if use.access == "write" else "AttributeError"
-    )
+    yield from in_branch(missing, use.branch, release, raises)
 
 
 def _check_retired(use: MemberUse, found: Symbol, release: Release) -> Iterator[Diagnostic]:
@@ -120,13 +112,8 @@ def check_call(call: Call, target: Target) -> Iterator[Diagnostic]:
         if call.on_instance and symbol.kind == "method":
             signature = signature.bound()
         positional, keywords, is_complete = call.arguments
-        misfits.append(
-            (
-                symbol.place.name,
-                signature.misfits(positional, keywords, complete=is_complete),
-                signature,
-            )
-        )
+        reasons = signature.misfits(positional, keywords, complete=is_complete)
+        misfits.append((symbol.place.name, reasons, signature))
     if not misfits or not all(reasons for _, reasons, _ in misfits):
         return
     name, reasons, signature = misfits[0]
@@ -135,6 +122,5 @@ def check_call(call: Call, target: Target) -> Iterator[Diagnostic]:
         message += f" Its parameters are {str(signature).replace(',', ', ')}."
     if name in _PORTABLE_CALLS:
         message += f" {_PORTABLE_CALLS[name]} does its job on every release."
-    yield from in_branch(
-        Diagnostic(call.position, "error", "call", message), call.branch, release, "TypeError"
-    )
+    found = Diagnostic(call.position, "error", "call", message)
+    yield from in_branch(found, call.branch, release, "TypeError")

@@ -29,29 +29,32 @@ def check_variables(
         if only_for is not None:
             together.setdefault((only_for, setting_of(item.name)), []).append(item)
         for found in _check(item, target):
-            yield from (
-                [found] if isinstance(found, str) else in_branch(found, item.branch, target.release)
-            )
+            if isinstance(found, Diagnostic):
+                yield from in_branch(found, item.branch, target.release)
+            else:
+                yield found
     for items in together.values():
-        values = {item.name: item.value for item in items}
-        for verdict in (
-            verdicts(values, target.release, target.source, as_variables=True)
-            if len(values) > 1
-            else ()
-        ):
-            if verdict.kind == "conflict":
-                message = f"{verdict.reason} Otherwise one of them is silently lost."
-                conflict = Diagnostic(items[-1].place.position, "error", "conflict", message)
-                yield from in_branch(conflict, items[-1].branch, target.release)
+        yield from _conflicts(items, target)
+
+
+def _conflicts(items: list[Item], target: Target) -> Iterator[Diagnostic]:
+    """Among the variables that are set for one command."""
+    values, last = {item.name: item.value for item in items}, items[-1]
+    if len(values) < 2:
+        return
+    for verdict in verdicts(values, target.release, target.source, as_variables=True):
+        if verdict.kind == "conflict":
+            message = f"{verdict.reason} Otherwise one of them is silently lost."
+            conflict = Diagnostic(last.place.position, "error", "conflict", message)
+            yield from in_branch(conflict, last.branch, target.release)
 
 
 def _check(item: Item, target: Target) -> Iterator[Diagnostic | Unchecked]:
     name, release = item.name, target.release
     position = (item.name_place or item.place).position
-    is_catalogued = name in RULES or name.replace("SGL_", "SGLANG_", 1) in catalogue.table(
-        "variables"
-    )
-    if not is_catalogued and name not in catalogue.table("variables"):
+    catalogued = catalogue.table("variables")
+    with_new_prefix = name.replace("SGL_", "SGLANG_", 1)
+    if name not in RULES and name not in catalogued and with_new_prefix not in catalogued:
         return
     found = verdicts({name: item.value}, release, target.source, as_variables=True)
     if not found and (message := _unread(name, target)):

@@ -30,19 +30,21 @@ def objection(rewrite: Rewrite, mentions: Mentions, targets: Sequence[Target]) -
         return "it moves between options and variables"
     if any(REDACTED in str(value) for value in new.values()):
         return "its value is secret"
-    branches = [option.item.branch for option in old] + (
-        [reading.option_set.branch] if reading else []
-    )
-    if any(
-        mentions_sglang(block.test) or "TypeError" in block.catches
-        for branch in branches
-        for block in branch
-    ):
+    if _depends_on_the_release(rewrite):
         return "other releases may run the same branch"
-    reason = (
-        _among_options(rewrite, reading, mentions) if reading else _of_variable(rewrite, mentions)
-    )
+    if reading:
+        reason = _among_options(rewrite, reading, mentions)
+    else:
+        reason = _of_variable(rewrite, mentions)
     return reason or _on_every_release(rewrite, targets)
+
+
+def _depends_on_the_release(rewrite: Rewrite) -> bool:
+    """Whether it is under a test of SGLang, or in a `try` that expects it to fail."""
+    blocks = [block for option in rewrite.old for block in option.item.branch]
+    if rewrite.reading:
+        blocks += rewrite.reading.option_set.branch
+    return any(mentions_sglang(block.test) or "TypeError" in block.catches for block in blocks)
 
 
 def _of_variable(rewrite: Rewrite, mentions: Mentions) -> str:
@@ -104,16 +106,16 @@ def _unmovable_value(rewrite: Rewrite) -> str:
 def _on_every_release(rewrite: Rewrite, targets: Sequence[Target]) -> str:
     """The new spelling must work on each release, and mean what the old one did."""
     for target in targets:
-        if len(targets) > 1 and not _works_on(rewrite, target.release):
-            return f"the replacement does not work on {target.release}"
-        if len(targets) > 1 and _meaning(rewrite, rewrite.new, target.release) != _meaning(
-            rewrite, None, target.source
-        ):
-            return f"the replacement means something else on {target.release}"
-        if target.source is not target.release and _meaning(
-            rewrite, rewrite.new, target.source
-        ) != _meaning(rewrite, None, target.source):
-            return f"{target.source} would give the replacement another meaning"
+        release, source = target.release, target.source
+        if len(targets) == 1 and source is release:
+            break  # the translation itself has shown it
+        meant = _meaning(rewrite, None, source)
+        if len(targets) > 1 and not _works_on(rewrite, release):
+            return f"the replacement does not work on {release}"
+        if len(targets) > 1 and _meaning(rewrite, rewrite.new, release) != meant:
+            return f"the replacement means something else on {release}"
+        if source is not release and _meaning(rewrite, rewrite.new, source) != meant:
+            return f"{source} would give the replacement another meaning"
     return ""
 
 

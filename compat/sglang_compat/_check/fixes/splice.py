@@ -81,12 +81,9 @@ def _deletions(text: str, patch: Patch) -> list[Splice]:
     if between not in ("comma", "strict comma"):
         return [_with_its_space(text, start, end)]
     if comma := _COMMA.match(text, end):
-        is_first = text[start - 1] in "([{"
-        return [
-            Splice(start, _after_spaces(text, comma.end()), "")
-            if is_first
-            else _with_its_space(text, start, comma.end())
-        ]
+        if text[start - 1] in "([{":  # it is the first item
+            return [Splice(start, _after_spaces(text, comma.end()), "")]
+        return [_with_its_space(text, start, comma.end())]
     # It is the last item, so the comma before it goes.
     deletion, previous = _with_its_space(text, start, end), _skip_back(text, start, " \t\r\n\\")
     is_on_the_same_line = "\n" not in text[previous:start]

@@ -46,7 +46,7 @@ def _outline(program: Program) -> object:
 
 def _keeps_other_words(old: Program, new: Program, splices: Sequence[Splice]) -> bool:
     """Each word that was not edited is still there, in the same order and the same role."""
-    later = (token.meaning for token in new.tokens)
+    later = (token.meaning for token in new.tokens)  # `in` consumes it, which checks the order
     for token in old.tokens:
         start, end = token.place.in_file
         index = bisect_right(splices, start, key=lambda splice: splice.end)
@@ -65,13 +65,8 @@ def _options(option_set: OptionSet, target: Target) -> list[dict[str, Any]]:
         meant = rewritten(
             values, verdicts(values, reading.release, reading.source, as_variables=False)
         )
-        meanings.append(
-            {
-                name: value
-                for name, value in meant.items()
-                if not _is_default(name, value, reading.release)
-            }
-        )
+        defaults = {name for name in meant if _is_default(name, meant[name], reading.release)}
+        meanings.append({name: meant[name] for name in meant.keys() - defaults})
     return meanings
 
 

@@ -144,12 +144,14 @@ def _add_launch(found: Sorted, command: _Command, claims: _Claims) -> None:
     if _is_prose(command) and (end := _start_of_sentence([word for word, _ in pieces])) is not None:
         pieces, gap = pieces[:end], "it is a part of a sentence"
     # Words that are written with the launcher can reach no other program.
-    words = tuple(
-        word._replace(lock=SHARED)
+    shared = {
+        word.place
+        for word, owner in pieces
         if owner.is_used_by_other_code
         or (owner is not launcher and word.place in claims.for_others)
-        else word
-        for word, owner in pieces
+    }
+    words = tuple(
+        word._replace(lock=SHARED) if word.place in shared else word for word, _ in pieces
     )
     if doubtful := [word for word in words if not launched_in.issubset(word.branch)]:
         found.option_sets.append(_guess(doubtful, use.branch))
@@ -210,19 +212,17 @@ def _keywords(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
         assert use.position is not None
         # A dict that takes in unseen keys may get the old name back, beside the new one.
         is_open = any(isinstance(part, Gap) and part.may_override for part, _ in command.pieces)
-        items = tuple(
-            item._replace(lock=SHARED)
-            if owner is not use.fragment
-            and (is_open or owner.is_used_by_other_code or item.place in claims.for_others)
-            else item
-            for item, owner in pieces
-        )
+        items = []
+        for item, owner in pieces:
+            is_shared = is_open or owner.is_used_by_other_code or item.place in claims.for_others
+            is_locked = is_shared and owner is not use.fragment
+            items.append(item._replace(lock=SHARED) if is_locked else item)
         yield OptionSet(
             use.position,
             "keywords",
             use.receiver,
             use.branch,
-            items=items,
+            items=tuple(items),
             gap=_gap(command),
             is_for_an_engine=use.is_for_an_engine,
             result_escapes=use.result_escapes,

@@ -65,12 +65,14 @@ class ShellReader:
 
     def finish(self, text: str) -> None:
         """A variable that `text` mentions in some other way may hold, or go, anywhere."""
-        if self._ever_held:
-            mentions = Counter(_NAMES.findall(without_comment_lines(text)))
-            for name, fragments in self._ever_held.items():
-                for fragment in fragments if mentions["IFS"] else ():
+        if not self._ever_held:
+            return
+        mentions = Counter(_NAMES.findall(without_comment_lines(text)))
+        for name, fragments in self._ever_held.items():
+            for fragment in fragments:
+                if mentions["IFS"]:
                     fragment.add(Gap("the script sets IFS"))
-                for fragment in fragments if mentions[name] > self._followed[name] else ():
+                if mentions[name] > self._followed[name]:
                     fragment.is_used_by_other_code = True
 
     def fragment(
@@ -158,13 +160,8 @@ class ShellReader:
             assignments = [word for word in words if ASSIGNMENT.match(word.text)]
             for word in assignments:
                 self._assign(word, command, text, is_exported=program == "export")
-                set_variable(
-                    self._collector,
-                    word,
-                    command,
-                    text,
-                    removal_of(word, assignments, command, text),
-                )
+                removal = removal_of(word, assignments, command, text)
+                set_variable(self._collector, word, command, text, removal)
             if not text.is_prose or len(assignments) + bool(program) == len(words):
                 return fragment
         for index, word in enumerate(words):
@@ -202,7 +199,9 @@ class ShellReader:
                 printed.add(self._joined(self._inside(word, text), command.branch))
         elif program in _PRINTS:
             files = " ".join(text.snippet.place(*word.span).text for word in command.redirections)
-            for word in command.words[1:] if is_read or _IS_READ_LATER.search(files) else ():
+            if not is_read and not _IS_READ_LATER.search(files):
+                return
+            for word in command.words[1:]:
                 if HOLDS_A_COMMAND.search(word.text):
                     self._run_inner(self._inside(word, text), command.branch, "more may be printed")
 
@@ -225,7 +224,8 @@ class ShellReader:
             return
         if EXPANDED in word.text and self._add_held(fragment, place, branch, text):
             return
-        for span in word.defaults if text.quoting < _MAX_QUOTING else ():
+        defaults = word.defaults if text.quoting < _MAX_QUOTING else []
+        for span in defaults:
             default = text.snippet.part(*span)
             if HOLDS_FLAGS.search(default.text) or "[@]" in default.text:
                 inner = ShellText(default, True, text.quoting + 1, {})
@@ -270,8 +270,8 @@ class ShellReader:
             return
         # A function or a loop may use any of its values, whatever the order in the text.
         set_again = Gap(f"${name} is set more than once")
-        for each in self._ever_held.get(name, [])[-1:]:
-            each.add(set_again)
+        if name in self._ever_held:
+            self._ever_held[name][-1].add(set_again)
         if added is None and earlier and is_within(earlier.branch, branch):
             del self._held[name]
             return
@@ -296,42 +296,45 @@ class ShellReader:
         """The words, if they may be flags, and whether they follow the variable's own value."""
         own_value = re.compile(rf'"?\$(?:{name}\b|\{{{name}(?:\[[@*]\])?(?::?-)?\}})"?')
         if word.elements is not None:
-            elements = word.elements
-            appends = bool(elements) and bool(
-                own_value.fullmatch(text.snippet.place(*elements[0].span).text)
-            )
-            self._followed[name] += appends
-            fragment = self._collector.fragment()
-            fragment.is_prose = text.is_prose
-            for index, element in enumerate(elements[appends:], appends):
-                self._add_word(fragment, element, branch, text)
-                pass_variable(
-                    self._collector, elements, index, False, Command(text.snippet, branch), text
-                )
-                self._read_quoted(elements, index, "", Command(text.snippet, branch), text)
-            return fragment, appends
+            return self._assigned_array(word.elements, name, own_value, branch, text)
         contents = word.contents(text.snippet)
         start = contents.text.index("=") + 1
         self._collector.variables += variables_in_json(contents, branch)
         own = own_value.match(contents.text, start)
         value = contents.part(own.end() if own else start, len(contents.text))
-        self._followed[name] += bool(own)
+        if own:
+            self._followed[name] += 1
         holds_another = any(used in self._held for used in re.findall(r"\$\{?(\w+)", value.text))
         is_json = value.text.lstrip().startswith("{")
-        if (
-            text.quoting >= _MAX_QUOTING
-            or is_json
-            or not (holds_another or HOLDS_FLAGS.search(value.text))
-        ):
+        may_hold_flags = not is_json and (holds_another or HOLDS_FLAGS.search(value.text))
+        if not may_hold_flags or text.quoting >= _MAX_QUOTING:
             return None, bool(own)
         fragment = self._joined(ShellText(value, True, text.quoting + 1, {}), branch)
-        if (
-            name in self._held
-            and (own or "+=" in word.text[: len(name) + 2])
-            and not value.text[:1].isspace()
-        ):
+        appends = own or word.text.startswith(f"{name}+=")
+        if appends and name in self._held and not value.text[:1].isspace():
             fragment.add(Gap(f"text is added to the last word of ${name}"))
         return fragment, bool(own)
+
+    def _assigned_array(
+        self,
+        elements: list[ShellWord],
+        name: str,
+        own_value: re.Pattern[str],
+        branch: Branch,
+        text: ShellText,
+    ) -> tuple[Fragment, bool]:
+        first = text.snippet.place(*elements[0].span).text if elements else ""
+        appends = bool(own_value.fullmatch(first))
+        if appends:
+            self._followed[name] += 1
+        fragment = self._collector.fragment()
+        fragment.is_prose = text.is_prose
+        command = Command(text.snippet, branch)
+        for index in range(1 if appends else 0, len(elements)):
+            self._add_word(fragment, elements[index], branch, text)
+            pass_variable(self._collector, elements, index, False, command, text)
+            self._read_quoted(elements, index, "", command, text)
+        return fragment, appends
 
     def _read_quoted(
         self, words: list[ShellWord], index: int, program: str, command: Command, text: ShellText

@@ -14,6 +14,7 @@ from .variables import unless_templated, variable
 from .vocabulary import MENTIONS
 
 _SETS_A_VARIABLE = frozenset(("-e", "--env", "-x", "--setenv", "--export"))
+_GOES_ON_A_SENTENCE = frozenset(("is", "and", "or", "to", "for", "in", "will"))
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=")
 _IN_AN_ARGUMENT = re.compile(r"(?:^|(?<=,)|(?<=^--env=)|(?<=^--export=))([A-Z][A-Z0-9_]*)=")
 
@@ -53,10 +54,8 @@ def pass_variable(
     only_for = text.snippet.place(*words[0].span).position
     previous = words[index - 1].text if index else ""
     if is_prefix:
-        is_a_sentence = text.is_prose and re.fullmatch(
-            r"is|and|or|to|for|in|will",
-            words[-1 if index + 1 == len(words) else index + 1].text,
-        )
+        following = words[index + 1].text if index + 1 < len(words) else ""
+        is_a_sentence = text.is_prose and following in _GOES_ON_A_SENTENCE
         if not is_a_sentence:
             set_variable(collector, word, command, text, place, only_for)
     elif word.text.startswith(("--env=", "--export=")) or previous == "--export":

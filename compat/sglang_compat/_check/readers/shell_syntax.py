@@ -206,7 +206,8 @@ class _Lexer:
             while self.peek() and (line := self.take(_LINE)) and line[0].strip() != delimiter:
                 end = self.at
             builder = SnippetBuilder(self.snippet)
-            for escape in () if is_quoted else _HEREDOC_ESCAPE.finditer(self.text, start, end):
+            escapes = () if is_quoted else _HEREDOC_ESCAPE.finditer(self.text, start, end)
+            for escape in escapes:
                 builder.copy(start, escape.start())
                 builder.put(escape[0][1:].strip("\r\n"), *escape.span())
                 start = escape.end()

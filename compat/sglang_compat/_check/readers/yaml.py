@@ -127,9 +127,7 @@ class _Walker:
                 )
 
     def _command(self, nodes: list[Any], key: str, is_in_section: bool) -> None:
-        scalars = [
-            item for node in nodes for item in ([node] if node.id == "scalar" else node.value)
-        ]
+        scalars = [scalar for node in nodes for scalar in _scalars_of(node)]
         if not any(
             MENTIONS.search(item.value) or HOLDS_FLAGS.search(item.value) for item in scalars
         ):
@@ -140,7 +138,7 @@ class _Walker:
         if key == "module":
             command.add(Word("-m", place_of(self._snippet, nodes[0]), Syntax("list"), branch))
         for node in nodes:
-            for part in [node] if node.id == "scalar" else node.value:
+            for part in _scalars_of(node):
                 command.add(self._words(part, node, branch, previous))
                 previous = part.value
         if any(id(node) in self._shared for node in (*nodes, *scalars)):
@@ -152,14 +150,9 @@ class _Walker:
         holds_only_flags = scalars[0].value.lstrip().startswith("--") and not any(
             "-sglang-" in item.value for item in scalars
         )
-        self._collector.use(
-            command,
-            branch,
-            gap="" if is_whole else "the program that reads it may add options",
-            receiver="tool"
-            if holds_only_flags and (is_in_section or _SECTION.search(key))
-            else None,
-        )
+        is_for_sglang = holds_only_flags and (is_in_section or _SECTION.search(key))
+        gap = "" if is_whole else "the program that reads it may add options"
+        self._collector.use(command, branch, gap=gap, receiver="tool" if is_for_sglang else None)
 
     def _words(self, scalar: Any, parent: Any, branch: Branch, previous: str) -> Word | Fragment:
         contents, place = contents_of(self._snippet, scalar), place_of(self._snippet, scalar)
@@ -184,6 +177,10 @@ class _Walker:
                 ShellReader(self._collector).script_fragment(contents, branch), "-c"
             )
         return self._shell.list_element(contents, place, syntax, branch, previous)
+
+
+def _scalars_of(node: Any) -> list[Any]:
+    return [node] if node.id == "scalar" else list(node.value)
 
 
 def _is_words(node: Any) -> bool:

@@ -49,6 +49,7 @@ _SERVES_A_ROUTE = re.compile(
 _REQUESTS = re.compile(r"request|(^|_)(post|endpoint)", re.IGNORECASE)
 _DATACLASS_FUNCTIONS = ("fields", "asdict", "astuple", "replace", "is_dataclass")
 _SERVER_FLAGS = ("other_args", "other_server_args")  # keywords of SGLang's test helpers
+_STAND_INS = ("SimpleNamespace", "Namespace", "Mock", "MagicMock", "json", "parse_args")
 _VERSION_PARSERS = ("parse", "Version", "parse_version", "LooseVersion")
 
 
@@ -117,12 +118,9 @@ def _method(
         return True, owner
     if method in ("append", "extend", "insert") and arguments and not owner.is_dict:
         if method == "extend":
-            added: Fragment | None = commands.appended(
-                context, arguments[0], context.evaluate(arguments[0])
-            )
+            added = commands.appended(context, arguments[0], context.evaluate(arguments[0]))
         else:
             added = commands.sequence(context, arguments[-1:], is_list=False)
-        assert added is not None
         owner.add_step(added, context.branch)
         if method == "insert":
             owner.add(Gap("a word is inserted into it"))
@@ -141,7 +139,8 @@ def _changes_mapping(
         return True
     sets_one = method in ("setdefault", "setenv", "putenv") and len(node.args) == 2
     if sets_one and text_of(node.args[0]) is not None:
-        item = mappings.keyed_item(context, *node.args, name if method == "setdefault" else "env")  # type: ignore[call-arg,arg-type]
+        key, value = node.args
+        item = mappings.keyed_item(context, key, value, name if method == "setdefault" else "env")
         mapping.add_step(item, context.branch)
         mapping.add(Gap("setdefault depends on the other keys"))
         return True
@@ -170,9 +169,8 @@ def _arguments(
 
 def _sglang(context: Context, node: ast.Call, callee: Imported) -> Value:
     owner_path, _, name = callee.path.rpartition(".")
-    position = context.source.position(node)
     if members.is_sglangs_class(callee, *_BUILDERS):
-        _build(context, node, callee, position)
+        _build(context, node, callee)
         return members.instance_of(callee, "new")
     _note_call(context, node, callee)
     if _RUNS_A_COMMAND.fullmatch(callee.path):
@@ -198,20 +196,18 @@ def _note_call(context: Context, node: ast.Call, callee: Imported) -> None:
     keywords = tuple(keyword.arg for keyword in node.keywords if keyword.arg)
     positional = [argument for argument in node.args if not isinstance(argument, ast.Starred)]
     is_complete = len(positional) + len(keywords) == len(node.args) + len(node.keywords)
-    arguments, position = (
-        Arguments(len(positional), keywords, is_complete),
-        context.source.position(node),
-    )
+    arguments = Arguments(len(positional), keywords, is_complete)
+    position = context.source.position(node)
     context.collector.calls.append(
         Call(callee.sources, arguments, callee.on_instance, position, context.branch)
     )
 
 
-def _build(
-    context: Context, node: ast.Call, callee: Imported, position: int, gap: str = ""
-) -> None:
+def _build(context: Context, node: ast.Call, callee: Imported, *, is_partial: bool = False) -> None:
     options = mappings.new_mapping(context)
-    for argument in node.args[bool(gap) :]:
+    gap = "later calls may add options" if is_partial else ""
+    arguments = node.args[1:] if is_partial else node.args
+    for argument in arguments:
         context.pass_on(context.evaluate(argument))
     own = ast.Call(
         node.func, [], [keyword for keyword in node.keywords if keyword.arg != "server_args"]
@@ -228,7 +224,7 @@ def _build(
         context.branch,
         gap=gap,
         receiver=receiver,
-        position=position,
+        position=context.source.position(node),
         is_for_an_engine=members.is_sglangs_class(callee, *_ENGINES),
         result_escapes=members.is_server_args_class(callee) and context.may_escape(node),
     )
@@ -297,9 +293,7 @@ def _other(context: Context, node: ast.Call, path: str, hint: str) -> Value:
     if path == "functools.partial" and first:
         callee = context.evaluate(first)
         if isinstance(callee, Imported) and members.is_sglangs_class(callee, *_BUILDERS):
-            _build(
-                context, node, callee, context.source.position(node), "later calls may add options"
-            )
+            _build(context, node, callee, is_partial=True)
         else:
             _arguments(context, node, start=1)
         return None
@@ -310,11 +304,8 @@ def _other(context: Context, node: ast.Call, path: str, hint: str) -> Value:
             for keyword in node.keywords:
                 context.pass_on(context.evaluate(keyword.value))
         return None
-    if (
-        (text := text_of(first))
-        and first
-        and (result := _named_by_text(context, first, text, name, path))
-    ):
+    text = text_of(first)
+    if first and text and (result := _named_by_text(context, first, text, name)):
         return result
     values = _arguments(context, node)
     return _result_of(context, node, path, values)
@@ -329,7 +320,7 @@ def _patches_a_member(node: ast.Call) -> bool:
     return function in (("monkeypatch", "setattr"), ("patch", "object")) and not is_lenient
 
 
-def _named_by_text(context: Context, node: ast.expr, text: str, function: str, path: str) -> Value:
+def _named_by_text(context: Context, node: ast.expr, text: str, function: str) -> Value:
     position = context.source.position(node)
     if text == "sglang" and function in ("version", "get_version", "get_distribution"):
         return InstalledVersion("release" if function == "get_distribution" else "text")
@@ -371,15 +362,7 @@ def _result_of(context: Context, node: ast.Call, path: str, values: list[Value])
     if path == "inspect.signature" and isinstance(first, Imported) and first.is_sglangs:
         return InstalledVersion("other")  # what follows from it depends on the release
     is_foreign = "." in path and not path.startswith((".", "typing.", "ray."))
-    is_a_stand_in = name in (
-        "SimpleNamespace",
-        "Namespace",
-        "Mock",
-        "MagicMock",
-        "json",
-        "parse_args",
-    )
-    if is_a_stand_in or (is_foreign and name[:1].isupper()):
+    if name in _STAND_INS or (is_foreign and name[:1].isupper()):
         return NOT_SGLANGS
     return first if first is OPTION_NAMES and path in ("set", "frozenset", "sorted") else None
 

@@ -94,7 +94,7 @@ def string(context: Context, operands: list[ast.expr], values: list[Value]) -> F
     return fragment
 
 
-def sequence(context: Context, elements: list[ast.expr], *, is_list: bool) -> Fragment | None:
+def sequence(context: Context, elements: list[ast.expr], *, is_list: bool) -> Fragment:
     """The items of a list or tuple, or the arguments of a call. Only a list can lose an item."""
     outlines = [outline_of(element) for element in elements]
     routes = tuple(filter(None, map(route_in, outlines)))

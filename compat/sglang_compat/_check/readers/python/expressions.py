@@ -90,7 +90,8 @@ def _short_circuit(context: Context, node: ast.BoolOp, hint: str) -> Value:
         so_far = AllOf(tuple(tests[-8:])) if is_and else Not(any_of(*tests[-8:]))
         with context.inside(*([Block(so_far)] if tests else [])):
             value = context.evaluate(operand, hint)
-        fragments += [value] if isinstance(value, Fragment) else []
+        if isinstance(value, Fragment):
+            fragments.append(value)
         tests.append(conditions.as_test(context, operand, value))
     for fragment in fragments:
         context.pass_on(fragment)

@@ -25,7 +25,8 @@ def read_import(context: Context, node: ast.Import | ast.ImportFrom) -> None:
             bound = {alias.asname or top: module if alias.asname else top}
         else:
             module, name = "." * node.level + (node.module or ""), alias.name.strip("*")
-            names = [name] if name else _STAR_NAMES if _is_sglangs(module) else ()
+            star_names = _STAR_NAMES if _is_sglangs(module) else ()
+            names = [name] if name else star_names
             bound = {alias.asname or each: f"{module}.{each}" for each in names}
         for local, path in bound.items():
             value = members.imported(Imported((Source(path, context.branch),)))
@@ -81,12 +82,9 @@ def handler_test(body: list[ast.stmt], handler: ast.ExceptHandler) -> Test:
     """When the handler runs."""
     imports = tuple(sglang_imports(body))
     if not imports or "ImportError" not in caught_by(handler):
-        is_for_another_release = caught_by(handler) & {"TypeError", "AttributeError"}
-        return (
-            UNDECIDED_VERSION
-            if is_for_another_release and caught_by(handler) != _EVERYTHING
-            else UNDECIDED
-        )
+        caught = caught_by(handler)
+        is_for_another_release = caught & {"TypeError", "AttributeError"} and caught != _EVERYTHING
+        return UNDECIDED_VERSION if is_for_another_release else UNDECIDED
     is_for_imports_only = caught_by(handler) == {"ImportError"} or not any(
         isinstance(inner, ast.Call) for statement in body for inner in ast.walk(statement)
     )

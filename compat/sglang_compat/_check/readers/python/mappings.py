@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
 
 from ...._rules import is_sglang_variable
 from ...facts import Item, Syntax, Unknown, Variable
@@ -65,10 +64,8 @@ def add_keywords(
         context.pass_on(context.evaluate(keyword.value, keyword.arg))
         place = context.source.place(keyword)
         name = place._replace(end=place.start + len(keyword.arg))
-        value, value_place = (
-            context.source.literal(keyword.value),
-            context.source.place(keyword.value),
-        )
+        value = context.source.literal(keyword.value)
+        value_place = context.source.place(keyword.value)
         item = Item(keyword.arg, value, place, name, value_place, _KEYWORD, context.branch)
         mapping.add_step(item, context.branch)
         _note_variable(context, item, hint, context.source.position(call))
@@ -126,8 +123,7 @@ def _note_variable(context: Context, item: Item, hint: str, only_for: int | None
 
 def from_arguments(context: Context, mapping: Fragment, call: ast.Call, hint: str) -> Fragment:
     """For `dict(...)` and `update(...)`, which take mappings and keywords."""
-    arguments: Iterable[ast.expr] = call.args
-    for argument in arguments:
+    for argument in call.args:
         merge(context, mapping, argument, hint)
     add_keywords(context, mapping, call, hint)
     return mapping

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections import deque
+from itertools import takewhile
 from typing import NamedTuple
 
 from ...._releases import catalogue
@@ -87,10 +88,8 @@ class StatementReader:
 
     def _function(self, deferred: _Deferred) -> None:
         context, node = self._context, deferred.node
-        context.scope, context.attributes = (
-            Scope(deferred.scope, runs_later=True),
-            deferred.attributes,
-        )
+        context.scope = Scope(deferred.scope, runs_later=True)
+        context.attributes = deferred.attributes
         context.base_class, context.branch = deferred.base_class, (*deferred.branch, Block())
         context.function = node
         for parameter in ast.iter_child_nodes(node.args):
@@ -361,14 +360,7 @@ class StatementReader:
         outer_guard = context.guard
         context.guard = imports.guard_of(node.handlers) or outer_guard
         imported = AllOf(tuple(imports.sglang_imports(node.body)))
-        leading = next(
-            (
-                i
-                for i, each in enumerate(node.body)
-                if not isinstance(each, (ast.Import, ast.ImportFrom))
-            ),
-            len(node.body),
-        )
+        leading = len(list(takewhile(_is_an_import, node.body)))
         with context.inside(Block(True, caught)):
             self._statements(node.body[:leading])
             worked = AllOf(tuple(imports.sglang_imports(node.body[:leading])))
@@ -380,6 +372,10 @@ class StatementReader:
         self._statements(node.finalbody)
         all_leave = all(isinstance(each.body[-1], _LEAVES) for each in node.handlers)
         return imported if imported.tests and node.handlers and all_leave else None
+
+
+def _is_an_import(node: ast.stmt) -> bool:
+    return isinstance(node, (ast.Import, ast.ImportFrom))
 
 
 def _may_hold_routes_or_options(text: str) -> bool:
