@@ -310,3 +310,26 @@ def test_diff_is_a_patch_and_writes_nothing(check, capsys):
     assert {name: Path(name).read_text() for name in FIXES} == {
         name: after for name, (_, after) in FIXES.items()
     }
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("run.sh", f"docker run lmsysorg/sglang:v{{}} {LAUNCH} --cuda-graph-max-bs 8\n"),
+        ("run.sh", "docker run -e SGL_DG_CACHE_DIR=/a lmsysorg/sglang:v{}-cu130\n"),
+        ("run.sh", f'pip install "sglang[all]=={{}}"\n{LAUNCH} --cuda-graph-max-bs 8\n'),
+        ("Dockerfile", f"FROM lmsysorg/sglang:v{{}}\nCMD {LAUNCH} --cuda-graph-max-bs 8\n"),
+        ("compose.yaml", f"image: lmsysorg/sglang:v{{}}\ncommand: {LAUNCH} --cuda-graph-bs 8\n"),
+    ],
+)
+def test_a_file_that_pins_a_release_is_fixed_only_for_that_release(check, name, content):
+    pinned = content.format("0.5.3.post1")
+    (finding,) = check({name: pinned}, "--fix")["findings"]
+    assert "pins SGLang 0.5.3.post1" in finding["message"]
+    assert Path(name).read_text() == pinned
+    assert check({name: content.format("1.0.1")}, "--fix")["fixed"] == 1
+
+
+def test_the_pin_of_another_package_does_not_stop_a_fix(check):
+    script = f"pip install mini-sglang==0.1.0 sglang-router==0.3.2\n{LAUNCH} --cuda-graph-bs 8\n"
+    assert check({"run.sh": script}, "--fix")["fixed"] == 1

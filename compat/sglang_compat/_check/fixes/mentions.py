@@ -1,4 +1,4 @@
-"""Whether a program names an option or a variable in a way that the readers did not follow."""
+"""The options, variables and releases that a program names in ways that no reader follows."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ _QUOTED = re.compile(r"""["'](\w+)(?=\\?["'])""")
 _ATTRIBUTE = re.compile(r"\.(\w+)")
 _DOTTED_NAME = re.compile(r"sglang\.[\w.]+")
 _VARIABLE = re.compile(r"[A-Z][A-Z\d_]{3,}")
+# The tag of a container image, or a requirement.
+_PIN = re.compile(r"(?<![\w-])sglang(?::v|(?:\[[\w,-]*\])?==)(\d+\.\d+\.\d+(?:\.post\d+)?)")
 
 
 class Mentions:
@@ -74,6 +76,10 @@ class Mentions:
     def has_dotted_name(self, path: str) -> bool:
         """As in `mock.patch("module.name")`."""
         return path in self._dotted_names
+
+    @cached_property
+    def pinned_releases(self) -> set[str]:
+        return set(_PIN.findall(self._text))
 
     def times_set(self, name: str) -> int:
         return self._set_variables[name]

@@ -48,6 +48,9 @@ def _decide_alone(
     fix = diagnostic.fix
     if fix is None:
         return Decision()
+    checked = {target.release.version.public for target in targets}
+    if unchecked := mentions.pinned_releases - checked:
+        return Decision(objection=f"the file pins SGLang {min(unchecked)}, so change that first")
     edits: list[Edit] | None
     if isinstance(fix, Edit):
         edits, reason = [fix], _import_objection(diagnostic, fix, mentions, targets)
