@@ -1,5 +1,6 @@
 import contextlib
 import json
+import pickle
 import struct
 import sys
 import threading
@@ -144,8 +145,18 @@ def test_a_session_that_may_have_opened_is_ended(connected):
         send(server)
     released.set()
     server.timeout = 60
-    server.end_weight_update()
+    with pytest.warns(sc.CompatWarning, match="no open weight update"):
+        server.end_weight_update()
     assert sorted(recorder.targets) == [BEGIN, END, END]
+
+
+@pytest.mark.parametrize("version", ["0.5.14", "1.0.1"])
+def test_a_copy_that_ends_an_update_says_that_no_version_was_set(connected, version):
+    server, recorder = connected(version)
+    server.begin_weight_update("7")
+    with pytest.warns(sc.CompatWarning, match="did not set the weight version"):
+        pickle.loads(pickle.dumps(server)).end_weight_update()
+    assert VERSION not in recorder.targets
 
 
 def test_an_update_that_could_not_flush_is_not_sent(connected):

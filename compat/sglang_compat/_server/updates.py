@@ -19,6 +19,10 @@ _PARTLY_CHANGED = (
     "The weights may be partly changed: send all of them again, or restart the server."
 )
 _LEFT_OPEN = "If an earlier update was interrupted, end_weight_update() closes its session."
+_NOT_BEGUN_HERE = (
+    "This Server object has no open weight update, so end_weight_update() did not set the weight "
+    "version. To set it, make all calls of an update on one object. A pickled copy is another one."
+)
 
 
 class Updates:
@@ -44,8 +48,10 @@ class Updates:
             update, self._current = self._current, None
             if update is not None:
                 update.finish()
-            elif self._has_sessions():  # another client left it open
+                return
+            if self._has_sessions():  # another client left it open
                 self._send(END, {})
+            warn(_NOT_BEGUN_HERE)
 
     def cancel(self, error: BaseException) -> None:
         with self._lock:
