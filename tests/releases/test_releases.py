@@ -42,6 +42,18 @@ def test_too_old_is_refused_and_too_new_warns_once():
     assert ["is newer than" in str(warning.message) for warning in caught] == [True]
 
 
+@pytest.mark.parametrize(("typo", "words"), [("0.59", "not a published"), ("5.9", "is newer than")])
+def test_a_mistyped_written_for_warns(typo, words):
+    with pytest.warns(sc.CompatWarning, match=f"{typo} .*{words}"):
+        sc.translate({}, release="1.0.1", written_for=typo)
+
+
+def test_written_for_may_be_older_than_the_catalogue():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert sc.translate({}, release="0.5.1", written_for="0.4.10").kwargs == {}
+
+
 def test_without_sglang_the_error_gives_the_remedy(tmp_path, monkeypatch):
     (tmp_path / "sglang").mkdir()  # as a clone beside the script would be
     monkeypatch.syspath_prepend(tmp_path)

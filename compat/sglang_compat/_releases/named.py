@@ -31,7 +31,8 @@ def warn_if_uncatalogued(release: Release) -> None:
     if release.basis == catalogue.versions()[-1]:
         warn_once(
             f"{release} is newer than {basis}, the newest release that sglang-compat knows. The "
-            f"rules for {basis} are used, and some may be out of date. Upgrade sglang-compat."
+            f"rules for {basis} are used, and some may be out of date. Check the version, or "
+            "upgrade sglang-compat."
         )
     elif release.version.release != basis.release:
         warn_once(f"{release} is not a published release, so the rules for {basis} are used.")
@@ -43,7 +44,7 @@ def named_release(version: object, argument: str = "release") -> Release:
         kind = type(version).__name__
         raise refusal("invalid", argument, f"{argument} must be a str like '0.5.9', not {kind}.")
     release = _from_text(str(version), argument)
-    if argument == "release":
+    if catalogue.at_or_before(release.version) is not None:
         warn_if_uncatalogued(release)
     return release
 
