@@ -45,6 +45,8 @@ def test_translate_keeps_the_launcher(cli, launcher):
         ("1.0.1", "uv run sglang serve --model-type llm m", "uv run sglang serve --model-type llm --model-path m"),
         ("0.5.9", "sglang serve m --model-type=llm --tp 2", "sglang serve --model-path m --tp-size 2"),
         ("1.0.1", "sglang serve m --model-type diffusion", None),
+        ("0.5.5", "sglang serve m", "sglang serve --model-path m"),
+        ("0.5.4.post3", "uv run sglang serve m", None),
     ],
 )  # fmt: skip
 def test_translate_reads_env_and_the_flags_of_serve(cli, release, command, expected):

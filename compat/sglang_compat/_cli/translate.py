@@ -28,7 +28,7 @@ def declare(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from .._translation.command import split_command
+    from .._translation.command import refuse_missing_launcher, split_command
 
     release = get_release(arguments.release)
     source = source_release(arguments.written_for, release)
@@ -42,6 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
         fields = {"kwargs": result.kwargs, "argv": argv, "env": result.env, "unset": result.unset}
         print(json.dumps({"release": str(release.version), **fields, "changes": changes}, indent=2))
         return 0
+    refuse_missing_launcher(launcher, release)
     for change in result.changes:
         say(str(change))
     assignments = [f"{name}={shlex.quote(value)}" for name, value in result.env.items()]

@@ -38,12 +38,27 @@ def split_command(words: Sequence[str], release: Release) -> Command:
             return _with_wrapper(env, rest[: start + length], rest[start + length :])
         if is_flag(rest[0]):
             continue
-        if rest[start].endswith("sglang") and rest[start + 1 : start + 2] == ["serve"]:
+        if _is_serve(rest[start : start + 2]):
             model_type, flags = _model_type(rest[start + 2 :], release)
             # Only the newest releases take the model without its flag.
             named = ["--model-path"] if flags and not is_flag(flags[0]) else []
             return _with_wrapper(env, rest[: start + 2] + model_type, named + flags)
     return Command("", env, list(_DEFAULT_LAUNCHER), rest)
+
+
+def refuse_missing_launcher(launcher: Sequence[str], release: Release) -> None:
+    if release.since("0.5.5"):
+        return
+    if any(_is_serve(launcher[start : start + 2]) for start in range(len(launcher))):
+        message = (
+            f"{release} has no command `sglang serve`. It exists from 0.5.5. "
+            f"Use `{shlex.join(_DEFAULT_LAUNCHER)}`."
+        )
+        raise refusal("unsupported", "argv", message)
+
+
+def _is_serve(words: Sequence[str]) -> bool:
+    return words[0].endswith("sglang") and list(words[1:]) == ["serve"]
 
 
 def _assignments(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
