@@ -161,3 +161,9 @@ def test_doctor(cli, install):
     ):
         assert part in out
     assert "sglang" not in sys.modules
+
+
+def test_translate_says_where_sglangs_flags_go(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["translate", "--release", "1.0.1", "--tp", "2"])
+    assert "--tp. Put SGLang's flags after --" in capsys.readouterr().err

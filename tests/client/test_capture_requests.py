@@ -1,6 +1,7 @@
 """What a capture server accepts, and how its writer gives up."""
 
 import json
+import sys
 import threading
 import time
 
@@ -89,3 +90,9 @@ def test_a_server_that_does_not_capture(connected):
         _ = server.layers
     with pytest.raises(sc.UnknownOptionError, match="spec_capture"):
         server.generate(input_ids=[1], spec_capture={})
+
+
+def test_reading_a_sample_names_the_extra_that_is_missing(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(ModuleNotFoundError, match="`capture` extra"):
+        sc.read_sample("a.safetensors")

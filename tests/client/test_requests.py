@@ -186,3 +186,22 @@ def test_a_sampling_typo_is_named_when_the_server_fails_on_it(connected):
     server, _ = connected("0.5.14", {"/generate": (500, "Internal Server Error")})
     with pytest.raises(sc.UnknownOptionError, match=r"sampling_params\.temperature"):
         server.generate(text="a", sampling_params={"temprature": 0})
+
+
+def test_a_url_with_the_openai_path_gets_the_remedy(connected):
+    missing = (404, {"detail": "Not Found"})
+    _, recorder = connected("0.5.9", {"/v1/server_info": missing, "/v1/get_server_info": missing})
+    with pytest.raises(sc.ServerError, match="without a path such as /v1") as caught:
+        sc.connect(f"{recorder.url}/v1")
+    assert (caught.value.status, caught.value.message) == (404, "Not Found")
+
+
+def test_a_build_without_a_version_is_not_called_too_old(connected):
+    with pytest.raises(sc.UnsupportedError, match="without git tags"):
+        connected("0.0.0.dev1+g0")
+
+
+def test_a_sampling_field_outside_sampling_params_gets_the_remedy(connected):
+    server, _ = connected("0.5.9")
+    with pytest.raises(sc.UnknownOptionError, match="Put it in sampling_params"):
+        server.generate(text="a", max_new_tokens=8)

@@ -70,6 +70,11 @@ def _parse(words: list[str]) -> argparse.Namespace:
         arguments, flags = _parser().parse_known_args(words)
         arguments.flags = [flag for flag in flags if flag != "--"]
         return arguments
+    if words[:1] == ["translate"]:
+        arguments, unknown = _parser().parse_known_args(words)
+        if unknown:
+            _parser().error(f"unrecognized argument {unknown[0]}. Put SGLang's flags after --")
+        return arguments
     if words[:1] != ["verify"] or "--" not in words:
         return _parser().parse_args(words)
     # Argparse cannot take a model and then, after other options, a list of flags.

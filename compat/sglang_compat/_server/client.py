@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from .._errors import ServerError, refusal, server_error
 from .._redaction import REDACTED, is_secret, scrub, secrets_in
 from .._releases import catalogue, get_release, routes
+from .capture.extra import importing_capture_extra
 from .capture.messages import INFO_ROUTE, WIRE_VERSION
 from .connection import Connection, checked_timeout
 from .requests import Requests
@@ -40,17 +41,34 @@ def connect(
 ) -> Server:
     """A running server of any release. `timeout` is in seconds, for each call."""
     connection = Connection(url, timeout, api_key, admin_api_key)
-    try:
-        info = connection.call("GET", "/server_info")
-    except ServerError as error:
-        if error.status != 404:
-            raise
-        info = connection.call("GET", "/get_server_info")
+    info = _first_info(connection)
     version = info.get("version") if isinstance(info, dict) else None
     if not isinstance(version, str):
         text = f"{connection.url} reports no SGLang version. Use a server's URL, not a router's."
         raise server_error(text, route="/server_info", status=200)
+    if version.startswith("0.0.0"):
+        message = (
+            f"{connection.url} reports the version {version}, as a build without git tags does. "
+            "Build SGLang with its tags, or set SETUPTOOLS_SCM_PRETEND_VERSION for the build."
+        )
+        raise refusal("unsupported", "release", message)
     return Server(connection, version)
+
+
+def _first_info(connection: Connection) -> Any:
+    """The release is not known yet, so both names of the route are tried."""
+    for route in ("/server_info", "/get_server_info"):
+        try:
+            return connection.call("GET", route)
+        except ServerError as error:
+            if error.status != 404:
+                raise
+            reply = error.message
+    text = (
+        f"{connection.url} has no route /server_info. Give the address of an SGLang server, "
+        "without a path such as /v1."
+    )
+    raise server_error(text, route=route, status=404, message=reply)
 
 
 class Server:
@@ -337,7 +355,8 @@ class Server:
 
     @cached_property
     def _capture_client(self) -> CaptureClient:
-        from .capture.client import CaptureClient  # it imports torch
+        with importing_capture_extra():
+            from .capture.client import CaptureClient
 
         return CaptureClient(self._connection, self._description)
 

@@ -154,7 +154,10 @@ class Requests:
             )
             return Problem("unsupported", (name,), message)
         known = self._catalogued.get(path) or self._reported[path]
-        hint = did_you_mean(nearest(name, known.fields))
+        if f"{SAMPLING_PREFIX}{name}" in known.fields:
+            hint = f" Put it in {_SAMPLING}."
+        else:
+            hint = did_you_mean(nearest(name, known.fields))
         message = f"{path} has no field {name}, on this server or on any release.{hint}"
         return Problem("unknown", (name,), message)
 

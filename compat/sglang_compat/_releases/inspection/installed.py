@@ -26,8 +26,8 @@ def installed_release() -> Release:
     root = package_root()
     if server_args is None and root is None:
         message = (
-            "SGLang is not installed. Install it (pip install sglang), or pass the release to "
-            "translate for, as in release='0.5.9'."
+            "SGLang is not installed. Install it (pip install sglang). To translate options "
+            "without it, name a release: translate(..., release='0.5.9')."
         )
         raise NotInstalledError([Problem("unsupported", ("release",), message)])
     release = _inspect(server_args, root)

@@ -7,6 +7,7 @@ import os
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._errors import refusal
+from .extra import importing_capture_extra
 
 if TYPE_CHECKING:
     import torch
@@ -37,7 +38,9 @@ def to_bytes(sample: Sample) -> bytes:
 
 def read_sample(path: str | os.PathLike[str]) -> Sample:
     """A file that the capture server wrote, with this or any earlier release of this package."""
-    from safetensors import SafetensorError, safe_open
+    with importing_capture_extra():
+        import torch  # noqa: F401  # safetensors would import it later
+        from safetensors import SafetensorError, safe_open
 
     try:
         with safe_open(path, "pt") as file:
