@@ -318,6 +318,9 @@ def test_diff_is_a_patch_and_writes_nothing(check, capsys):
         ("run.sh", f"docker run lmsysorg/sglang:v{{}} {LAUNCH} --cuda-graph-max-bs 8\n"),
         ("run.sh", "docker run -e SGL_DG_CACHE_DIR=/a lmsysorg/sglang:v{}-cu130\n"),
         ("run.sh", f'pip install "sglang[all]=={{}}"\n{LAUNCH} --cuda-graph-max-bs 8\n'),
+        ("run.sh", f"docker run lmsysorg/sglang:${{{{TAG:-v{{}}}}}} {LAUNCH} --cuda-graph-bs 8\n"),
+        ("run.sh", f"V={{}}\npip install sglang==$V\n{LAUNCH} --cuda-graph-bs 8\n"),
+        ("Dockerfile", f"ARG V=v{{}}\nFROM lmsysorg/sglang:$V\nCMD {LAUNCH} --cuda-graph-bs 8\n"),
         ("Dockerfile", f"FROM lmsysorg/sglang:v{{}}\nCMD {LAUNCH} --cuda-graph-max-bs 8\n"),
         ("compose.yaml", f"image: lmsysorg/sglang:v{{}}\ncommand: {LAUNCH} --cuda-graph-bs 8\n"),
     ],
@@ -328,6 +331,15 @@ def test_a_file_that_pins_a_release_is_fixed_only_for_that_release(check, name, 
     assert "pins SGLang 0.5.3.post1" in finding["message"]
     assert Path(name).read_text() == pinned
     assert check({name: content.format("1.0.1")}, "--fix")["fixed"] == 1
+
+
+@pytest.mark.parametrize(
+    ("allowed", "fixed"),
+    [("<0.5.10", 0), (">=0.5.6, <0.6", 0), ("==0.5.*", 0), ("~=0.5.9", 0), (">=0.5.6", 1)],
+)
+def test_a_range_of_releases_must_allow_one_that_is_checked(check, allowed, fixed):
+    script = f'pip install "sglang{allowed}"\n{LAUNCH} --cuda-graph-bs 8\n'
+    assert check({"run.sh": script}, "--fix")["fixed"] == fixed
 
 
 def test_the_pin_of_another_package_does_not_stop_a_fix(check):

@@ -10,14 +10,13 @@ from ..._rules import setting_of
 from ..facts import Program
 from ..findings import Option
 from ..snippets import without_comment_lines
+from .pins import pins_in
 
 _FLAG = re.compile(r"--[\w-]+")
 _QUOTED = re.compile(r"""["'](\w+)(?=\\?["'])""")
 _ATTRIBUTE = re.compile(r"\.(\w+)")
 _DOTTED_NAME = re.compile(r"sglang\.[\w.]+")
 _VARIABLE = re.compile(r"[A-Z][A-Z\d_]{3,}")
-# The tag of a container image, or a requirement.
-_PIN = re.compile(r"(?<![\w-])sglang(?::v|(?:\[[\w,-]*\])?==)(\d+\.\d+\.\d+(?:\.post\d+)?)")
 
 
 class Mentions:
@@ -78,8 +77,8 @@ class Mentions:
         return path in self._dotted_names
 
     @cached_property
-    def pinned_releases(self) -> set[str]:
-        return set(_PIN.findall(self._text))
+    def pins(self) -> list[str]:
+        return pins_in(self._text)
 
     def times_set(self, name: str) -> int:
         return self._set_variables[name]

@@ -11,6 +11,7 @@ from ..facts import Program
 from ..findings import Diagnostic, Edit, Rewrite
 from .edits import edits_for
 from .mentions import Mentions
+from .pins import excluding_all
 from .safety import objection
 from .splice import Patch, in_file
 
@@ -48,9 +49,9 @@ def _decide_alone(
     fix = diagnostic.fix
     if fix is None:
         return Decision()
-    checked = {target.release.version.public for target in targets}
-    if unchecked := mentions.pinned_releases - checked:
-        return Decision(objection=f"the file pins SGLang {min(unchecked)}, so change that first")
+    if pin := excluding_all(mentions.pins, [target.release.version for target in targets]):
+        shown = pin.removeprefix("==")
+        return Decision(objection=f"the file pins SGLang {shown}, so change that first")
     edits: list[Edit] | None
     if isinstance(fix, Edit):
         edits, reason = [fix], _import_objection(diagnostic, fix, mentions, targets)
