@@ -193,3 +193,10 @@ def test_a_variable_without_the_prefix_is_guarded_too(check):
     files = {"a.sh": "export SYNC_TOKEN_IDS_ACROSS_TP=1\n"}
     assert check(files)["findings"][0]["fixable"]
     assert check({"b.py": "os.environ['SYNC_TOKEN_IDS_ACROSS_TP']"}, "--fix")["fixed"] == 0
+
+
+def test_sglang_serve_is_missing_from_the_first_releases(check):
+    (finding,) = check({"a.sh": "sglang serve --port 1\n"}, release="0.5.4.post3")["findings"]
+    assert "`sglang serve` does not exist" in finding["message"]
+    assert "It works on 0.5.5 and later." in finding["message"]
+    assert check({}, release="0.5.5")["findings"] == []

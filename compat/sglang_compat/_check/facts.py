@@ -15,6 +15,7 @@ from .snippets import Place, Span
 
 # Stands in a word's text for whatever is filled in when the program runs.
 EXPANDED = "\0"
+SERVE_MODULE = "sglang.cli.serve"  # what `sglang serve` runs
 UNKNOWN_RECEIVER = "nothing here shows that it reaches SGLang"
 TRAINERS_CONFIG = "it is in another program's config"
 _SIMPLE = re.compile(

@@ -11,7 +11,7 @@ from ..._releases.symbols.lineage import are_rivals, meanings, whereabouts
 from ..._releases.symbols.records import Place
 from ..._releases.symbols.renames import RETIRED
 from ..branches import mentions_sglang
-from ..facts import Import, Unchecked
+from ..facts import SERVE_MODULE, Import, Unchecked
 from ..findings import Diagnostic, Edit, Severity
 from .conditions import in_branch, may_run
 
@@ -46,6 +46,8 @@ def _unresolved(statement: Import, release: Release) -> Diagnostic:
     module, name = statement.module, statement.name
     severity, outcome = _OUTCOMES[statement.failure]
     written = f"`from {module} import {name}`" if name else f"The module {module}"
+    if module == SERVE_MODULE and statement.failure == "exits":
+        written = "The command `sglang serve`"
     message = f"{written} does not {'resolve' if name else 'exist'} on {release}. {outcome}"
     working = _releases_with(module, name)
     replacement = edit = None

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from ..facts import EXPANDED
+from ..facts import EXPANDED, SERVE_MODULE
 
 # These parse SGLang's flags beside their own.
 _TOOLS = frozenset(
@@ -42,7 +42,7 @@ MENTIONS_A_LAUNCHER = re.compile(r"-m\s*sglang|sglang(-compat)?[\s\\]+serve\b")
 class Launch(NamedTuple):
     # "other" is a module of SGLang that takes no server flags. "library" is this package.
     kind: Literal["sglang", "tool", "other", "library"]
-    module: str  # empty for `sglang serve`
+    module: str  # empty for `sglang-compat`
     name_at: int  # the index of the word that names it
     gap: str
 
@@ -56,7 +56,7 @@ def find_launch(texts: Sequence[str]) -> Launch | None:
             return Launch("library", "", index, "")
         if program == "sglang" and list(texts[index + 1 : index + 2]) == ["serve"]:
             kind: Literal["other", "sglang"] = "other" if _is_diffusion(texts) else "sglang"
-            return Launch(kind, "", index + 1, _wrapper_gap(texts[: index + 1]))
+            return Launch(kind, SERVE_MODULE, index + 1, _wrapper_gap(texts[: index + 1]))
         module = text.removeprefix("-m")
         is_run = module != text or (index > 0 and texts[index - 1] == "-m")
         if is_run and _MODULE.fullmatch(module):
