@@ -200,3 +200,11 @@ def test_sglang_serve_is_missing_from_the_first_releases(check):
     assert "`sglang serve` does not exist" in finding["message"]
     assert "It works on 0.5.5 and later." in finding["message"]
     assert check({}, release="0.5.5")["findings"] == []
+
+
+def test_underscores_are_an_error_only_in_a_config_that_sglang_loads(check):
+    config = "model-path: m\ntp_size: 2\nenable_metrics: false\n"
+    assert check({"c.yaml": config, "a.sh": "sglang-compat serve --config c.yaml"})["status"] == 0
+    (finding,) = check({"a.sh": "sglang serve --config c.yaml"})["findings"]
+    assert (finding["line"], finding["severity"]) == (2, "error")
+    assert "Write tp-size." in finding["message"]

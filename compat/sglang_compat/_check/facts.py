@@ -91,6 +91,7 @@ class OptionSet(NamedTuple):
     prefix: str = ""  # "sglang-" in --sglang-tp-size
     is_prose: bool = False  # ordinary words and placeholders may be among the flags
     knows_defaults: bool = True  # False if nothing shows which other options go with a config
+    is_loaded: bool = False  # a config that a command gives to SGLang's own loader
     is_for_an_engine: bool = False
     result_escapes: bool = False  # code that was not read may use the ServerArgs
 

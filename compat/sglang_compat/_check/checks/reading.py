@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from ..._errors import Problem
 from ..._releases import Release, catalogue
 from ..._releases.catalogue.records import implied_field, implied_flag
 from ..._translation.argv_in import Argument, FlagError, FlagReader
@@ -64,13 +65,24 @@ def _items(
             options += _key(item, typed, reader)
         except FlagError as error:
             if is_certain:
-                message = f"{error.problem.message} The command will exit."
-                position, also_at = item.place.position, (option_set.position,)
-                refusal = Diagnostic(
-                    position, "error", error.problem.kind, message, also_at=also_at
-                )
-                refused.append((refusal, item.branch))
+                refused.append((_exit(error.problem, item, option_set), item.branch))
+            continue
+        if option_set.is_loaded and "_" in name and _becomes_a_flag(item):
+            message = f"SGLang's config loader takes only dashes. Write {name.replace('_', '-')}."
+            problem = Problem("invalid", (name,), message)
+            refused.append((_exit(problem, item, option_set), item.branch))
     return options, refused
+
+
+def _becomes_a_flag(item: Item) -> bool:
+    """The loader skips a switch that is off, and an empty list."""
+    return item.value is not False and item.value != []
+
+
+def _exit(problem: Problem, item: Item, option_set: OptionSet) -> Diagnostic:
+    message = f"{problem.message} The command will exit."
+    also_at = (option_set.position,)
+    return Diagnostic(item.place.position, "error", problem.kind, message, also_at=also_at)
 
 
 def _key(item: Item, typed: str, reader: FlagReader) -> Iterator[Option]:

@@ -59,7 +59,14 @@ def config(snippet: Snippet, root: Any, *, is_json: bool, is_loaded: bool) -> Op
     gap = "" if len(pairs) == len(root.value) else "it merges another mapping"
     position = place_of(snippet, root).position
     return OptionSet(
-        position, "keys", "sglang", (), items=tuple(items), gap=gap, knows_defaults=False
+        position,
+        "keys",
+        "sglang",
+        (),
+        items=tuple(items),
+        gap=gap,
+        knows_defaults=False,
+        is_loaded=is_loaded,
     )
 
 
