@@ -2,12 +2,15 @@
 
 import os
 import runpy
+from importlib import metadata
 
 import pytest
+from sglang.srt import server_args as real
 
 import sglang_compat as sc
 from sglang_compat._check.checks.variable_aliases import ALIASES, is_alias
 from sglang_compat._cli import main
+from tests.real.parsing import config_loader
 from tests.real.test_catalogue import real_parser
 
 ARGS = "from sglang.srt.server_args import ServerArgs\nimport dataclasses\na = ServerArgs(model_path='dummy')\n"
@@ -44,7 +47,8 @@ def test_an_alias_gives_its_value_to_the_new_variable(name):
     ],
 )
 def test_a_flag_is_an_error_only_if_the_parser_refuses_it(flag, tmp_path):
-    (tmp_path / "a.sh").write_text(f"sglang serve --model-path m --dp-size 2 {flag}")
+    command = f"python -m sglang.launch_server --model-path m --dp-size 2 {flag}"
+    (tmp_path / "a.sh").write_text(command)
     try:
         real_parser().parse_args(["--model-path=m", flag])
         status = 0
@@ -71,3 +75,20 @@ def test_a_line_is_an_error_only_if_it_raises(line, tmp_path):
     except (TypeError, AttributeError):
         status = 1
     assert main(["check", str(tmp_path), "--fail-on=error"]) == status
+
+
+def test_sglang_serve_is_an_error_only_if_the_release_has_no_such_command(tmp_path):
+    (tmp_path / "a.sh").write_text("sglang serve --model-path m")
+    has_command = "sglang" in metadata.distribution("sglang").entry_points.names
+    assert main(["check", str(tmp_path)]) == (0 if has_command else 1)
+
+
+def test_the_config_loader_refuses_underscores(tmp_path, capsys):
+    config_loader()
+    config = tmp_path / "c.yaml"
+    config.write_text("tp_size: 2\n")
+    with pytest.raises(SystemExit):
+        real.prepare_server_args(["--model-path=m", "--config", str(config)])
+    assert "unrecognized arguments: --tp_size" in capsys.readouterr().err
+    (tmp_path / "a.sh").write_text("python -m sglang.launch_server --model m --config c.yaml")
+    assert main(["check", str(tmp_path)]) == 1
