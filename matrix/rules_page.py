@@ -22,7 +22,7 @@ def _names(setting: Setting) -> Iterator[str]:
     for name in setting.names:
         releases = catalogue.spans(_works_on(setting, name))
         if releases or not name.startswith("SGL_"):
-            yield f"`{name}` ({releases or 'never read'})"
+            yield f"`{name}` ({releases or 'no release reads it'})"
 
 
 def _notes(spelling: Spelling) -> Iterator[str]:
