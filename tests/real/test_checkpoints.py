@@ -12,7 +12,7 @@ import torch
 
 import sglang_compat as sc
 from sglang_compat._target.validation import constants
-from sglang_compat._target.validation.damaged_files import damaged_files
+from sglang_compat._target.validation.damaged_files import damaged_files, local_folder
 from sglang_compat._target.validation.marks import Marks
 from tests import emulation
 from tests.models import damaged, distance, reference, saved, token_ids
@@ -177,6 +177,8 @@ class QuantisesWhileLoading:
     ("make", "is_used"),
     [
         pytest.param(lambda: torch.nn.Linear(2, 2), False, id="never used"),
+        pytest.param(lambda: Scale((2, 0)), False, id="empty", marks=ON_A_FEW_RELEASES),
+        pytest.param(lambda: Scale((2, 2), torch.bool), True, id="a mask", marks=ON_A_FEW_RELEASES),
         pytest.param(Scale, True, id="a constant that Transformers does not have"),
         pytest.param(lambda: Scale((2, 2), name="weight_scale", quant_method=QuantisesWhileLoading()), True, id="made by quantisation"),
         pytest.param(lambda: Scale((2, 2), name="input_scale"), True, id="an activation scale", marks=ON_A_FEW_RELEASES),
@@ -231,6 +233,48 @@ def test_a_broken_index_is_named_and_torchs_oldest_format_is_not(tmp_path):
     (tmp_path / "pytorch_model.bin.index.json").write_text("{}")
     (problem,) = damaged_files(tmp_path)
     assert "pytorch_model.bin.index.json is not a valid index" in problem
+
+
+def test_an_index_without_any_of_its_shards(tmp_path):
+    index = {"weight_map": {"weight": "first.safetensors"}}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
+    (problem,) = damaged_files(tmp_path)
+    assert "first.safetensors is missing" in problem
+
+
+def test_the_files_of_a_hub_model_are_looked_up_in_its_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    revision = "a" * 40
+    snapshot = tmp_path / "models--team--model" / "snapshots" / revision
+    snapshot.mkdir(parents=True)
+    (snapshot / "config.json").write_text("{}")
+    assert local_folder("team/model", revision) == snapshot
+    assert local_folder("team/other", revision) is None
+
+
+@pytest.mark.parametrize("replacement", [None, torch.zeros(2, 8), torch.zeros(4, 4).half()])
+def test_a_parameter_that_loading_replaced_is_not_missing(replacement):
+    parameter = torch.zeros(4, 4)
+    marks = Marks(parameter)
+    marks.place(parameter)
+    marks.read(replacement)
+    assert not marks.unwritten.any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float8_e4m3fn])
+def test_a_mark_in_a_float_weight_is_nan(dtype):
+    parameter = torch.zeros(4, 4).to(dtype)
+    Marks(parameter).place(parameter)
+    assert parameter.float().isnan().any(1).all()
+
+
+def test_half_of_a_weight_of_bytes_is_missing():
+    parameter = torch.zeros(16, 16, dtype=torch.uint8)
+    marks = Marks(parameter)
+    marks.place(parameter)
+    parameter[:8] = 3
+    marks.read(parameter)
+    assert marks.unwritten.any()
 
 
 def test_loaded_data_that_equals_a_short_mark_is_not_missing():

@@ -161,6 +161,29 @@ def test_a_window_that_is_off_by_a_token_warns(load, monkeypatch):
         load(saved("Gemma3", sliding_window=8))
 
 
+def test_a_window_that_the_backend_ignores_bounds_the_length(load, monkeypatch):
+    emulation.require("0.5.13")
+    attention_with(
+        monkeypatch,
+        lambda position, sequence: (
+            (position[:, None] >= position) & (sequence[:, None] == sequence)
+        ),
+    )
+    target = load(saved("Gemma3", sliding_window=8))
+    assert target.capture(IDS[:, :8]).aux.isfinite().all()
+    with pytest.raises(sc.UnsupportedError, match=r"sliding window of 8.*triton"):
+        target.capture(IDS)
+
+
+@pytest.mark.on("0.5.14", "newest")
+def test_llama_4_is_not_bounded_if_the_backend_has_the_chunk(load, monkeypatch):
+    from sglang.srt.layers.attention.torch_native_backend import TorchNativeAttnBackend
+
+    monkeypatch.setattr(TorchNativeAttnBackend, "attention_chunk_size", 8, raising=False)
+    target = load(saved("Llama4", **LLAMA_4), dtype="bfloat16")
+    assert target.capture(IDS).aux.isfinite().all()
+
+
 def scale_the_states(monkeypatch, factor):
     """`factor(prefill, index)` multiplies the layers' states that the pass `index` returns."""
     passes = itertools.count()
