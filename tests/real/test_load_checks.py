@@ -161,14 +161,18 @@ def test_a_window_that_is_off_by_a_token_warns(load, monkeypatch):
         load(saved("Gemma3", sliding_window=8))
 
 
+@pytest.mark.on("0.5.14", "newest")
 def test_a_window_that_the_backend_ignores_bounds_the_length(load, monkeypatch):
-    emulation.require("0.5.13")
-    attention_with(
-        monkeypatch,
-        lambda position, sequence: (
-            (position[:, None] >= position) & (sequence[:, None] == sequence)
-        ),
-    )
+    from sglang.srt.layers.attention.torch_native_backend import TorchNativeAttnBackend
+
+    forward_extend = TorchNativeAttnBackend.forward_extend
+
+    def without_a_window(backend, q, k, v, layer, *args, **kwargs):
+        with monkeypatch.context() as patch:
+            patch.setattr(layer, "sliding_window_size", -1)
+            return forward_extend(backend, q, k, v, layer, *args, **kwargs)
+
+    monkeypatch.setattr(TorchNativeAttnBackend, "forward_extend", without_a_window)
     target = load(saved("Gemma3", sliding_window=8))
     assert target.capture(IDS[:, :8]).aux.isfinite().all()
     with pytest.raises(sc.UnsupportedError, match=r"sliding window of 8.*triton"):
