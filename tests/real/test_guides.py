@@ -28,7 +28,7 @@ def test_offline_training_saves_and_shifts_what_transformers_computes(tmp_path, 
         if "target" in guide:
             guide["target"].close()
 
-    assert guide["draft_config"] == {"eagle_aux_hidden_state_layer_ids": LAYERS}
+    assert guide["draft_config"] == {"eagle_config": {"eagle_aux_hidden_state_layer_ids": LAYERS}}
     for row, length in enumerate(LENGTHS):
         tokens = ids[row, :length]
         by_layer, last_hidden, logits = models.states(path, tokens)
