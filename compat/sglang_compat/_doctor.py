@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ._errors import CompatError
+from ._base.errors import CompatError
 from ._releases import Release, catalogue, get_release
 from ._releases.inspection.installed import package_root, reported_version
 from ._rules import RULES, is_sglang_variable

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ._errors import error_for
-from ._redaction import show
+from ._base.errors import error_for
+from ._base.redaction import show
 from ._releases import Release, catalogue
 from ._releases.catalogue.records import FlagRecord, implied_field
 from ._releases.named import catalogued, every_release

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 
-from ._errors import error_for
+from ._base.errors import error_for
 from ._releases import catalogue, routes
 from ._releases.routes import Route
 from ._translation.problems import in_no_release, nearest

@@ -7,9 +7,9 @@ import subprocess
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sglang_compat._base.files import UnreadableError
 from sglang_compat._check.readers import shell_syntax
 from sglang_compat._check.snippets import Snippet
-from sglang_compat._files import UnreadableError
 from tests.check.conftest import checked, fixed
 
 seeded = settings(max_examples=300, derandomize=True, deadline=None, database=None)

@@ -6,8 +6,8 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from .._files import UnreadableError
-from .._redaction import printable
+from .._base.files import UnreadableError
+from .._base.redaction import printable
 from .._releases import get_release
 from .._translation import source_release
 from .._translation.inputs import passthrough_names

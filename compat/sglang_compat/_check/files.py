@@ -6,7 +6,7 @@ import os
 import re
 from typing import NamedTuple
 
-from .._files import Text, UnreadableError, decode, read_bytes
+from .._base.files import Text, UnreadableError, decode, read_bytes
 from .readers.vocabulary import MENTIONS
 from .readers.yaml_options import looks_like_config
 

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
-from .._files import UnreadableError
-from .._redaction import without_passwords
+from .._base.files import UnreadableError
+from .._base.redaction import without_passwords
 from . import checks
 from .checks.target import Target
 from .facts import Program, Unchecked

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from .._files import UnreadableError
+from .._base.files import UnreadableError
 from .files import load
 from .walk import files_under, repository_of
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TextIO
 
-from .._redaction import printable
+from .._base.redaction import printable
 from .facts import Unchecked
 from .findings import Finding
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from .._files import UnreadableError, read_bytes
+from .._base.files import UnreadableError, read_bytes
 from .._translation.problems import did_you_mean, nearest
 
 _LISTS = ("releases", "passthrough", "exclude", "translated-prefixes")

@@ -7,7 +7,7 @@ import re
 import shlex
 from typing import Any
 
-from .._redaction import redact, show
+from .._base.redaction import redact, show
 from .._releases import Release
 from .._releases.catalogue.records import implied_flag
 from .._rules.setting import Values, is_variable

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from .._files import MissingYamlError, Text, UnreadableError
+from .._base.files import MissingYamlError, Text, UnreadableError
 from . import readers
 from .checks.target import Target
 from .facts import ConfigUse, OptionSet, Program, Unchecked

@@ -14,7 +14,7 @@ import warnings
 from collections.abc import Sequence
 
 from .. import __version__
-from .._errors import CompatError, CompatWarning, NotInstalledError, UnsupportedError
+from .._base.errors import CompatError, CompatWarning, NotInstalledError, UnsupportedError
 from . import check, diff, doctor, explain, serve, translate, verify
 from .common import say
 

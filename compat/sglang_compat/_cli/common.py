@@ -6,7 +6,7 @@ import argparse
 import sys
 from typing import TypeAlias
 
-from .._redaction import printable
+from .._base.redaction import printable
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 RELEASE_HELP = "the release to run on (default: the installed one)"

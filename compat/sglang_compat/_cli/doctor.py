@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from .._redaction import printable
+from .._base.redaction import printable
 from .common import Commands
 
 

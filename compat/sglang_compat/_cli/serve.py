@@ -7,7 +7,7 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from .._errors import refusal
+from .._base.errors import refusal
 from .._releases import get_release
 from .._target.layers import HOOKS
 from .._translation import announce, source_release, translate_quietly

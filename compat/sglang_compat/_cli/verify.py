@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 
-from .._errors import refusal
+from .._base.errors import refusal
 from .._releases import get_release
 from .._target.layers import HOOKS
 from .._translation import announce, source_release, translate_quietly

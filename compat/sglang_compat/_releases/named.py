@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 
 from packaging.version import InvalidVersion, Version
 
-from .._errors import CompatError, refusal, warn_once
+from .._base.errors import CompatError, refusal, warn_once
 from . import catalogue
 from .release import Release
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from .._errors import ProblemKind
+from .._base.errors import ProblemKind
 from .._releases import Release
 
 Values = Mapping[str, Any]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from types import MethodType
 from typing import Any
 
-from .._errors import CompatError, NotInstalledError, refusal, warn
+from .._base.errors import CompatError, NotInstalledError, refusal, warn
 from .._releases import Release, ReleaseLike, catalogue, get_release
 from .._releases.catalogue.records import implied_field
 from .._rules import setting_of

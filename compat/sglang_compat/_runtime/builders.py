@@ -6,7 +6,7 @@ import importlib
 from collections.abc import Iterable
 from typing import Any
 
-from .._errors import refusal
+from .._base.errors import refusal
 from .._releases import ReleaseLike, get_release
 from .._translation import source_release
 from .._translation.inputs import passthrough_names

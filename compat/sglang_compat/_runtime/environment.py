@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from .._errors import warn_once
+from .._base.errors import warn_once
 from .._releases import Release, ReleaseLike, get_release
 from .._rules import is_sglang_variable, setting_of
 from .._rules.setting import is_variable

@@ -6,8 +6,8 @@ import json
 import os
 from collections.abc import Mapping
 
-from .._errors import refusal
-from .._redaction import is_secret, without_passwords
+from .._base.errors import refusal
+from .._base.redaction import is_secret, without_passwords
 from .._rules import is_sglang_variable
 
 VARIABLE = "SGLANG_COMPAT_STATE"

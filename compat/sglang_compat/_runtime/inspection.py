@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from .._errors import CompatError, refusal
+from .._base.errors import CompatError, refusal
 from .._releases import get_release
 from .builders import sglang
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from .._errors import refusal
+from .._base.errors import refusal
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _REMEDY = "Give a model's folder, or its name on the hub."

@@ -9,8 +9,8 @@ import copy
 from collections.abc import Container, Mapping
 from typing import Any
 
-from .._errors import CompatError, Problem, error_for, refusal
-from .._redaction import is_secret
+from .._base.errors import CompatError, Problem, error_for, refusal
+from .._base.redaction import is_secret
 from .._releases import Release, catalogue
 from .._rules import setting_of
 from .._translation.merging import laid_over, release_meant

@@ -11,8 +11,8 @@ import hashlib
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from .._errors import refusal
-from .._redaction import is_secret
+from .._base.errors import refusal
+from .._base.redaction import is_secret
 from .._releases import Release, get_release
 from .._rules.setting import is_variable
 from .._translation.result import Translation

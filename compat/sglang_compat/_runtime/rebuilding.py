@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Mapping
 from typing import Any
 
-from .._errors import warn
+from .._base.errors import warn
 from .._releases import catalogue, get_release
 from .._rules import RULES
 from .._translation.merging import laid_over, release_meant

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._errors import Problem, error_for
+from .._base.errors import Problem, error_for
 from .._rules.graph_config import CONFIG
 from .origin import fingerprint
 

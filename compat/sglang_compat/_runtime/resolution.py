@@ -7,7 +7,7 @@ import os
 from functools import partial
 from typing import Any
 
-from .._errors import error_for, refusal
+from .._base.errors import error_for, refusal
 from .._releases import ReleaseLike, catalogue, get_release
 from .._rules import setting_of
 from .._rules.setting import Context, Lookup, RefusedError

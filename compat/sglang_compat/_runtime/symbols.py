@@ -6,7 +6,7 @@ import importlib
 from types import MemberDescriptorType, ModuleType
 from typing import Any
 
-from .._errors import CompatError, refusal
+from .._base.errors import CompatError, refusal
 from .._releases import Release, ReleaseLike, catalogue, get_release
 from .._releases.named import named_release
 from .._releases.symbols import lookup

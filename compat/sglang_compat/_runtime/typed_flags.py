@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._errors import CompatError, Problem, error_for
-from .._redaction import is_secret
+from .._base.errors import CompatError, Problem, error_for
+from .._base.redaction import is_secret
 from .._releases import catalogue
 from .._rules import setting_of
 from .._rules.graph_config import CONFIG, split_config

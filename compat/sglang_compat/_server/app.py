@@ -6,7 +6,7 @@ import asyncio
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
-from .._errors import refusal
+from .._base.errors import refusal
 from .._releases import get_release
 from .._runtime.builders import sglang
 from .._runtime.inspection import parameters

@@ -13,7 +13,7 @@ import struct
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from .._errors import refusal, warn
+from .._base.errors import refusal, warn
 
 Shapes = Mapping[str, Sequence[int]]
 _INDEX = "model.safetensors.index.json"

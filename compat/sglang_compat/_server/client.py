@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from .._errors import ServerError, refusal, server_error
-from .._redaction import REDACTED, is_secret, scrub, secrets_in
+from .._base.errors import ServerError, refusal, server_error
+from .._base.redaction import REDACTED, is_secret, scrub, secrets_in
 from .._releases import catalogue, get_release, routes
 from .capture.extra import importing_capture_extra
 from .capture.messages import INFO_ROUTE, WIRE_VERSION

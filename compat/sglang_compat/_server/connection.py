@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-from .._errors import ServerError, refusal, server_error
-from .._redaction import printable, scrub
+from .._base.errors import ServerError, refusal, server_error
+from .._base.redaction import printable, scrub
 
 _LONGEST_MESSAGE = 2000
 _REMEDIES = {

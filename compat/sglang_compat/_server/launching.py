@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .._errors import ServerError, refusal
+from .._base.errors import ServerError, refusal
 from .._releases import ReleaseLike, get_release
 from .._runtime import environment
 from . import ports

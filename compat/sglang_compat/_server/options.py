@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Mapping
 from typing import Any
 
-from .._errors import refusal
+from .._base.errors import refusal
 from .._releases import Release, routes
 from .._runtime.model_path import require_model_path
 from .connection import check_key

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote, urlencode
 
-from .._errors import CompatError, Problem, ServerError, error_for, refusal
+from .._base.errors import CompatError, Problem, ServerError, error_for, refusal
 from .._releases import Release, catalogue, routes
 from .._releases.routes import SAMPLING_PREFIX, Route
 from .._translation.problems import did_you_mean, in_no_release, nearest

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-from .._errors import refusal
+from .._base.errors import refusal
 from . import checkpoints, weights
 from .requests import Requests
 from .updates import FROM_DISK, Fields

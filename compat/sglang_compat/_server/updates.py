@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._errors import ServerError, refusal, server_error, warn
+from .._base.errors import ServerError, refusal, server_error, warn
 
 Send = Callable[[str, Mapping[str, Any]], Any]
 Fields = dict[str, Any]

@@ -7,7 +7,7 @@ import pickle
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .._errors import refusal
+from .._base.errors import refusal
 
 if TYPE_CHECKING:
     import torch

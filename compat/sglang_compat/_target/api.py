@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from .._errors import refusal
+from .._base.errors import refusal
 from .._releases import ReleaseLike
 from .._runtime.model_path import refuse_missing_model
 from . import layers as layer_rules

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import traceback
 
-from .._errors import CompatError, refusal
+from .._base.errors import CompatError, refusal
 
 
 def refused(name: str, problem: str, remedy: str = "Use another model or release") -> CompatError:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 
-from .._errors import CompatError, refusal
+from .._base.errors import CompatError, refusal
 from .families.vision import Vision
 from .inputs import Sequence
 

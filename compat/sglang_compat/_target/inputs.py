@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._errors import CompatError, refusal
+from .._base.errors import CompatError, refusal
 from .._runtime.builders import sglang
 from .families.vision import Vision, vision_of
 

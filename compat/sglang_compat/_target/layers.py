@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable
 
-from .._errors import CompatError, refusal
+from .._base.errors import CompatError, refusal
 
 # Each method's own hook first. They all mark the outputs of the layers that they are given.
 HOOKS = {

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from .._errors import CompatError, Problem, error_for, refusal
+from .._base.errors import CompatError, Problem, error_for, refusal
 from .errors import raised_in, refused, summary
 from .families.first_releases import needed_release
 from .validation.damaged_files import damaged_files, local_folder

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._errors import refusal
+from .._base.errors import refusal
 from .._runtime.builders import sglang
 from .._runtime.environment import commit, tracking_sglangs_writes
 from . import inputs, memory, trainer_state

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._errors import Problem, error_for, refusal, warn_once
+from .._base.errors import Problem, error_for, refusal, warn_once
 from .._releases import Release, ReleaseLike, get_release
 from .._rules import setting_of
 from .._rules.graph_config import CONFIG, PREFILL_SIZES, split_config

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch.distributed as dist
 
-from .._errors import refusal
+from .._base.errors import refusal
 from .._rules.setting import Lookup
 from .._runtime.builders import sglang
 from .._runtime.resolution import lookup_in

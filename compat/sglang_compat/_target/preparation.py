@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-from .._errors import warn_once
+from .._base.errors import warn_once
 from . import inputs
 from .adapters.batch import Batches
 from .adapters.prefill import Prefill

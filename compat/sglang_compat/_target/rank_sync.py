@@ -19,7 +19,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.distributed_c10d import _get_process_group_store
 
-from .._errors import CompatError, refusal
+from .._base.errors import CompatError, refusal
 from .errors import raised_in, summary
 from .parallel import Layout
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._errors import warn_once
+from .._base.errors import warn_once
 from .._releases import Release
 
 _FUSION_OFF = "enforce_disable_flashinfer_allreduce_fusion"

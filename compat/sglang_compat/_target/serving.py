@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._errors import refusal, warn
+from .._base.errors import refusal, warn
 from .._releases import get_release
 from .._runtime.builders import sglang
 

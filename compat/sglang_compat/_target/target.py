@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._errors import refusal
+from .._base.errors import refusal
 
 if TYPE_CHECKING:
     import torch

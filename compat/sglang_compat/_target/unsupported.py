@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._errors import Problem
+from .._base.errors import Problem
 from .._rules.setting import Lookup
 
 # For each feature its options, with the values that mean "off" besides None and False.

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from .._errors import Problem, error_for, refusal, warn, warn_once
-from .._redaction import REDACTED, redact
+from .._base.errors import Problem, error_for, refusal, warn, warn_once
+from .._base.redaction import REDACTED, redact
 from .._releases import Release, ReleaseLike, get_release
 from .._releases.named import named_release
 from .._rules.setting import Context, Values, is_variable

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from .._errors import Problem
-from .._redaction import is_secret, redact
+from .._base.errors import Problem
+from .._base.redaction import is_secret, redact
 from .._releases import Release, catalogue
 from .._releases.catalogue.records import FlagRecord, implied_field
 from .._rules.options import FLAGS_WITHOUT_OPTION

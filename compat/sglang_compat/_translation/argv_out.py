@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._errors import Problem, error_for
+from .._base.errors import Problem, error_for
 from .._releases import Release, catalogue
 from .._releases.catalogue.records import FlagRecord, implied_flag
 from .._releases.named import every_release

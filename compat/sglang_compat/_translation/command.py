@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._errors import refusal
+from .._base.errors import refusal
 from .._releases import Release
 from .._rules import is_sglang_variable
 from .flag_values import is_flag

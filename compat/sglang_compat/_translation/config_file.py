@@ -5,8 +5,15 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from .._errors import refusal
-from .._files import UnreadableError, decode, json_value, read_bytes, yaml_documents, yaml_value
+from .._base.errors import refusal
+from .._base.files import (
+    UnreadableError,
+    decode,
+    json_value,
+    read_bytes,
+    yaml_documents,
+    yaml_value,
+)
 from .._releases import catalogue
 from .._releases.catalogue.records import FlagRecord, implied_field, implied_flag
 from .argv_in import Argument, FlagError, FlagReader

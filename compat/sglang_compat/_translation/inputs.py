@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .._errors import Problem, refusal
-from .._redaction import redact
+from .._base.errors import Problem, refusal
+from .._base.redaction import redact
 from .._releases import Release
 from .._releases.catalogue.records import implied_field
 from .._rules import is_sglang_variable

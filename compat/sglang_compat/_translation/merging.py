@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._errors import NotInstalledError, Problem, error_for
-from .._redaction import show
+from .._base.errors import NotInstalledError, Problem, error_for
+from .._base.redaction import show
 from .._releases import Release, ReleaseLike, catalogue, get_release
 from .._releases.named import named_release
 from .._rules import RULES, context_parallel, data_parallel, experts, graphs

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .._errors import Problem
-from .._redaction import show
+from .._base.errors import Problem
+from .._base.redaction import show
 from .._releases import Release, catalogue
 from .._releases.catalogue.records import implied_field, implied_flag
 from .._releases.named import every_release

@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from .._errors import Problem
-from .._redaction import redact
+from .._base.errors import Problem
+from .._base.redaction import redact
 from .._releases import Release
 from .._rules import RULES, setting_of
 from .._rules.graphs import SWITCHES

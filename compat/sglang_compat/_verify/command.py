@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 
-from .._errors import CompatError, refusal
+from .._base.errors import CompatError, refusal
 from .._releases import get_release
 from .._target import layers as layer_rules
 from .._target import trainer_state

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .._errors import refusal
+from .._base.errors import refusal
 from .._runtime.inspection import replaced, required
 
 _INDEX = "model.safetensors.index.json"

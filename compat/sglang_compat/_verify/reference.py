@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import transformers
 
-from .._errors import refusal
+from .._base.errors import refusal
 from .._target.errors import summary
 from .._target.families.rotary import complete_rope_overrides
 from .._target.families.structure import final_norms

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from ..._errors import Problem
-from ..._redaction import is_secret
+from ..._base.errors import Problem
+from ..._base.redaction import is_secret
 from ..._releases import Release, catalogue
 from ..._releases.catalogue.records import FlagRecord, implied_field
 from ..._translation.argv_in import Argument, FlagError, FlagReader, split

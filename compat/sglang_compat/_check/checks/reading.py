@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from ..._errors import Problem
+from ..._base.errors import Problem
 from ..._releases import Release, catalogue
 from ..._releases.catalogue.records import implied_field, implied_flag
 from ..._translation.argv_in import Argument, FlagError, FlagReader

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from ..._files import Text
+from ..._base.files import Text
 from .splice import Splice
 
 _CONTEXT = 3

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..._redaction import REDACTED
+from ..._base.redaction import REDACTED
 from ..._releases import Release
 from ..._rules import setting_of
 from ..._rules.setting import Values, is_variable

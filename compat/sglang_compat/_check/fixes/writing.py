@@ -7,7 +7,7 @@ import stat
 import tempfile
 from contextlib import suppress
 
-from ..._files import UnreadableError, read_bytes
+from ..._base.files import UnreadableError, read_bytes
 
 
 def replace_file(path: str, old: bytes, new: bytes) -> None:

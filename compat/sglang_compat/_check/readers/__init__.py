@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._files import MissingYamlError, UnreadableError
+from ..._base.files import MissingYamlError, UnreadableError
 from ..facts import Program, Unchecked
 from ..snippets import Snippet
 from . import markdown, notebook

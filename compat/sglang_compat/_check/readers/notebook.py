@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..._files import UnreadableError, json_value
+from ..._base.files import UnreadableError, json_value
 from ..snippets import Snippet, SnippetBuilder, unchanged
 from . import json_strings
 

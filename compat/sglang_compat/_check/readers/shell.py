@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..._files import UnreadableError
+from ..._base.files import UnreadableError
 from ..._rules import is_sglang_variable
 from ..branches import Block, Branch, is_within
 from ..facts import EXPANDED, RouteUse, Syntax, Token, Variable, Word

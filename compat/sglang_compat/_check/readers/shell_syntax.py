@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..._files import UnreadableError
+from ..._base.files import UnreadableError
 from ..branches import UNDECIDED, UNDECIDED_VERSION, Block, Branch
 from ..facts import EXPANDED
 from ..snippets import Snippet, SnippetBuilder, Span

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from ..._files import json_value, yaml_documents
+from ..._base.files import json_value, yaml_documents
 from ..._rules import is_sglang_variable
 from ..branches import Block, Branch
 from ..facts import Syntax, Token, Variable, Word

@@ -6,7 +6,7 @@ import json
 import re
 from typing import Any
 
-from ..._files import UnreadableError, yaml_value
+from ..._base.files import UnreadableError, yaml_value
 from ..._releases import catalogue
 from ..._translation.problems import nearest
 from ..facts import TRAINERS_CONFIG, Item, OptionSet, Receiver, Syntax, Unknown

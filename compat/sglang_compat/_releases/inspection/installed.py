@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from ..._errors import NotInstalledError, Problem
+from ..._base.errors import NotInstalledError, Problem
 from .. import catalogue
 from ..catalogue.records import OptionTables, add_argument, implied_field, implied_flag
 from ..named import normalise, too_old, warn_if_uncatalogued

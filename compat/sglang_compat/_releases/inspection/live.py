@@ -13,7 +13,7 @@ import types
 import typing
 from typing import Any
 
-from ..._errors import refusal
+from ..._base.errors import refusal
 from ..catalogue.records import OptionTables, add_argument, field_record
 
 _MARK = "sglang-compat tables: "

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from safetensors.torch import load
 
-from ..._errors import refusal, server_error
+from ..._base.errors import refusal, server_error
 from ..._target import inputs
 from ..._target.capture import allocate
 from ..._target.images import images_of

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from safetensors.torch import save
 
-from ..._errors import refusal
+from ..._base.errors import refusal
 from .protocol import STATES, Spec, parse_spec
 from .sample import Sample
 from .sinks import Sink

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._errors import refusal
+from ..._base.errors import refusal
 from ..._releases import get_release
 from ..._runtime.inspection import optional, parameters
 

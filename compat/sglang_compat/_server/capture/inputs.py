@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..._errors import refusal
+from ..._base.errors import refusal
 from ..._target.inputs import Limits, sequences_of
 from . import pixels
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..._errors import warn
+from ..._base.errors import warn
 from ..._releases import ReleaseLike
 from ..._runtime import environment
 from ..._translation.inputs import passthrough_names

@@ -13,7 +13,7 @@ from starlette.middleware import Middleware
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..._errors import CompatError, refusal
+from ..._base.errors import CompatError, refusal
 from ..._runtime.builders import sglang
 from . import routes
 from .description import limits_in

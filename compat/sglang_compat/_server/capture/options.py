@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Mapping
 
-from ..._errors import error_for, refusal
+from ..._base.errors import error_for, refusal
 from ..._releases import get_release
 from ..._rules.graphs import PREFILL_BACKEND, PREFILL_OFF
 from ..._rules.setting import Lookup

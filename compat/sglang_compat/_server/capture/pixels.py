@@ -9,7 +9,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
-from ..._errors import refusal
+from ..._base.errors import refusal
 from ..._target.images import Image, images_of
 from ..._target.inputs import Limits, Sequence
 

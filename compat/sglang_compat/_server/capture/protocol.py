@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from ..._errors import CompatError, refusal
+from ..._base.errors import CompatError, refusal
 
 FIELD = "spec_capture"
 STATES = ("aux", "last_hidden")

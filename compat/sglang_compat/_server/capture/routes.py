@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
-from ..._errors import CompatError, refusal
+from ..._base.errors import CompatError, refusal
 from ..._target.inputs import Limits
 from .inputs import INPUTS, check_prompt, check_row
 from .messages import frame_header

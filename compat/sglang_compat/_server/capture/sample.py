@@ -6,7 +6,7 @@ import json
 import os
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..._errors import refusal
+from ..._base.errors import refusal
 from .extra import importing_capture_extra
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..._errors import CompatWarning, warn
+from ..._base.errors import CompatWarning, warn
 from ..._releases import get_release
 from ..._runtime.builders import sglang
 from ..._runtime.inspection import optional

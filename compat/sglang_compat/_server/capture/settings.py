@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..._errors import refusal
+from ..._base.errors import refusal
 from ..._releases import get_release
 from ..._target import layers as layer_rules
 from ..connection import checked_timeout

@@ -12,8 +12,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import IO, NoReturn
 
-from ..._errors import ServerError, refusal, server_error
-from ..._redaction import secrets_in
+from ..._base.errors import ServerError, refusal, server_error
+from ..._base.redaction import secrets_in
 from . import plan as plans
 
 # After a dropped connection, the supervisor may still be ending the server's other processes.

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from ..._redaction import scrub
+from ..._base.redaction import scrub
 
 ERROR_PREFIX = "error: "  # marks a line of our own as the reason why the server stopped
 _KEPT_LINES = 400

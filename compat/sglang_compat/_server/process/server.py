@@ -12,7 +12,7 @@ import threading
 import warnings
 from typing import IO, Any
 
-from ..._errors import CompatError
+from ..._base.errors import CompatError
 from ..._runtime.builders import sglang
 from ..._runtime.model_path import refuse_missing_model
 from .log import ERROR_PREFIX

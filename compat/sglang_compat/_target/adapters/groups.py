@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ..._errors import refusal
+from ..._base.errors import refusal
 from ..._runtime.builders import sglang
 from ..._runtime.inspection import parameters, replaced, required, unknown_internals
 from ..rank_sync import RankSync

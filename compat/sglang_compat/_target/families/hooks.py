@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..._errors import refusal
+from ..._base.errors import refusal
 from ..errors import refused, summary
 from ..layers import HOOKS
 from .first_releases import needed_release

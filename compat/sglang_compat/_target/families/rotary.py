@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ..._errors import refusal
+from ..._base.errors import refusal
 
 _ROPE_KEYS = ("rope_theta", "rope_scaling", "rope_parameters")
 _YARN_KEYS = ("factor", "mscale", "mscale_all_dim")  # together they imply an attention factor

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ..._errors import warn_once
+from ..._base.errors import warn_once
 from ..._runtime.builders import sglang
 from ..errors import refused
 from ..parallel import Split

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..._errors import warn_once
+from ..._base.errors import warn_once
 
 _IN_A_LAYER = re.compile(r"\blayers\.\d+\.(.+)\.(\w+)$")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..._errors import CompatError, refusal, warn_once
+from ..._base.errors import CompatError, refusal, warn_once
 from ..._runtime.builders import sglang
 from ..errors import summary
 from .marks import as_integers

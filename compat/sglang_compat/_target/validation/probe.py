@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..._errors import CompatError
+from ..._base.errors import CompatError
 from ..adapters.prefill import Prefill
 from ..errors import refused
 from ..families.structure import final_norms, modules_named

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple, Protocol, TypeVar
 
-from ..._errors import refusal
+from ..._base.errors import refusal
 
 Value = TypeVar("Value")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..._errors import warn_once
+from ..._base.errors import warn_once
 from ..._runtime.inspection import replaced
 from ..adapters.prefill import Prefill
 from ..families.repairs import sliding_layers

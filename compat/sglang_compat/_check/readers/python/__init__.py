@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from ...._files import UnreadableError
+from ...._base.files import UnreadableError
 from ...snippets import Snippet
 from ..collector import Collector
 from .source import PythonSource

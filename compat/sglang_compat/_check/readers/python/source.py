@@ -8,7 +8,7 @@ import warnings
 from itertools import accumulate
 from typing import Any
 
-from ...._files import UnreadableError
+from ...._base.files import UnreadableError
 from ...facts import EXPANDED, Unknown
 from ...snippets import Place, Snippet, SnippetBuilder
 

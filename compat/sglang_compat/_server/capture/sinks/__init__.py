@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, Protocol
 
-from ...._errors import refusal
+from ...._base.errors import refusal
 from ..sample import Sample
 from .folder import FolderSink
 from .function import FunctionSink

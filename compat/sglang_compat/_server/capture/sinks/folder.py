@@ -8,7 +8,7 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from ...._errors import refusal
+from ...._base.errors import refusal
 from ..sample import Sample, to_bytes
 
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)

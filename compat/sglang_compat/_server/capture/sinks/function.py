@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import pkgutil
 
-from ...._errors import refusal
+from ...._base.errors import refusal
 from ..sample import Sample
 
 

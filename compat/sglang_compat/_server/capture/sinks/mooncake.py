@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from ...._errors import refusal
+from ...._base.errors import refusal
 from ..sample import Sample
 
 _GIB = 1 << 30

@@ -100,7 +100,7 @@ def server_error(
     return error
 
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _warned: set[str] = set()
 _warned_lock = threading.Lock()
 
