@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from sglang_compat._options.rules import RULES
+from sglang_compat._options.rules.options import FLAGS_WITHOUT_OPTION
+from sglang_compat._options.rules.single_value import SingleValue
+from sglang_compat._options.rules.spellings import Choice
 from sglang_compat._releases.catalogue.records import OLD_PREFIX, implied_field, implied_flag
 from sglang_compat._releases.symbols.records import Binding
-from sglang_compat._rules import RULES
-from sglang_compat._rules.options import FLAGS_WITHOUT_OPTION
-from sglang_compat._rules.single_value import SingleValue
-from sglang_compat._rules.spellings import Choice
 
 from .catalogue_tables import Tables
 

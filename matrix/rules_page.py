@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from sglang_compat._options.rules import SETTINGS
+from sglang_compat._options.rules.setting import Setting, is_variable
+from sglang_compat._options.rules.single_value import SingleValue
+from sglang_compat._options.rules.spellings import Choice, Inverted, Milliseconds, Spelling, Switch
 from sglang_compat._releases import catalogue
 from sglang_compat._releases.named import every_release
-from sglang_compat._rules import SETTINGS
-from sglang_compat._rules.setting import Setting, is_variable
-from sglang_compat._rules.single_value import SingleValue
-from sglang_compat._rules.spellings import Choice, Inverted, Milliseconds, Spelling, Switch
 
 
 def _works_on(setting: Setting, name: str) -> list[str]:

@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
+from sglang_compat._options.rules import RULES
+from sglang_compat._options.rules.setting import is_variable
+from sglang_compat._options.rules.single_value import SingleValue
 from sglang_compat._releases import catalogue
-from sglang_compat._rules import RULES
-from sglang_compat._rules.setting import is_variable
-from sglang_compat._rules.single_value import SingleValue
 
 RELEASES = catalogue.versions()
 OPTIONS = sorted(name for name in RULES if not is_variable(name))

@@ -15,12 +15,13 @@ from ._base.errors import (
     UnknownOptionError,
     UnsupportedError,
 )
+from ._options.translation import adapt_sglang_server_args_kwargs, translate
+from ._options.translation.result import Change, Translation
 from ._releases import get_release
 from ._releases.release import Release
-from ._translation import adapt_sglang_server_args_kwargs, translate
-from ._translation.result import Change, Translation
 
 if TYPE_CHECKING:
+    from ._options.translation.merging import merge_options
     from ._runtime.arguments import add_arguments
     from ._runtime.builders import engine, server_args
     from ._runtime.environment import apply_env
@@ -35,7 +36,6 @@ if TYPE_CHECKING:
     from ._server.launching import launch
     from ._target.api import load_target
     from ._target.target import Capture, Target
-    from ._translation.merging import merge_options
 
 __version__ = "0.2.0"
 __all__ = [
@@ -79,7 +79,7 @@ __all__ = [
 _LAZY = {
     "add_arguments": "._runtime.arguments",
     "from_arguments": "._runtime.namespace",
-    "merge_options": "._translation.merging",
+    "merge_options": "._options.translation.merging",
     "engine": "._runtime.builders",
     "server_args": "._runtime.builders",
     "apply_env": "._runtime.environment",

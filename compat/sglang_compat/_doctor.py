@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ._base.errors import CompatError
+from ._options.rules import RULES, is_sglang_variable
+from ._options.rules.variables import OUTPUT_ONLY
+from ._options.translation import translate_quietly
+from ._options.translation.problems import did_you_mean, nearest
 from ._releases import Release, catalogue, get_release
 from ._releases.inspection.installed import package_root, reported_version
-from ._rules import RULES, is_sglang_variable
-from ._rules.variables import OUTPUT_ONLY
 from ._target.options import FIRST_RELEASE
-from ._translation import translate_quietly
-from ._translation.problems import did_you_mean, nearest
 
 
 class Diagnosis(NamedTuple):

@@ -10,9 +10,9 @@ import pytest
 import sglang
 
 import sglang_compat as sc
-from sglang_compat._rules import RULES, text
-from sglang_compat._rules.setting import Context
-from sglang_compat._rules.single_value import SingleValue
+from sglang_compat._options.rules import RULES, text
+from sglang_compat._options.rules.setting import Context
+from sglang_compat._options.rules.single_value import SingleValue
 from tests.probed.test_resolution import needs, resolve
 from tests.samples import single_inputs
 

@@ -67,7 +67,7 @@ def test_withholding_a_release_and_adding_it_back(tmp_path):
     del releases["1.0.1"]
     catalogue.save(releases, copy)
     (copy / "matrix" / "requirements" / "1.0.1.txt").unlink()
-    rules = copy / "compat" / "sglang_compat" / "_rules" / "options.py"
+    rules = copy / "compat" / "sglang_compat" / "_options" / "rules" / "options.py"
     rules.write_text(
         rules.read_text().replace('SingleValue("max_host_loras", "max_loaded_loras"),', "")
     )

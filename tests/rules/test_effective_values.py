@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 import sglang_compat as sc
-from sglang_compat._rules import setting_of
-from sglang_compat._rules.setting import Context, RefusedError
+from sglang_compat._options.rules import setting_of
+from sglang_compat._options.rules.setting import Context, RefusedError
 from tests.rules.test_options import (
     ALL_OFF,
     BACKEND,

@@ -8,9 +8,9 @@ import pytest
 
 from matrix import catalogue as stored
 from matrix import review
+from sglang_compat._options.rules import RULES, SETTINGS
+from sglang_compat._options.rules.setting import is_variable
 from sglang_compat._releases import catalogue
-from sglang_compat._rules import RULES, SETTINGS
-from sglang_compat._rules.setting import is_variable
 
 TABLES = list(stored.load().values())
 FINDERS = [review.removed_options, review.removed_flags, review.removed_choices]

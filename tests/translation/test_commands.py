@@ -3,7 +3,7 @@
 import pytest
 
 import sglang_compat as sc
-from sglang_compat._translation.command import split_command
+from sglang_compat._options.translation.command import split_command
 
 
 def split(line, release="1.0.1"):

@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 import sglang_compat as sc
-from sglang_compat._translation.argv_out import no_flag
+from sglang_compat._options.translation.argv_out import no_flag
 
 
 def translated(line, release="1.0.1", **how):

@@ -6,8 +6,8 @@ import itertools
 import pytest
 
 import sglang_compat as sc
-from sglang_compat._rules import SETTINGS
-from sglang_compat._rules.setting import is_variable
+from sglang_compat._options.rules import SETTINGS
+from sglang_compat._options.rules.setting import is_variable
 from tests.samples import values_of
 
 PAIR = {"dp_size": 4, "enable_dp_attention": True}

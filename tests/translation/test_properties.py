@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sglang_compat as sc
+from sglang_compat._options.rules import SETTINGS, setting_of
+from sglang_compat._options.rules.graphs import SWITCHES
+from sglang_compat._options.rules.setting import Context, ValueSetting, is_variable
 from sglang_compat._releases import catalogue
-from sglang_compat._rules import SETTINGS, setting_of
-from sglang_compat._rules.graphs import SWITCHES
-from sglang_compat._rules.setting import Context, ValueSetting, is_variable
 from tests.samples import OPTIONS, RELEASES, VARIABLES, single_inputs, values_of
 
 seeded = settings(max_examples=500, derandomize=True, deadline=None, database=None)

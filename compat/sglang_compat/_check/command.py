@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from .._base.files import UnreadableError
 from .._base.redaction import printable
+from .._options.translation import source_release
+from .._options.translation.inputs import passthrough_names
 from .._releases import get_release
-from .._translation import source_release
-from .._translation.inputs import passthrough_names
 from .checks.target import Target
 from .findings import Finding
 from .fixes.diff import unified_diff

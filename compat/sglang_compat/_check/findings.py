@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Literal, NamedTuple
 
+from .._options.rules.setting import Values
 from .._releases import Release
-from .._rules.setting import Values
 from .facts import Item, OptionSet
 from .snippets import Place
 

@@ -8,10 +8,10 @@ import shlex
 from typing import Any
 
 from .._base.redaction import redact, show
+from .._options.rules.setting import Values, is_variable
+from .._options.translation.argv_out import flag_words
 from .._releases import Release
 from .._releases.catalogue.records import implied_flag
-from .._rules.setting import Values, is_variable
-from .._translation.argv_out import flag_words
 from .facts import OptionSet, Syntax, Unknown
 from .findings import Option
 

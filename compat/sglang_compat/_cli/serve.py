@@ -8,9 +8,9 @@ import sys
 from typing import TYPE_CHECKING
 
 from .._base.errors import refusal
+from .._options.translation import announce, source_release, translate_quietly
 from .._releases import get_release
 from .._target.layers import HOOKS
-from .._translation import announce, source_release, translate_quietly
 from .common import Commands, input_flags, say
 
 if TYPE_CHECKING:
@@ -53,11 +53,11 @@ def declare(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from .._options.translation.command import split_command
     from .._server.capture.options import for_capture
     from .._server.options import check_options
     from .._server.process.handle import become_supervisor
     from .._server.process.plan import ServerPlan
-    from .._translation.command import split_command
 
     release = get_release()
     source = source_release(arguments.written_for, release)

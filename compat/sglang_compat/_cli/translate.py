@@ -6,8 +6,8 @@ import argparse
 import json
 import shlex
 
+from .._options.translation import source_release, translate_quietly
 from .._releases import get_release
-from .._translation import source_release, translate_quietly
 from .common import RELEASE_HELP, Commands, input_flags, say
 
 
@@ -28,7 +28,7 @@ def declare(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from .._translation.command import refuse_missing_launcher, split_command
+    from .._options.translation.command import refuse_missing_launcher, split_command
 
     release = get_release(arguments.release)
     source = source_release(arguments.written_for, release)

@@ -6,9 +6,9 @@ import argparse
 import os
 
 from .._base.errors import refusal
+from .._options.translation import announce, source_release, translate_quietly
 from .._releases import get_release
 from .._target.layers import HOOKS
-from .._translation import announce, source_release, translate_quietly
 from .common import Commands, input_flags
 
 

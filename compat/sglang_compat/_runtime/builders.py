@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._base.errors import refusal
+from .._options.translation import source_release
+from .._options.translation.inputs import passthrough_names
+from .._options.translation.result import Translation
 from .._releases import ReleaseLike, get_release
-from .._translation import source_release
-from .._translation.inputs import passthrough_names
-from .._translation.result import Translation
 from . import environment
 from .model_path import require_model_path
 from .origin import Origin, origin_for, origin_of, remember

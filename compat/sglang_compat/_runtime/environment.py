@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from .._base.errors import warn_once
+from .._options.rules import is_sglang_variable, setting_of
+from .._options.rules.setting import is_variable
+from .._options.translation import announce, source_release, translate_quietly
+from .._options.translation.result import Change, Translation
 from .._releases import Release, ReleaseLike, get_release
-from .._rules import is_sglang_variable, setting_of
-from .._rules.setting import is_variable
-from .._translation import announce, source_release, translate_quietly
-from .._translation.result import Change, Translation
 from . import inherited_state
 
 _IMBALANCE_OLD = "SGL_DISABLE_TP_MEMORY_INBALANCE_CHECK"

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from .._base.errors import refusal
 from .._base.redaction import is_secret, without_passwords
-from .._rules import is_sglang_variable
+from .._options.rules import is_sglang_variable
 
 VARIABLE = "SGLANG_COMPAT_STATE"
 

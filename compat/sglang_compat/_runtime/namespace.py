@@ -11,9 +11,9 @@ from typing import Any
 
 from .._base.errors import CompatError, Problem, error_for, refusal
 from .._base.redaction import is_secret
+from .._options.rules import setting_of
+from .._options.translation.merging import laid_over, release_meant
 from .._releases import Release, catalogue
-from .._rules import setting_of
-from .._translation.merging import laid_over, release_meant
 from .typed_flags import Typed, TypedFlags
 
 # It does not start with a framework's prefix, since frameworks collect the attributes that do.

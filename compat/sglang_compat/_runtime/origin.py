@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 from .._base.errors import refusal
 from .._base.redaction import is_secret
+from .._options.rules.setting import is_variable
+from .._options.translation.result import Translation
+from .._options.translation.settings import identical
+from .._options.translation.value_types import plain_copy
 from .._releases import Release, get_release
-from .._rules.setting import is_variable
-from .._translation.result import Translation
-from .._translation.settings import identical
-from .._translation.value_types import plain_copy
 from . import environment
 
 _ATTRIBUTE = "_sglang_compat_origin"

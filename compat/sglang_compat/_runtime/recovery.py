@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._base.errors import Problem, error_for
-from .._rules.graph_config import CONFIG
+from .._options.rules.graph_config import CONFIG
 from .origin import fingerprint
 
 # SGLang works these out from other options. If set, they would override a change to those.

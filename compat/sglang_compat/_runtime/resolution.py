@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any
 
 from .._base.errors import error_for, refusal
+from .._options.rules import setting_of
+from .._options.rules.setting import Context, Lookup, RefusedError
+from .._options.translation import source_release
+from .._options.translation.problems import unknown_option
 from .._releases import ReleaseLike, catalogue, get_release
-from .._rules import setting_of
-from .._rules.setting import Context, Lookup, RefusedError
-from .._translation import source_release
-from .._translation.problems import unknown_option
 from . import environment
 from .builders import sglang
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from .._base.errors import CompatError, Problem, error_for
 from .._base.redaction import is_secret
+from .._options.rules import setting_of
+from .._options.rules.graph_config import CONFIG, split_config
+from .._options.translation import translate_quietly
+from .._options.translation.argv_in import Argument, FlagError, FlagReader, read_arguments
+from .._options.translation.config_file import expand
+from .._options.translation.merging import laid_over, newest_release
 from .._releases import catalogue
-from .._rules import setting_of
-from .._rules.graph_config import CONFIG, split_config
-from .._translation import translate_quietly
-from .._translation.argv_in import Argument, FlagError, FlagReader, read_arguments
-from .._translation.config_file import expand
-from .._translation.merging import laid_over, newest_release
 
 
 class Typed(NamedTuple):

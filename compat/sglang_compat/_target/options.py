@@ -8,10 +8,9 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._base.errors import Problem, error_for, refusal, warn_once
-from .._releases import Release, ReleaseLike, get_release
-from .._rules import setting_of
-from .._rules.graph_config import CONFIG, PREFILL_SIZES, split_config
-from .._rules.graphs import (
+from .._options.rules import setting_of
+from .._options.rules.graph_config import CONFIG, PREFILL_SIZES, split_config
+from .._options.rules.graphs import (
     ALL_OFF,
     DECODE_BACKEND,
     DECODE_OFF,
@@ -21,11 +20,12 @@ from .._rules.graphs import (
     Graphs,
     all_off_stops_prefill,
 )
-from .._rules.setting import Context, Lookup
+from .._options.rules.setting import Context, Lookup
+from .._options.translation import translate_quietly
+from .._options.translation.inputs import passthrough_names
+from .._options.translation.result import Translation
+from .._releases import Release, ReleaseLike, get_release
 from .._runtime import environment
-from .._translation import translate_quietly
-from .._translation.inputs import passthrough_names
-from .._translation.result import Translation
 from . import memory, safe_options
 from .unsupported import Features, unsupported_features
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch.distributed as dist
 
 from .._base.errors import refusal
-from .._rules.setting import Lookup
+from .._options.rules.setting import Lookup
 from .._runtime.builders import sglang
 from .._runtime.resolution import lookup_in
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._base.errors import Problem
-from .._rules.setting import Lookup
+from .._options.rules.setting import Lookup
 
 # For each feature its options, with the values that mean "off" besides None and False.
 Features = dict[str, dict[str, tuple[object, ...]]]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ..._options.rules import RULES
 from ..._releases import Release, catalogue
 from ..._releases.symbols import lookup
-from ..._rules import RULES
 from ..facts import OptionUse, Reflection
 from ..findings import Diagnostic, Severity
 from .conditions import in_branch

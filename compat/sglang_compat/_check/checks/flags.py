@@ -9,11 +9,11 @@ from typing import Any
 
 from ..._base.errors import Problem
 from ..._base.redaction import is_secret
+from ..._options.translation.argv_in import Argument, FlagError, FlagReader, split
+from ..._options.translation.flag_values import parse_values
+from ..._options.translation.problems import nearest
 from ..._releases import Release, catalogue
 from ..._releases.catalogue.records import FlagRecord, implied_field
-from ..._translation.argv_in import Argument, FlagError, FlagReader, split
-from ..._translation.flag_values import parse_values
-from ..._translation.problems import nearest
 from ..branches import Branch
 from ..facts import EXPANDED, Item, OptionSet, Unknown, Word
 from ..findings import Diagnostic, Option

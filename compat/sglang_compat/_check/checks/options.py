@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._rules import setting_of
-from ..._rules.context_parallel import ContextParallel
-from ..._rules.setting import Values
+from ..._options.rules import setting_of
+from ..._options.rules.context_parallel import ContextParallel
+from ..._options.rules.setting import Values
 from ..facts import OptionSet, Unchecked
 from ..findings import Diagnostic, Option, Reading, Rewrite
 from ..spelling import advice, best_flag

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..._base.errors import Problem
+from ..._options.translation.argv_in import Argument, FlagError, FlagReader
 from ..._releases import Release, catalogue
 from ..._releases.catalogue.records import implied_field, implied_flag
-from ..._translation.argv_in import Argument, FlagError, FlagReader
 from ..branches import Branch
 from ..facts import Item, OptionSet, Unknown
 from ..findings import Diagnostic, Option, Reading

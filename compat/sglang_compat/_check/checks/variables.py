@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from ..._options.rules import RULES, setting_of
+from ..._options.rules.setting import is_variable
 from ..._releases import Release, catalogue
-from ..._rules import RULES, setting_of
-from ..._rules.setting import is_variable
 from ..facts import Item, Unchecked, Variable
 from ..findings import Diagnostic, Option, Rewrite, Severity
 from ..spelling import advice_for_variable

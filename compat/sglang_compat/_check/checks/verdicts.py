@@ -8,14 +8,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ..._options.rules import RULES, setting_of
+from ..._options.rules.setting import Context, Values, equivalent_on, is_variable
+from ..._options.rules.single_value import SingleValue
+from ..._options.rules.text import declared_type
+from ..._options.translation.inputs import checked_options, checked_variables
+from ..._options.translation.settings import translate_settings
+from ..._options.translation.value_types import types_of
 from ..._releases import Release, catalogue
-from ..._rules import RULES, setting_of
-from ..._rules.setting import Context, Values, equivalent_on, is_variable
-from ..._rules.single_value import SingleValue
-from ..._rules.text import declared_type
-from ..._translation.inputs import checked_options, checked_variables
-from ..._translation.settings import translate_settings
-from ..._translation.value_types import types_of
 from ..facts import Unknown
 
 CHANGES = ("rewritten", "dropped", "pinned")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from ..._options.translation.flag_values import parse_values
+from ..._options.translation.settings import identical
 from ..._releases import Release
-from ..._translation.flag_values import parse_values
-from ..._translation.settings import identical
 from ..facts import Unknown
 from ..findings import Edit, Option, Rewrite
 from ..snippets import Place

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from functools import cached_property
 
-from ..._rules import setting_of
+from ..._options.rules import setting_of
 from ..facts import Program
 from ..findings import Option
 from ..snippets import without_comment_lines

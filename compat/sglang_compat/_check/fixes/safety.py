@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..._base.redaction import REDACTED
+from ..._options.rules import setting_of
+from ..._options.rules.setting import Values, is_variable
+from ..._options.translation.settings import identical
 from ..._releases import Release
-from ..._rules import setting_of
-from ..._rules.setting import Values, is_variable
-from ..._translation.settings import identical
 from ..branches import mentions_sglang
 from ..checks.reading import as_seen_by
 from ..checks.target import Target

@@ -6,8 +6,8 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..._options.translation.settings import identical
 from ..._releases import Release
-from ..._translation.settings import identical
 from ..checks.reading import read_options, views
 from ..checks.target import Target
 from ..checks.verdicts import rewritten, verdicts

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ..._rules import is_sglang_variable
+from ..._options.rules import is_sglang_variable
 from ..branches import Block, Branch
 from ..facts import Syntax, Token, Variable
 from ..snippets import Snippet, SnippetBuilder, unchanged

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..._base.files import UnreadableError
-from ..._rules import is_sglang_variable
+from ..._options.rules import is_sglang_variable
 from ..branches import Block, Branch, is_within
 from ..facts import EXPANDED, RouteUse, Syntax, Token, Variable, Word
 from ..snippets import Place, Snippet, without_comment_lines

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..._rules import is_sglang_variable
+from ..._options.rules import is_sglang_variable
 from ..facts import Variable
 from ..snippets import Place
 from .collector import Collector

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from ..._base.files import json_value, yaml_documents
-from ..._rules import is_sglang_variable
+from ..._options.rules import is_sglang_variable
 from ..branches import Block, Branch
 from ..facts import Syntax, Token, Variable, Word
 from ..snippets import Snippet

@@ -7,8 +7,8 @@ import re
 from typing import Any
 
 from ..._base.files import UnreadableError, yaml_value
+from ..._options.translation.problems import nearest
 from ..._releases import catalogue
-from ..._translation.problems import nearest
 from ..facts import TRAINERS_CONFIG, Item, OptionSet, Receiver, Syntax, Unknown
 from ..snippets import Snippet
 from .vocabulary import is_option, look_like_options

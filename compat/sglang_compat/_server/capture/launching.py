@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..._base.errors import warn
+from ..._options.translation.inputs import passthrough_names
 from ..._releases import ReleaseLike
 from ..._runtime import environment
-from ..._translation.inputs import passthrough_names
 from ..client import Server
 from ..connection import checked_timeout
 from ..launching import start

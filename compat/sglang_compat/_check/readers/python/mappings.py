@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from ...._rules import is_sglang_variable
+from ...._options.rules import is_sglang_variable
 from ...facts import Item, Syntax, Unknown, Variable
 from ...snippets import Place
 from ..fragments import Fragment, Gap

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._releases import Release
+from ..._releases import Release
 from .setting import NOTHING, Context, Lookup, RefusedError, Replacement, Values, ValueSetting
 from .single_value import SingleValue
 from .spellings import Spelling
@@ -134,7 +134,7 @@ class MambaPathCap(Redefined):
 
 class AdminKey(SingleValue):
     def change_of_meaning(self, old: Release, new: Release) -> str | None:
-        from .._releases.routes import updates_need_admin_key  # keeps the package's import short
+        from ..._releases.routes import updates_need_admin_key  # keeps the package's import short
 
         is_new = updates_need_admin_key(new.basis) and not updates_need_admin_key(old.basis)
         return self.summary if is_new else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from .._base.redaction import redact, show
+from ..._base.redaction import redact, show
 
 ChangeKind = Literal["rewritten", "dropped", "pinned", "default_changed"]
 

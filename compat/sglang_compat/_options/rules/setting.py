@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from .._base.errors import ProblemKind
-from .._releases import Release
+from ..._base.errors import ProblemKind
+from ..._releases import Release
 
 Values = Mapping[str, Any]
 Lookup = Callable[[str], Any]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from .._releases import Release, catalogue
+from ..._releases import Release, catalogue
 from . import text
 from .setting import (
     NOTHING,

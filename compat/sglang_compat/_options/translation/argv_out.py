@@ -6,12 +6,12 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._base.errors import Problem, error_for
-from .._releases import Release, catalogue
-from .._releases.catalogue.records import FlagRecord, implied_flag
-from .._releases.named import every_release
-from .._rules import RULES
-from .._rules.setting import Context, Values
+from ..._base.errors import Problem, error_for
+from ..._releases import Release, catalogue
+from ..._releases.catalogue.records import FlagRecord, implied_flag
+from ..._releases.named import every_release
+from ..rules import RULES
+from ..rules.setting import Context, Values
 from .flag_values import is_flag
 from .settings import Outcome, translate_settings
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from typing import Any
 
-from .._releases import Release, catalogue
+from ..._releases import Release, catalogue
 from .setting import NOTHING, Values, is_variable
 
 CANNOT: Any = object()  # what `write` returns for a value that the name cannot hold

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from .._base.errors import Problem, error_for, refusal, warn, warn_once
-from .._base.redaction import REDACTED, redact
-from .._releases import Release, ReleaseLike, get_release
-from .._releases.named import named_release
-from .._rules.setting import Context, Values, is_variable
+from ..._base.errors import Problem, error_for, refusal, warn, warn_once
+from ..._base.redaction import REDACTED, redact
+from ..._releases import Release, ReleaseLike, get_release
+from ..._releases.named import named_release
+from ..rules.setting import Context, Values, is_variable
 from . import argv_in, inputs
 from .argv_out import for_command_line, write_argv
 from .result import Change, Translation

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._releases import Release, catalogue
+from ..._releases import Release, catalogue
 from .graphs import DECODE_BACKEND, PREFILL_BACKEND, SWITCHES, resolved_config
 from .setting import (
     NOTHING,

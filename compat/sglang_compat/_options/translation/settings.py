@@ -5,13 +5,13 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from .._base.errors import Problem
-from .._base.redaction import redact
-from .._releases import Release
-from .._rules import RULES, setting_of
-from .._rules.graphs import SWITCHES
-from .._rules.redefined import ADMIN_KEY
-from .._rules.setting import NOTHING, Context, RefusedError, Replacement, Setting, Values
+from ..._base.errors import Problem
+from ..._base.redaction import redact
+from ..._releases import Release
+from ..rules import RULES, setting_of
+from ..rules.graphs import SWITCHES
+from ..rules.redefined import ADMIN_KEY
+from ..rules.setting import NOTHING, Context, RefusedError, Replacement, Setting, Values
 from .problems import describe
 from .result import Change, ChangeKind
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._releases import Release
+from ..._releases import Release
 from . import text
 from .setting import (
     NOTHING,

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._releases.catalogue.records import FlagRecord
+from ..._releases.catalogue.records import FlagRecord
 
 _DECIMAL_SIZE = re.compile(r"(\d+)(?:\.(\d+))?([kMGT])")
 _BINARY_SIZE = re.compile(r"(\d+)([KMGT])i")

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from .._releases import Release, catalogue
-from .._rules import RULES
-from .._rules.formats import JsonText
-from .._rules.setting import RefusedError
+from ..._releases import Release, catalogue
+from ..rules import RULES
+from ..rules.formats import JsonText
+from ..rules.setting import RefusedError
 
 _WORDS = {
     "bool": "True or False",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._releases import Release, catalogue
+from ..._releases import Release, catalogue
 from .setting import RefusedError
 
 _BOOLEANS = {

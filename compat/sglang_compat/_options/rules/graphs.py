@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from .._releases import Release
+from ..._releases import Release
 from .options import ALL_TO_ALL
 from .setting import (
     Context,

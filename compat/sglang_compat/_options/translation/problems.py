@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .._base.errors import Problem
-from .._base.redaction import show
-from .._releases import Release, catalogue
-from .._releases.catalogue.records import implied_field, implied_flag
-from .._releases.named import every_release
-from .._rules.setting import Context, RefusedError, Setting, Values
+from ..._base.errors import Problem
+from ..._base.redaction import show
+from ..._releases import Release, catalogue
+from ..._releases.catalogue.records import implied_field, implied_flag
+from ..._releases.named import every_release
+from ..rules.setting import Context, RefusedError, Setting, Values
 
 _IF_PATCHED = "If your SGLang is patched to have it, add it to passthrough."
 _LONG_NAME = 8  # from this length, a name with two typos is still recognisable

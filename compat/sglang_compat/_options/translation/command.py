@@ -8,9 +8,9 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._base.errors import refusal
-from .._releases import Release
-from .._rules import is_sglang_variable
+from ..._base.errors import refusal
+from ..._releases import Release
+from ..rules import is_sglang_variable
 from .flag_values import is_flag
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=", re.ASCII)

@@ -6,12 +6,12 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .._base.errors import Problem, refusal
-from .._base.redaction import redact
-from .._releases import Release
-from .._releases.catalogue.records import implied_field
-from .._rules import is_sglang_variable
-from .._rules.setting import RefusedError, Values
+from ..._base.errors import Problem, refusal
+from ..._base.redaction import redact
+from ..._releases import Release
+from ..._releases.catalogue.records import implied_field
+from ..rules import is_sglang_variable
+from ..rules.setting import RefusedError, Values
 from .problems import unknown_option
 from .result import Change
 from .settings import Outcome

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._base.errors import NotInstalledError, Problem, error_for
-from .._base.redaction import show
-from .._releases import Release, ReleaseLike, catalogue, get_release
-from .._releases.named import named_release
-from .._rules import RULES, context_parallel, data_parallel, experts, graphs
-from .._rules.graph_config import CONFIG, SIZES, split_config
-from .._rules.setting import RefusedError, Setting, Values
-from .._rules.single_value import SingleValue
-from .._rules.spellings import Switch
+from ..._base.errors import NotInstalledError, Problem, error_for
+from ..._base.redaction import show
+from ..._releases import Release, ReleaseLike, catalogue, get_release
+from ..._releases.named import named_release
+from ..rules import RULES, context_parallel, data_parallel, experts, graphs
+from ..rules.graph_config import CONFIG, SIZES, split_config
+from ..rules.setting import RefusedError, Setting, Values
+from ..rules.single_value import SingleValue
+from ..rules.spellings import Switch
 from .inputs import as_dict
 
 _ONE = (None, 1)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from .._base.errors import refusal
-from .._base.files import (
+from ..._base.errors import refusal
+from ..._base.files import (
     UnreadableError,
     decode,
     json_value,
@@ -14,8 +14,8 @@ from .._base.files import (
     yaml_documents,
     yaml_value,
 )
-from .._releases import catalogue
-from .._releases.catalogue.records import FlagRecord, implied_field, implied_flag
+from ..._releases import catalogue
+from ..._releases.catalogue.records import FlagRecord, implied_field, implied_flag
 from .argv_in import Argument, FlagError, FlagReader
 
 

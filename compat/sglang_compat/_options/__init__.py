@@ -1,0 +1,1 @@
+"""What options, flags and variables mean in each release, and their translation."""
