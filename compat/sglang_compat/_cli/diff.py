@@ -16,7 +16,7 @@ def declare(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from .._history import differences
+    from .history import differences
 
     old, new = get_release(arguments.old), get_release(arguments.new)
     sections = {title: lines for title, lines in differences(old, new).items() if lines}

@@ -16,7 +16,7 @@ def declare(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from .._doctor import diagnose
+    from .diagnosis import diagnose
 
     facts, problems = diagnose()
     lines = [*facts, *(f"problem: {problem}" for problem in problems)]

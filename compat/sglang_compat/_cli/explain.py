@@ -18,7 +18,7 @@ def declare(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from .._history import explain
+    from .history import explain
 
     print(*list(explain(arguments.name)), sep="\n")
     return 0

@@ -6,14 +6,14 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ._base.errors import CompatError
-from ._options.rules import RULES, is_sglang_variable
-from ._options.rules.variables import OUTPUT_ONLY
-from ._options.translation import translate_quietly
-from ._options.translation.problems import did_you_mean, nearest
-from ._releases import Release, catalogue, get_release
-from ._releases.inspection.installed import package_root, reported_version
-from ._target.options import FIRST_RELEASE
+from .._base.errors import CompatError
+from .._options.rules import RULES, is_sglang_variable
+from .._options.rules.variables import OUTPUT_ONLY
+from .._options.translation import translate_quietly
+from .._options.translation.problems import did_you_mean, nearest
+from .._releases import Release, catalogue, get_release
+from .._releases.inspection.installed import package_root, reported_version
+from .._target.options import FIRST_RELEASE
 
 
 class Diagnosis(NamedTuple):

@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ._base.errors import error_for
-from ._base.redaction import show
-from ._options.rules import RULES, SETTINGS, setting_of
-from ._options.rules.graphs import ALL_OFF, SWITCHES, all_off_stops_prefill
-from ._options.rules.setting import Context, RefusedError, Setting, is_variable
-from ._options.rules.single_value import SingleValue
-from ._options.rules.variables import OUTPUT_ONLY
-from ._options.translation.argv_in import FlagError, FlagReader
-from ._options.translation.argv_out import for_command_line
-from ._options.translation.problems import in_no_release, nearest, unknown_option
-from ._options.translation.result import Change
-from ._options.translation.settings import default_changes
-from ._releases import Release, catalogue
-from ._releases.catalogue.records import FlagRecord, implied_field
-from ._releases.named import catalogued, every_release
-from ._route_history import explain_route, route_differences, state_lines
+from .._base.errors import error_for
+from .._base.redaction import show
+from .._options.rules import RULES, SETTINGS, setting_of
+from .._options.rules.graphs import ALL_OFF, SWITCHES, all_off_stops_prefill
+from .._options.rules.setting import Context, RefusedError, Setting, is_variable
+from .._options.rules.single_value import SingleValue
+from .._options.rules.variables import OUTPUT_ONLY
+from .._options.translation.argv_in import FlagError, FlagReader
+from .._options.translation.argv_out import for_command_line
+from .._options.translation.problems import in_no_release, nearest, unknown_option
+from .._options.translation.result import Change
+from .._options.translation.settings import default_changes
+from .._releases import Release, catalogue
+from .._releases.catalogue.records import FlagRecord, implied_field
+from .._releases.named import catalogued, every_release
+from .route_history import explain_route, route_differences, state_lines
 
 
 def _field_state(name: str, release: Release) -> str:
