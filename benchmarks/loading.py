@@ -21,9 +21,9 @@ def loads(path: str, dtype: str) -> list[tuple[float, float]]:
     The first imports SGLang, as a trainer's load does. Torch is imported before it.
     """
     import sglang_compat as sc
-    from sglang_compat._target.preparation import Preparation
-    from sglang_compat._target.validation.incoming_weights import IncomingWeights
-    from sglang_compat._target.validation.missing_weights import WeightWatch
+    from sglang_compat._model.preparation import Preparation
+    from sglang_compat._model.validation.incoming_weights import IncomingWeights
+    from sglang_compat._model.validation.missing_weights import WeightWatch
 
     in_checks: list[float] = []
 

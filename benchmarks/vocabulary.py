@@ -12,7 +12,7 @@ from allocation import peak_bytes
 from timing import compare
 
 import sglang_compat as sc
-from sglang_compat._target.inputs import sequences_of
+from sglang_compat._model.inputs import sequences_of
 
 VOCABULARY, CHOSEN, HIDDEN = 150_000, 32_000, 512
 BATCH = (2, 512)

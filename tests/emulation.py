@@ -10,11 +10,11 @@ import torch
 import torch.distributed as dist
 
 import sglang_compat as sc
-from sglang_compat._target import safe_options
+from sglang_compat._model import safe_options
+from sglang_compat._model.families import repairs
+from sglang_compat._model.validation import windows
+from sglang_compat._model.validation.probe import Probe
 from sglang_compat._target.adapters import runner
-from sglang_compat._target.families import repairs
-from sglang_compat._target.validation import windows
-from sglang_compat._target.validation.probe import Probe
 
 _OPERATORS = torch.library.Library("sglang", "IMPL")
 

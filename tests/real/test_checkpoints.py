@@ -11,9 +11,9 @@ import pytest
 import torch
 
 import sglang_compat as sc
-from sglang_compat._target.validation import constants
-from sglang_compat._target.validation.damaged_files import damaged_files, local_folder
-from sglang_compat._target.validation.marks import Marks
+from sglang_compat._model.validation import constants
+from sglang_compat._model.validation.damaged_files import damaged_files, local_folder
+from sglang_compat._model.validation.marks import Marks
 from tests import emulation
 from tests.models import damaged, distance, reference, saved, token_ids
 from tests.ranks import ON_A_FEW_RELEASES

@@ -124,7 +124,7 @@ def test_a_sliding_window_that_sglang_ignores_bounds_the_length(load):
 
 @pytest.mark.parametrize("architecture", ["Llama", "Qwen3", "Qwen3Moe"])
 def test_a_hook_that_captures_other_layers_is_refused(load, monkeypatch, architecture):
-    from sglang_compat._target.families import hooks
+    from sglang_compat._model.families import hooks
 
     def one_early(model, hook, ids, mark=hooks.mark):
         return mark(model, hook, [layer - 1 for layer in ids])

@@ -13,8 +13,8 @@ import torch.distributed as dist
 
 import sglang_compat as sc
 from sglang_compat._cli import main
-from sglang_compat._target.families import repairs
-from sglang_compat._target.validation import windows
+from sglang_compat._model.families import repairs
+from sglang_compat._model.validation import windows
 from tests import emulation
 from tests.models import CPU, distance, saved, token_ids
 from tests.ranks import on_ranks

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import sglang_compat as sc
-from sglang_compat._target.images import images_of
-from sglang_compat._target.inputs import Sequence
+from sglang_compat._model.images import images_of
+from sglang_compat._model.inputs import Sequence
 
 pytestmark = pytest.mark.target
 START, IMAGE = 8, 9

@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 
 import sglang_compat as sc
-from sglang_compat._target.families import hooks
+from sglang_compat._model.families import hooks
 from tests.models import distance, runner_of, saved, token_ids
 
 pytestmark = [pytest.mark.target, pytest.mark.runs]

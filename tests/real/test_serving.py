@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import sglang_compat as sc
-from sglang_compat._target.families import hooks
+from sglang_compat._model.families import hooks
 from tests import emulation
 from tests.models import saved, token_ids
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from sglang_compat._cli import main
-from sglang_compat._target.families import hooks
-from sglang_compat._verify import command, progress
+from sglang_compat._model.families import hooks
+from sglang_compat._target.verify import command, progress
 from tests import emulation
 from tests.models import reference, saved
 from tests.ranks import ON_A_FEW_RELEASES, on_ranks

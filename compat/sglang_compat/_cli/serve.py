@@ -8,9 +8,9 @@ import sys
 from typing import TYPE_CHECKING
 
 from .._base.errors import refusal
+from .._model.layers import HOOKS
 from .._options.translation import announce, source_release, translate_quietly
 from .._releases import get_release
-from .._target.layers import HOOKS
 from .common import Commands, input_flags, say
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ import argparse
 import os
 
 from .._base.errors import refusal
+from .._model.layers import HOOKS
 from .._options.translation import announce, source_release, translate_quietly
 from .._releases import get_release
-from .._target.layers import HOOKS
 from .common import Commands, input_flags
 
 
@@ -58,8 +58,8 @@ def run(arguments: argparse.Namespace) -> int:
     options = dict(result.kwargs)
     if options.pop("model_path", arguments.model) != arguments.model:
         raise refusal("conflict", "--model-path", "--model-path and MODEL differ. Pass only one.")
-    from .._verify.command import Request
-    from .._verify.command import run as verify
+    from .._target.verify.command import Request
+    from .._target.verify.command import run as verify
 
     request = Request(
         model=arguments.model,

@@ -9,9 +9,9 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from .._base.errors import refusal
+from .._model import layers as layer_rules
 from .._releases import ReleaseLike
 from .._runtime.model_path import refuse_missing_model
-from . import layers as layer_rules
 from .options import require_supported_release, target_options
 from .target import Target, close_after_error
 
@@ -46,9 +46,9 @@ def load_target(
     if tp_group is None:  # no other rank needs this error, so raise it before torch is imported
         explicit_layers()
     require_supported_release()
-    from .load_errors import explained
+    from .._model.load_errors import explained
+    from .._model.parallel import layout_of
     from .loaded_model import LoadedModel
-    from .parallel import layout_of
     from .rank_sync import RankSync
 
     with _loading:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import torch
 import torch.distributed as dist
 
-from .adapters.prefill import Prefill, States
-from .images import Image
-from .inputs import Limits, Sequence, balanced_shares, passes, text_tokens
-from .parallel import Split
+from .._model.adapters.prefill import Prefill, States
+from .._model.images import Image
+from .._model.inputs import Limits, Sequence, balanced_shares, passes, text_tokens
+from .._model.parallel import Split
 
 
 class Padded(NamedTuple):

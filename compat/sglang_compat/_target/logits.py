@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 import torch.distributed as dist
 
-from .adapters.head import Head
-from .inputs import Sequence
+from .._model.adapters.head import Head
+from .._model.inputs import Sequence
 from .shards import Shard
 
 # SGLang computes, gathers and widens logits in up to 12 bytes each. With one block at a time,

@@ -8,6 +8,8 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._base.errors import Problem, error_for, refusal, warn_once
+from .._model import safe_options
+from .._model.unsupported import Features, unsupported_features
 from .._options.rules import setting_of
 from .._options.rules.graph_config import CONFIG, PREFILL_SIZES, split_config
 from .._options.rules.graphs import (
@@ -26,11 +28,10 @@ from .._options.translation.inputs import passthrough_names
 from .._options.translation.result import Translation
 from .._releases import Release, ReleaseLike, get_release
 from .._runtime import environment
-from . import memory, safe_options
-from .unsupported import Features, unsupported_features
+from . import memory
 
 if TYPE_CHECKING:
-    from .parallel import Layout
+    from .._model.parallel import Layout
 
 FIRST_RELEASE = "0.5.4"
 _FIXED = {
@@ -97,7 +98,7 @@ def target_options(
     for name, default in memory.DEFAULTS.items():
         if completed.get(name) is None:
             completed[name] = default
-    from .parallel import split_of  # it needs torch
+    from .._model.parallel import split_of  # it needs torch
 
     # SGLang divides the sequences of a pass among the attention groups, and each needs one.
     groups = split_of(completed.get, layout.rank, layout.size).attention_groups

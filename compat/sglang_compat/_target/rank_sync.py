@@ -20,8 +20,8 @@ import torch.distributed as dist
 from torch.distributed.distributed_c10d import _get_process_group_store
 
 from .._base.errors import CompatError, refusal
-from .errors import raised_in, summary
-from .parallel import Layout
+from .._model.errors import raised_in, summary
+from .._model.parallel import Layout
 
 Prepared = TypeVar("Prepared")
 Value = TypeVar("Value")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from .parallel import Split
+from .._model.parallel import Split
 
 
 class Shard(NamedTuple):

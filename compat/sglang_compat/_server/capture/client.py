@@ -9,9 +9,9 @@ import torch
 from safetensors.torch import load
 
 from ..._base.errors import refusal, server_error
-from ..._target import inputs
+from ..._model import inputs
+from ..._model.images import images_of
 from ..._target.capture import allocate
-from ..._target.images import images_of
 from ..._target.target import Capture
 from ..connection import Connection
 from . import pixels

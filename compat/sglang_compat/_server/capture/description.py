@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..._target.families.vision import Vision
-from ..._target.inputs import IgnoredWindow, Limits
+from ..._model.families.vision import Vision
+from ..._model.inputs import IgnoredWindow, Limits
 
 
 def limits_in(description: dict[str, Any]) -> Limits:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..._base.errors import refusal
-from ..._target.inputs import Limits, sequences_of
+from ..._model.inputs import Limits, sequences_of
 from . import pixels
 
 INPUTS = ("input_ids", "text", "image_data")

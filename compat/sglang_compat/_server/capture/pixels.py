@@ -10,8 +10,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 
 from ..._base.errors import refusal
-from ..._target.images import Image, images_of
-from ..._target.inputs import Limits, Sequence
+from ..._model.images import Image, images_of
+from ..._model.inputs import Limits, Sequence
 
 
 def encoded(images: list[Image]) -> str:

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from ..._target.adapters.multimodal import attach_images
-from ..._target.adapters.prefill import logits_arguments
-from ..._target.inputs import Limits
+from ..._model.adapters.multimodal import attach_images
+from ..._model.adapters.prefill import logits_arguments
+from ..._model.inputs import Limits
 from . import pixels
 from .delivery import Deliveries, Delivery
 from .messages import DESTINATION, IMAGES, RECEIPT, SALT

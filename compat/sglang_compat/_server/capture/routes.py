@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
 from ..._base.errors import CompatError, refusal
-from ..._target.inputs import Limits
+from ..._model.inputs import Limits
 from .inputs import INPUTS, check_prompt, check_row
 from .messages import frame_header
 from .prompts import Answer, Prompts

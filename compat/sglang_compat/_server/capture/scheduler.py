@@ -10,14 +10,14 @@ from typing import Any
 import torch
 
 from ..._base.errors import CompatWarning, warn
+from ..._model import layers as layer_rules
+from ..._model.load_errors import explained
+from ..._model.preparation import Checked, Preparation, warn_of_narrow_cache
+from ..._model.safe_options import keep_fusion_off
 from ..._releases import get_release
 from ..._runtime.builders import sglang
 from ..._runtime.inspection import optional
 from ..._runtime.resolution import lookup_in
-from ..._target import layers as layer_rules
-from ..._target.load_errors import explained
-from ..._target.preparation import Checked, Preparation, warn_of_narrow_cache
-from ..._target.safe_options import keep_fusion_off
 from .delivery import Deliveries
 from .messages import WIRE_VERSION, probe_ids
 from .options import refuse_unsupported

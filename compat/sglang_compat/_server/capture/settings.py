@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..._base.errors import refusal
+from ..._model import layers as layer_rules
 from ..._releases import get_release
-from ..._target import layers as layer_rules
 from ..connection import checked_timeout
 from .sinks import SinkChoice, choose_sink
 

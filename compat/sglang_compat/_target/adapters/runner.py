@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
+from ..._model.parallel import split_of
+from ..._model.safe_options import keep_fusion_off
 from ..._runtime.builders import sglang
 from ..._runtime.inspection import call, choose, optional, parameters, required, taken_by
 from ..._runtime.resolution import lookup_in
-from ..parallel import split_of
-from ..safe_options import keep_fusion_off
 from .groups import Groups
 
 # The scheduler calls these before it builds a runner; without them the backend options are ignored.

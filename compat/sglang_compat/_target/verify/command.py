@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 
-from .._base.errors import CompatError, refusal
-from .._releases import get_release
-from .._target import layers as layer_rules
-from .._target import trainer_state
-from .._target.api import checked_path, load_target
-from .._target.errors import summary
-from .._target.target import Target
+from ..._base.errors import CompatError, refusal
+from ..._model import layers as layer_rules
+from ..._model.errors import summary
+from ..._releases import get_release
+from .. import trainer_state
+from ..api import checked_path, load_target
+from ..target import Target
 from . import reference
 from .comparison import Row, compare, tolerance_of
 from .depth import first_layers

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypedDict
 import torch
 import transformers
 
-from .._target.inputs import Limits
-from .._target.validation.windows import configured_window
+from ..._model.inputs import Limits
+from ..._model.validation.windows import configured_window
 
 # Real text, because a trained model rounds less on it than on random tokens.
 _TEXT = (

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .._base.errors import refusal
-from .._runtime.inspection import replaced, required
+from ..._base.errors import refusal
+from ..._runtime.inspection import replaced, required
 
 _INDEX = "model.safetensors.index.json"
 _DECODER_LAYER = re.compile(r"(?:(?:model|language_model|llm|backbone)\.)*layers\.(\d+)\.")

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 import torch
 import torch.distributed as dist
 
-from .._base.errors import refusal
+from ..._base.errors import refusal
 
 Value = TypeVar("Value")
 _TIMEOUT = timedelta(hours=12)  # the other ranks wait while the first runs Transformers

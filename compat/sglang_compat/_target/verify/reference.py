@@ -9,10 +9,10 @@ from typing import Any
 import torch
 import transformers
 
-from .._base.errors import refusal
-from .._target.errors import summary
-from .._target.families.rotary import complete_rope_overrides
-from .._target.families.structure import final_norms
+from ..._base.errors import refusal
+from ..._model.errors import summary
+from ..._model.families.rotary import complete_rope_overrides
+from ..._model.families.structure import final_norms
 from .comparison import Row
 from .sample import HubOptions, compared_part
 

@@ -1,0 +1,1 @@
+"""What a loaded model needs in any process: its layers, repairs and checks."""
