@@ -9,7 +9,7 @@ from typing import Any
 from sglang.srt.models.llama import LlamaModel
 
 from sglang_compat import Sample
-from sglang_compat._server.capture.sinks.folder import FolderSink
+from sglang_compat._capture.sinks.folder import FolderSink
 
 _FOLDER = os.environ["BENCHMARK_FOLDER"]
 _forward, _sink = LlamaModel.forward, FolderSink(_FOLDER)

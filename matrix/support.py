@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from sglang_compat._capture.settings import FIRST_RELEASE as FIRST_CAPTURE_RELEASE
 from sglang_compat._releases import catalogue
-from sglang_compat._server.capture.settings import FIRST_RELEASE as FIRST_CAPTURE_RELEASE
 from sglang_compat._target.options import FIRST_RELEASE as FIRST_TARGET_RELEASE
 
 from . import results

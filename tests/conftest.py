@@ -8,9 +8,9 @@ import pytest
 import sglang_compat as sc
 from matrix.source_hash import source_hash
 from sglang_compat._base import errors as _errors
+from sglang_compat._capture.settings import FIRST_RELEASE as FIRST_CAPTURE_RELEASE
 from sglang_compat._releases import catalogue
 from sglang_compat._runtime import environment
-from sglang_compat._server.capture.settings import FIRST_RELEASE as FIRST_CAPTURE_RELEASE
 from sglang_compat._target.options import FIRST_RELEASE
 from tests.builds import install  # noqa: F401
 

@@ -21,6 +21,9 @@ from ._releases import get_release
 from ._releases.release import Release
 
 if TYPE_CHECKING:
+    from ._capture.launching import launch_target
+    from ._capture.sample import Sample, read_sample
+    from ._client.server import Server, connect
     from ._options.translation.merging import merge_options
     from ._runtime.arguments import add_arguments
     from ._runtime.builders import engine, server_args
@@ -29,11 +32,8 @@ if TYPE_CHECKING:
     from ._runtime.rebuilding import options_of, replace
     from ._runtime.resolution import resolved
     from ._runtime.symbols import symbol
-    from ._server.app import http_app
-    from ._server.capture.launching import launch_target
-    from ._server.capture.sample import Sample, read_sample
-    from ._server.client import Server, connect
-    from ._server.launching import launch
+    from ._serving.app import http_app
+    from ._serving.launching import launch
     from ._target.api import load_target
     from ._target.target import Capture, Target
 
@@ -87,13 +87,13 @@ _LAZY = {
     "replace": "._runtime.rebuilding",
     "resolved": "._runtime.resolution",
     "symbol": "._runtime.symbols",
-    "launch": "._server.launching",
-    "connect": "._server.client",
-    "Server": "._server.client",
-    "http_app": "._server.app",
-    "launch_target": "._server.capture.launching",
-    "Sample": "._server.capture.sample",
-    "read_sample": "._server.capture.sample",
+    "launch": "._serving.launching",
+    "connect": "._client.server",
+    "Server": "._client.server",
+    "http_app": "._serving.app",
+    "launch_target": "._capture.launching",
+    "Sample": "._capture.sample",
+    "read_sample": "._capture.sample",
     "load_target": "._target.api",
     "Capture": "._target.target",
     "Target": "._target.target",

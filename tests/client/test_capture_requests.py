@@ -8,9 +8,9 @@ import time
 import pytest
 
 import sglang_compat as sc
-from sglang_compat._server.capture.protocol import parse_spec
-from sglang_compat._server.capture.sinks import choose_sink
-from sglang_compat._server.capture.writer import Job, Writer
+from sglang_compat._capture.protocol import parse_spec
+from sglang_compat._capture.sinks import choose_sink
+from sglang_compat._capture.writer import Job, Writer
 
 
 def tensor(data, dtype="int64", name="mask"):

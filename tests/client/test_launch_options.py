@@ -5,8 +5,8 @@ import os
 import pytest
 
 import sglang_compat as sc
-from sglang_compat._server.options import admin_key_for, check_options
-from sglang_compat._server.process.log import Log, errors_in
+from sglang_compat._serving.options import admin_key_for, check_options
+from sglang_compat._serving.process.log import Log, errors_in
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import torch
 
-from sglang_compat._server.capture.states import HostStates, Shape, states_of_pass
+from sglang_compat._capture.states import HostStates, Shape, states_of_pass
 
 HIDDEN, CHUNK, CHUNKS = 1024, 512, 8
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from sglang_compat._server.capture.sinks.folder import FolderSink
+from sglang_compat._capture.sinks.folder import FolderSink
 from tests import emulation
 
 emulation.dp_attention(pytest.MonkeyPatch())

@@ -7,10 +7,10 @@ import safetensors.torch
 import torch
 
 import sglang_compat as sc
+from sglang_compat._capture.options import for_capture
+from sglang_compat._capture.sample import to_bytes
 from sglang_compat._cli import main
-from sglang_compat._server.capture.options import for_capture
-from sglang_compat._server.capture.sample import to_bytes
-from sglang_compat._server.weights import as_pairs, serialised
+from sglang_compat._client.weights import as_pairs, serialised
 
 STORED = Path(__file__).with_name("sample-v1.safetensors")
 CAPTURES = sc.get_release().since("0.5.8")

@@ -10,8 +10,8 @@ import torch
 
 import sglang_compat as sc
 from examples import rollout
+from sglang_compat._client.schema import routes_in_schema
 from sglang_compat._releases import routes
-from sglang_compat._server.schema import routes_in_schema
 from tests import models
 from tests.servers import start_up
 from tests.servers.setup import GREEDY, OPTIONS, alive, as_flags, processes_of, status_of

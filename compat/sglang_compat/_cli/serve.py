@@ -14,7 +14,7 @@ from .._releases import get_release
 from .common import Commands, input_flags, say
 
 if TYPE_CHECKING:
-    from .._server.capture.settings import Settings
+    from .._capture.settings import Settings
 
 
 def declare(commands: Commands) -> None:
@@ -53,11 +53,11 @@ def declare(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from .._capture.options import for_capture
     from .._options.translation.command import split_command
-    from .._server.capture.options import for_capture
-    from .._server.options import check_options
-    from .._server.process.handle import become_supervisor
-    from .._server.process.plan import ServerPlan
+    from .._serving.options import check_options
+    from .._serving.process.handle import become_supervisor
+    from .._serving.process.plan import ServerPlan
 
     release = get_release()
     source = source_release(arguments.written_for, release)
@@ -85,7 +85,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _capture_settings(arguments: argparse.Namespace) -> Settings | None:
-    from .._server.capture.settings import SINK_SECONDS, checked_settings
+    from .._capture.settings import SINK_SECONDS, checked_settings
 
     if not arguments.enable_spec_capture:
         for name, value in vars(arguments).items():

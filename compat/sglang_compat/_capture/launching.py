@@ -1,0 +1,54 @@
+"""`launch_target`: SGLang's stock server, which also returns hidden states."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .._base.errors import warn
+from .._client.connection import checked_timeout
+from .._client.server import Server
+from .._options.translation.inputs import passthrough_names
+from .._releases import ReleaseLike
+from .._runtime import environment
+from .._serving.launching import start
+from .._serving.process.plan import ServerPlan
+from .messages import INFO_ROUTE
+from .options import for_capture
+from .sample import Sample
+from .settings import SINK_SECONDS, checked_settings
+
+
+def launch_target(
+    model_path: str | os.PathLike[str],
+    *,
+    method: str = "eagle3",
+    layers: Iterable[int] | None = None,
+    num_draft_layers: int | None = None,
+    sink: str | os.PathLike[str] | Callable[[Sample], object] | None = None,
+    sink_timeout: float = SINK_SECONDS,
+    timeout: float = 600,
+    written_for: ReleaseLike | None = None,
+    passthrough: Iterable[str] = (),
+    strict: bool = True,
+    **options: Any,
+) -> Server:
+    """Start a server whose `capture` returns what `load_target`'s does. Otherwise as `launch`.
+
+    `sink` takes named samples: a folder, "mooncake", or a function or its "module:name".
+    """
+    seconds = checked_timeout(timeout)
+    settings = checked_settings(method, layers, num_draft_layers, sink, sink_timeout, os.environ)
+    patched = passthrough_names(passthrough)  # it is used twice, and may be an iterator
+    given = {**options, "model_path": model_path}
+    result = for_capture(environment.prepare(given, written_for, patched, strict), patched)
+    server = start(ServerPlan(result.kwargs, capture=settings), result.env, seconds)
+    try:
+        if not result.kwargs.get("node_rank"):
+            for note in server.request(INFO_ROUTE)["warnings"]:
+                warn(note)
+    except BaseException:
+        server.close()
+        raise
+    return server

@@ -1,0 +1,127 @@
+"""What a request asks to have captured, in the form that SpecForge's client sends."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from .._base.errors import CompatError, refusal
+
+FIELD = "spec_capture"
+STATES = ("aux", "last_hidden")
+DTYPES = (
+    *("float64", "float32", "float16", "bfloat16"),
+    *("int64", "int32", "int16", "int8", "uint8", "bool"),
+)
+MOST_PROMPTS = 4096  # in one request
+_KEYS = ("sample_id", "store_id", "gen", "replace", "features", "passthrough")
+_LONGEST_NAME = 200  # in bytes: a file name has 255
+_LARGEST_FLOATS = {"float64": 1.79e308, "float32": 3.4e38, "bfloat16": 3.38e38, "float16": 65504}
+_MOST_TENSORS = 64
+_MOST_AXES = 8
+
+
+class Passthrough(NamedTuple):
+    """A tensor of the client's own, to be stored beside the states."""
+
+    name: str
+    data: list[Any]
+    shape: list[int]
+    dtype: str
+
+
+class Spec(NamedTuple):
+    sample_id: str
+    store_id: str | None
+    gen: int
+    replace: bool
+    features: dict[str, str]  # for each wanted state, the name to store it under
+    passthrough: list[Passthrough]
+
+
+def _invalid(message: str) -> CompatError:
+    return refusal("invalid", FIELD, message)
+
+
+def parse_spec(given: Any) -> Spec:
+    if not isinstance(given, dict):
+        raise _invalid(f"{FIELD} must be an object, or a list with one for each prompt.")
+    if unknown := [key[:50] for key in given if key not in _KEYS]:
+        raise _invalid(f"{FIELD} has no key {unknown[0]!r}. It takes {', '.join(_KEYS)}.")
+    gen, replace = given.get("gen", 1), given.get("replace", False)
+    if type(gen) is not int or not 0 <= gen < 2**63 or type(replace) is not bool:
+        raise _invalid("gen must be an integer of 0 or more, and replace must be true or false.")
+    store_id = given.get("store_id")
+    spec = Spec(
+        checked_name("sample_id", given.get("sample_id")),
+        None if store_id is None else checked_name("store_id", store_id),
+        gen,
+        replace,
+        _features(given.get("features", {state: state for state in STATES})),
+        _passthrough(given.get("passthrough") or []),
+    )
+    names = [*spec.features.values(), *(tensor.name for tensor in spec.passthrough)]
+    if not names or len(set(names)) != len(names):
+        raise _invalid("A sample needs at least one tensor, and their names must be unique.")
+    return spec
+
+
+def checked_name(what: str, name: Any) -> str:
+    """Names become file names and parts of keys, so none may point outside the sink."""
+    is_text = isinstance(name, str) and name.isprintable()
+    if not is_text or not 0 < len(name.encode()) <= _LONGEST_NAME:
+        raise _invalid(f"{what} must be printable text of 1 to {_LONGEST_NAME} bytes.")
+    has_hidden_or_empty_part = any(part.startswith(".") or not part for part in name.split("/"))
+    if has_hidden_or_empty_part or "\\" in name or name == "__metadata__":
+        raise _invalid(
+            f"{what} {name!r} is not a valid name. It must not contain a backslash, start or "
+            "end with a slash, or have a dot at its start or after a slash."
+        )
+    return str(name)
+
+
+def _features(given: Any) -> dict[str, str]:
+    if not isinstance(given, dict) or not set(given) <= set(STATES):
+        raise _invalid("features must map 'aux', 'last_hidden' or both to the names to store.")
+    wanted = {state: name for state, name in given.items() if name is not None}
+    return {state: checked_name("A feature's name", name) for state, name in wanted.items()}
+
+
+def _passthrough(given: Any) -> list[Passthrough]:
+    if not isinstance(given, list) or len(given) > _MOST_TENSORS:
+        raise _invalid(f"passthrough must be a list of at most {_MOST_TENSORS} tensors.")
+    return [_tensor(item) for item in given]
+
+
+def _tensor(given: Any) -> Passthrough:
+    if not isinstance(given, dict) or not {"name", "data", "shape"} <= set(given):
+        raise _invalid("Each passthrough tensor needs name, data and shape.")
+    name = checked_name("A passthrough tensor's name", given["name"])
+    data, shape, dtype = given["data"], given["shape"], given.get("dtype", "int64")
+    if dtype not in DTYPES:
+        raise _invalid(f"The dtype of {name} must be one of {', '.join(DTYPES)}.")
+    is_shape = isinstance(shape, list) and 0 < len(shape) <= _MOST_AXES
+    if not is_shape or not all(type(size) is int and size > 0 for size in shape):
+        raise _invalid(f"The shape of {name} must be a list of positive integers.")
+    if not isinstance(data, list) or len(data) != math.prod(shape):
+        raise _invalid(f"The data of {name} must be a flat list of {math.prod(shape)} numbers.")
+    if not _fits(data, dtype):
+        raise _invalid(f"The data of {name} has a value that does not fit {dtype}.")
+    return Passthrough(name, data, shape, dtype)
+
+
+def _fits(data: list[Any], dtype: str) -> bool:
+    """Torch would round or wrap such a value silently."""
+    if not set(map(type, data)) <= {int, bool, float}:
+        return False
+    if dtype in _LARGEST_FLOATS:
+        return not any(_LARGEST_FLOATS[dtype] < abs(value) < math.inf for value in data)
+    if dtype == "bool":
+        lowest, highest = 0, 1
+    elif dtype == "uint8":
+        lowest, highest = 0, 255
+    else:
+        bits = int(dtype.removeprefix("int")) - 1
+        lowest, highest = -(2**bits), 2**bits - 1
+    are_whole = all(value.is_integer() for value in data if type(value) is float)
+    return are_whole and lowest <= min(data) and max(data) <= highest

@@ -1,0 +1,187 @@
+"""Runs in each scheduler's process: SGLang's own scheduler, with our hooks around its methods."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .._base.errors import CompatWarning, warn
+from .._model import layers as layer_rules
+from .._model.load_errors import explained
+from .._model.preparation import Checked, Preparation, warn_of_narrow_cache
+from .._model.safe_options import keep_fusion_off
+from .._releases import get_release
+from .._runtime.builders import sglang
+from .._runtime.inspection import optional
+from .._runtime.resolution import lookup_in
+from .delivery import Deliveries
+from .messages import WIRE_VERSION, probe_ids
+from .options import refuse_unsupported
+from .recorder import Recorder, mark_for_capture
+from .settings import Settings
+from .sinks import open_sink
+from .states import Shape
+
+# SGLang's watchdog ends a scheduler that starts no pass between two of its checks.
+_SHARE_OF_WATCHDOG = 0.4
+
+
+def run_scheduler(settings: Settings, server_args: Any, *args: Any, **kwargs: Any) -> Any:
+    """Stands in for SGLang's `run_scheduler_process`."""
+    keep_fusion_off(server_args)
+    _Hooks(settings, server_args).install()
+    return sglang("managers.scheduler").run_scheduler_process(server_args, *args, **kwargs)
+
+
+def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
+    """`wrapper` gets the original method, and then its arguments."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    setattr(owner, name, method)
+
+
+class _Hooks:
+    def __init__(self, settings: Settings, server_args: Any) -> None:
+        self._settings, self._args = settings, server_args
+        self._recorder: Recorder | None = None
+
+    def install(self) -> None:
+        runner = sglang("model_executor.model_runner").ModelRunner
+        scheduler = sglang("managers.scheduler").Scheduler
+        _wrap(runner, "load_model", self._load_model)
+        for name in ("init_attention_backend", "init_attention_backends"):
+            if hasattr(runner, name):
+                _wrap(runner, name, self._init_attention)
+        _wrap(scheduler, "__init__", self._start_scheduler)
+        _wrap(scheduler, "run_batch", self._run_batch)
+        _wrap(scheduler, "process_batch_result", self._process_result)
+
+    def _load_model(self, load: Callable[..., Any], runner: Any, *args: Any, **kwargs: Any) -> Any:
+        settings = self._settings
+        refuse_unsupported(lookup_in(self._args), set_by_sglang=True)
+        self._sends_replies = _attention_rank() == 0
+        # Before the weights, so that a wrong sink fails at once.
+        self._sink = open_sink(settings.sink) if settings.sink and self._sends_replies else None
+        choose = functools.partial(layer_rules.select, settings.layers, settings.num_draft_layers)
+        self._runner = runner
+        self._preparation = Preparation(runner.model_config, settings.method, choose)
+        with explained(runner.model_config.model_path, {}), self._preparation.loading_weights():
+            result = load(runner, *args, **kwargs)
+        self._preparation.on_model(runner.model)
+        return result
+
+    def _init_attention(
+        self, init: Callable[..., Any], runner: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        result = init(runner, *args, **kwargs)
+        self._preparation.on_attention(runner)
+        return result
+
+    def _start_scheduler(self, start: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        start(*args, **kwargs)
+        runner, option = self._runner, lookup_in(self._args)
+        with warnings.catch_warnings(record=True) as caught, torch.no_grad():
+            warnings.simplefilter("always", CompatWarning)
+            checked = self._preparation.check(runner, _gather)
+            if option("kv_cache_dtype") == "auto":
+                warn_of_narrow_cache(runner)
+            probe_states = _probe_states(checked)
+        self._limits = checked.limits
+        # Not earlier: `Preparation` inspects the original.
+        _wrap(sglang("managers.schedule_batch").Req, "__init__", self._make_request)
+        if not self._sends_replies:
+            return
+        notes = [str(item.message) for item in caught if item.category is CompatWarning]
+        for note in notes:
+            warn(note)
+        self._start_recorder(checked, probe_states, notes)
+
+    def _start_recorder(
+        self, checked: Checked, probe_states: dict[str, torch.Tensor], notes: list[str]
+    ) -> None:
+        runner, option = self._runner, lookup_in(self._args)
+        layers = self._preparation.layers
+        # The model gives its layers in ascending order, and the caller may want another.
+        order = [sorted(layers).index(layer) for layer in layers]
+        scale, dtype = checked.prefill.last_hidden_scale, runner.model_config.dtype
+        probe_states["aux"] = probe_states["aux"][:, order]
+        description = self._description(checked, notes)
+        self._recorder = Recorder(
+            Deliveries(
+                self._sink,
+                self._settings.sink_timeout,
+                description,
+                probe_states,
+                runner.model_config,
+            ),
+            Shape(order, self._preparation.hidden_size, dtype, scale),
+            checked.limits,
+            longest_wait=option("watchdog_timeout") * _SHARE_OF_WATCHDOG,
+        )
+        for module in runner.model.modules():
+            if isinstance(module, sglang("layers.logits_processor").LogitsProcessor):
+                module.register_forward_pre_hook(self._recorder.copy_states, with_kwargs=True)
+
+    def _description(self, checked: Checked, notes: list[str]) -> dict[str, Any]:
+        config, serving, sink = self._runner.model_config, checked.serving, self._settings.sink
+        return {
+            "wire_version": WIRE_VERSION,
+            "sglang_version": str(get_release().version),
+            "model": config.model_path,
+            "method": self._settings.method,
+            "layers": list(self._preparation.layers),
+            "serving_layers": None if serving.ids is None else list(serving.ids),
+            "serving_problem": serving.problem,
+            "hidden_size": self._preparation.hidden_size,
+            "dtype": str(config.dtype).removeprefix("torch."),
+            "limits": checked.limits._asdict(),
+            "sink": None if sink is None else sink.kind,
+            "warnings": notes,
+        }
+
+    def _make_request(
+        self, make: Callable[..., None], request: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        make(request, *args, **kwargs)
+        mark_for_capture(request, self._runner, self._limits)
+
+    def _run_batch(
+        self, run: Callable[..., Any], scheduler: Any, batch: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        run_batch = functools.partial(run, scheduler, batch, *args, **kwargs)
+        return run_batch() if self._recorder is None else self._recorder.run(batch, run_batch)
+
+    def _process_result(
+        self, process: Callable[..., Any], scheduler: Any, batch: Any, result: Any, **kwargs: Any
+    ) -> Any:
+        if self._recorder is None:
+            return process(scheduler, batch, result, **kwargs)
+        with self._recorder.with_receipts(batch, result):
+            return process(scheduler, batch, result, **kwargs)
+
+
+def _probe_states(checked: Checked) -> dict[str, torch.Tensor]:
+    states = checked.prefill.run([probe_ids(checked.limits.vocabulary)])
+    last_hidden = states.last_hidden.float() * checked.prefill.last_hidden_scale
+    return {"aux": states.aux.to("cpu", torch.float32, copy=True), "last_hidden": last_hidden.cpu()}
+
+
+def _attention_rank() -> int:
+    """From SGLang itself, since it uses this number to choose the ranks that send replies."""
+    if rank := optional("layers.dp_attention", "get_attention_tp_rank"):
+        return int(rank())
+    return int(sglang("runtime_context").get_parallel().attn_tp_rank)
+
+
+def _gather(value: Any) -> list[Any]:
+    """Over SGLang's own group of this replica's ranks, at start-up only."""
+    group = sglang("distributed.parallel_state").get_tp_group()
+    return [value] if group.world_size == 1 else list(group.all_gather_object(value))

@@ -1,0 +1,34 @@
+"""A sink that calls the user's own function."""
+
+from __future__ import annotations
+
+import inspect
+import pkgutil
+
+from ..._base.errors import refusal
+from ..sample import Sample
+
+
+class FunctionSink:
+    def __init__(self, name: str) -> None:
+        try:
+            self._function = pkgutil.resolve_name(name)
+        except (ImportError, AttributeError, ValueError) as error:
+            message = f"Cannot import the sink {name}: {error}. For a folder, write ./{name}."
+            raise refusal("invalid", "sink", message) from error
+        # Calling one of these runs none of its code, so nothing would be stored.
+        lazy = (
+            inspect.iscoroutinefunction,
+            inspect.isgeneratorfunction,
+            inspect.isasyncgenfunction,
+        )
+        if not callable(self._function) or any(test(self._function) for test in lazy):
+            message = f"The sink {name} must be an ordinary function that takes a Sample."
+            raise refusal("invalid", "sink", message)
+
+    def write(self, sample: Sample, replace: bool) -> None:
+        self._function(sample)
+
+    def discard(self, sample: Sample) -> None:
+        if discard := getattr(self._function, "discard", None):
+            discard(sample)

@@ -1,0 +1,1 @@
+"""Calls to an SGLang server of any release. Nothing here imports SGLang."""

@@ -1,0 +1,187 @@
+"""Fits a request to one server's release. SGLang silently ignores a field that it does not know."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, quote, urlencode
+
+from .._base.errors import CompatError, Problem, ServerError, error_for, refusal
+from .._capture.protocol import FIELD as CAPTURE_FIELD
+from .._options.translation.problems import did_you_mean, in_no_release, nearest
+from .._releases import Release, catalogue, routes
+from .._releases.routes import SAMPLING_PREFIX, Route
+from .schema import routes_in_schema
+
+# SGLang's schema gives it no type, so only the catalogue knows its fields.
+_SAMPLING = "sampling_params"
+
+
+class Request(NamedTuple):
+    method: str
+    target: str
+    payload: Any
+    as_admin: bool
+
+
+class Requests:
+    """The catalogue answers first. A patched or newer build is asked for its own schema."""
+
+    def __init__(
+        self,
+        release: Release,
+        is_published: bool,
+        read_schema: Callable[[], Any],
+        captures: Callable[[], bool],
+    ) -> None:
+        self._release, self._is_published, self._read_schema = release, is_published, read_schema
+        self._captures = captures
+        self._catalogued = routes.routes_of(release.basis)
+
+    @cached_property
+    def _reported(self) -> Mapping[str, Route]:
+        try:
+            return routes_in_schema(self._read_schema())
+        except ServerError as error:
+            if error.status is None:
+                raise
+            return {}  # it can be turned off
+
+    def has_route(self, path: str) -> bool:
+        return path in self._catalogued or path in self._reported
+
+    def has_field(self, path: str, name: str) -> bool:
+        known = self._catalogued.get(path)
+        in_catalogue = known is not None and (name in known.fields or known.takes_any_field)
+        if in_catalogue and self._is_published:
+            return True
+        reported = self._reported.get(path)
+        if reported is None:
+            return in_catalogue
+        if reported.takes_any_field:
+            return in_catalogue or known is None
+        return name in reported.fields
+
+    def build(self, route: str, payload: Any, method: str | None) -> Request:
+        given, _, query = _checked_route(route).partition("?")
+        path = routes.declared_path(given)
+        if routes.releases_with_route(path) and not self.has_route(path):
+            raise self.missing_route(path)
+        known = self._catalogued.get(path) or self._reported.get(path)
+        if known is None:  # the server's answer will tell
+            chosen = method or ("GET" if payload is None else "POST")
+            return Request(chosen, _target(given, query), payload, as_admin=False)
+        in_query: dict[str, Any] = self._accepted(path, dict(parse_qsl(query)))
+        if isinstance(payload, Mapping):
+            payload = self._accepted(path, payload)
+            for name in list(payload):
+                if known.fields.get(name, {}).get("in") == "query":
+                    in_query[name] = payload.pop(name)
+        has_body = any(record.get("in") != "query" for record in known.fields.values())
+        chosen = method or _method(known, wants_body=bool(payload) or has_body)
+        if chosen == "GET" and not payload:
+            payload = None
+        elif payload is None:
+            payload = {}
+        query = urlencode(
+            {n: _as_text(value) for n, value in in_query.items() if value is not None}
+        )
+        as_admin = known.key in ("admin", "admin_if_set")
+        return Request(chosen, _target(given, query), payload, as_admin)
+
+    def lacks(self, path: str) -> bool:
+        """For a route that answered 404. Some removed routes stay in the schema to do that."""
+        if routes.declared_path(path) in self._catalogued:
+            return False
+        return bool(routes.releases_with_route(path)) or path not in self._reported
+
+    def refuse_unknown_sampling(self, payload: Any) -> None:
+        """After a failure, since most releases answer 500 to these and do not say why."""
+        given = payload.get(_SAMPLING) if isinstance(payload, Mapping) else None
+        items = given if isinstance(given, list) else [given]
+        mappings = [item for item in items if isinstance(item, Mapping)]
+        names = {f"{SAMPLING_PREFIX}{name}" for params in mappings for name in params}
+        unknown = names - self._catalogued["/generate"].fields.keys()
+        if unknown and self._is_published:
+            raise error_for(self._missing_field("/generate", name) for name in unknown)
+
+    def missing_route(self, path: str) -> CompatError:
+        if having := routes.releases_with_route(path):
+            remedy = f"It exists in {catalogue.spans(having)}."
+            if path in routes.REPLACEMENTS:
+                remedy += f" Use {routes.REPLACEMENTS[path]}, which works on every release."
+            return refusal("unsupported", path, f"{self._release} has no route {path}. {remedy}")
+        return error_for([in_no_release("route", path, nearest(path, self._catalogued))])
+
+    def _accepted(self, path: str, fields: Mapping[str, Any]) -> dict[str, Any]:
+        problems: list[Problem] = []
+
+        def kept(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+            result = {}
+            for name, value in values.items():
+                if self._takes(path, f"{prefix}{name}"):
+                    result[name] = value
+                elif not _is_unset(path, f"{prefix}{name}", value):
+                    problems.append(self._missing_field(path, f"{prefix}{name}"))
+            return result
+
+        def sampling(value: Any) -> Any:
+            if isinstance(value, (list, tuple)):
+                return [sampling(item) for item in value]
+            return kept(value, SAMPLING_PREFIX) if isinstance(value, Mapping) else value
+
+        accepted = kept(fields, "")
+        if path == "/generate" and _SAMPLING in accepted:
+            accepted[_SAMPLING] = sampling(accepted[_SAMPLING])
+        if problems:
+            raise error_for(problems)
+        return accepted
+
+    def _takes(self, path: str, name: str) -> bool:
+        if (path, name) == ("/generate", CAPTURE_FIELD) and self._captures():
+            return True
+        if not name.startswith(SAMPLING_PREFIX):
+            return self.has_field(path, name)
+        # One that no release has may come from a patch. If not, the server answers with an error.
+        return name in self._catalogued[path].fields or not routes.releases_with_field(path, name)
+
+    def _missing_field(self, path: str, name: str) -> Problem:
+        if having := routes.releases_with_field(path, name):
+            message = (
+                f"{path} has no field {name} on {self._release}. It exists in "
+                f"{catalogue.spans(having)}. Remove it, or use one of those releases."
+            )
+            return Problem("unsupported", (name,), message)
+        known = self._catalogued.get(path) or self._reported[path]
+        if f"{SAMPLING_PREFIX}{name}" in known.fields:
+            hint = f" Put it in {_SAMPLING}."
+        else:
+            hint = did_you_mean(nearest(name, known.fields))
+        message = f"{path} has no field {name}, on this server or on any release.{hint}"
+        return Problem("unknown", (name,), message)
+
+
+def _is_unset(path: str, name: str, value: Any) -> bool:
+    if value is None:
+        return bool(routes.releases_with_field(path, name))
+    return value is False and routes.is_switch(path, name)
+
+
+def _target(path: str, query: str) -> str:
+    return f"{quote(path)}?{query}" if query else quote(path)
+
+
+def _as_text(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, (list, tuple)) else str(value)
+
+
+def _method(route: Route, wants_body: bool) -> str:
+    preferred = ("POST", "PUT", "GET") if wants_body else ("GET", "POST", "PUT")
+    return next((method for method in preferred if method in route.methods), route.methods[0])
+
+
+def _checked_route(route: object) -> str:
+    if not isinstance(route, str) or not route.isprintable() or "://" in route.partition("?")[0]:
+        raise refusal("invalid", "route", "route must be a path, such as '/flush_cache'.")
+    return "/" + route.lstrip("/")

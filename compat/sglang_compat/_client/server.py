@@ -1,0 +1,431 @@
+"""`Server` and `connect`: SGLang's HTTP calls, the same on every release."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from .._base.errors import ServerError, refusal, server_error
+from .._base.redaction import REDACTED, is_secret, scrub, secrets_in
+from .._capture.extra import importing_capture_extra
+from .._capture.messages import INFO_ROUTE, WIRE_VERSION
+from .._releases import catalogue, get_release, routes
+from .connection import Connection, checked_timeout
+from .requests import Requests
+from .update_fields import UpdateFields
+from .updates import BEGIN, FROM_DISK, Fields, Updates
+from .weights import NamedTensors
+
+if TYPE_CHECKING:
+    import torch
+
+    from .._capture.client import CaptureClient
+    from .._serving.process.handle import ServerProcess
+    from .._target.target import Capture
+
+_RETRY_SECONDS = 0.2
+_LAST_PASS_SECONDS = 2
+_MEMORY_TAGS = ("kv_cache", "weights", "cuda_graph")
+
+
+def connect(
+    url: str,
+    *,
+    api_key: str | None = None,
+    admin_api_key: str | None = None,
+    timeout: float = 600,
+) -> Server:
+    """A running server of any release. `timeout` is in seconds, for each call."""
+    connection = Connection(url, timeout, api_key, admin_api_key)
+    info = _first_info(connection)
+    version = info.get("version") if isinstance(info, dict) else None
+    if not isinstance(version, str):
+        text = f"{connection.url} reports no SGLang version. Use a server's URL, not a router's."
+        raise server_error(text, route="/server_info", status=200)
+    if version.startswith("0.0.0"):
+        message = (
+            f"{connection.url} reports the version {version}, as a build without git tags does. "
+            "Build SGLang with its tags, or set SETUPTOOLS_SCM_PRETEND_VERSION for the build."
+        )
+        raise refusal("unsupported", "release", message)
+    return Server(connection, version)
+
+
+def _first_info(connection: Connection) -> Any:
+    """The release is not known yet, so both names of the route are tried."""
+    for route in ("/server_info", "/get_server_info"):
+        try:
+            return connection.call("GET", route)
+        except ServerError as error:
+            if error.status != 404:
+                raise
+            reply = error.message
+    text = (
+        f"{connection.url} has no route /server_info. Give the address of an SGLang server, "
+        "without a path such as /v1."
+    )
+    raise server_error(text, route=route, status=404, message=reply)
+
+
+class Server:
+    """An SGLang server. Get one from `launch` or `connect`.
+
+    Keyword `fields` are those of SGLang's request. One that the release lacks is refused.
+    """
+
+    def __init__(
+        self, connection: Connection, version: str, process: ServerProcess | None = None
+    ) -> None:
+        self.version = version
+        self._connection, self._process = connection, process
+        self._release = get_release(version)
+        is_published = version in catalogue.positions()
+        self._requests = Requests(
+            self._release, is_published, self._schema, lambda: self._capture_info is not None
+        )
+        self._is_closed = False
+        self._updates = Updates(self.request, self._has_sessions)
+        self._update_fields = UpdateFields(self._requests, self.info, is_local=process is not None)
+        self._pause_mode: str | None = None
+
+    @property
+    def url(self) -> str:
+        return self._connection.url
+
+    @property
+    def api_key(self) -> str | None:
+        return self._connection.api_key
+
+    @property
+    def admin_api_key(self) -> str | None:
+        return self._connection.admin_api_key
+
+    @property
+    def timeout(self) -> float:
+        """The seconds that a call waits for the server."""
+        return self._connection.timeout
+
+    @timeout.setter
+    def timeout(self, seconds: float) -> None:
+        self._connection.timeout = checked_timeout(seconds)
+
+    def request(
+        self,
+        route: str,
+        payload: Any = None,
+        *,
+        method: str | None = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """Call any route, with the method and the key that it takes on this release."""
+        with self._checked_call():
+            method, target, body, as_admin = self._requests.build(route, payload, method)
+            try:
+                return self._connection.call(
+                    method, target, body, as_admin=as_admin, timeout=timeout
+                )
+            except ServerError as error:
+                if error.status == 404 and error.route and self._requests.lacks(error.route):
+                    raise self._requests.missing_route(error.route) from None
+                if error.status in (400, 500) and error.route == "/generate":
+                    self._requests.refuse_unknown_sampling(body)
+                raise
+
+    def info(self) -> dict[str, Any]:
+        """The server's options and state, with its API keys hidden."""
+        info = self._read_info("server_info")
+        safe: dict[str, Any] = _without_secrets(info, secrets_in(info))
+        return safe
+
+    def weight_version(self) -> str | None:
+        version: str | None = self._read_info("model_info").get("weight_version")
+        return version
+
+    def generate(self, **fields: Any) -> Any:
+        if fields.get("stream"):
+            message = "generate does not stream. To stream, send the HTTP request yourself."
+            raise refusal("unsupported", "stream", message)
+        return self.request("/generate", fields)
+
+    def flush_cache(self, timeout: float = 0) -> None:
+        """SGLang refuses while requests run. `timeout` is the seconds to wait for them."""
+        deadline = time.monotonic() + (checked_timeout(timeout) if timeout else 0)
+        while True:
+            try:
+                self.request("/flush_cache")
+                return
+            except ServerError as error:
+                if error.status != 400 or time.monotonic() >= deadline:
+                    raise
+            time.sleep(_RETRY_SECONDS)
+
+    def pause_generation(self, **fields: Any) -> Any:
+        route = "/pause_generation"
+        if fields.get("mode") == "abort" and not self._requests.has_field(route, "mode"):
+            del fields["mode"]  # that is what a release without modes does
+        reply = self.request(route, fields)
+        self._pause_mode = fields.get("mode", "abort")
+        return reply
+
+    def continue_generation(self, **fields: Any) -> Any:
+        self._pause_mode = None
+        return self.request("/continue_generation", fields)
+
+    def abort_request(self, rid: str | None = None, **fields: Any) -> Any:
+        if not rid and not fields.get("abort_all"):
+            raise refusal("invalid", "rid", "Give the rid of a request, or abort_all=True.")
+        return self.request("/abort_request", {"rid": rid or "", **fields})
+
+    def release_memory_occupation(self, tags: Sequence[str] | None = None, **fields: Any) -> Any:
+        return self.request("/release_memory_occupation", {"tags": _checked_tags(tags), **fields})
+
+    def resume_memory_occupation(self, tags: Sequence[str] | None = None, **fields: Any) -> Any:
+        return self.request("/resume_memory_occupation", {"tags": _checked_tags(tags), **fields})
+
+    def init_weights_update_group(
+        self,
+        master_address: str,
+        master_port: int,
+        rank_offset: int,
+        world_size: int,
+        group_name: str = "weight_update_group",
+        backend: str = "nccl",
+        **fields: Any,
+    ) -> Any:
+        """Returns when every rank has joined, so the sender joins from another thread."""
+        group = {
+            "master_address": master_address,
+            "master_port": master_port,
+            "rank_offset": rank_offset,
+            "world_size": world_size,
+            "group_name": group_name,
+            "backend": backend,
+        }
+        return self.request("/init_weights_update_group", {**group, **fields})
+
+    @contextmanager
+    def weight_update(self, version: str | int | None = None, **fields: Any) -> Iterator[None]:
+        """Several calls as one update. `version` is set only if all of them succeed."""
+        self.begin_weight_update(version, **fields)
+        try:
+            yield
+        except BaseException as error:
+            self._updates.cancel(error)
+            raise
+        self.end_weight_update()
+
+    def begin_weight_update(self, version: str | int | None = None, **fields: Any) -> None:
+        """The start of `weight_update`, for an actor that gets each step as a call of its own."""
+        if fields and not self._has_sessions():
+            having = catalogue.spans(routes.releases_with_route(BEGIN))
+            message = (
+                f"{self._release} has no weight update sessions; they exist in {having}. "
+                f"Remove {', '.join(fields)}."
+            )
+            raise refusal("unsupported", next(iter(fields)), message)
+        self._updates.begin(version, fields)
+
+    def end_weight_update(self) -> None:
+        """Raises if a call of the update failed. Also ends a session that a client left open."""
+        self._updates.end()
+
+    def update_weights_from_disk(self, model_path: str | os.PathLike[str], **fields: Any) -> Any:
+        return self._load(FROM_DISK, lambda: self._update_fields.from_disk(model_path, fields))
+
+    def update_weights_from_tensor(
+        self, named_tensors: NamedTensors | None = None, **fields: Any
+    ) -> Any:
+        """Whole tensors under their checkpoint names, or SGLang's `serialized_named_tensors`."""
+        return self._load(
+            "/update_weights_from_tensor",
+            lambda: self._update_fields.from_tensor(named_tensors, fields),
+        )
+
+    def update_weights_from_distributed(
+        self,
+        names: Sequence[str],
+        dtypes: Sequence[torch.dtype | str],
+        shapes: Sequence[Sequence[int]],
+        group_name: str = "weight_update_group",
+        **fields: Any,
+    ) -> Any:
+        """Returns when the tensors have arrived, so rank 0 broadcasts them meanwhile."""
+        fields = {"group_name": group_name, **fields}
+        return self._load(
+            "/update_weights_from_distributed",
+            lambda: self._update_fields.from_distributed(names, dtypes, shapes, fields),
+        )
+
+    @property
+    def layers(self) -> list[int]:
+        """The layers that a capture server returns. Layer `k` is decoder layer `k`'s output."""
+        return list(self._description["layers"])
+
+    @property
+    def serving_layers(self) -> list[int]:
+        """The ids to write in the draft's config, so that this release serves it with `layers`."""
+        if self._description["serving_layers"] is None:
+            raise refusal("unsupported", "layers", self._description["serving_problem"])
+        return list(self._description["serving_layers"])
+
+    def capture(
+        self,
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor | None = None,
+        *,
+        pixel_values: torch.Tensor | None = None,
+        image_grid_thw: torch.Tensor | None = None,
+    ) -> Capture:
+        """As `Target.capture`, on the CPU and without logits."""
+        with self._checked_call():
+            client = self._capture_client
+            return client.capture(input_ids, attention_mask, pixel_values, image_grid_thw)
+
+    def store(
+        self,
+        names: Sequence[str],
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor | None = None,
+        *,
+        store_id: str | None = None,
+        replace: bool = False,
+    ) -> None:
+        """Capture each row into the server's sink, as a sample with that name."""
+        with self._checked_call():
+            self._capture_client.store(names, input_ids, attention_mask, store_id, replace)
+
+    def close(self) -> None:
+        """End a launched server's processes. A server from `connect` keeps running."""
+        self._is_closed = True
+        if self._process is not None:
+            self._process.stop()
+
+    def __enter__(self) -> Server:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Server({self.url!r}, version={self.version!r})"
+
+    def __reduce__(self) -> tuple[type[Server], tuple[Connection, str]]:
+        """A copy only connects. It does not own the server's processes."""
+        return Server, (self._connection, self.version)
+
+    @contextmanager
+    def _checked_call(self) -> Iterator[None]:
+        """Refuses if closed. If a launched server has stopped, the error gets its log."""
+        if self._is_closed:
+            raise server_error("This Server is closed. Launch or connect again.")
+        try:
+            yield
+        except ServerError as error:
+            if self._process is not None and (stopped := self._process.explain(error)):
+                raise stopped from error.__cause__
+            raise
+
+    @cached_property
+    def _capture_info(self) -> dict[str, Any] | None:
+        try:
+            with self._checked_call():
+                info: dict[str, Any] = self._connection.call("GET", INFO_ROUTE)
+        except ServerError as error:
+            if error.status != 404:
+                raise
+            return None
+        return info
+
+    @property
+    def _description(self) -> dict[str, Any]:
+        if self._capture_info is None:
+            message = (
+                f"The server at {self.url} does not capture hidden states. Start it with "
+                "launch_target, or with `sglang-compat serve --enable-spec-capture`."
+            )
+            raise refusal("unsupported", "capture", message)
+        if self._capture_info["wire_version"] != WIRE_VERSION:
+            message = "The server runs a newer sglang-compat. Upgrade sglang-compat on the client."
+            raise refusal("unsupported", "capture", message)
+        return self._capture_info
+
+    @cached_property
+    def _capture_client(self) -> CaptureClient:
+        with importing_capture_extra():
+            from .._capture.client import CaptureClient
+
+        return CaptureClient(self._connection, self._description)
+
+    def _schema(self) -> Any:
+        return self._connection.call("GET", "/openapi.json")
+
+    def _read_info(self, name: str) -> dict[str, Any]:
+        has_new_name = f"/{name}" in routes.routes_of(self._release.basis)
+        route = f"/{name}" if has_new_name else f"/get_{name}"
+        info = self.request(route)
+        if not isinstance(info, dict):
+            text = f"{self.url}{route} did not return SGLang's usual reply. Check the URL."
+            raise server_error(text, route=route, status=200)
+        return info
+
+    def _has_sessions(self) -> bool:
+        with self._checked_call():
+            return self._requests.has_route(BEGIN)
+
+    def _load(self, route: str, checked_fields: Callable[[], Fields]) -> Any:
+        def ready_to_send() -> Fields:
+            with self._checked_call():
+                fields = checked_fields()
+                self._requests.build(route, fields, None)  # a refusal must not open a session
+            if fields.get("flush_cache", True):
+                self._wait_until_flushable()
+            return dict(fields)
+
+        return self._updates.load(route, ready_to_send)
+
+    def _wait_until_flushable(self) -> None:
+        """Before 1.0.1 a scheduler crashes if it cannot flush after an update.
+
+        A request that has ended stays in the scheduler for one more pass.
+        """
+        try:
+            self.flush_cache(self.timeout if self._pause_mode == "abort" else _LAST_PASS_SECONDS)
+        except ServerError as error:
+            # Without a pause, SGLang itself waits for the requests that are running.
+            if error.status == 400 and self._pause_mode is not None:
+                message = (
+                    "Paused requests still use the cache, so an update cannot flush it. "
+                    "Give flush_cache=False, or pause with mode='abort'."
+                )
+                raise refusal("conflict", "flush_cache", message) from error
+            if error.status is None:  # any other answer is left for the update itself to give
+                raise
+
+
+def _checked_tags(tags: Sequence[str] | None) -> list[str] | None:
+    """SGLang ignores a tag that it does not know."""
+    if tags is None:
+        return None
+    if isinstance(tags, str) or not set(tags) <= set(_MEMORY_TAGS):
+        message = f"tags={tags!r} must be a list of {', '.join(_MEMORY_TAGS)}."
+        raise refusal("invalid", "tags", message)
+    return list(tags)
+
+
+def _without_secrets(value: Any, secrets: list[str]) -> Any:
+    """Keys also appear in each scheduler's state, and in the launch command."""
+    if isinstance(value, list):
+        return [_without_secrets(item, secrets) for item in value]
+    if not isinstance(value, dict):
+        return value
+    safe = {name: _without_secrets(item, secrets) for name, item in value.items()}
+    for name, item in value.items():
+        if isinstance(item, str) and item and is_secret(name):
+            safe[name] = REDACTED
+        elif isinstance(item, str) and name == "launch_command":
+            safe[name] = scrub(item, secrets)
+    return safe

@@ -1,1 +1,0 @@
-"""Starts SGLang's own HTTP server, and talks to one of any release."""

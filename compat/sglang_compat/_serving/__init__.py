@@ -1,0 +1,1 @@
+"""Starts SGLang's own server or engine, and supervises it."""

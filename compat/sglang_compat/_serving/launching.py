@@ -1,0 +1,91 @@
+"""`launch`: SGLang's own HTTP server, in a child process."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .._base.errors import ServerError, refusal
+from .._client.connection import Connection, checked_timeout
+from .._client.server import Server
+from .._releases import ReleaseLike, get_release
+from .._runtime import environment
+from . import ports
+from .options import admin_key_for, check_options
+from .process.handle import ServerProcess
+from .process.plan import ServerPlan
+
+_POLL_SECONDS = 0.1
+_CALL_SECONDS = 600
+# SGLang's own health check gives up after 20 s. A server that has died is noticed at once.
+_HEALTH_SECONDS = 30
+_GRPC_ONLY = ("grpc_mode", "smg_grpc_mode")
+
+
+def launch(
+    model_path: str | os.PathLike[str] | None = None,
+    *,
+    timeout: float = 600,
+    written_for: ReleaseLike | None = None,
+    passthrough: Iterable[str] = (),
+    strict: bool = True,
+    **options: Any,
+) -> Server:
+    """Start a server, and return when it can generate. `timeout` is the seconds to wait for that.
+
+    `options` are SGLang's, in any release's spelling. This process never imports SGLang.
+    """
+    seconds = checked_timeout(timeout)
+    given = options if model_path is None else {**options, "model_path": model_path}
+    result = environment.prepare(given, written_for, passthrough, strict)
+    return start(ServerPlan(result.kwargs), result.env, seconds)
+
+
+def start(plan: ServerPlan, env: Mapping[str, str], timeout: float) -> Server:
+    release, options = get_release(), dict(plan.options)
+    check_options(options, release)
+    for name in _GRPC_ONLY:
+        if options.get(name):
+            message = f"launch needs HTTP, and {name} turns it off. Use `sglang-compat serve`."
+            raise refusal("unsupported", name, message)
+    if admin_key := admin_key_for(options, env, release):
+        options["admin_api_key"] = admin_key
+    host = (options.get("host") or "127.0.0.1").strip("[]")
+    certificate = options.get("ssl_certfile")
+    with ports.reserved(host, options.get("port") or 0) as port:
+        options.update(host=host, port=port)
+        # The other nodes only answer health checks, and never over TLS.
+        uses_tls = bool(certificate) and not options.get("node_rank")
+        url = ports.url_of(host, port, uses_tls)
+        connection = Connection(url, _CALL_SECONDS, options.get("api_key"), admin_key, certificate)
+        process = ServerProcess(plan._replace(options=options), env)
+        try:
+            _wait_until_ready(connection, process, timeout)
+            if ports.is_used_by_another_program(port, process.pid):
+                raise ports.in_use_error(host, port)
+            return Server(connection, str(release.version), process)
+        except BaseException:
+            process.stop()
+            raise
+
+
+def _wait_until_ready(connection: Connection, process: ServerProcess, timeout: float) -> None:
+    deadline = time.monotonic() + timeout
+    route = "/health_generate"
+    # No key: health routes need none, and another program may be the one that answers.
+    anonymous = Connection(connection.url, timeout, certificate=connection.certificate)
+    while not process.has_stopped(within=_POLL_SECONDS):
+        left = deadline - time.monotonic()
+        if left <= 0:
+            process.stop()
+            summary = f"The server was not ready within {timeout:g} s. Give a longer timeout."
+            raise process.failure(summary, with_reason=False)
+        try:
+            anonymous.call("GET", route, timeout=min(left, _HEALTH_SECONDS))
+            return
+        except ServerError as error:
+            if error.status == 404:  # an encoder does not generate
+                route = "/health"
+    raise process.failure("The server did not start")

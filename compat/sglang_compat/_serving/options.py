@@ -1,0 +1,44 @@
+"""What a server's options must hold, and the keys that it gets."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+from .._base.errors import refusal
+from .._client.connection import check_key
+from .._releases import Release, routes
+from .._runtime.model_path import require_model_path
+
+ADMIN_KEY_VARIABLE = "SGLANG_ADMIN_API_KEY"
+_KEYS = ("api_key", "admin_api_key")
+
+
+def check_options(options: Mapping[str, Any], release: Release) -> None:
+    require_model_path(options)
+    if not 0 <= (options.get("port") or 0) <= 65535:
+        raise refusal("invalid", "port", "port must be a number up to 65535.")
+    has_workers = (options.get("tokenizer_worker_num") or 1) > 1
+    for name in _KEYS:
+        check_key(name, options.get(name))
+        if options.get(name) and has_workers and not release.since("1.0.1"):
+            message = (
+                f"{release} does not check {name} when tokenizer_worker_num is above 1. "
+                "Use one tokenizer worker, or SGLang 1.0.1 or later."
+            )
+            raise refusal("conflict", name, message)
+
+
+def admin_key_for(
+    options: Mapping[str, Any], env: Mapping[str, str], release: Release
+) -> str | None:
+    """The caller's key, or a random one if the release needs a key for weight updates."""
+    from_variable = env.get(ADMIN_KEY_VARIABLE) if release.reads(ADMIN_KEY_VARIABLE) else None
+    given: str | None = options.get("admin_api_key") or from_variable
+    if given:
+        return given
+    uses_grpc = options.get("grpc_port") is not None  # gRPC allows no key
+    if routes.updates_need_admin_key(release.basis) and not uses_grpc:
+        return secrets.token_hex(24)
+    return None

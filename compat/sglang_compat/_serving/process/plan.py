@@ -1,0 +1,50 @@
+"""What the caller hands to the supervisor, and what it gets back."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from ..._capture.settings import Settings
+
+# The search path comes first, so that a child imports the same SGLang as its parent.
+_BOOTSTRAP = (
+    "import importlib,pickle,sys;"
+    "source=open(int(sys.argv[2]),'rb');"
+    "sys.path[:]=pickle.load(source);"
+    "importlib.import_module(sys.argv[1]).main(source)"
+)
+
+
+class ServerPlan(NamedTuple):
+    options: dict[str, Any]  # as the installed ServerArgs takes them
+    argv: list[str] | None = None  # the same as flags, if SGLang is to parse them itself
+    capture: Settings | None = None
+
+
+class SupervisorPlan(NamedTuple):
+    server: bytes  # a pickled ServerPlan, which the supervisor need not import torch for
+    secrets: list[str]
+    parent: int | None  # the process that the server must not outlive
+    report: int | None  # an open file, for the `Report`
+    watches_workers: bool
+
+
+class Report(NamedTuple):
+    """Why the server stopped."""
+
+    reason: str
+    errors: list[str]
+    log: str
+
+
+def command(module: str, source: int) -> list[str]:
+    """Runs `main` of a module here. Its plan comes from a file, since `ps` shows arguments."""
+    return [sys.executable, "-c", _BOOTSTRAP, f"{__package__}.{module}", str(source)]
+
+
+def write(file: IO[bytes], pickled_plan: bytes) -> None:
+    file.write(pickle.dumps(sys.path) + pickled_plan)
+    file.flush()
