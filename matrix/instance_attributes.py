@@ -8,8 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from sglang_compat._check.checks import instance_attributes
-from sglang_compat._releases import catalogue
+from sglang_compat._releases import catalogue, instance_attributes
 from sglang_compat._releases.symbols import lookup, shards
 from sglang_compat._releases.symbols.records import OPEN, Place
 

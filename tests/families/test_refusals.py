@@ -5,7 +5,7 @@ import json
 import pytest
 
 import sglang_compat as sc
-from sglang_compat._model.families.first_releases import FIRST_WITH_A_HOOK
+from sglang_compat._releases.capture_hooks import FIRST_WITH_A_HOOK
 from tests import models
 from tests.families import kernels
 from tests.families.checkpoints import checkpoint, with_config

@@ -8,8 +8,8 @@ import pytest
 from sglang.srt import server_args as real
 
 import sglang_compat as sc
-from sglang_compat._check.checks.variable_aliases import ALIASES, is_alias
 from sglang_compat._cli import main
+from sglang_compat._releases.variable_aliases import ALIASES, is_alias
 from tests.real.parsing import config_loader
 from tests.real.test_catalogue import real_parser
 

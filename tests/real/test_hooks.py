@@ -4,7 +4,7 @@ import pytest
 import torch.distributed as dist
 
 import sglang_compat as sc
-from sglang_compat._model.families.first_releases import FIRST_WITH_A_HOOK
+from sglang_compat._releases.capture_hooks import FIRST_WITH_A_HOOK
 from tests.models import CPU, distance, saved, token_ids
 from tests.ranks import ON_A_FEW_RELEASES, on_ranks
 

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from .._base.errors import CompatError, Problem, error_for, refusal
+from .._releases.capture_hooks import needed_release
 from .errors import raised_in, refused, summary
-from .families.first_releases import needed_release
 from .validation.damaged_files import damaged_files, local_folder
 
 _FILES_NAMED = 5

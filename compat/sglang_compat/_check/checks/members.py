@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from ..._releases import Release, catalogue
+from ..._releases.instance_attributes import releases_that_set
 from ..._releases.symbols import lookup
 from ..._releases.symbols.records import Symbol
 from ..._releases.symbols.renames import RETIRED
@@ -13,7 +14,6 @@ from ..facts import Call, MemberUse, Source
 from ..findings import Diagnostic
 from .conditions import in_branch, may_run
 from .imports import home_of
-from .instance_attributes import releases_that_set
 from .target import Target
 
 releases_with = lru_cache(maxsize=1024)(lookup.releases_with)

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from ..._options.rules import RULES, setting_of
 from ..._options.rules.setting import is_variable
 from ..._releases import Release, catalogue
+from ..._releases.variable_aliases import is_alias
 from ..facts import Item, Unchecked, Variable
 from ..findings import Diagnostic, Option, Rewrite, Severity
 from ..spelling import advice_for_variable
 from .conditions import in_branch
 from .target import Target
-from .variable_aliases import is_alias
 from .verdicts import CHANGES, Verdict, verdicts
 
 _PORTABLE = "sglang_compat.apply_env translates it at run time."

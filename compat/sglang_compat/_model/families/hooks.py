@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..._base.errors import refusal
+from ..._releases.capture_hooks import needed_release
 from ..errors import refused, summary
 from ..layers import HOOKS
-from .first_releases import needed_release
 from .structure import layer_stacks
 
 # Some models ignore the list `layers_to_capture`. They capture the input of each layer on which

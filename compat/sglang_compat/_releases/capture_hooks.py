@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._releases import get_release
+from . import get_release
 
 FIRST_WITH_A_HOOK = {
     "BailingMoeV2ForCausalLM": "0.5.9",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._releases import Release, catalogue
+from . import Release, catalogue
 
 # The first and the last release that pass the value on with its meaning.
 ALIASES = {

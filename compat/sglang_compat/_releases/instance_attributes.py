@@ -9,9 +9,9 @@ import json
 import os
 from functools import cache
 
-from ..._releases import catalogue
+from . import catalogue
 
-PATH = os.path.join(os.path.dirname(__file__), "instance_attributes.json")
+PATH = os.path.join(catalogue.FOLDER, "instance_attributes.json")
 # By class and attribute, the releases in which it appears and disappears, in turns.
 Table = dict[str, dict[str, list[str]]]
 
