@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from .._base.files import UnreadableError, read_bytes
-from .._options.translation.problems import did_you_mean, nearest
+from .._base.suggestions import did_you_mean, nearest
 
 _LISTS = ("releases", "passthrough", "exclude", "translated-prefixes")
 _TEXTS = ("written-for", "fail-on")

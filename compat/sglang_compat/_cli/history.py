@@ -7,6 +7,7 @@ from typing import Any
 
 from .._base.errors import error_for
 from .._base.redaction import show
+from .._base.suggestions import in_no_release, nearest
 from .._options.rules import RULES, SETTINGS, setting_of
 from .._options.rules.graphs import ALL_OFF, SWITCHES, all_off_stops_prefill
 from .._options.rules.setting import Context, RefusedError, Setting, is_variable
@@ -14,7 +15,7 @@ from .._options.rules.single_value import SingleValue
 from .._options.rules.variables import OUTPUT_ONLY
 from .._options.translation.argv_in import FlagError, FlagReader
 from .._options.translation.argv_out import for_command_line
-from .._options.translation.problems import in_no_release, nearest, unknown_option
+from .._options.translation.problems import unknown_option
 from .._options.translation.result import Change
 from .._options.translation.settings import default_changes
 from .._releases import Release, catalogue

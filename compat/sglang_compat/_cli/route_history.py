@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 
 from .._base.errors import error_for
-from .._options.translation.problems import in_no_release, nearest
+from .._base.suggestions import in_no_release, nearest
 from .._releases import catalogue, routes
 from .._releases.routes import Route
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote, urlencode
 
 from .._base.errors import CompatError, Problem, ServerError, error_for, refusal
+from .._base.suggestions import did_you_mean, in_no_release, nearest
 from .._capture.protocol import FIELD as CAPTURE_FIELD
-from .._options.translation.problems import did_you_mean, in_no_release, nearest
 from .._releases import Release, catalogue, routes
 from .._releases.routes import SAMPLING_PREFIX, Route
 from .schema import routes_in_schema

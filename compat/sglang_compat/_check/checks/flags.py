@@ -9,9 +9,9 @@ from typing import Any
 
 from ..._base.errors import Problem
 from ..._base.redaction import is_secret
+from ..._base.suggestions import nearest
 from ..._options.translation.argv_in import Argument, FlagError, FlagReader, split
 from ..._options.translation.flag_values import parse_values
-from ..._options.translation.problems import nearest
 from ..._releases import Release, catalogue
 from ..._releases.catalogue.records import FlagRecord, implied_field
 from ..branches import Branch

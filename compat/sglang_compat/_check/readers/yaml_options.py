@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from ..._base.files import UnreadableError, yaml_value
-from ..._options.translation.problems import nearest
+from ..._base.suggestions import nearest
 from ..._releases import catalogue
 from ..facts import TRAINERS_CONFIG, Item, OptionSet, Receiver, Syntax, Unknown
 from ..snippets import Snippet
