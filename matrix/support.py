@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from sglang_compat._capture.settings import FIRST_RELEASE as FIRST_CAPTURE_RELEASE
-from sglang_compat._releases import catalogue
-from sglang_compat._target.options import FIRST_RELEASE as FIRST_TARGET_RELEASE
+from sglang_compat._releases import catalogue, changes
 
 from . import results
 from .results import Result
@@ -32,9 +30,9 @@ def rows() -> dict[str, tuple[str, ...]]:
         in_process = recorded["sglang"].get(version)
         servers = recorded["servers"].get(version)
         target = capture = "refused"
-        if catalogue.is_at_least(version, FIRST_TARGET_RELEASE):
+        if catalogue.is_at_least(version, changes.IN_PROCESS_TARGET.since):
             target = _target_cell(in_process, recorded["gpu"].get(version), source)
-        if catalogue.is_at_least(version, FIRST_CAPTURE_RELEASE):
+        if catalogue.is_at_least(version, changes.CAPTURE_SERVER.since):
             capture = _cell(servers, "capture", source)
         cells[version] = (
             _cell(in_process, "translation", source),

@@ -7,11 +7,9 @@ import pytest
 
 import sglang_compat as sc
 from matrix.source_hash import source_hash
-from sglang_compat._base import errors as _errors
-from sglang_compat._capture.settings import FIRST_RELEASE as FIRST_CAPTURE_RELEASE
-from sglang_compat._releases import catalogue
+from sglang_compat._base import errors
+from sglang_compat._releases import catalogue, changes
 from sglang_compat._runtime import environment
-from sglang_compat._target.options import FIRST_RELEASE
 from tests.builds import install  # noqa: F401
 
 # These need a real release, so they run only when named, as the matrix does.
@@ -26,10 +24,14 @@ def pytest_collection_modifyitems(items):
         chosen = [newest if name == "newest" else name for name in marks.get("on", [release])]
         if release not in chosen:
             item.add_marker(pytest.mark.skip(reason=f"runs on {', '.join(chosen)} only"))
-        elif "capture" in marks and not sc.get_release().since(FIRST_CAPTURE_RELEASE):
-            item.add_marker(pytest.mark.skip(reason=f"capture needs {FIRST_CAPTURE_RELEASE}"))
-        elif "target" in marks and not sc.get_release().since(FIRST_RELEASE):
-            item.add_marker(pytest.mark.skip(reason=f"load_target needs {FIRST_RELEASE}"))
+        elif "capture" in marks and not sc.get_release().has(changes.CAPTURE_SERVER):
+            item.add_marker(
+                pytest.mark.skip(reason=f"capture needs {changes.CAPTURE_SERVER.since}")
+            )
+        elif "target" in marks and not sc.get_release().has(changes.IN_PROCESS_TARGET):
+            item.add_marker(
+                pytest.mark.skip(reason=f"load_target needs {changes.IN_PROCESS_TARGET.since}")
+            )
 
 
 def pytest_collection_finish(session):
@@ -72,7 +74,7 @@ def _fresh_environment():
 @pytest.fixture(autouse=True)
 def _fresh_warnings():
     """Each test starts as a new process would, and sees only the warnings that it asks for."""
-    _errors._warned.clear()
+    errors._warned.clear()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", sc.CompatWarning)
         yield

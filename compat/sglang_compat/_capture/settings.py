@@ -8,10 +8,9 @@ from typing import NamedTuple
 from .._base.errors import refusal
 from .._client.connection import checked_timeout
 from .._model import layers as layer_rules
-from .._releases import get_release
+from .._releases import changes, get_release
 from .sinks import SinkChoice, choose_sink
 
-FIRST_RELEASE = "0.5.8"
 SINK_SECONDS = 30
 
 
@@ -33,9 +32,9 @@ def checked_settings(
 ) -> Settings:
     explicit = layer_rules.checked_request(method, layers, num_draft_layers)
     release = get_release()
-    if not release.since(FIRST_RELEASE):
+    if not release.has(changes.CAPTURE_SERVER):
         message = (
-            f"The capture server needs SGLang {FIRST_RELEASE} or later, and this is "
+            f"The capture server needs SGLang {changes.CAPTURE_SERVER.since} or later, and this is "
             f"{release.version}. Upgrade it, or capture in the trainer's process with load_target."
         )
         raise refusal("unsupported", "release", message)

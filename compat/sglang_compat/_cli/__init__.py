@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _messages(error: CompatError, arguments: argparse.Namespace) -> list[str]:
     if isinstance(error, NotInstalledError):
         # The error's own remedy is a Python argument.
-        other_way = ", or name a release, as in --release 0.5.9" if "release" in arguments else ""
+        other_way = ", or name a release with --release" if "release" in arguments else ""
         return [f"SGLang is not installed. Install it (pip install sglang){other_way}."]
     return [problem.message for problem in error.problems]
 

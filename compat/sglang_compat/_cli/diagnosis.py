@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._base.errors import CompatError
+from .._base.suggestions import did_you_mean, nearest
 from .._options.rules import RULES, is_sglang_variable
 from .._options.rules.variables import OUTPUT_ONLY
 from .._options.translation import translate_quietly
-from .._options.translation.problems import did_you_mean, nearest
-from .._releases import Release, catalogue, get_release
+from .._releases import Release, catalogue, changes, get_release
 from .._releases.inspection.installed import package_root, reported_version
-from .._target.options import FIRST_RELEASE
 
 
 class Diagnosis(NamedTuple):
@@ -34,8 +33,8 @@ def diagnose() -> Diagnosis:
     ):
         if names:
             facts.append(f"This build {label}: {', '.join(sorted(names))}")
-    if not release.since(FIRST_RELEASE):
-        facts.append(f"load_target needs {FIRST_RELEASE} or later")
+    if not release.has(changes.IN_PROCESS_TARGET):
+        facts.append(f"load_target needs {changes.IN_PROCESS_TARGET.since} or later")
     ours = {name: value for name, value in os.environ.items() if is_sglang_variable(name)}
     return Diagnosis([*facts, *_unused_variables(ours, release)], list(_problems(ours, release)))
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, overload
 
 from packaging.version import Version
 
-from . import catalogue
+from . import catalogue, changes
 from .catalogue.records import (
     OLD_PREFIX,
     AnyRecord,
@@ -79,6 +79,10 @@ class Release:
     def since(self, version: str) -> bool:
         return catalogue.is_at_least(self.basis, version)
 
+    def has(self, change: changes.DatedChange) -> bool:
+        has_ended = change.until is not None and self.since(change.until)
+        return self.since(change.since) and not has_ended
+
     @cached_property
     def choices(self) -> Mapping[str, frozenset[str]]:
         """The listed values, as text, of each field that lists any."""
@@ -127,9 +131,10 @@ class Release:
     @cached_property
     def in_config_file(self) -> Release:
         """This release without the flags and fields that a `--config` file cannot set."""
-        if not self.since("0.5.8"):
+        if not self.has(changes.CONFIG_REFUSES_KEYS):
             return self.on_command_line
-        refused = refused_keys(self.table("flags"), by_destination=not self.since("0.5.23"))
+        by_destination = not self.has(changes.CONFIG_JUDGES_BY_FLAG)
+        refused = refused_keys(self.table("flags"), by_destination)
         usable = {n: [f for f in flags if f not in refused] for n, flags in self.flags_of.items()}
         return self._with_flags({name: flags for name, flags in usable.items() if flags})
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import Release, catalogue
+from . import Release, catalogue, changes
 
 # The first and the last release that pass the value on with its meaning.
 ALIASES = {
@@ -29,12 +29,11 @@ ALIASES = {
     "SGLANG_USE_JIT_ALL_REDUCE": ("0.5.12", "0.5.20"),
     "SGLANG_USE_TRITON_ROUTER_SUM": ("0.5.23", "0.5.23"),
 }
-_FIRST_TO_COPY_THE_PREFIX = "0.5.3"
 
 
 def is_alias(name: str, release: Release) -> bool:
     if name.startswith("SGL_"):
-        is_copied = release.since(_FIRST_TO_COPY_THE_PREFIX) and not release.checks_variables
+        is_copied = release.has(changes.OLD_PREFIX_IS_COPIED) and not release.checks_variables
         return is_copied and release.reads(name.replace("SGL_", "SGLANG_", 1))
     if name not in ALIASES:
         return False

@@ -15,7 +15,7 @@ from .._options.rules import is_sglang_variable, setting_of
 from .._options.rules.setting import is_variable
 from .._options.translation import announce, source_release, translate_quietly
 from .._options.translation.result import Change, Translation
-from .._releases import Release, ReleaseLike, get_release
+from .._releases import Release, ReleaseLike, changes, get_release
 from . import inherited_state
 
 _IMBALANCE_OLD = "SGL_DISABLE_TP_MEMORY_INBALANCE_CHECK"
@@ -219,8 +219,7 @@ def _users_variables(release: Release, environment: dict[str, str]) -> dict[str,
             del environment[name]
         else:
             environment[name] = users
-    # These releases copy the old name over the new one at import, without negating it.
-    copies = release.since("0.5.7") and not release.since("0.5.18") and _sglang_is_imported()
+    copies = release.has(changes.IMBALANCE_CHECK_IS_COPIED) and _sglang_is_imported()
     copied = environment.get(_IMBALANCE_NEW)
     if copies and copied is not None and copied == environment.get(_IMBALANCE_OLD):
         del environment[_IMBALANCE_NEW]

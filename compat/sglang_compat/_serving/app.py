@@ -7,7 +7,7 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from .._base.errors import refusal
-from .._releases import get_release
+from .._releases import changes, get_release
 from .._runtime.builders import sglang
 from .._runtime.inspection import parameters
 from .._runtime.resolution import resolved
@@ -65,7 +65,7 @@ def _prepare_lifespan(server: Any, args: Any) -> None:
 def _add_middleware(server: Any, options: dict[str, Any], has_metrics: bool, manager: Any) -> None:
     app, release = server.app, get_release()
     app.add_middleware(_EventLoopCheck, manager=manager)
-    if has_metrics and not release.since("0.5.4.post1"):  # later, the lifespan does this
+    if has_metrics and not release.has(changes.LIFESPAN_ADDS_METRICS):
         server.add_prometheus_middleware(app)
         server.enable_func_timer()
     if has_metrics and hasattr(server, "add_prometheus_track_response_middleware"):

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._base.errors import refusal
 from .._client.connection import check_key
-from .._releases import Release, routes
+from .._releases import Release, changes, routes
 from .._runtime.model_path import require_model_path
 
 ADMIN_KEY_VARIABLE = "SGLANG_ADMIN_API_KEY"
@@ -22,10 +22,14 @@ def check_options(options: Mapping[str, Any], release: Release) -> None:
     has_workers = (options.get("tokenizer_worker_num") or 1) > 1
     for name in _KEYS:
         check_key(name, options.get(name))
-        if options.get(name) and has_workers and not release.since("1.0.1"):
+        if (
+            options.get(name)
+            and has_workers
+            and not release.has(changes.TOKENIZER_WORKERS_CHECK_KEYS)
+        ):
             message = (
-                f"{release} does not check {name} when tokenizer_worker_num is above 1. "
-                "Use one tokenizer worker, or SGLang 1.0.1 or later."
+                f"{release} does not check {name} when tokenizer_worker_num is above 1. Use one "
+                f"tokenizer worker, or {changes.TOKENIZER_WORKERS_CHECK_KEYS.since} or later."
             )
             raise refusal("conflict", name, message)
 

@@ -26,14 +26,13 @@ from .._options.rules.setting import Context, Lookup
 from .._options.translation import translate_quietly
 from .._options.translation.inputs import passthrough_names
 from .._options.translation.result import Translation
-from .._releases import Release, ReleaseLike, get_release
+from .._releases import Release, ReleaseLike, changes, get_release
 from .._runtime import environment
 from . import memory
 
 if TYPE_CHECKING:
     from .._model.parallel import Layout
 
-FIRST_RELEASE = "0.5.4"
 _FIXED = {
     "pp_size": 1,
     "chunked_prefill_size": -1,
@@ -65,8 +64,9 @@ class TargetOptions(NamedTuple):
 
 def require_supported_release() -> None:
     release = get_release()
-    if not release.since(FIRST_RELEASE):
-        message = f"load_target does not support {release}. It works on {FIRST_RELEASE} and later."
+    if not release.has(changes.IN_PROCESS_TARGET):
+        first = changes.IN_PROCESS_TARGET.since
+        message = f"load_target does not support {release}. It works on {first} and later."
         raise error_for([Problem("unsupported", ("release",), message)])
 
 

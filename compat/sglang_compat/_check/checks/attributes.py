@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..._options.rules import RULES
-from ..._releases import Release, catalogue
+from ..._releases import Release, catalogue, changes
 from ..._releases.symbols import lookup
 from ..facts import OptionUse, Reflection
 from ..findings import Diagnostic, Severity
@@ -14,9 +14,6 @@ from .members import releases_with
 from .target import Target
 
 _CLASS = "sglang.srt.server_args.ServerArgs"
-_FIRST_READ_ONLY = "0.5.17"
-_FIRST_UNRESOLVED = "0.5.19"  # from here, the fields keep the values that were passed
-_FIRST_STRUCT = "0.5.20"
 _COMPUTED_BY_SGLANG = (
     "attention_backend",
     "chunked_prefill_size",
@@ -88,7 +85,7 @@ def _of_server_args(use: OptionUse, release: Release) -> tuple[Severity, str] | 
     message = f"ServerArgs has no {name} on {release}; it has on {catalogue.spans(working)}."
     if use.access == "write":
         outcome = "Setting it silently does nothing"
-        if release.since(_FIRST_READ_ONLY):
+        if release.has(changes.SERVER_ARGS_IS_READ_ONLY):
             outcome = "It may raise AttributeError, or else do nothing"
         advice = f"{_heirs(name, release)} Use sglang_compat.replace(args, {name}=...)."
         return "error", f"{message} {outcome}.{advice}"
@@ -104,15 +101,19 @@ def _of_server_args(use: OptionUse, release: Release) -> tuple[Severity, str] | 
 
 def _of_field(use: OptionUse, release: Release) -> tuple[Severity, str] | None:
     name = use.name
-    if use.access == "write" and release.since(_FIRST_READ_ONLY):
+    if use.access == "write" and release.has(changes.SERVER_ARGS_IS_READ_ONLY):
         advice = f"Pass it to the constructor, or use sglang_compat.replace(args, {name}=...)."
-        if use.holder == "running" or not release.since(_FIRST_UNRESOLVED):
+        if use.holder == "running" or not release.has(changes.SERVER_ARGS_KEEPS_INPUT):
             message = f"Setting {name} on a ServerArgs will raise AttributeError on {release}."
             return "error", f"{message} {advice}"
         if use.holder == "any":
             message = f"On {release}, setting {name} raises AttributeError"
             return "warning", f"{message} once SGLang has used this ServerArgs. {advice}"
-    if use.access == "read" and name in _COMPUTED_BY_SGLANG and release.since(_FIRST_UNRESOLVED):
+    if (
+        use.access == "read"
+        and name in _COMPUTED_BY_SGLANG
+        and release.has(changes.SERVER_ARGS_KEEPS_INPUT)
+    ):
         message = f"On {release}, {name} is silently None unless it was passed."
         advice = f"sglang_compat.resolved(args, {name!r}) gives the value that SGLang chose."
         return "warning", f"{message} {advice}"
@@ -126,7 +127,10 @@ def _heirs(name: str, release: Release) -> str:
 
 
 def check_reflection(use: Reflection, release: Release) -> Iterator[Diagnostic]:
-    if not release.since(_FIRST_STRUCT) or use.function not in _INSTEAD_OF_DATACLASSES:
+    if (
+        not release.has(changes.SERVER_ARGS_IS_A_STRUCT)
+        or use.function not in _INSTEAD_OF_DATACLASSES
+    ):
         return
     raises = "AttributeError" if use.function.startswith("__") else "TypeError"
     outcome = f"will raise {raises}"

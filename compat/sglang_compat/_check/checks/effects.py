@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from ..._releases import Release
+from ..._releases import Release, changes
 from ..findings import Option, Reading, Severity
 from .verdicts import Verdict
-
-# `Engine` maps these keywords to their new names, with a warning. `ServerArgs` does not.
-_OLD_KEYWORDS = {"1.0.1": ("max_loaded_loras", "max_loras_per_batch", "lora_eviction_policy")}
-# Before this release, the action for flags that are no longer used raises.
-_FIRST_TO_IGNORE_FLAGS = "0.5.8"
 
 
 def is_accepted(option: Option, release: Release) -> bool:
@@ -48,10 +43,13 @@ def effect_of(
 
 def _use(option: Option, reading: Reading, whole: Release) -> str | None:
     if not option.flag:
-        is_mapped = option.name in _OLD_KEYWORDS.get(whole.basis, ())
+        is_mapped = (
+            whole.has(changes.ENGINE_TAKES_OLD_KEYWORDS)
+            and option.name in changes.OLD_ENGINE_KEYWORDS
+        )
         return "deprecated" if is_mapped and reading.option_set.is_for_an_engine else None
     use = whole.table("flags").get(option.flag, {}).get("use")
-    if use == "ignored" and not whole.since(_FIRST_TO_IGNORE_FLAGS):
+    if use == "ignored" and not whole.has(changes.UNUSED_FLAGS_ARE_IGNORED):
         return None
     if use and reading.option_set.form == "keys" and reading.option_set.receiver == "sglang":
         usable = (flag for flags in reading.release.flags_of.values() for flag in flags)

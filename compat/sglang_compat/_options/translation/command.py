@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._base.errors import refusal
-from ..._releases import Release
+from ..._releases import Release, changes
 from ..rules import is_sglang_variable
 from .flag_values import is_flag
 
@@ -47,12 +47,12 @@ def split_command(words: Sequence[str], release: Release) -> Command:
 
 
 def refuse_missing_launcher(launcher: Sequence[str], release: Release) -> None:
-    if release.since("0.5.5"):
+    if release.has(changes.SERVE_COMMAND):
         return
     if any(_is_serve(launcher[start : start + 2]) for start in range(len(launcher))):
         message = (
-            f"{release} has no command `sglang serve`. It exists from 0.5.5. "
-            f"Use `{shlex.join(_DEFAULT_LAUNCHER)}`."
+            f"{release} has no command `sglang serve`. "
+            f"It exists from {changes.SERVE_COMMAND.since}. Use `{shlex.join(_DEFAULT_LAUNCHER)}`."
         )
         raise refusal("unsupported", "argv", message)
 
@@ -86,7 +86,7 @@ def _with_wrapper(leading: dict[str, str], launcher: list[str], flags: list[str]
 
 
 def _model_type(words: list[str], release: Release) -> tuple[list[str], list[str]]:
-    """`sglang serve` takes this flag itself, from 0.5.10. Returns it, and the other words."""
+    """`sglang serve` takes this flag itself. Returns it, and the other words."""
     for index, word in enumerate(words):
         flag, equals, attached = word.partition("=")
         if flag == "--model-type":
@@ -95,6 +95,6 @@ def _model_type(words: list[str], release: Release) -> tuple[list[str], list[str
             if value not in ("llm", "auto"):
                 message = "Only commands with --model-type llm or auto can be translated."
                 raise refusal("unsupported", flag, message)
-            kept = [flag, value] if release.since("0.5.10") else []
+            kept = [flag, value] if release.has(changes.SERVE_MODEL_TYPE) else []
             return kept, words[:index] + words[end:]
     return [], words
