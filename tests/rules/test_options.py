@@ -18,7 +18,7 @@ OFF, BACKEND, BREAKABLE = (
 )
 ALL_OFF, DECODE_OFF = "disable_cuda_graph", "disable_decode_cuda_graph"
 THRESHOLD = "disaggregation_decode_host_receive_threshold"
-SAME = object()
+SAME = "same"
 
 
 def between(span):
