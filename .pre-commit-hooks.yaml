@@ -4,5 +4,4 @@
   # The whole tree, since a config and the command that loads it are in different files.
   entry: sglang-compat check .
   language: python
-  additional_dependencies: [PyYAML]
   pass_filenames: false
