@@ -78,6 +78,9 @@ BASES = {
         sc.CompatError,
     ),
     "ServerError": sc.CompatError,
+    **dict.fromkeys(
+        ("RequestRefusedError", "ServerStoppedError", "ServerTimeoutError"), sc.ServerError
+    ),
     "CompatWarning": UserWarning,
 }
 
@@ -109,6 +112,13 @@ def test_names_and_signatures():
     assert {"kwargs", "argv", "env", "unset", "changes"} <= set(dir(sc.translate(release="0.5.9")))
 
 
+@pytest.mark.parametrize("name", [name for name in BASES if name.endswith("Error")])
+def test_an_error_can_be_made_from_text_and_pickled(name):
+    error = pickle.loads(pickle.dumps(getattr(sc, name)("boom")))
+    assert (type(error).__name__, str(error)) == (name, "boom")
+    assert [problem.message for problem in error.problems] == ["boom"]
+
+
 def test_a_capture_that_was_pickled_earlier_still_opens():
     stored = b"csglang_compat._target.target\nCapture\n(I1\nI2\nNt\x81."
     assert pickle.loads(stored) == sc.Capture(1, 2, None)
@@ -136,36 +146,6 @@ def test_commands_and_flags():
 def test_every_public_name_is_documented():
     manual = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
     assert [name for name in sc.__all__ if not re.search(rf"`{name}\b", manual)] == []
-
-
-LAYERS = [
-    "_errors",
-    "_redaction",
-    "_files",
-    "_releases",
-    "_rules",
-    "_translation",
-    "_runtime",
-    "_target",
-    "_server",
-    "_verify",
-    "_check",
-    "_route_history",
-    "_history",
-    "_doctor",
-    "_cli",
-]
-
-
-def test_imports_point_one_way():
-    package = Path(sc.__file__).parent
-    for path in package.rglob("*.py"):
-        parts = path.relative_to(package).with_suffix("").parts
-        for node in ast.walk(ast.parse(path.read_bytes())) if parts[0] in LAYERS else ():
-            if isinstance(node, ast.ImportFrom) and node.level == len(parts) and node.module:
-                used = node.module.split(".")[0]
-                assert LAYERS.index(used) <= LAYERS.index(parts[0]), path
-                assert parts[0] != "_check" or used not in ("_runtime", "_target"), path
 
 
 def test_there_is_no_import_cycle():

@@ -23,7 +23,11 @@ class Problem(NamedTuple):
 class CompatError(ValueError):
     """The input cannot be used as it is. `problems` lists every reason."""
 
-    def __init__(self, problems: Iterable[Problem]) -> None:
+    _kind: ProblemKind = "invalid"
+
+    def __init__(self, problems: str | Iterable[Problem] = ()) -> None:
+        if isinstance(problems, str):
+            problems = [Problem(self._kind, (), problems)]
         self.problems = tuple(problems)
         super().__init__(self.problems)
 
@@ -37,17 +41,25 @@ class CompatError(ValueError):
 class ConflictError(CompatError):
     """Two inputs give one setting different values."""
 
+    _kind = "conflict"
+
 
 class UnsupportedError(CompatError):
     """The release does not support what was asked."""
+
+    _kind = "unsupported"
 
 
 class UnknownOptionError(CompatError):
     """No release has an option of this name."""
 
+    _kind = "unknown"
+
 
 class NotInstalledError(CompatError, ImportError):
     """SGLang is needed and is not installed."""
+
+    _kind = "unsupported"
 
 
 class ServerError(CompatError):
@@ -57,21 +69,42 @@ class ServerError(CompatError):
     server's own. `log` holds the last lines of a launched server that has stopped.
     """
 
-    route: str | None = None
-    status: int | None = None
-    message: str = ""
-    log: str = ""
-    weights_may_have_changed: bool = False
+    _kind = "server"
+
+    def __init__(
+        self,
+        problems: str | Iterable[Problem] = (),
+        *,
+        route: str | None = None,
+        status: int | None = None,
+        message: str = "",
+        log: str = "",
+    ) -> None:
+        if isinstance(problems, str):
+            problems = [Problem("server", (route,) if route else (), problems)]
+        super().__init__(problems)
+        self.route, self.status, self.message, self.log = route, status, message, log
+        self.weights_may_have_changed = False
+
+
+class ServerTimeoutError(ServerError):
+    """The server did not answer, or did not start, in time. It may still carry out the call."""
+
+
+class ServerStoppedError(ServerError):
+    """The server has stopped, or cannot be reached."""
+
+
+class RequestRefusedError(ServerError):
+    """The server answered with a failure. `status` and `message` say which."""
 
 
 class CompatWarning(UserWarning):
     """A translation was not exact, or dropped something because `strict=False`."""
 
 
-_ERRORS: dict[str, type[CompatError]] = {
-    "conflict": ConflictError,
-    "unsupported": UnsupportedError,
-    "unknown": UnknownOptionError,
+_ERRORS: dict[ProblemKind, type[CompatError]] = {
+    error._kind: error for error in (ConflictError, UnsupportedError, UnknownOptionError)
 }
 
 
@@ -85,19 +118,6 @@ def error_for(problems: Iterable[Problem]) -> CompatError:
 
 def refusal(kind: ProblemKind, name: str, message: str) -> CompatError:
     return error_for([Problem(kind, (name,), message)])
-
-
-def server_error(
-    text: str,
-    *,
-    route: str | None = None,
-    status: int | None = None,
-    message: str = "",
-    log: str = "",
-) -> ServerError:
-    error = ServerError([Problem("server", (route,) if route else (), text)])
-    error.route, error.status, error.message, error.log = route, status, message, log
-    return error
 
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep

@@ -8,7 +8,11 @@ from typing import Any
 import torch
 from safetensors.torch import load
 
-from .._base.errors import refusal, server_error
+from .._base.errors import (
+    RequestRefusedError,
+    ServerError,
+    refusal,
+)
 from .._client.connection import Connection
 from .._model import inputs
 from .._model.images import images_of
@@ -94,7 +98,9 @@ class CaptureClient:
         if failures:
             text = f"{len(failures)} of {len(specs)} samples were not stored; the others were."
             text += "".join(f"\n  {line}" for line in failures[:_ERRORS_SHOWN])
-            raise server_error(text, route="/generate", status=200, message="\n".join(failures))
+            raise RequestRefusedError(
+                text, route="/generate", status=200, message="\n".join(failures)
+            )
 
     def _fill(
         self,
@@ -113,14 +119,14 @@ class CaptureClient:
                     f"The server at {self._connection.url} was restarted with another model or "
                     "other layers. Connect again."
                 )
-                raise server_error(text, route=CAPTURE_ROUTE, status=response.status)
+                raise ServerError(text, route=CAPTURE_ROUTE, status=response.status)
             for _ in sequences:
                 header, data = read_frame(response.read)
                 row, start, ids = sequences[header["row"]]
                 error = header["error"]
                 if error is not None:
                     text = f"Row {row} was not captured: {error}"
-                    raise server_error(text, route=CAPTURE_ROUTE, status=200, message=error)
+                    raise RequestRefusedError(text, route=CAPTURE_ROUTE, status=200, message=error)
                 for name, states in load(data).items():
                     padded[name][row, start : start + len(ids)] = states.view(len(ids), -1)
 

@@ -11,7 +11,13 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-from .._base.errors import ServerError, refusal, server_error
+from .._base.errors import (
+    RequestRefusedError,
+    ServerError,
+    ServerStoppedError,
+    ServerTimeoutError,
+    refusal,
+)
 from .._base.redaction import printable, scrub
 
 _LONGEST_MESSAGE = 2000
@@ -23,10 +29,7 @@ _REMEDIES = {
 
 @dataclass
 class Connection:
-    """Holds no socket, so threads may share it. It uses no proxy.
-
-    A pickled `Server` holds one, so keep this module's name, the class's and its fields'.
-    """
+    """Holds no socket, so threads may share it. It uses no proxy."""
 
     url: str
     timeout: float
@@ -87,10 +90,10 @@ class Connection:
                 f"{self.url}{target} did not answer within {seconds:g} s. Give a longer timeout, "
                 "or check that the server is not paused or stuck."
             )
-            raise server_error(text, route=_route(target)) from error
+            raise ServerTimeoutError(text, route=_route(target)) from error
         except (OSError, http.client.HTTPException) as error:
             text = f"No answer from {self.url}{target}: {error!r}. Check that the server is up."
-            raise server_error(self._scrubbed(text), route=_route(target)) from error
+            raise ServerStoppedError(self._scrubbed(text), route=_route(target)) from error
 
     def _keys_to_try(self, as_admin: bool) -> list[str | None]:
         """The keys to try, the likely one first. None is a request without a key."""
@@ -119,7 +122,7 @@ class Connection:
         text = f"{route} failed with status {status}: {message or 'no message'}"
         if status in _REMEDIES:
             text = f"{text.rstrip('.')}. {_REMEDIES[status]}"
-        return server_error(text, route=route, status=status, message=message)
+        return RequestRefusedError(text, route=route, status=status, message=message)
 
     def _scrubbed(self, text: str) -> str:
         return scrub(text, [key for key in (self.api_key, self.admin_api_key) if key])

@@ -9,7 +9,10 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from .._base.errors import ServerError, refusal, server_error
+from .._base.errors import (
+    ServerError,
+    refusal,
+)
 from .._base.redaction import REDACTED, is_secret, scrub, secrets_in
 from .._capture.extra import importing_capture_extra
 from .._capture.messages import INFO_ROUTE, WIRE_VERSION
@@ -45,7 +48,7 @@ def connect(
     version = info.get("version") if isinstance(info, dict) else None
     if not isinstance(version, str):
         text = f"{connection.url} reports no SGLang version. Use a server's URL, not a router's."
-        raise server_error(text, route="/server_info", status=200)
+        raise ServerError(text, route="/server_info", status=200)
     if version.startswith("0.0.0"):
         message = (
             f"{connection.url} reports the version {version}, as a build without git tags does. "
@@ -68,7 +71,7 @@ def _first_info(connection: Connection) -> Any:
         f"{connection.url} has no route /server_info. Give the address of an SGLang server, "
         "without a path such as /v1."
     )
-    raise server_error(text, route=route, status=404, message=reply)
+    raise ServerError(text, route=route, status=404, message=reply)
 
 
 class Server:
@@ -321,7 +324,7 @@ class Server:
     def _checked_call(self) -> Iterator[None]:
         """Refuses if closed. If a launched server has stopped, the error gets its log."""
         if self._is_closed:
-            raise server_error("This Server is closed. Launch or connect again.")
+            raise ServerError("This Server is closed. Launch or connect again.")
         try:
             yield
         except ServerError as error:
@@ -369,7 +372,7 @@ class Server:
         info = self.request(route)
         if not isinstance(info, dict):
             text = f"{self.url}{route} did not return SGLang's usual reply. Check the URL."
-            raise server_error(text, route=route, status=200)
+            raise ServerError(text, route=route, status=200)
         return info
 
     def _has_sessions(self) -> bool:

@@ -7,7 +7,11 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._base.errors import ServerError, refusal, server_error, warn
+from .._base.errors import (
+    ServerError,
+    refusal,
+    warn,
+)
 
 Send = Callable[[str, Mapping[str, Any]], Any]
 Fields = dict[str, Any]
@@ -167,7 +171,7 @@ class _Update:
     def _with_state_of_weights(self, error: ServerError) -> ServerError:
         state = _PARTLY_CHANGED if self._may_have_changed else "The weights are unchanged."
         remedy = f" {_LEFT_OPEN}" if (error.route, error.status) == (BEGIN, 400) else ""
-        failure = server_error(
+        failure = type(error)(
             f"{error}\n{state}{remedy}",
             route=error.route,
             status=error.status,

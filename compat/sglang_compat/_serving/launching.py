@@ -79,9 +79,8 @@ def _wait_until_ready(connection: Connection, process: ServerProcess, timeout: f
     while not process.has_stopped(within=_POLL_SECONDS):
         left = deadline - time.monotonic()
         if left <= 0:
-            process.stop()
             summary = f"The server was not ready within {timeout:g} s. Give a longer timeout."
-            raise process.failure(summary, with_reason=False)
+            raise process.stop_for_timeout(summary)
         try:
             anonymous.call("GET", route, timeout=min(left, _HEALTH_SECONDS))
             return

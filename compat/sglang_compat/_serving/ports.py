@@ -7,7 +7,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._base.errors import ServerError, server_error
+from .._base.errors import ServerError
 
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}
 
@@ -27,12 +27,12 @@ def reserved(host: str, port: int) -> Iterator[int]:
             if getattr(error, "errno", None) == errno.EADDRINUSE:
                 raise in_use_error(host, port) from None
             text = f"Cannot listen on {host}, port {port}: {error}. Give another host or port."
-            raise server_error(text) from None
+            raise ServerError(text) from None
         yield holder.getsockname()[1]
 
 
 def in_use_error(host: str, port: int) -> ServerError:
-    return server_error(
+    return ServerError(
         f"Port {port} on {host} is already in use. Stop the program that uses it, or omit "
         "port to get a free one."
     )
@@ -55,5 +55,5 @@ def is_used_by_another_program(port: int, ancestor: int) -> bool:
         sockets = psutil.net_connections("tcp")
     except (psutil.Error, OSError):
         return False
-    owners = {s.pid for s in sockets if s.status == psutil.CONN_LISTEN and s.laddr.port == port}
+    owners = {s.pid for s in sockets if s.status == psutil.CONN_LISTEN and s.laddr[1:] == (port,)}
     return bool(owners) and owners.isdisjoint(ours)

@@ -10,15 +10,22 @@ import tempfile
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import IO, NoReturn
+from typing import IO, NoReturn, TypeVar
 
-from ..._base.errors import ServerError, refusal, server_error
+from ..._base.errors import (
+    ServerError,
+    ServerStoppedError,
+    ServerTimeoutError,
+    refusal,
+)
 from ..._base.redaction import secrets_in
 from . import plan as plans
 
 # After a dropped connection, the supervisor may still be ending the server's other processes.
 _NOTICE_SECONDS = 10
 _LINES_SHOWN = 5
+
+Error = TypeVar("Error", bound=ServerError)
 
 
 class ServerProcess:
@@ -59,21 +66,26 @@ class ServerProcess:
         """A better error than `error`, if the server has stopped."""
         if os.getpid() != self._owner_pid:
             return None
-        was_dropped = error.status is None and not isinstance(error.__cause__, TimeoutError)
+        was_dropped = isinstance(error, ServerStoppedError)
         if not self.has_stopped(_NOTICE_SECONDS if was_dropped else 0):
             return None
         return self.failure(f"{error.route} failed, because the server stopped", error.route)
 
-    def failure(
-        self, summary: str, route: str | None = None, *, with_reason: bool = True
-    ) -> ServerError:
-        """For a server that has stopped."""
-        reason, errors, log = self._final_report()
-        shown = errors or log.splitlines()[-_LINES_SHOWN:]
-        text = f"{summary}: {reason}." if with_reason else summary
-        if shown:
+    def failure(self, summary: str, route: str | None = None) -> ServerStoppedError:
+        """For a server that has stopped by itself."""
+        return self._with_log(
+            ServerStoppedError, f"{summary}: {self._final_report().reason}.", route
+        )
+
+    def stop_for_timeout(self, summary: str) -> ServerTimeoutError:
+        self.stop()
+        return self._with_log(ServerTimeoutError, summary, None)
+
+    def _with_log(self, error_class: type[Error], text: str, route: str | None) -> Error:
+        _, errors, log = self._final_report()
+        if shown := errors or log.splitlines()[-_LINES_SHOWN:]:
             text += " From its log:" + "".join(f"\n  {line}" for line in shown)
-        return server_error(text, route=route, message="\n".join(errors), log=log)
+        return error_class(text, route=route, message="\n".join(errors), log=log)
 
     def _final_report(self) -> plans.Report:
         with self._lock:
