@@ -17,6 +17,7 @@ from . import (
     catalogue,
     environments,
     generated,
+    gpu_results,
     meanings,
     packing,
     pins,
@@ -136,7 +137,7 @@ def pack(arguments: argparse.Namespace) -> int:
 
 def record_gpu(arguments: argparse.Namespace) -> int:
     """Take the report of a run of the GPU tests into the support tables."""
-    results.record_gpu(arguments.report)
+    gpu_results.record_gpu(arguments.report)
     return generate(arguments)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from . import results
 from .results import Result
 from .schedule import main_releases
-from .support import markdown_table
+from .support import markdown_table, tested_at
 
 # How many of the files in SpecForge's examples/configs have a target of each family.
 SPECFORGE_COMMIT = "a6b6b02"
@@ -35,22 +35,24 @@ _COMPARED = "text"
 
 def table() -> str:
     """The main releases get a column each. The others ran a few families, and get a row each."""
-    runs, source = results.load()["families"], results.current_source()
+    runs = results.load()["families"]
     if not runs:
         return "No run of the family tests has been recorded."
     columns: dict[str, Result] = {}
     others: dict[str, Result] = {}
     for version, result in runs.items():
         group = columns if version in main_releases() else others
-        group[version + result.mark(source)] = result
+        group[version] = result
     parts = [
         _main_table(columns),
         f"The configs are the examples in SpecForge at commit `{SPECFORGE_COMMIT}`.",
     ]
     if others:
-        lines = [(title, _in_one_line(result)) for title, result in others.items()]
-        parts.append(markdown_table(("Other releases", "What ran"), lines))
-    return results.with_legend("\n\n".join(parts))
+        lines = [
+            (title, _in_one_line(result), tested_at([result])) for title, result in others.items()
+        ]
+        parts.append(markdown_table(("Other releases", "What ran", "Tested at"), lines))
+    return "\n\n".join(parts)
 
 
 def _main_table(columns: dict[str, Result]) -> str:
@@ -64,6 +66,7 @@ def _main_table(columns: dict[str, Result]) -> str:
     total = sum(SPECFORGE_CONFIGS.values())
     counts = [f"**{_compared_configs(result)}**" for result in columns.values()]
     lines.append(["**Configs on a compared family**", f"**{total}**", *counts])
+    lines.append(["Tested at", "", *(tested_at([result]) for result in columns.values())])
     return markdown_table(["Family", "SpecForge configs", *columns], lines)
 
 

@@ -89,9 +89,6 @@ def _add_project(folder: Path) -> None:
     shutil.copytree(MATRIX / "standins", folder, dirs_exist_ok=True)
     shutil.copytree(ROOT / "tests", folder / "project" / "tests")
     shutil.copy(ROOT / "pyproject.toml", folder / "project")
-    (folder / "project" / "matrix").mkdir()
-    for name in ("__init__.py", "source_hash.py"):  # for tests/conftest.py
-        shutil.copy(MATRIX / name, folder / "project" / "matrix")
     # Python imports this by itself, so it also reaches the processes that the tests start.
     (folder / "sitecustomize.py").write_text("import bare_image\n\nbare_image.install()\n")
 

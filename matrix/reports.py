@@ -22,10 +22,10 @@ class Report:
     properties: dict[str, str] = field(default_factory=dict)  # of the run as a whole
 
     @property
-    def source(self) -> str | None:
-        """The hash of the package that the tests imported."""
-        hashes = (case.properties.get("source") for case in self.cases)
-        return next(filter(None, hashes), None)
+    def tested(self) -> str | None:
+        """The version of this package that the tests imported."""
+        versions = (case.properties.get("tested") for case in self.cases)
+        return next(filter(None, versions), None)
 
     @property
     def is_complete(self) -> bool:

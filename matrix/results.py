@@ -9,19 +9,15 @@ from pathlib import Path
 
 from sglang_compat._releases import catalogue
 
-from .paths import MATRIX, PACKAGE, REPORTS
+from .paths import MATRIX, REPORTS
 from .reports import Case, Report, read_report
-from .source_hash import source_hash
 
 RESULTS = MATRIX / "results.json"
-OLDER_MARK = "†"
-_LEGEND = f"{OLDER_MARK} This result is from older source code of this package."
-_GPU_SETUP = ("device", "devices", "torch", "kernels")
 
 
 @dataclass(frozen=True)
 class Result:
-    source: str | None  # the hash of the package that ran, if it is known
+    tested: str | None  # the version of this package that ran, if any test did
     passed: dict[str, bool]  # for each table cell whose tests ran
     problem: str | None = None  # "failed" or "incomplete"; it applies to every cell
     details: dict[str, str] = field(default_factory=dict)
@@ -29,9 +25,6 @@ class Result:
     @property
     def is_success(self) -> bool:
         return self.problem is None and all(self.passed.values())
-
-    def mark(self, current_source: str) -> str:
-        return "" if self.source == current_source else OLDER_MARK
 
 
 Results = dict[str, dict[str, Result]]  # by suite, then by release
@@ -69,14 +62,6 @@ _CPU_SUITES = {
 }
 
 
-def current_source(*, with_checker: bool = False) -> str:
-    return source_hash(PACKAGE, with_checker=with_checker)
-
-
-def with_legend(table: str) -> str:
-    return f"{table}\n\n{_LEGEND}" if OLDER_MARK in table else table
-
-
 def load() -> Results:
     stored = json.loads(RESULTS.read_text(encoding="utf-8")) if RESULTS.exists() else {}
     return {
@@ -95,21 +80,29 @@ def save(results: Results) -> None:
     RESULTS.write_text(json.dumps(stored, indent=1) + "\n", encoding="utf-8")
 
 
-def record(reports: Path = REPORTS) -> None:
-    """Each tox environment makes its folder as it starts. The others keep their earlier result."""
-    results = load()
+def in_reports(reports: Path = REPORTS) -> dict[str, Result]:
+    """By tox environment. Each one makes its folder as it starts."""
+    found = {}
     for name, suite in _CPU_SUITES.items():
         for folder in reports.glob(f"{name}-*"):
-            version = folder.name.removeprefix(f"{name}-")
             run = [read_report(folder / file) for file in suite.reports]
-            results[name][version] = _summarise(run, suite.cells_of)
+            found[folder.name] = _summarise(run, suite.cells_of)
+    return found
+
+
+def record(reports: Path = REPORTS) -> None:
+    """An environment that did not start keeps its earlier result."""
+    results = load()
+    for environment, result in in_reports(reports).items():
+        suite, _, version = environment.partition("-")
+        results[suite][version] = result
     save(results)
 
 
 def _summarise(reports: Sequence[Report], cells_of: Callable[[Case], list[str]]) -> Result:
     """A cell passed if one of its tests passed, and none failed."""
-    sources = {report.source for report in reports if report.source}
-    is_complete = all(report.is_complete for report in reports) and len(sources) == 1
+    versions = {report.tested for report in reports if report.tested}
+    is_complete = all(report.is_complete for report in reports) and len(versions) == 1
     problem = None if is_complete else "incomplete"
     passed: dict[str, bool] = {}
     for report in reports:
@@ -122,24 +115,5 @@ def _summarise(reports: Sequence[Report], cells_of: Callable[[Case], list[str]])
             elif case.outcome == "passed":
                 for cell in cells:
                     passed.setdefault(cell, True)
-    source = sources.pop() if len(sources) == 1 else None
-    return Result(source, dict(sorted(passed.items())), problem)
-
-
-def record_gpu(path: Path) -> None:
-    report = read_report(path)
-    if not {"sglang", *_GPU_SETUP} <= report.properties.keys():
-        raise SystemExit(f"{path} is not a report of the GPU tests. Run them first.")
-    passed, failed = report.count("passed"), report.count("failed")
-    if report.properties["device"] == "cpu" or passed + failed == 0:
-        raise SystemExit(f"In {path}, no test ran on a GPU. Nothing was recorded.")
-    if not report.is_complete and not failed:
-        raise SystemExit(f"In {path}, only some of the GPU tests ran. Run all of them.")
-    version = report.properties["sglang"]
-    if version not in catalogue.versions():
-        raise SystemExit(f"SGLang {version} is not in the catalogue. Run `make add` first.")
-    details = {name: report.properties[name] for name in _GPU_SETUP}
-    details.update(passed=str(passed), skipped=str(report.count("skipped")), failed=str(failed))
-    results = load()
-    results["gpu"][version] = Result(report.source, {"load_target": not failed}, details=details)
-    save(results)
+    tested = versions.pop() if len(versions) == 1 else None
+    return Result(tested, dict(sorted(passed.items())), problem)

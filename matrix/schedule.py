@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from sglang_compat._releases import catalogue
 
-from .family_releases import FAMILY_RELEASES
-
 # With the newest, these run the most tests, and have a column in the table of model families.
 _MAIN_RELEASES = ("0.5.9", "0.5.14")
+# With the newest, these have every form of the families' capture hooks.
+FAMILY_RELEASES = ("0.5.9", "0.5.14", "0.5.19", "0.5.21")
 # With the newest, `make test` runs these: each side of the changes that broke the most trainers.
 _QUICK_RELEASES = ("0.5.4", "0.5.4.post1", "0.5.9", "0.5.10", "0.5.14")
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from packaging.version import Version
+
 from sglang_compat._releases import catalogue, changes
 
 from . import results
@@ -17,55 +19,62 @@ _TITLES = (
     "Weight updates",
     "Capture server",
     "`check --fix`",
+    "Tested at",
 )
-_GPU_TITLES = ("SGLang", "Devices", "torch", "Kernels", "Passed", "Skipped", "Failed")
+_GPU_TITLES = ("SGLang", "Devices", "torch", "Kernels", "Passed", "Skipped", "Failed", "Tested at")
 
 
 def rows() -> dict[str, tuple[str, ...]]:
     """The cells of each release, in the order of the titles."""
-    recorded, source = results.load(), results.current_source()
-    source_with_checker = results.current_source(with_checker=True)
+    recorded = results.load()
     cells: dict[str, tuple[str, ...]] = {}
     for version in catalogue.versions():
         in_process = recorded["sglang"].get(version)
         servers = recorded["servers"].get(version)
+        fixes = recorded["fixes"].get(version)
         target = capture = "refused"
         if catalogue.is_at_least(version, changes.IN_PROCESS_TARGET.since):
-            target = _target_cell(in_process, recorded["gpu"].get(version), source)
+            target = _target_cell(in_process, recorded["gpu"].get(version))
         if catalogue.is_at_least(version, changes.CAPTURE_SERVER.since):
-            capture = _cell(servers, "capture", source)
+            capture = _cell(servers, "capture")
         cells[version] = (
-            _cell(in_process, "translation", source),
+            _cell(in_process, "translation"),
             target,
-            _cell(servers, "server", source),
-            _cell(servers, "updates", source),
+            _cell(servers, "server"),
+            _cell(servers, "updates"),
             capture,
-            _cell(recorded["fixes"].get(version), "fixes", source_with_checker),
+            _cell(fixes, "fixes"),
+            tested_at([in_process, servers, fixes]),
         )
     return cells
 
 
-def _cell(result: Result | None, column: str, source: str) -> str:
+def _cell(result: Result | None, column: str) -> str:
     if result is None:
         return "not run"
     if result.passed.get(column) is False:
-        return "failed" + result.mark(source)
+        return "failed"
     if result.problem:
-        return result.problem + result.mark(source)
-    return "run on CPU" + result.mark(source) if column in result.passed else "not run"
+        return result.problem
+    return "run on CPU" if column in result.passed else "not run"
 
 
-def _target_cell(on_cpu: Result | None, on_gpu: Result | None, source: str) -> str:
+def _target_cell(on_cpu: Result | None, on_gpu: Result | None) -> str:
     if on_gpu and not on_gpu.is_success:
-        return "failed on GPU" + on_gpu.mark(source)
+        return "failed on GPU"
     if on_gpu and on_cpu and on_cpu.passed.get("load_target") and not on_cpu.problem:
-        return "run on GPU" + (on_gpu.mark(source) or on_cpu.mark(source))
-    return _cell(on_cpu, "load_target", source)
+        return "run on GPU"
+    return _cell(on_cpu, "load_target")
+
+
+def tested_at(runs: Iterable[Result | None]) -> str:
+    """The oldest version of this package among the runs."""
+    return min((run.tested for run in runs if run and run.tested), key=Version, default="")
 
 
 def table() -> str:
     lines = [(version, *cells) for version, cells in rows().items()]
-    return results.with_legend(markdown_table(_TITLES, lines))
+    return markdown_table(_TITLES, lines)
 
 
 def summary() -> str:
@@ -74,19 +83,19 @@ def summary() -> str:
     for version, cells in rows().items():
         groups.setdefault(cells, []).append(version)
     lines = [(_closed_spans(versions), *cells) for cells, versions in groups.items()]
-    return results.with_legend(markdown_table(_TITLES, lines))
+    return markdown_table(_TITLES, lines)
 
 
 def gpu_table() -> str:
-    source, lines = results.current_source(), []
+    lines = []
     for version, result in results.load()["gpu"].items():
         details = result.details
         devices = f"{details['devices']} x {details['device']}"
         others = [details[name] for name in ("torch", "kernels", "passed", "skipped", "failed")]
-        lines.append((version + result.mark(source), devices, *others))
+        lines.append((version, devices, *others, tested_at([result])))
     if not lines:
         return "No run on a GPU has been recorded."
-    return results.with_legend(markdown_table(_GPU_TITLES, lines))
+    return markdown_table(_GPU_TITLES, lines)
 
 
 def markdown_table(titles: Sequence[str], lines: Iterable[Sequence[str]]) -> str:

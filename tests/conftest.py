@@ -1,12 +1,10 @@
 import os
 import sys
 import warnings
-from pathlib import Path
 
 import pytest
 
 import sglang_compat as sc
-from matrix.source_hash import source_hash
 from sglang_compat._base import errors
 from sglang_compat._releases import catalogue, changes
 from sglang_compat._runtime import environment
@@ -38,8 +36,7 @@ def pytest_collection_finish(session):
     """The support tables are made from these properties, through the JUnit report."""
     if not session.config.getoption("xmlpath"):
         return
-    runs_the_checker = any(item.path.parent.name == "fixes" for item in session.items)
-    of_the_run = [("source", source_hash(Path(sc.__file__).parent, with_checker=runs_the_checker))]
+    of_the_run = [("tested", sc.__version__)]
     if _selects_whole_folders(session.config):
         of_the_run.append(("suite_size", len(session.items)))
     for item in session.items:

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from ._target.api import load_target
     from ._target.target import Capture, Target
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 __all__ = [
     "Capture",
     "Change",

@@ -13,7 +13,6 @@ import pytest
 
 import sglang_compat as sc
 from matrix.paths import CATALOGUE, PACKAGE, ROOT
-from matrix.source_hash import source_hash
 
 PROGRAM = """
 import sglang_compat as sc
@@ -98,11 +97,11 @@ def python(request, wheel, tmp_path_factory):
     return python
 
 
-def test_an_install_needs_only_packaging(python, tmp_path):
+def test_an_install_needs_only_three_small_packages(python, tmp_path):
     listing = output("uv", "pip", "list", "-q", "--format=json", "--python", python, cwd=tmp_path)
-    versions = {package["name"]: package["version"] for package in json.loads(listing)}
+    versions = {package["name"].lower(): package["version"] for package in json.loads(listing)}
     on_old_python = {"tomli"} if sys.version_info < (3, 11) else set()
-    assert versions.keys() - on_old_python == {"packaging", "sglang-compat"}
+    assert versions.keys() - on_old_python == {"packaging", "psutil", "pyyaml", "sglang-compat"}
     assert versions["sglang-compat"] == sc.__version__
 
 
@@ -128,12 +127,6 @@ def test_an_install_checks_and_fixes(python, tmp_path):
 
 def test_an_install_connects(python, server_url, tmp_path):
     assert output(python, "-c", CLIENT, server_url, cwd=tmp_path) == "0.5.14 HELLO\n"
-
-
-def test_the_wheel_has_the_source_hash_of_the_checkout(wheel, tmp_path):
-    """Otherwise the support tables would mark every new result as older."""
-    zipfile.ZipFile(wheel).extractall(tmp_path)
-    assert source_hash(tmp_path / "sglang_compat") == source_hash(PACKAGE)
 
 
 def test_the_wheel_is_typed_and_holds_the_package_alone(wheel):

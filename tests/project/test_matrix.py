@@ -9,8 +9,8 @@ import yaml
 
 import sglang_compat as sc
 from matrix import catalogue, generated, meanings, results, schedule, wheels
-from matrix.family_releases import FAMILY_RELEASES
 from matrix.paths import CACHE, PACKAGE, REQUIREMENTS, ROOT
+from matrix.schedule import FAMILY_RELEASES
 from tests.samples import RELEASES
 
 
@@ -18,10 +18,7 @@ def test_generated_files_are_current():
     stale = [
         path.name for path, text in generated.expected().items() if path.read_text("utf-8") != text
     ]
-    assert stale == [], (
-        "Run `python -m matrix generate`. A change to the package's source also needs that, "
-        "because the support tables mark the results of older source."
-    )
+    assert stale == [], "Run `python -m matrix generate`."
 
 
 def test_the_catalogue_and_the_pins_list_the_same_releases():
@@ -54,7 +51,7 @@ def test_every_release_runs_with_its_environments_next_to_each_other():
 
 def test_the_lowest_environment_holds_the_lower_bounds():
     bounds = re.findall(
-        r'"(packaging|PyYAML|tomli)>=([\d.]+)', (ROOT / "pyproject.toml").read_text()
+        r'"(packaging|psutil|PyYAML|tomli)>=([\d.]+)', (ROOT / "pyproject.toml").read_text()
     )
     assert bounds == re.findall(r"lowest: (\w+)==([\d.]+)", (ROOT / "tox.ini").read_text()) != []
 

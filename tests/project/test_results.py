@@ -1,6 +1,5 @@
 """From a test run, through its report, to the support tables."""
 
-import re
 import shutil
 import subprocess
 import sys
@@ -8,11 +7,10 @@ import sys
 import pytest
 
 from matrix import family_table, results, support
-from matrix.paths import PACKAGE, ROOT
+from matrix.paths import ROOT
 from matrix.reports import read_report
-from matrix.source_hash import source_hash
 
-TODAY = results.current_source()
+TODAY = sc.__version__
 FAILED, SKIPPED = "<failure/>", "<skipped/>"
 BROKEN_IMPORT = "<testcase><error/></testcase>"
 
@@ -31,8 +29,8 @@ def case(*markers, outcome="", **values):
     return {**dict.fromkeys(markers, ""), **values}, outcome
 
 
-def report(*cases, source=TODAY, not_reached=0, extra=""):
-    of_the_run = {"source": source, "suite_size": len(cases) + not_reached}
+def report(*cases, tested=TODAY, not_reached=0, extra=""):
+    of_the_run = {"tested": tested, "suite_size": len(cases) + not_reached}
     body = "".join(
         f"<testcase>{properties({**of_the_run, **values})}{outcome}</testcase>"
         for values, outcome in cases
@@ -68,7 +66,7 @@ PROBED = report(case())
         (report(*BOTH, extra=BROKEN_IMPORT), ("failed", "failed")),
         (report(*BOTH, not_reached=1), ("incomplete", "incomplete")),
         (report(*BOTH)[:-9], ("incomplete", "incomplete")),
-        (report(*BOTH, source="other than probed"), ("incomplete†", "incomplete†")),
+        (report(*BOTH, tested="0.1"), ("incomplete", "incomplete")),
     ],
     ids=range(9),
 )
@@ -83,17 +81,16 @@ def test_a_crash_replaces_a_pass_and_other_releases_keep_theirs(record):
     record("servers-0.5.10", servers=passing)
     record("servers-0.5.10")
     assert support.rows()["0.5.9"][2:5] == ("run on CPU",) * 3
-    assert support.rows()["0.5.10"][2:5] == ("incomplete†",) * 3
+    assert support.rows()["0.5.10"][2:5] == ("incomplete",) * 3
 
 
-def test_a_result_keeps_the_source_of_its_report(record):
-    record("servers-0.5.9", servers=report(case("server")))
-    assert "†" not in support.summary() + support.table()
-    record("servers-0.5.9", servers=report(case("server"), source="older"))
-    assert results.load()["servers"]["0.5.9"].source == "older"
-    for table in (support.summary(), support.table()):
-        assert "| 0.5.9 | not run | not run | run on CPU† | not run | not run | not run |" in table
-        assert table.splitlines()[-1].startswith("† ")
+def test_a_row_names_the_oldest_version_that_was_tested(record):
+    record("servers-0.5.9", servers=report(case("server"), tested="0.10.0"))
+    assert support.rows()["0.5.9"][-1] == "0.10.0"
+    record("fixes-0.5.9", fixes=report(case(), tested="0.9.0"))
+    row = "| 0.5.9 | not run | not run | run on CPU | not run | not run | run on CPU | 0.9.0 |"
+    assert row in support.summary()
+    assert row in support.table()
 
 
 def test_families_of_other_releases_are_listed_below_the_table(record):
@@ -101,19 +98,19 @@ def test_families_of_other_releases_are_listed_below_the_table(record):
     fp8 = case(family="Qwen3", feature="FP8", outcome=FAILED)
     record("families-0.5.9", families=report(text, not_reached=1))
     record("families-0.5.14", families=report(text, fp8))
-    record("families-0.5.19", families=report(text, source="older"))
+    record("families-0.5.19", families=report(text, tested="0.1"))
     lines = family_table.table().splitlines()
     assert lines[0] == "| Family | SpecForge configs | 0.5.9 | 0.5.14 |"
     assert "| Qwen3 | 21 | **incomplete** | text, **FP8 failed** |" in lines
     assert "| **Configs on a compared family** | **64** | **0** | **21** |" in lines
-    assert "| 0.5.19† | Qwen3: text |" in lines
+    assert "| 0.5.19 | Qwen3: text | 0.1 |" in lines
 
 
 def test_only_a_whole_passing_run_on_a_gpu_is_called_one(record, tmp_path):
     def record_gpu(*cases, device="H100", **options):
         setup = {"sglang": "0.5.9", "device": device, "devices": 1, "torch": 2.11, "kernels": "all"}
         (tmp_path / "gpu.xml").write_text(report(*cases, extra=properties(setup), **options))
-        results.record_gpu(tmp_path / "gpu.xml")
+        gpu_results.record_gpu(tmp_path / "gpu.xml")
         return support.rows()["0.5.9"][1]
 
     record("sglang-0.5.9", real=report(*BOTH), probed=PROBED)
@@ -124,16 +121,17 @@ def test_only_a_whole_passing_run_on_a_gpu_is_called_one(record, tmp_path):
     with pytest.raises(SystemExit, match="only some"):
         record_gpu(case(), not_reached=1)
     with pytest.raises(SystemExit, match="not a report"):
-        results.record_gpu(ROOT / "README.md")
+        gpu_results.record_gpu(ROOT / "README.md")
     assert results.load()["gpu"] == {}
     assert record_gpu(case(), case(outcome=FAILED)) == "failed on GPU"
-    assert record_gpu(case(), source="older") == "run on GPU†"
     assert record_gpu(case(), case(outcome=SKIPPED)) == "run on GPU"
     assert "| 0.5.9 | 1 x H100 | 2.11 | all | 1 | 1 | 0 |" in support.gpu_table()
 
 
 SUITE = """
 import os, pytest
+import sglang_compat as sc
+from matrix import gpu_results
 def test_first(): pass
 @pytest.mark.skip
 def test_skipped(): pass
@@ -151,7 +149,7 @@ def test_last():
         ("pass", ["test_suite.py"], False),
     ],
 )
-def test_a_real_report_has_the_source_and_shows_a_partial_run(
+def test_a_real_report_has_the_version_and_shows_a_partial_run(
     tmp_path, monkeypatch, last, arguments, is_complete
 ):
     (tmp_path / "test_suite.py").write_text(SUITE.format(last=last))
@@ -160,43 +158,4 @@ def test_a_real_report_has_the_source_and_shows_a_partial_run(
     command = [sys.executable, "-m", "pytest", "-p", "tests.conftest", "--junitxml=report.xml"]
     subprocess.run([*command, *arguments], cwd=tmp_path, check=False)
     written = read_report(tmp_path / "report.xml")
-    assert (written.source, written.is_complete) == (TODAY, is_complete)
-
-
-def test_the_hash_follows_code_data_and_names_but_not_bytecode(tmp_path):
-    copy = shutil.copytree(PACKAGE, tmp_path / "copy")
-    (copy / "__pycache__").mkdir(exist_ok=True)
-    (copy / "__pycache__" / "new.pyc").write_text("")
-    hashes = [source_hash(copy)]
-    assert hashes == [TODAY]
-    for path in (copy / "__init__.py", next(copy.rglob("*.json"))):
-        path.write_bytes(path.read_bytes() + b"\n")
-        hashes.append(source_hash(copy))
-    (copy / "__main__.py").rename(copy / "__main2__.py")
-    assert len({*hashes, source_hash(copy)}) == 4
-
-
-def test_no_suite_runs_the_checker_unless_its_hash_covers_it():
-    importers = [
-        path.relative_to(PACKAGE).as_posix()
-        for path in PACKAGE.rglob("*.py")
-        if re.search(r"\._check\b", path.read_text()) and "_check" not in path.parts
-    ]
-    assert importers == ["_cli/check.py"]
-    assert "_check" not in (PACKAGE / "_cli/check.py").read_text().partition("def run")[0]
-    suites = ("real", "probed", "servers", "families", "gpu")
-    tests = [path for suite in suites for path in (ROOT / "tests" / suite).rglob("*.py")]
-    runs_it = re.compile(r"""\._check\b|\[["']check["']|sglang.compat check""")
-    assert tests
-    assert [path.name for path in tests if runs_it.search(path.read_text())] == []
-
-
-def test_a_change_to_the_checker_outdates_the_results_of_fixes_alone(record, tmp_path, monkeypatch):
-    record("servers-0.5.9", servers=report(case("server")))
-    record("fixes-0.5.9", fixes=report(case(), source=results.current_source(with_checker=True)))
-    assert "†" not in support.table()
-    copy = shutil.copytree(PACKAGE, tmp_path / "copy")
-    (copy / "_check" / "new.py").write_text("")
-    monkeypatch.setattr(results, "PACKAGE", copy)
-    cells = support.rows()["0.5.9"]
-    assert (cells[2], cells[5]) == ("run on CPU", "run on CPU†")
+    assert (written.tested, written.is_complete) == (TODAY, is_complete)
