@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from matrix.family_releases import FAMILY_RELEASES
 
 import sglang_compat as sc
+from matrix.schedule import FAMILY_RELEASES
 from tests.families.cases import case
 from tests.families.checkpoints import FAMILIES, with_config
 from tests.models import distance, token_ids

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from matrix import family_table, results, support
+import sglang_compat as sc
+from matrix import family_table, gpu_results, results, support
 from matrix.paths import ROOT
 from matrix.reports import read_report
 
@@ -130,8 +131,6 @@ def test_only_a_whole_passing_run_on_a_gpu_is_called_one(record, tmp_path):
 
 SUITE = """
 import os, pytest
-import sglang_compat as sc
-from matrix import gpu_results
 def test_first(): pass
 @pytest.mark.skip
 def test_skipped(): pass
