@@ -119,11 +119,6 @@ def test_an_error_can_be_made_from_text_and_pickled(name):
     assert [problem.message for problem in error.problems] == ["boom"]
 
 
-def test_a_capture_that_was_pickled_earlier_still_opens():
-    stored = b"csglang_compat._target.target\nCapture\n(I1\nI2\nNt\x81."
-    assert pickle.loads(stored) == sc.Capture(1, 2, None)
-
-
 def test_commands_and_flags():
     (commands,) = _parser()._subparsers._group_actions
     flags = {

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from ._capture.launching import launch_target
     from ._capture.sample import Sample, read_sample
     from ._client.server import Server, connect
+    from ._model.results import Capture
     from ._options.translation.merging import merge_options
     from ._runtime.arguments import add_arguments
     from ._runtime.builders import engine, server_args
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
     from ._serving.app import http_app
     from ._serving.launching import launch
     from ._target.api import load_target
-    from ._target.target import Capture, Target
+    from ._target.target import Target
 
 __version__ = "0.3.0.dev0"
 __all__ = [
@@ -101,7 +102,7 @@ _LAZY = {
     "Sample": "._capture.sample",
     "read_sample": "._capture.sample",
     "load_target": "._target.api",
-    "Capture": "._target.target",
+    "Capture": "._model.results",
     "Target": "._target.target",
 }
 

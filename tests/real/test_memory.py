@@ -4,8 +4,7 @@ import pytest
 
 import sglang_compat as sc
 from benchmarks.allocation import peak_bytes
-from sglang_compat._model.inputs import free_tokens
-from sglang_compat._model.preparation import Preparation
+from sglang_compat._model.preparation import Preparation, free_tokens
 from sglang_compat._target.memory import BATCH_TOKENS
 from tests import emulation
 from tests.models import CPU, distance, runner_of, saved, token_ids

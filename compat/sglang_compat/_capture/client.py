@@ -16,8 +16,7 @@ from .._base.errors import (
 from .._client.connection import Connection
 from .._model import inputs
 from .._model.images import images_of
-from .._target.capture import allocate
-from .._target.target import Capture
+from .._model.results import Capture, allocate
 from . import pixels
 from .description import limits_in
 from .messages import CAPTURE_ROUTE, IDENTITY_HEADER, LARGEST_BODY, identity_of, read_frame

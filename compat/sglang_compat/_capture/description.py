@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._model.families.vision import Vision
-from .._model.inputs import IgnoredWindow, Limits
+from .._model.inputs import IgnoredWindow, Limits, Vision
 
 
 def limits_in(description: dict[str, Any]) -> Limits:

@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     import torch
 
     from .._capture.client import CaptureClient
+    from .._model.results import Capture
     from .._serving.process.handle import ServerProcess
-    from .._target.target import Capture
 
 _RETRY_SECONDS = 0.2
 _LAST_PASS_SECONDS = 2

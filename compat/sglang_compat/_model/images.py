@@ -9,8 +9,7 @@ from typing import NamedTuple
 import torch
 
 from .._base.errors import CompatError, refusal
-from .families.vision import Vision
-from .inputs import Sequence
+from .inputs import Sequence, Vision
 
 
 class Image(NamedTuple):

@@ -7,15 +7,11 @@ import zlib
 from array import array
 from collections.abc import Iterator
 from itertools import count, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from .._base.errors import CompatError, refusal
-from .._runtime.builders import sglang
-from .families.vision import Vision, vision_of
-
-_MEDIA_TOKENS = ("image_token_id", "image_token_index", "video_token_id", "audio_token_id")
 
 
 class IgnoredWindow(NamedTuple):
@@ -24,6 +20,14 @@ class IgnoredWindow(NamedTuple):
     kind: str
     size: int
     remedy: str
+
+
+class Vision(NamedTuple):
+    image_token: int
+    start_token: int
+    merge: int  # one token covers merge x merge patches
+    patch_values: int  # the width of one row of pixel_values
+    problem: str = ""  # why this target cannot take images, if it cannot
 
 
 class Limits(NamedTuple):
@@ -47,31 +51,6 @@ class Sequence(NamedTuple):
     def place(self) -> tuple[int, slice]:
         """Its index in a padded batch."""
         return self.row, slice(self.start, self.start + len(self.ids))
-
-
-def limits_of(runner: Any, vocabulary: int) -> Limits:
-    config, requests = runner.model_config, runner.req_to_token_pool
-    media = (getattr(config.hf_config, name, None) for name in _MEDIA_TOKENS)
-    slots = requests.available_size()
-    return Limits(
-        vocabulary=vocabulary,
-        media_tokens=tuple(token for token in media if isinstance(token, int)),
-        context=config.context_len,
-        models_context=sglang("configs.model_config").get_context_length(config.hf_text_config),
-        tokens=free_tokens(runner),
-        sequences=min(slots, getattr(runner, "max_running_requests", None) or slots),
-        page=runner.page_size,
-        vision=vision_of(runner),
-    )
-
-
-def free_tokens(runner: Any) -> int:
-    """A model with sliding windows may have two pools, and a prefill fills both."""
-    allocator = runner.token_to_kv_pool_allocator
-    try:
-        return int(allocator.available_size())
-    except NotImplementedError:  # 0.5.8, for one, has only a separate count for each pool
-        return int(min(allocator.full_available_size(), allocator.swa_available_size()))
 
 
 def text_tokens(limits: Limits, length: int) -> list[int]:

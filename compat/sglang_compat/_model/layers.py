@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable
+from typing import Literal
 
 from .._base.errors import CompatError, refusal
 
+Method = Literal["eagle3", "dflash", "dspark"]
 # Each method's own hook first. They all mark the outputs of the layers that they are given.
-HOOKS = {
+HOOKS: dict[str, tuple[Method, ...]] = {
     "eagle3": ("eagle3", "dflash", "dspark"),
     "dflash": ("dflash", "eagle3", "dspark"),
     "dspark": ("dspark", "dflash", "eagle3"),

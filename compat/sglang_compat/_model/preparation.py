@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from .._base.errors import warn_once
-from . import inputs
+from .._runtime.builders import sglang
 from .adapters.batch import Batches
 from .adapters.prefill import Prefill
 from .adapters.request import request_maker
@@ -16,15 +16,19 @@ from .families import hooks, repairs
 from .families.config_keys import complete_config
 from .families.last_layer import capture_last_layer
 from .families.rotary import complete_rope_overrides, expose_rotary
+from .families.vision import vision_of
+from .inputs import Limits
 from .serving import Serving, serving_of
 from .validation import architecture, positions, ranks, windows
 from .validation.missing_weights import WeightWatch
 from .validation.probe import Probe
 
+_MEDIA_TOKENS = ("image_token_id", "image_token_index", "video_token_id", "audio_token_id")
+
 
 class Checked(NamedTuple):
     prefill: Prefill
-    limits: inputs.Limits
+    limits: Limits
     serving: Serving
 
 
@@ -88,7 +92,7 @@ class Preparation:
         if self._has_last_layer and prefill.has_graphs:
             problem = "a prefill graph hides the last layer's output"
             raise refused(type(runner.model).__name__, problem, "Turn prefill graphs off")
-        limits = inputs.limits_of(runner, self._vocabulary)
+        limits = _limits_of(runner, self._vocabulary)
         settings = {"layers": self.layers, "dtype": runner.model_config.dtype, **limits._asdict()}
         setup = ranks.Setup(settings, self._weights.incoming.fingerprints)
         ranks.check_same_setup(gather(setup))
@@ -124,3 +128,28 @@ def warn_of_narrow_cache(runner: Any) -> None:
             f"SGLang chose {runner.kv_cache_dtype} for this model's keys and values, as its server "
             "would. For states that match Transformers, give kv_cache_dtype='bfloat16'."
         )
+
+
+def _limits_of(runner: Any, vocabulary: int) -> Limits:
+    config, requests = runner.model_config, runner.req_to_token_pool
+    media = (getattr(config.hf_config, name, None) for name in _MEDIA_TOKENS)
+    slots = requests.available_size()
+    return Limits(
+        vocabulary=vocabulary,
+        media_tokens=tuple(token for token in media if isinstance(token, int)),
+        context=config.context_len,
+        models_context=sglang("configs.model_config").get_context_length(config.hf_text_config),
+        tokens=free_tokens(runner),
+        sequences=min(slots, getattr(runner, "max_running_requests", None) or slots),
+        page=runner.page_size,
+        vision=vision_of(runner),
+    )
+
+
+def free_tokens(runner: Any) -> int:
+    """A model with sliding windows may have two pools, and a prefill fills both."""
+    allocator = runner.token_to_kv_pool_allocator
+    try:
+        return int(allocator.available_size())
+    except NotImplementedError:  # 0.5.8, for one, has only a separate count for each pool
+        return int(min(allocator.full_available_size(), allocator.swa_available_size()))

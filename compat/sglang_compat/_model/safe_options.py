@@ -6,6 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._base.errors import warn_once
+from .._options.rules.graph_config import CONFIG, split_config
+from .._options.rules.graphs import SWITCHES, Graphs
+from .._options.rules.setting import Context
 from .._releases import Release
 
 _FUSION_OFF = "enforce_disable_flashinfer_allreduce_fusion"
@@ -44,3 +47,8 @@ def without(options: Mapping[str, Any], names: tuple[str, ...], reason: str) -> 
         if options.get(name):
             warn_once(f"{name} is ignored for a target model: {reason}.")
     return {name: value for name, value in options.items() if name not in names}
+
+
+def graphs_in(options: Mapping[str, Any], release: Release) -> tuple[dict[str, Any], Graphs]:
+    flat = {**options, **split_config(options.get(CONFIG), release)[0]}
+    return flat, Context(release, release, flat, None).value_of(SWITCHES)

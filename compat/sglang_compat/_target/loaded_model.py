@@ -15,13 +15,14 @@ from .._model import inputs
 from .._model.adapters.head import Head
 from .._model.images import Image, images_of
 from .._model.preparation import Preparation, warn_of_narrow_cache
+from .._model.results import allocate
 from .._runtime.builders import sglang
 from .._runtime.environment import commit, tracking_sglangs_writes
 from . import memory, trainer_state
 from .adapters.cleanup import forget_model
 from .adapters.groups import Groups, refuse_second_model
 from .adapters.runner import Builder
-from .capture import Padded, allocate, fill_states
+from .capture import Padded, fill_states
 from .logits import fill_chosen_logits, fill_logits
 from .options import TargetOptions, refuse_unsupported
 from .rank_sync import RankSync

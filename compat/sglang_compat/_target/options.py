@@ -9,20 +9,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._base.errors import Problem, error_for, refusal, warn_once
 from .._model import safe_options
+from .._model.safe_options import graphs_in
 from .._model.unsupported import Features, unsupported_features
 from .._options.rules import setting_of
-from .._options.rules.graph_config import CONFIG, PREFILL_SIZES, split_config
+from .._options.rules.graph_config import PREFILL_SIZES
 from .._options.rules.graphs import (
     ALL_OFF,
     DECODE_BACKEND,
     DECODE_OFF,
     PREFILL_BACKEND,
     PREFILL_OFF,
-    SWITCHES,
-    Graphs,
     all_off_stops_prefill,
 )
-from .._options.rules.setting import Context, Lookup
+from .._options.rules.setting import Lookup
 from .._options.translation import translate_quietly
 from .._options.translation.inputs import passthrough_names
 from .._options.translation.result import Translation
@@ -170,11 +169,6 @@ def refuse_unsupported(option: Lookup, *, set_by_sglang: bool = False) -> None:
         problems.append(Problem("unsupported", ("dp_size",), message))
     if problems:
         raise error_for(problems)
-
-
-def graphs_in(options: Mapping[str, Any], release: Release) -> tuple[dict[str, Any], Graphs]:
-    flat = {**options, **split_config(options.get(CONFIG), release)[0]}
-    return flat, Context(release, release, flat, None).value_of(SWITCHES)
 
 
 def _graph_defaults(options: Mapping[str, Any], release: Release) -> dict[str, Any]:

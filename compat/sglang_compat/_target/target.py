@@ -6,22 +6,15 @@ import logging
 import threading
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from .._base.errors import refusal
+from .._model.results import Capture
 
 if TYPE_CHECKING:
     import torch
 
     from .loaded_model import LoadedModel
-
-
-class Capture(NamedTuple):
-    """Unshifted and detached, with zeros where the mask is 0."""
-
-    aux: torch.Tensor  # [batch, sequence, len(layers) * hidden], in the order of `layers`
-    last_hidden: torch.Tensor  # [batch, sequence, hidden], after the final norm
-    logits: torch.Tensor | None  # [batch, sequence, vocabulary]
 
 
 class Target:

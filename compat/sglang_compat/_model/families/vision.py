@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._runtime.resolution import lookup_in
+from ..inputs import Vision
 from ..parallel import split_of_runner
 from .rotary import expose_rotary
 
 _QWEN_MODEL_TYPES = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe")
 _CHANNELS = 3
-
-
-class Vision(NamedTuple):
-    image_token: int
-    start_token: int
-    merge: int  # one token covers merge x merge patches
-    patch_values: int  # the width of one row of pixel_values
-    problem: str = ""  # why this target cannot take images, if it cannot
 
 
 def vision_of(runner: Any) -> Vision | None:
