@@ -1,31 +1,30 @@
 PYTHON ?= python3
-SGLANG ?= newest
+SGLANG ?=
+ONE_RELEASE = $(or $(SGLANG),newest)
 JOBS ?= 2
 REPORT ?= gpu-report.xml
 
 USERS_PATH := $(PATH)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 TOX := .venv/bin/tox run-parallel --parallel $(JOBS) --parallel-no-spinner
-RECORD := .venv/bin/python -m matrix record
 
-.PHONY: test demo matrix release gpu gpu-pack gpu-rehearsal gpu-record add bench pins tools
+.PHONY: check test demo matrix release gpu gpu-pack gpu-rehearsal gpu-record add bench pins tools
 
-test: tools
+check: tools
+	$(TOX) -e lint,unit
+
+test: check
 	TEST_MARKERS="not slow" $(TOX) -m quick
 
 demo:
-	matrix/run --release $(SGLANG) -- python examples/demo.py
+	matrix/run --release $(ONE_RELEASE) -- python examples/demo.py
 
-# The tables are written even if a release fails, and then say so. The environment `project`
-# checks the tables, so it runs last.
 matrix: tools
-	rm -rf .tox/reports
-	$(TOX) --skip-env project; status=$$?; $(RECORD) && .venv/bin/tox -e project && exit $$status
+	.venv/bin/python -m matrix everything --jobs $(JOBS)
 
+# Without SGLANG, it runs whatever has not passed on this version of the package.
 release: tools
-	rm -rf .tox/reports
-	names=$$(.venv/bin/python -m matrix show $(SGLANG)) || exit; \
-		$(TOX) -e $$names; status=$$?; $(RECORD) && exit $$status
+	.venv/bin/python -m matrix release --jobs $(JOBS) $(SGLANG)
 
 # PYTHON must have a full install of SGLang, and pytest. It is looked up outside of .venv.
 gpu: PATH := $(USERS_PATH)
@@ -33,10 +32,10 @@ gpu:
 	PYTHONPATH="$(CURDIR)/compat$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m pytest tests/gpu --junitxml="$(REPORT)"
 
 gpu-pack: tools
-	.venv/bin/python -m matrix pack $(SGLANG)
+	.venv/bin/python -m matrix pack $(ONE_RELEASE)
 
 gpu-rehearsal: tools
-	.venv/bin/python -m matrix pack $(SGLANG) --rehearse
+	.venv/bin/python -m matrix pack $(ONE_RELEASE) --rehearse
 
 gpu-record: tools
 	.venv/bin/python -m matrix record-gpu "$(REPORT)"
@@ -45,7 +44,7 @@ add: tools
 	.venv/bin/python -m matrix add $(VERSION)
 
 bench:
-	matrix/run --release $(SGLANG) -- sh -ec \
+	matrix/run --release $(ONE_RELEASE) -- sh -ec \
 		'for name in translation check target vocabulary loading launch capture_server; do python benchmarks/$$name.py; done'
 
 pins: tools

@@ -21,10 +21,9 @@ from . import (
     meanings,
     packing,
     pins,
-    results,
     review,
     routes,
-    schedule,
+    running,
     wheels,
 )
 from .paths import REPORTS, ROOT
@@ -53,6 +52,8 @@ def add(arguments: argparse.Namespace) -> int:
         print(f"Meanings that may have moved ({len(moved)})", *moved, sep="\n  ", end="\n\n")
         changed = routes.changes(releases[previous], releases[version])
         print(f"Routes that changed ({len(changed)})", *changed, sep="\n  ", end="\n\n")
+        assumed = review.assumed_changes()
+        print(f"Check that these still hold ({len(assumed)})", *assumed, sep="\n  ", end="\n\n")
         undecided += count
         pins.pin_release(version)
     if wanted:
@@ -84,18 +85,19 @@ def generate(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def record(arguments: argparse.Namespace) -> int:
-    """Take the results of the last tox run into the support tables."""
-    results.record()
-    return generate(arguments)
+def everything(arguments: argparse.Namespace) -> int:
+    """Run every environment, from where an interrupted run stopped, and write the tables."""
+    return running.run_everything(arguments.jobs)
+
+
+def release(arguments: argparse.Namespace) -> int:
+    """Run one release, or all that has not passed on this version, and write the tables."""
+    return running.refresh(arguments.version and _known(arguments.version), arguments.jobs)
 
 
 def show(arguments: argparse.Namespace) -> int:
-    """Print the tox environments of one release, or else all releases as JSON."""
-    if arguments.version:
-        print(",".join(schedule.environments_of(_known(arguments.version))))
-    else:
-        print(json.dumps(shipped.versions()))
+    """Print all releases as JSON."""
+    print(json.dumps(shipped.versions()))
     return 0
 
 
@@ -153,12 +155,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m matrix", description=__doc__)
     commands = parser.add_subparsers(required=True)
     parsers = {}
-    for action in (add, reread, pin, generate, record, show, prepare, run, pack, record_gpu):
+    actions = (add, reread, pin, generate, everything, release, show, prepare, run)
+    for action in (*actions, pack, record_gpu):
         name = action.__name__.replace("_", "-")
         parsers[action] = commands.add_parser(name, help=action.__doc__)
         parsers[action].set_defaults(action=action)
     parsers[add].add_argument("versions", nargs="*", type=lambda text: str(Version(text)))
-    parsers[show].add_argument("version", nargs="?")
+    parsers[release].add_argument("version", nargs="?")
+    for action in (everything, release):
+        parsers[action].add_argument("--jobs", type=int, default=2)
     parsers[pack].add_argument("version")
     parsers[pack].add_argument("--rehearse", action="store_true", help="then run it on the CPU")
     parsers[record_gpu].add_argument("report", type=Path)

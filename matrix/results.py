@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+import sglang_compat
 from sglang_compat._releases import catalogue
 
 from .paths import MATRIX, REPORTS
@@ -25,6 +26,10 @@ class Result:
     @property
     def is_success(self) -> bool:
         return self.problem is None and all(self.passed.values())
+
+    @property
+    def is_current(self) -> bool:
+        return self.is_success and self.tested == sglang_compat.__version__
 
 
 Results = dict[str, dict[str, Result]]  # by suite, then by release
@@ -90,10 +95,10 @@ def in_reports(reports: Path = REPORTS) -> dict[str, Result]:
     return found
 
 
-def record(reports: Path = REPORTS) -> None:
-    """An environment that did not start keeps its earlier result."""
+def record(by_environment: Mapping[str, Result]) -> None:
+    """Any other environment keeps its earlier result."""
     results = load()
-    for environment, result in in_reports(reports).items():
+    for environment, result in by_environment.items():
         suite, _, version = environment.partition("-")
         results[suite][version] = result
     save(results)

@@ -12,6 +12,7 @@ from sglang_compat._options.rules import RULES
 from sglang_compat._options.rules.options import FLAGS_WITHOUT_OPTION
 from sglang_compat._options.rules.single_value import SingleValue
 from sglang_compat._options.rules.spellings import Choice
+from sglang_compat._releases import changes as dated
 from sglang_compat._releases.catalogue.records import OLD_PREFIX, implied_field, implied_flag
 from sglang_compat._releases.symbols.records import Binding
 
@@ -177,3 +178,9 @@ def review(old: Tables, new: Tables, notes: dict[str, str]) -> tuple[str, int]:
     ):
         lines += [f"\n{title} ({len(changes)})", *(f"  {change}" for change in changes)]
     return "\n".join(lines), undecided
+
+
+def assumed_changes() -> list[str]:
+    """The dated changes that a new release inherits without any evidence."""
+    rows = {name: row for name, row in vars(dated).items() if isinstance(row, dated.DatedChange)}
+    return [f"{name}: {row.what}" for name, row in rows.items() if row.until is None]

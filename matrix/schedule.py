@@ -10,6 +10,7 @@ _MAIN_RELEASES = ("0.5.9", "0.5.14")
 FAMILY_RELEASES = ("0.5.9", "0.5.14", "0.5.19", "0.5.21")
 # With the newest, `make test` runs these: each side of the changes that broke the most trainers.
 _QUICK_RELEASES = ("0.5.4", "0.5.4.post1", "0.5.9", "0.5.10", "0.5.14")
+WITHOUT_SGLANG = ("lint", "py310", "py311", "py312", "py313", "lowest")
 
 
 def main_releases() -> list[str]:
@@ -18,9 +19,8 @@ def main_releases() -> list[str]:
 
 def quick_environments() -> list[str]:
     newest = catalogue.versions()[-1]
-    in_process = [f"sglang-{version}" for version in (*_QUICK_RELEASES, newest)]
-    on_the_newest = [f"{suite}-{newest}" for suite in ("families", "servers", "fixes")]
-    return ["lint", "unit", "project", *in_process, *on_the_newest]
+    in_process = [f"sglang-{version}" for version in _QUICK_RELEASES]
+    return [*environments_of(newest), *in_process, "project"]
 
 
 def release_environments() -> list[str]:

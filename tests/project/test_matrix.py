@@ -88,6 +88,7 @@ def test_withholding_a_release_and_adding_it_back(tmp_path):
         "batches managers.schedule_batch:ScheduleBatch.init_new: ",
         "/pause_generation: key admin_if_set -> admin, +control_id",
         "/plugin_weight_update: added",
+        "SERVER_ARGS_IS_A_STRUCT: ServerArgs is not a dataclass",
         "Symbols that are gone, or renamed (",
     ):
         assert line in result.stdout

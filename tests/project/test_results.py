@@ -3,11 +3,12 @@
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 import sglang_compat as sc
-from matrix import family_table, gpu_results, results, support
+from matrix import family_table, gpu_results, results, running, support
 from matrix.paths import ROOT
 from matrix.reports import read_report
 
@@ -47,7 +48,7 @@ def record(tmp_path):
         folder.mkdir(parents=True)
         for name, text in reports.items():
             (folder / f"{name}.xml").write_text(text)
-        results.record(folder.parent)
+        results.record(results.in_reports(folder.parent))
 
     return record
 
@@ -127,6 +128,52 @@ def test_only_a_whole_passing_run_on_a_gpu_is_called_one(record, tmp_path):
     assert record_gpu(case(), case(outcome=FAILED)) == "failed on GPU"
     assert record_gpu(case(), case(outcome=SKIPPED)) == "run on GPU"
     assert "| 0.5.9 | 1 x H100 | 2.11 | all | 1 | 1 | 0 |" in support.gpu_table()
+
+
+@pytest.fixture
+def tox(tmp_path, monkeypatch):
+    """Three environments. Each leaves a report, unless the run is interrupted before it."""
+    tox = SimpleNamespace(ran=[], interrupt_at=None, failing=(), reports=tmp_path / "reports")
+
+    def run(environments, jobs):
+        for name in (name for name in environments if name in FIXES):
+            (tox.reports / name).mkdir(parents=True, exist_ok=True)
+            if name == tox.interrupt_at:
+                tox.interrupt_at = None
+                raise KeyboardInterrupt
+            tox.ran.append(name)
+            outcome = FAILED if name in tox.failing else ""
+            (tox.reports / name / "fixes.xml").write_text(report(case(outcome=outcome)))
+        return int(any(name in tox.failing for name in environments))
+
+    monkeypatch.setattr(running, "_tox", run)
+    monkeypatch.setattr(running.generated, "write", lambda: None)
+    monkeypatch.setattr(running.schedule, "release_environments", lambda: FIXES)
+    return tox
+
+
+FIXES = ["fixes-0.5.9", "fixes-0.5.10", "fixes-0.5.11"]
+
+
+def test_a_full_run_resumes_where_it_stopped_and_the_next_starts_afresh(tox):
+    tox.interrupt_at = FIXES[1]
+    with pytest.raises(KeyboardInterrupt):
+        running.run_everything(2, tox.reports)
+    assert running.run_everything(2, tox.reports) == 0
+    assert tox.ran == FIXES
+    assert [run.is_current for run in results.load()["fixes"].values()] == [True] * 3
+    running.run_everything(2, tox.reports)
+    assert tox.ran == FIXES * 2
+
+
+def test_a_refresh_runs_what_failed_or_was_tested_at_another_version(tox, record):
+    record(FIXES[0], fixes=report(case(), tested="0.1"))
+    record(FIXES[1], fixes=report(case()))
+    tox.failing = [FIXES[2]]
+    assert running.refresh(None, 2, tox.reports) == 1
+    tox.failing = []
+    assert running.refresh(None, 2, tox.reports) == 0
+    assert tox.ran == [FIXES[0], FIXES[2], FIXES[2]]
 
 
 SUITE = """
