@@ -14,7 +14,7 @@ from sglang_compat._model import safe_options
 from sglang_compat._model.families import repairs
 from sglang_compat._model.validation import windows
 from sglang_compat._model.validation.probe import Probe
-from sglang_compat._target.adapters import runner
+from sglang_compat._target import runner
 
 _OPERATORS = torch.library.Library("sglang", "IMPL")
 

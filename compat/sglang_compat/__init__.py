@@ -38,8 +38,7 @@ if TYPE_CHECKING:
     from ._runtime.symbols import symbol
     from ._serving.app import http_app
     from ._serving.launching import launch
-    from ._target.api import load_target
-    from ._target.target import Target
+    from ._target.target import Target, load_target
 
 __version__ = "0.3.0.dev0"
 __all__ = [
@@ -101,7 +100,7 @@ _LAZY = {
     "launch_target": "._capture.launching",
     "Sample": "._capture.sample",
     "read_sample": "._capture.sample",
-    "load_target": "._target.api",
+    "load_target": "._target.target",
     "Capture": "._model.results",
     "Target": "._target.target",
 }

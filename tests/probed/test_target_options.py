@@ -5,7 +5,7 @@ import pytest
 import sglang_compat as sc
 from sglang_compat._model import safe_options
 from sglang_compat._model.parallel import Layout
-from sglang_compat._target.options import target_options
+from sglang_compat._target.target_options import target_options
 from tests.models import saved
 
 pytestmark = [pytest.mark.target, pytest.mark.runs]

@@ -11,9 +11,9 @@ import pytest
 import torch
 
 import sglang_compat as sc
-from sglang_compat._model.validation import constants
-from sglang_compat._model.validation.damaged_files import damaged_files, local_folder
-from sglang_compat._model.validation.marks import Marks
+from sglang_compat._model.load_errors import damaged_files, local_folder
+from sglang_compat._model.validation import missing_weights
+from sglang_compat._model.validation.missing_weights import Marks
 from tests import emulation
 from tests.models import damaged, distance, reference, saved, token_ids
 from tests.ranks import ON_A_FEW_RELEASES
@@ -297,7 +297,7 @@ def test_a_quantised_module_still_needs_its_weight(load, monkeypatch):
 @ON_A_FEW_RELEASES
 def test_a_constant_that_transformers_cannot_confirm_warns(load, monkeypatch):
     with_extra_module(monkeypatch, Scale, is_used=True)
-    monkeypatch.setattr(constants, "_without_weights", lambda config: None)
+    monkeypatch.setattr(missing_weights, "_without_weights", lambda config: None)
     with pytest.warns(sc.CompatWarning, match="no mlp.extra_norm.weight in any layer"):
         load()
 

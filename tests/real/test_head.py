@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 import sglang_compat as sc
-from sglang_compat._model.adapters.head import Head
+from sglang_compat._model.adapters.prefill import Head
 from sglang_compat._target import logits
 from tests import models
 from tests.models import CPU, DEPTH, VOCABULARY, distance, runner_of, saved, token_ids

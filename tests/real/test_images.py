@@ -6,8 +6,7 @@ import pytest
 import torch
 
 import sglang_compat as sc
-from sglang_compat._model.images import images_of
-from sglang_compat._model.inputs import Sequence
+from sglang_compat._model.inputs import Sequence, images_of
 
 pytestmark = pytest.mark.target
 START, IMAGE = 8, 9

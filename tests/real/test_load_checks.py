@@ -10,7 +10,7 @@ import torch.distributed as dist
 import sglang_compat as sc
 from sglang_compat._model.adapters.prefill import Prefill
 from sglang_compat._model.validation.windows import configured_window
-from sglang_compat._target.adapters.runner import Builder
+from sglang_compat._target.runner import Builder
 from tests import emulation
 from tests.models import CPU, DEPTH, damaged, distance, saved, token_ids
 from tests.ranks import ON_A_FEW_RELEASES, on_ranks

@@ -15,7 +15,7 @@ from .._base.errors import (
 )
 from .._client.connection import Connection
 from .._model import inputs
-from .._model.images import images_of
+from .._model.inputs import images_of
 from .._model.results import Capture, allocate
 from . import pixels
 from .description import limits_in

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from .._base.errors import error_for, refusal
 from .._model import safe_options
-from .._model.safe_options import graphs_in
-from .._model.unsupported import Features, unsupported_features
+from .._model.safe_options import Features, graphs_in, unsupported_features
 from .._options.rules.graphs import PREFILL_BACKEND, PREFILL_OFF
 from .._options.rules.setting import Lookup
 from .._options.translation import translate_quietly

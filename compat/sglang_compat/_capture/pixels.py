@@ -10,8 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 
 from .._base.errors import refusal
-from .._model.images import Image, images_of
-from .._model.inputs import Limits, Sequence
+from .._model.inputs import Image, Limits, Sequence, images_of
 
 
 def encoded(images: list[Image]) -> str:

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from .._model.adapters.multimodal import attach_images
 from .._model.adapters.prefill import logits_arguments
+from .._model.adapters.requests import attach_images
 from .._model.inputs import Limits
 from . import pixels
 from .delivery import Deliveries, Delivery

@@ -36,7 +36,7 @@ def declare(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from .._target.options import require_supported_release
+    from .._target.target_options import require_supported_release
 
     if arguments.depth is not None and arguments.depth < 2:
         raise refusal("invalid", "--depth", "--depth must be at least 2.")

@@ -1,9 +1,11 @@
-"""Turns the errors of a failed load into ones that name the cause and the remedy."""
+"""The errors of a model that cannot be loaded, with their cause and remedy."""
 
 from __future__ import annotations
 
 import glob
 import json
+import traceback
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,11 +15,11 @@ import torch
 
 from .._base.errors import CompatError, Problem, error_for, refusal
 from .._releases.capture_hooks import needed_release
-from .errors import raised_in, refused, summary
-from .validation.damaged_files import damaged_files, local_folder
 
 _FILES_NAMED = 5
 _SPLITS = ("ep_size", "attn_dp_size", "dp_size")  # each model needs code of its own for these
+_LFS_POINTER = b"version https://git-lfs"
+_AGAIN = "Download or copy it again."
 
 
 @contextmanager
@@ -108,3 +110,82 @@ def _means_missing_model(error: BaseException) -> bool:
     if isinstance(error, OSError):
         return error.errno is None or isinstance(error, FileNotFoundError)
     return isinstance(error, RuntimeError) and "Cannot find any model weights" in str(error)
+
+
+def refused(name: str, problem: str, remedy: str = "Use another model or release") -> CompatError:
+    return refusal("unsupported", "model_path", f"Cannot capture from {name}: {problem}. {remedy}.")
+
+
+def summary(error: BaseException) -> str:
+    """The error as one sentence of valid UTF-8, for a log or a store."""
+    text = " ".join(str(error).split())[:1000].rstrip(".")
+    sentence = f"{type(error).__name__}: {text}." if text else f"{type(error).__name__}."
+    return sentence.encode(errors="backslashreplace").decode()
+
+
+def raised_in(error: BaseException, *, module: str = "", function: str | None = None) -> bool:
+    """Whether the traceback of `error`, or of the error before it, has such a frame."""
+    for link in (error, error.__context__):
+        for frame, _ in traceback.walk_tb(link.__traceback__ if link else None):
+            in_module = frame.f_globals.get("__name__", "").startswith(module)
+            if in_module and function in (None, frame.f_code.co_name):
+                return True
+    return False
+
+
+def local_folder(model_path: str, revision: str | None) -> Path | None:
+    """The folder itself, or what the hub's cache holds of the model."""
+    if Path(model_path).is_dir():
+        return Path(model_path)
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        config = try_to_load_from_cache(model_path, "config.json", revision=revision)
+    except ValueError:  # not a name on the hub
+        return None
+    return Path(config).parent if isinstance(config, str) else None
+
+
+def damaged_files(folder: Path) -> list[str]:
+    """A sentence and a remedy for each. SGLang takes safetensors where both formats exist."""
+    for suffix in (".safetensors", ".bin"):
+        files = sorted(folder.glob(f"*{suffix}"))
+        indexes = sorted(folder.glob(f"*{suffix}.index.json"))
+        problems = [problem for index in indexes for problem in _index_problems(index)]
+        if files:
+            return problems + [problem for file in files if (problem := _file_problem(file))]
+        if problems:
+            return problems
+    return []
+
+
+def _index_problems(index: Path) -> Iterator[str]:
+    try:
+        listed = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        yield f"{index} is not a valid index of weights. {_AGAIN}"
+        return
+    for file in (index.parent / str(name) for name in listed):
+        if not file.exists() and not file.is_symlink():
+            yield f"{file} is missing, and {index.name} lists it. {_AGAIN}"
+
+
+def _file_problem(file: Path) -> str | None:
+    import safetensors
+
+    try:
+        with file.open("rb") as stream:
+            start = stream.read(len(_LFS_POINTER))
+    except OSError as error:
+        return f"{file} cannot be read ({error.strerror}). {_AGAIN}"
+    if start == _LFS_POINTER:
+        return f"{file} is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder."
+    truncated = f"{file} is truncated or damaged ({file.stat().st_size} bytes). {_AGAIN}"
+    if file.suffix == ".bin":
+        is_pickle = start.startswith(b"\x80")  # torch's oldest format, which has no table to check
+        return None if is_pickle or zipfile.is_zipfile(file) else truncated
+    try:
+        with safetensors.safe_open(file, "pt"):
+            return None
+    except safetensors.SafetensorError:
+        return truncated

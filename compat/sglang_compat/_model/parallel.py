@@ -1,8 +1,8 @@
-"""The ranks that hold one target."""
+"""The ranks that hold one target: how they divide its work, and whether they agree."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import torch.distributed as dist
 
@@ -10,6 +10,8 @@ from .._base.errors import refusal
 from .._options.rules.setting import Lookup
 from .._runtime.builders import sglang
 from .._runtime.resolution import lookup_in
+
+Value = TypeVar("Value")
 
 
 class Layout(NamedTuple):
@@ -90,3 +92,32 @@ def split_of(option: Lookup, rank: int, size: int) -> Split:
 def split_of_runner(runner: Any) -> Split:
     group = sglang("distributed.parallel_state")._TP
     return split_of(lookup_in(runner.server_args), group.rank_in_group, group.world_size)
+
+
+class Gather(Protocol):
+    def __call__(self, value: Value, /) -> list[Value]:
+        """The `value` of every rank. Every rank must call it."""
+
+
+class Setup(NamedTuple):
+    settings: dict[str, object]
+    fingerprints: dict[str, int]  # of the weights that the rank read
+
+
+def check_same_setup(on_ranks: list[Setup]) -> None:
+    (settings, weights), *others = on_ranks
+    for other_settings, other_weights in others:
+        for name, value in settings.items():
+            if other_settings[name] != value:
+                message = (
+                    f"The ranks of tp_group differ in {name}: {value} and {other_settings[name]}. "
+                    "Give the same arguments on each."
+                )
+                raise refusal("conflict", "tp_group", message)
+        for name, fingerprint in weights.items():
+            if other_weights.get(name, fingerprint) != fingerprint:
+                message = (
+                    f"The ranks of tp_group read different values for {name}. "
+                    "Give each of them the same checkpoint."
+                )
+                raise refusal("conflict", "model_path", message)

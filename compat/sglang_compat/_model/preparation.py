@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 from .._base.errors import warn_once
 from .._runtime.builders import sglang
-from .adapters.batch import Batches
+from .adapters.batches import Batches
 from .adapters.prefill import Prefill
-from .adapters.request import request_maker
-from .errors import refused
+from .adapters.requests import request_maker
 from .families import hooks, repairs
-from .families.config_keys import complete_config
-from .families.last_layer import capture_last_layer
-from .families.rotary import complete_rope_overrides, expose_rotary
+from .families.configs import complete_config, complete_rope_overrides, expose_rotary
+from .families.hooks import capture_last_layer
 from .families.vision import vision_of
 from .inputs import Limits
-from .serving import Serving, serving_of
-from .validation import architecture, positions, ranks, windows
+from .load_errors import refused
+from .parallel import Gather, Setup, check_same_setup
+from .served_layers import Serving, serving_of
+from .validation import architecture, windows
 from .validation.missing_weights import WeightWatch
 from .validation.probe import Probe
 
@@ -83,7 +83,7 @@ class Preparation:
     def on_attention(self, runner: Any) -> None:
         repairs.repair_attention(runner)
 
-    def check(self, runner: Any, gather: ranks.Gather) -> Checked:
+    def check(self, runner: Any, gather: Gather) -> Checked:
         """Runs passes, on every rank."""
         architecture.check_built_as_configured(runner.model, self._text_config, self._rotary)
         shape = (len(self.layers), self.hidden_size)
@@ -94,8 +94,8 @@ class Preparation:
             raise refused(type(runner.model).__name__, problem, "Turn prefill graphs off")
         limits = _limits_of(runner, self._vocabulary)
         settings = {"layers": self.layers, "dtype": runner.model_config.dtype, **limits._asdict()}
-        setup = ranks.Setup(settings, self._weights.incoming.fingerprints)
-        ranks.check_same_setup(gather(setup))
+        setup = Setup(settings, self._weights.incoming.fingerprints)
+        check_same_setup(gather(setup))
         probe = Probe(prefill, limits, self.layers, gather)
         observed = probe.observe(self._weights)
         hook_is_wrong = probe.wrong_state(observed) is not None
@@ -106,7 +106,7 @@ class Preparation:
                 raise error
         probe.check_independence(observed)
         probe.check_attention_groups(observed)
-        bounds = list(positions.position_limits(runner.model, self._text_config))
+        bounds = list(windows.position_limits(runner.model, self._text_config))
         if window := windows.ignored_window(prefill, probe.text):
             bounds.append(window)
         limits = limits._replace(window=min(bounds, key=lambda bound: bound.size, default=None))

@@ -12,21 +12,19 @@ import torch
 
 from .._base.errors import refusal
 from .._model import inputs
-from .._model.adapters.head import Head
-from .._model.images import Image, images_of
+from .._model.adapters.prefill import Head
+from .._model.inputs import Image, images_of
 from .._model.preparation import Preparation, warn_of_narrow_cache
 from .._model.results import allocate
 from .._runtime.builders import sglang
 from .._runtime.environment import commit, tracking_sglangs_writes
 from . import memory, trainer_state
-from .adapters.cleanup import forget_model
-from .adapters.groups import Groups, refuse_second_model
-from .adapters.runner import Builder
-from .capture import Padded, fill_states
-from .logits import fill_chosen_logits, fill_logits
-from .options import TargetOptions, refuse_unsupported
+from .groups import Groups, refuse_second_model
+from .logits import Shard, fill_chosen_logits, fill_logits, fill_whole, shard_of
 from .rank_sync import RankSync
-from .shards import Shard, fill_whole, shard_of
+from .runner import Builder, forget_model
+from .states import Padded, fill_states
+from .target_options import TargetOptions, refuse_unsupported
 
 
 class _Batch(NamedTuple):

@@ -20,7 +20,7 @@ import torch.distributed as dist
 from torch.distributed.distributed_c10d import _get_process_group_store
 
 from .._base.errors import CompatError, refusal
-from .._model.errors import raised_in, summary
+from .._model.load_errors import raised_in, summary
 from .._model.parallel import Layout
 
 Prepared = TypeVar("Prepared")

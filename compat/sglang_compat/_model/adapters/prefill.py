@@ -1,27 +1,19 @@
-"""One prefill pass over a loaded runner, and the states that it leaves."""
+"""One prefill pass over a loaded runner, the states that it leaves, and the head for them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
 
 from ..._runtime.inspection import replaced, required, unknown_internals
-from ..errors import refused
 from ..families.repairs import last_hidden_scale
-from ..images import Image
+from ..inputs import Image
+from ..load_errors import refused
 from ..parallel import split_of_runner
-from .head import Head
-
-
-class States(NamedTuple):
-    """One row per token. These may be SGLang's own buffers, so they must be copied."""
-
-    aux: torch.Tensor  # [tokens, layers, hidden], by ascending layer
-    last_hidden: torch.Tensor  # as the head gets it: see `Prefill.last_hidden_scale`
-
 
 # The parameters of LogitsProcessor.forward, which is where the last hidden state can be seen.
 _LOGITS_PARAMETERS = (
@@ -32,6 +24,15 @@ _LOGITS_PARAMETERS = (
     "aux_hidden_states",
 )
 _GRAPH_RUNNERS = ("piecewise_cuda_graph_runner", "prefill_cuda_graph_runner")
+_BETWEEN_ATTENTION_GROUPS = "do_tensor_parallel_all_gather_dp_attn"
+_BETWEEN_SHARDS = "do_tensor_parallel_all_gather"
+
+
+class States(NamedTuple):
+    """One row per token. These may be SGLang's own buffers, so they must be copied."""
+
+    aux: torch.Tensor  # [tokens, layers, hidden], by ascending layer
+    last_hidden: torch.Tensor  # as the head gets it: see `Prefill.last_hidden_scale`
 
 
 def logits_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -42,6 +43,50 @@ def logits_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str,
 def _is_graph_runner(graph_runner: Any) -> bool:
     """Some releases put their eager runner there when graphs are off."""
     return graph_runner is not None and type(graph_runner).__name__ != "EagerRunner"
+
+
+class Head:
+    """SGLang's logits processor does the work, so a model's scale and soft cap apply."""
+
+    def __init__(
+        self,
+        processor: Any,
+        lm_head: Any,
+        metadata: Any,
+        scope: Callable[[], AbstractContextManager[object]],
+    ) -> None:
+        """The first three are what the processor had in a pass. Make this inside `scope`."""
+        self.module, self._processor, self._scope = lm_head, processor, scope
+        metadata_class = required("result", "layers.logits_processor", "LogitsMetadata")
+        if not isinstance(metadata, metadata_class):
+            metadata = metadata_class.from_forward_batch(metadata)
+        metadata.next_token_logits_buffer = None  # it is sized for one token a sequence
+        self._metadata = metadata
+
+    def logits(self, last_hidden: torch.Tensor) -> torch.Tensor:
+        """Of the whole vocabulary. Every rank must call it."""
+        with self._without(_BETWEEN_ATTENTION_GROUPS):
+            return self._processor._get_logits(last_hidden, self.module, self._metadata)
+
+    @property
+    def scores_each_token_alone(self) -> bool:
+        """Whether a token's logit depends only on its own row of the weight."""
+        stock = required("result", "layers.logits_processor", "LogitsProcessor")
+        is_stock = type(self._processor) is stock
+        return is_stock and getattr(self._processor, "valid_vocab_size", None) is None
+
+    def logits_for_rows(self, last_hidden: torch.Tensor, weight_rows: torch.Tensor) -> torch.Tensor:
+        """Of the tokens that have these rows of the weight. It does not communicate."""
+        with self._without(_BETWEEN_ATTENTION_GROUPS, _BETWEEN_SHARDS):
+            part = SimpleNamespace(weight=weight_rows)
+            return self._processor._get_logits(last_hidden, part, self._metadata)
+
+    @contextmanager
+    def _without(self, *exchanges: str) -> Iterator[None]:
+        with self._scope(), ExitStack() as stack:
+            for exchange in exchanges:
+                stack.enter_context(replaced(self._processor, exchange, False))
+            yield
 
 
 class Prefill:

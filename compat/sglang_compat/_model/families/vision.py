@@ -7,7 +7,7 @@ from typing import Any
 from ..._runtime.resolution import lookup_in
 from ..inputs import Vision
 from ..parallel import split_of_runner
-from .rotary import expose_rotary
+from .configs import expose_rotary
 
 _QWEN_MODEL_TYPES = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe")
 _CHANNELS = 3

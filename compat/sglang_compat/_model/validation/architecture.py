@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._base.errors import warn_once
 from ..._runtime.builders import sglang
-from ..errors import refused
+from ..load_errors import refused
 from ..parallel import Split
 
 # The key in the config, the attribute of SGLang's module, and a hint for the error.

@@ -10,10 +10,10 @@ import torch
 
 from ..._base.errors import CompatError, refusal, warn_once
 from ..._runtime.builders import sglang
-from ..errors import summary
-from .marks import as_integers
+from ..load_errors import summary
 
 _SAMPLED = 16
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class IncomingWeights:
@@ -94,3 +94,8 @@ def _cannot_load(weight: str, problem: str) -> CompatError:
         "published checkpoint, or try another release."
     )
     return refusal("invalid", "model_path", message)
+
+
+def as_integers(tensor: torch.Tensor) -> torch.Tensor:
+    """The same memory. Torch has few operators for the narrow float formats."""
+    return tensor.data.view(_INTEGERS[tensor.element_size()])

@@ -11,11 +11,10 @@ from typing import Any
 
 import torch
 
+from ..._base.errors import warn_once
 from ..._runtime.inspection import replaced
 from ..families.repairs import fill_tied_head, stand_in_for_head
-from .constants import is_constant_of_sglang
-from .incoming_weights import IncomingWeights
-from .marks import Marks
+from .incoming_weights import IncomingWeights, as_integers
 
 # One row a token, so a short pass does not show whether they are used.
 _BY_TOKEN = ("lm_head.weight", "embed_tokens.weight")
@@ -23,6 +22,10 @@ _HALF_OF_AN_EDGE = 0.15  # the least share of the marks that half of a matrix ha
 _PROPER_WEIGHT = re.compile(r"(\w+_)?q?weight(_packed)?|bias")
 # Checkpoints may leave these out, and loaders compare what they load with what is there.
 _ACTIVATION_SCALE = re.compile(r"\w*input_\w*scale\w*|([qkv]|prob)_scale")
+_PER_AXIS = 128  # finer than the smallest part of a fused weight, which is one head of keys
+_ALL_BITS = -1  # NaN in every float format, so a mark that stays shows in the states
+_ARBITRARY = -0x5A3C69D24B871E2D
+_IN_A_LAYER = re.compile(r"\blayers\.\d+\.(.+)\.(\w+)$")
 
 
 class WeightWatch:
@@ -180,3 +183,101 @@ def _is_made_by_quantisation(model: Any, name: str) -> bool:
     method = getattr(_owner(model, name), "quant_method", None)
     is_quantised = method is not None and not type(method).__name__.startswith("Unquantized")
     return is_quantised and not _PROPER_WEIGHT.fullmatch(name.rpartition(".")[2])
+
+
+class Marks:
+    """A few hundred elements of each matrix: the whole of a large model costs too much."""
+
+    def __init__(self, parameter: torch.Tensor) -> None:
+        self._layout = (parameter.shape, parameter.dtype)
+        self.is_nan = parameter.is_floating_point() and "fnuz" not in str(parameter.dtype)
+        self._originals = [place.clone() for place in self._places(parameter)]
+        self.unwritten = torch.ones_like(torch.cat(self._originals, -1), dtype=torch.bool)
+
+    def place(self, parameter: torch.Tensor) -> None:
+        """Marks the parts that are still unwritten."""
+        for place, unwritten in self._with_places(parameter, self.unwritten):
+            place.masked_fill_(unwritten, self._value(place))
+
+    def read(self, parameter: torch.Tensor | None) -> None:
+        """`parameter` is None if loading removed it."""
+        if parameter is None or (parameter.shape, parameter.dtype) != self._layout:
+            self.unwritten.fill_(False)
+            return
+        places = torch.cat(self._places(parameter), -1)
+        self.unwritten &= places == self._value(places)
+        if not self.is_nan and places.element_size() < 4:
+            self.unwritten &= self.unwritten.all()  # so short a mark also occurs in real data
+
+    def remove(self, parameter: torch.Tensor, where: torch.Tensor) -> None:
+        """Puts back the values that were there, and counts those parts as written."""
+        where = where & self.unwritten
+        pairs = self._with_places(parameter, where)
+        for (place, chosen), original in zip(pairs, self._originals, strict=True):
+            place.copy_(torch.where(chosen, original, place))
+        self.unwritten &= ~where
+
+    def _value(self, place: torch.Tensor) -> int:
+        bits: int = 8 * place.element_size()
+        return _ALL_BITS if self.is_nan else _ARBITRARY >> (64 - bits)
+
+    def _with_places(
+        self, parameter: torch.Tensor, mask: torch.Tensor
+    ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        places = self._places(parameter)
+        return zip(places, mask.split([place.shape[-1] for place in places], -1), strict=True)
+
+    def _places(self, parameter: torch.Tensor) -> list[torch.Tensor]:
+        """Views of a matrix's first column and, where parts may lie side by side, its first row.
+
+        A stack of experts keeps its leading axes.
+        """
+        bits = torch.atleast_1d(as_integers(parameter))
+        if not self.is_nan and bits.element_size() == 1:
+            bits = _widened(bits)
+        if bits.dim() == 1:
+            edges = [bits]
+        elif bits.dim() == 2 and self.is_nan:
+            edges = [bits[:, 0]]
+        else:
+            edges = [bits[..., 0], bits[..., 0, :]]
+        return [edge[..., :: max(1, edge.shape[-1] // _PER_AXIS)] for edge in edges]
+
+
+def _widened(bits: torch.Tensor) -> torch.Tensor:
+    fits = bits.is_contiguous() and bits.shape[-1] % 8 == 0 and bits.storage_offset() % 8 == 0
+    return bits.view(torch.int64) if fits else bits
+
+
+def is_constant_of_sglang(config: Any, name: str, parameter: Any) -> bool:
+    """For a parameter that no layer loaded, such as the ones in Llama 4's QK norm.
+
+    It is a constant if the same module has no such parameter in Transformers.
+    """
+    place = _IN_A_LAYER.search(name)
+    if place is None or parameter.dim() > 1 or "norm" not in place[1]:
+        return False
+    module_name, attribute = place.groups()
+    reference = _without_weights(config)
+    if reference is None:
+        warn_once(
+            f"The checkpoint has no {module_name}.{attribute} in any layer, so it keeps its "
+            "initial value. This could not be checked, because Transformers cannot build the model."
+        )
+        return True
+    same_modules = [m for n, m in reference.named_modules() if n.endswith(f".{module_name}")]
+    return not any(
+        attribute in dict(module.named_parameters(recurse=False)) for module in same_modules
+    )
+
+
+def _without_weights(config: Any) -> Any:
+    import transformers
+
+    try:
+        # SGLang has config classes of its own, which Transformers' models do not take.
+        own = transformers.AutoConfig.from_pretrained(config.name_or_path, trust_remote_code=False)
+        with torch.device("meta"):
+            return getattr(transformers, config.architectures[0])(own)
+    except (AttributeError, ImportError, OSError, TypeError, ValueError):
+        return None

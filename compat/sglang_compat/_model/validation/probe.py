@@ -12,11 +12,11 @@ import torch
 
 from ..._base.errors import CompatError
 from ..adapters.prefill import Prefill
-from ..errors import refused
 from ..families.structure import final_norms, modules_named
 from ..inputs import Limits, text_tokens
+from ..load_errors import refused
+from ..parallel import Gather
 from .missing_weights import WeightWatch
-from .ranks import Gather
 
 _PIECE = 4  # tokens in the shared prefix, in each ending and in each neighbour
 _SAME_TENSOR = 0.02  # relative: two roundings of bfloat16 stay well below it

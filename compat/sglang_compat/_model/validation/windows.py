@@ -1,7 +1,11 @@
-"""Finds the length beyond which SGLang's attention would look further back than the model's."""
+"""Finds the length beyond which SGLang's attention or positions differ from the model's.
+
+The passes at load are too short to show this.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -15,6 +19,7 @@ from ..families.structure import backends_of
 from ..inputs import IgnoredWindow
 
 _TRIAL_WINDOW = 2  # in SGLang's terms: the tokens before the current one
+_ORIGINAL_LENGTH = "original_max_position_embeddings"
 
 
 def configured_window(config: Any) -> int | None:
@@ -88,3 +93,20 @@ def _reach_of_first_token(prefill: Prefill, layer: Any, ids: list[int]) -> int:
                 stack.enter_context(replaced(holder, "sliding_window_size", _TRIAL_WINDOW))
         prefill.run([ids])
     return reach
+
+
+def position_limits(model: Any, config: Any) -> Iterator[IgnoredWindow]:
+    """Where SGLang starts to encode positions differently from the model."""
+    for module in model.modules():
+        # One long sequence switches the whole pass to the long factors, and one token too late.
+        if "LongRoPE" in type(module).__name__:
+            size = getattr(module, _ORIGINAL_LENGTH)
+            yield IgnoredWindow("LongRoPE threshold", size, "use a model without LongRoPE")
+        # Ministral 3 scales its queries in steps, and SGLang reads their length from another key.
+        if getattr(module, "llama_4_scaling_beta", None):
+            used = getattr(module, "max_position_embeddings", None)
+            configured = (getattr(config, "rope_parameters", None) or {}).get(_ORIGINAL_LENGTH)
+            if used and configured and used != configured:
+                override = f'{{"{_ORIGINAL_LENGTH}": {configured}}}'
+                remedy = f"load the target with json_model_override_args='{override}'"
+                yield IgnoredWindow("query scaling step", min(used, configured), remedy)

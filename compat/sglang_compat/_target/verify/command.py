@@ -5,28 +5,32 @@ from __future__ import annotations
 import json
 import os
 import sys
+import threading
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
-from typing import Any, NamedTuple
+from datetime import timedelta
+from typing import Any, NamedTuple, TypeVar
 
 import torch
+import torch.distributed as dist
 import transformers
 
 from ..._base.errors import CompatError, refusal
 from ..._model import layers as layer_rules
-from ..._model.errors import summary
+from ..._model.load_errors import summary
 from ..._releases import get_release
 from .. import trainer_state
-from ..api import checked_path, load_target
-from ..target import Target
+from ..target import Target, checked_path, load_target
 from . import reference
-from .comparison import Row, compare, tolerance_of
+from .comparison import Report, Row, compare, tolerance_of
 from .depth import first_layers
-from .progress import step
-from .report import Report
 from .sample import HubOptions, Sample, batches_for, compared_part
-from .world import World, joined_world
+
+Value = TypeVar("Value")
+_TIMEOUT = timedelta(hours=12)  # the other ranks wait while the first runs Transformers
+_EVERY_SECONDS = 15.0
 
 
 class Request(NamedTuple):
@@ -36,6 +40,26 @@ class Request(NamedTuple):
     depth: int | None
     options: dict[str, Any]  # in the installed release's spelling
     passthrough: list[str]
+
+
+class World(NamedTuple):
+    rank: int
+    size: int
+    tp_group: dist.ProcessGroup | None
+
+    def gathered(self, value: Value) -> list[Value]:
+        """Every rank's value on the first rank, and nothing on the others."""
+        if self.size == 1:
+            return [value]
+        values = [value] * self.size if self.rank == 0 else None
+        dist.gather_object(value, values)
+        return values or []
+
+    def from_first_rank(self, value: Value) -> Value:
+        holder = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(holder)
+        return holder[0]
 
 
 def run(request: Request, as_json: bool) -> int:
@@ -176,3 +200,49 @@ def _stdout_to_stderr() -> Iterator[None]:
     finally:
         os.dup2(saved, 1)
         os.close(saved)
+
+
+@contextmanager
+def joined_world(tp_size: int | None, on_cpu: bool) -> Iterator[World]:
+    """Without a `tp_size`, one target spans all the ranks."""
+    starts_group = not dist.is_initialized() and int(os.environ.get("WORLD_SIZE", "1")) > 1
+    if starts_group:
+        if not on_cpu and torch.cuda.is_available():
+            torch.cuda.set_device(
+                int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count()
+            )
+        dist.init_process_group("gloo", timeout=_TIMEOUT)
+    rank, size = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+    tp_size = size if tp_size is None else tp_size
+    if tp_size < 1 or size % tp_size:
+        message = (
+            f"--tp-size {tp_size} does not divide the {size} process(es) of this run. Start them "
+            f"with: torchrun --nproc-per-node {max(tp_size, 1)} -m sglang_compat verify ..."
+        )
+        raise refusal("invalid", "--tp-size", message)
+    tp_group = None
+    if tp_size > 1:
+        tp_group, _ = dist.new_subgroups(tp_size)
+    yield World(rank, size, tp_group)
+    if starts_group:  # after an error it stays, so that nothing waits before the error shows
+        dist.destroy_process_group()
+
+
+@contextmanager
+def step(title: str, *, shown: bool = True) -> Iterator[None]:
+    """Prints whole lines to stderr, so that they read well in a job's log."""
+    if not shown:
+        yield
+        return
+    start, finished = time.monotonic(), threading.Event()
+
+    def remind() -> None:
+        while not finished.wait(_EVERY_SECONDS):
+            print(f"{title}: {time.monotonic() - start:.0f} s so far", file=sys.stderr, flush=True)
+
+    print(f"{title}...", file=sys.stderr, flush=True)
+    threading.Thread(target=remind, daemon=True).start()
+    try:
+        yield
+    finally:
+        finished.set()

@@ -1,7 +1,8 @@
-"""How far a target's states are from the reference, and how far they may be."""
+"""How far a target's states are from the reference, how far they may be, and the report."""
 
 from __future__ import annotations
 
+import json
 import math
 from typing import NamedTuple
 
@@ -66,3 +67,39 @@ def _error(ours: torch.Tensor, theirs: torch.Tensor) -> float:
     distances = (ours.float() - theirs.float()).norm(dim=-1)
     error = float((distances / theirs.float().norm(dim=-1).clamp_min(1e-30)).mean())
     return math.inf if math.isnan(error) else error
+
+
+class Report(NamedTuple):
+    setup: dict[str, object]
+    results: list[Result]
+    notes: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return all(result.ok for result in self.results)
+
+    def as_json(self) -> str:
+        results = []
+        for result in self.results:
+            error = result.error if math.isfinite(result.error) else None
+            results.append({**result._asdict(), "error": error, "ok": result.ok})
+        return json.dumps(
+            {"ok": self.ok, **self.setup, "results": results, "notes": self.notes}, indent=2
+        )
+
+    def as_text(self) -> str:
+        lines = [f"{name}: {value}" for name, value in self.setup.items() if value is not None]
+        lines += ["", f"{'':12}{'error':>9}{'tolerance':>11}"]
+        for result in self.results:
+            verdict = "ok" if result.ok else "MISMATCH"
+            if result.closer_to is not None:
+                verdict += f": these are the states of layer {result.closer_to}"
+            lines.append(f"{result.name:12}{result.error:9.1e}{result.tolerance:11.0e}  {verdict}")
+        lines += ["", *(f"note: {note}" for note in self.notes)]
+        lines.append(
+            "The target matches Transformers."
+            if self.ok
+            else "The target does NOT match Transformers. Do not train on it. "
+            "Try another --attention-backend or release."
+        )
+        return "\n".join(lines)

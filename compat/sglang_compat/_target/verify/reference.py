@@ -10,9 +10,9 @@ import torch
 import transformers
 
 from ..._base.errors import refusal
-from ..._model.errors import summary
-from ..._model.families.rotary import complete_rope_overrides
+from ..._model.families.configs import complete_rope_overrides
 from ..._model.families.structure import final_norms
+from ..._model.load_errors import summary
 from .comparison import Row
 from .sample import HubOptions, compared_part
 

@@ -12,10 +12,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ..._base.errors import refusal
-from ..._runtime.builders import sglang
-from ..._runtime.inspection import parameters, replaced, required, unknown_internals
-from ..rank_sync import RankSync
+from .._base.errors import refusal
+from .._runtime.builders import sglang
+from .._runtime.inspection import parameters, replaced, required, unknown_internals
+from .rank_sync import RankSync
 
 _STATE = "distributed.parallel_state"
 

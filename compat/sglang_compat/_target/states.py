@@ -9,8 +9,7 @@ import torch
 import torch.distributed as dist
 
 from .._model.adapters.prefill import Prefill, States
-from .._model.images import Image
-from .._model.inputs import Limits, Sequence, balanced_shares, passes, text_tokens
+from .._model.inputs import Image, Limits, Sequence, balanced_shares, passes, text_tokens
 from .._model.parallel import Split
 
 

@@ -1,4 +1,4 @@
-"""Builds a `ModelRunner` that is ready for a pass, from `ServerArgs`."""
+"""Builds a `ModelRunner` that is ready for a pass, and clears what SGLang keeps of it."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from ..._model.parallel import split_of
-from ..._model.safe_options import keep_fusion_off
-from ..._runtime.builders import sglang
-from ..._runtime.inspection import call, choose, optional, parameters, required, taken_by
-from ..._runtime.resolution import lookup_in
+from .._model.parallel import split_of
+from .._model.safe_options import keep_fusion_off
+from .._runtime.builders import sglang
+from .._runtime.inspection import call, choose, optional, parameters, required, taken_by
+from .._runtime.resolution import lookup_in
 from .groups import Groups
 
 # The scheduler calls these before it builds a runner; without them the backend options are ignored.
@@ -27,6 +27,12 @@ _KERNEL_CHOICES = (
 _DEEP_GEMM = "sglang.srt.layers.deep_gemm_wrapper.compile_utils"
 _PRECOMPILE = "SGLANG_JIT_DEEPGEMM_PRECOMPILE"
 _START_UP = ("alloc_memory_pool", "init_attention_backends", "init_cuda_graphs")
+# Caches of tensors that would outlive the model, or be handed to the next one.
+_CACHES = (
+    ("layers.rotary_embedding", "_ROPE_DICT"),
+    ("layers.rotary_embedding.factory", "_ROPE_DICT"),
+    ("model_executor.input_buffers", "_forward_input_buffer_pool"),
+)
 
 
 class Builder:
@@ -160,3 +166,31 @@ class Builder:
         install(execution.resolve_model_execution_configs({role: self.model_config}))
         scope: AbstractContextManager[object] = execution.model_role_scope(role)
         return scope
+
+
+def forget_model() -> None:
+    _free_attention_workspaces()
+    for module, name in _CACHES:
+        if cache := optional(module, name):
+            cache.clear()
+    if optional("eplb.expert_location", "_global_expert_location_metadata") is not None:
+        sglang("eplb.expert_location")._global_expert_location_metadata = None
+    # Loading edits the model's config in place, and SGLang would hand that copy out again.
+    get_config = optional("configs.model_config", "get_config")
+    if hasattr(get_config, "cache_clear"):
+        get_config.cache_clear()
+    if reset := optional("runtime_context", "reset_context"):
+        reset()
+    # Deterministic inference replaces torch's matrix products, the trainer's too.
+    invariant = sys.modules.get("sglang.srt.batch_invariant_ops.batch_invariant_ops")
+    if invariant is not None and invariant.is_batch_invariant_mode_enabled():
+        invariant.disable_batch_invariant_mode()
+
+
+def _free_attention_workspaces() -> None:
+    """FlashInfer's, for one, has 384 MB. A backend makes a new one where it finds None."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("sglang.srt.layers.attention."):
+            for attribute, value in list(vars(module).items()):
+                if attribute.endswith("workspace_buffer") and isinstance(value, torch.Tensor):
+                    setattr(module, attribute, None)

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._base.errors import Problem, error_for, refusal, warn_once
 from .._model import safe_options
-from .._model.safe_options import graphs_in
-from .._model.unsupported import Features, unsupported_features
+from .._model.safe_options import Features, graphs_in, unsupported_features
 from .._options.rules import setting_of
 from .._options.rules.graph_config import PREFILL_SIZES
 from .._options.rules.graphs import (

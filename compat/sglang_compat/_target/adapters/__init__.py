@@ -1,1 +1,0 @@
-"""The parts of SGLang that differ between releases, each chosen by inspection."""
