@@ -10,7 +10,7 @@ from .._model import safe_options
 from .._model.safe_options import Features, graphs_in, unsupported_features
 from .._options.rules.graphs import PREFILL_BACKEND, PREFILL_OFF
 from .._options.rules.setting import Lookup
-from .._options.translation import translate_quietly
+from .._options.translation import Translator
 from .._options.translation.result import Translation
 from .._releases import get_release
 
@@ -41,15 +41,7 @@ def for_capture(translation: Translation, passthrough: Iterable[str]) -> Transla
     if not flat.get(PREFILL_BACKEND):
         options[PREFILL_OFF] = True
     result = copy.copy(translation)
-    result.kwargs = translate_quietly(
-        options,
-        argv=None,
-        env=None,
-        release=release,
-        source=release,
-        passthrough=passthrough,
-        strict=True,
-    ).kwargs
+    result.kwargs = Translator(passthrough=passthrough).keywords(options).kwargs
     defaults = safe_options.default_variables(release)
     if release.reads(_HEALTH_GENERATES):
         defaults[_HEALTH_GENERATES] = "0"

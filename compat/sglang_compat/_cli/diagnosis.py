@@ -10,7 +10,7 @@ from .._base.errors import CompatError
 from .._base.suggestions import did_you_mean, nearest
 from .._options.rules import RULES, is_sglang_variable
 from .._options.rules.variables import OUTPUT_ONLY
-from .._options.translation import translate_quietly
+from .._options.translation import Translator
 from .._releases import Release, catalogue, changes, get_release
 from .._releases.inspection.installed import package_root, reported_version
 
@@ -42,7 +42,7 @@ def diagnose() -> Diagnosis:
 def _problems(env: dict[str, str], release: Release) -> Iterator[str]:
     while True:
         try:
-            yield from map(str, translate_quietly(env=env, release=release).changes)
+            yield from map(str, Translator(release).variables(env).changes)
             return
         except CompatError as error:
             yield from (problem.message for problem in error.problems)

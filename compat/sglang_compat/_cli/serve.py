@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from .._base.errors import refusal
 from .._model.layers import HOOKS
-from .._options.translation import announce, source_release, translate_quietly
+from .._options.translation import Translator, announce
 from .._releases import get_release
 from .common import Commands, input_flags, say
 
@@ -60,17 +60,9 @@ def run(arguments: argparse.Namespace) -> int:
     from .._serving.process.plan import ServerPlan
 
     release = get_release()
-    source = source_release(arguments.written_for, release)
+    translator = Translator(release, arguments.written_for, arguments.passthrough)
     flags = split_command(["sglang", "serve", *arguments.flags], release).flags
-    result = translate_quietly(
-        None,
-        argv=flags,
-        env=dict(os.environ),
-        release=release,
-        source=source,
-        passthrough=arguments.passthrough,
-        strict=True,
-    )
+    result = translator.flags(flags, dict(os.environ))
     announce(result.changes)
     for change in result.changes:
         if change.exact:

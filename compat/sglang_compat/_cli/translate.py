@@ -6,7 +6,7 @@ import argparse
 import json
 import shlex
 
-from .._options.translation import source_release, translate_quietly
+from .._options.translation import Translator
 from .._releases import get_release
 from .common import RELEASE_HELP, Commands, input_flags, say
 
@@ -31,11 +31,9 @@ def run(arguments: argparse.Namespace) -> int:
     from .._options.translation.command import refuse_missing_launcher, split_command
 
     release = get_release(arguments.release)
-    source = source_release(arguments.written_for, release)
+    translator = Translator(release, arguments.written_for, arguments.passthrough)
     wrapper, env, launcher, flags = split_command(arguments.flags, release)
-    result = translate_quietly(
-        argv=flags, env=env, release=release, source=source, passthrough=arguments.passthrough
-    )
+    result = translator.flags(flags, env)
     argv = result.argv
     if arguments.json:
         changes = [change._asdict() for change in result.changes]

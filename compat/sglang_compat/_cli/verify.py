@@ -7,8 +7,7 @@ import os
 
 from .._base.errors import refusal
 from .._model.layers import HOOKS
-from .._options.translation import announce, source_release, translate_quietly
-from .._releases import get_release
+from .._options.translation import Translator, announce
 from .common import Commands, input_flags
 
 
@@ -41,16 +40,9 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.depth is not None and arguments.depth < 2:
         raise refusal("invalid", "--depth", "--depth must be at least 2.")
     require_supported_release()  # before torch is missed
-    release = get_release()
-    source = source_release(arguments.written_for, release)
+    translator = Translator(None, arguments.written_for, arguments.passthrough)
     # The variables go along, since some flags are variables in other releases.
-    result = translate_quietly(
-        argv=arguments.flags,
-        env=dict(os.environ),
-        release=release,
-        source=source,
-        passthrough=arguments.passthrough,
-    )
+    result = translator.flags(arguments.flags, dict(os.environ))
     announce(result.changes)
     for name in result.unset:
         del os.environ[name]

@@ -13,7 +13,7 @@ from typing import Any
 from .._base.errors import warn_once
 from .._options.rules import is_sglang_variable, setting_of
 from .._options.rules.setting import is_variable
-from .._options.translation import announce, source_release, translate_quietly
+from .._options.translation import Translator, announce
 from .._options.translation.result import Change, Translation
 from .._releases import Release, ReleaseLike, changes, get_release
 from . import inherited_state
@@ -36,13 +36,12 @@ def apply_env(*, written_for: ReleaseLike | None = None) -> Translation:
     A variable that became an option is left in place, for a builder to consume.
     """
     release = get_release()
-    source = source_release(written_for, release)
     with _lock:
         _load_inherited_state()
         own = _users_variables(release, dict(os.environ))
         # What a builder derived stays, for the engine that may be about to start.
         own = {name: value for name, value in own.items() if name not in _derived}
-        result = translate_quietly(env=own, release=release, source=source)
+        result = Translator(release, written_for).variables(own)
         moved = [change for change in result.changes if not all(map(is_variable, change.new))]
         for change in moved:
             warn_once(
@@ -51,7 +50,7 @@ def apply_env(*, written_for: ReleaseLike | None = None) -> Translation:
             )
         if moved:
             left = [name for change in moved for name in change.old]
-            result = translate_quietly(env=own, release=release, source=source, passthrough=left)
+            result = Translator(release, written_for, passthrough=left).variables(own)
         announce(result.changes)
         _write(result, release)
     return result
@@ -64,12 +63,7 @@ def prepare(
 
     The result's `kwargs` and `env` are complete: a child that gets both needs nothing else.
     """
-    release = get_release()
-    source = source_release(written_for, release)
-    own = users_variables()
-    result = translate_quietly(
-        options, env=own, release=release, source=source, passthrough=passthrough, strict=strict
-    )
+    result = Translator(None, written_for, passthrough, strict).keywords(options, users_variables())
     announce(result.changes)
     return result
 

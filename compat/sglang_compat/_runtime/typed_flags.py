@@ -9,7 +9,7 @@ from .._base.errors import CompatError, Problem, error_for
 from .._base.redaction import is_secret
 from .._options.rules import setting_of
 from .._options.rules.graph_config import CONFIG, split_config
-from .._options.translation import translate_quietly
+from .._options.translation import Translator
 from .._options.translation.argv_in import Argument, FlagError, FlagReader, read_arguments
 from .._options.translation.config_file import expand
 from .._options.translation.merging import laid_over, newest_release
@@ -50,7 +50,7 @@ class TypedFlags:
             raise error_for(parsed.problems)
         options = laid_over(preset, parsed.options, source)
         # What `written_for` lacks is left out of the view. The builder still gets it.
-        view = translate_quietly(options, release=source, strict=False).kwargs
+        view = Translator(source, strict=False).keywords(options).kwargs
         if unlisted := [p for name in parsed.options if (p := self._unlisted(name, options, view))]:
             raise error_for(unlisted)
         self._refuse_skipped(parsed.options, view)

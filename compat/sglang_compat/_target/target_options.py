@@ -21,7 +21,7 @@ from .._options.rules.graphs import (
     all_off_stops_prefill,
 )
 from .._options.rules.setting import Lookup
-from .._options.translation import translate_quietly
+from .._options.translation import Translator
 from .._options.translation.inputs import passthrough_names
 from .._options.translation.result import Translation
 from .._releases import Release, ReleaseLike, changes, get_release
@@ -101,9 +101,7 @@ def target_options(
     # SGLang divides the sequences of a pass among the attention groups, and each needs one.
     groups = split_of(completed.get, layout.rank, layout.size).attention_groups
     completed["max_running_requests"] = max(completed["max_running_requests"], groups)
-    result.kwargs = translate_quietly(
-        completed, None, None, release, release, passthrough, strict=True
-    ).kwargs
+    result.kwargs = Translator(release, passthrough=passthrough).keywords(completed).kwargs
     _, graphs = graphs_in(result.kwargs, release)
     uses_graphs = graphs.runner is not None or graphs.decode != "disabled"
     variables = _default_variables(result.env, release)
@@ -129,7 +127,7 @@ def _default_variables(env: Mapping[str, str], release: Release) -> dict[str, st
     defaults = safe_options.default_variables(release)
     if env.keys().isdisjoint(setting_of(_IMBALANCE_CHECK).names):
         check_off = {_IMBALANCE_CHECK: "0"}
-        defaults |= translate_quietly(None, None, check_off, release, release, (), strict=True).env
+        defaults |= Translator(release).variables(check_off).env
     return defaults
 
 

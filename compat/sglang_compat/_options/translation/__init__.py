@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from ..._base.errors import Problem, error_for, refusal, warn, warn_once
 from ..._base.redaction import REDACTED, redact
@@ -33,17 +33,15 @@ def translate(
     Names in `passthrough` are passed on unchanged. With `strict=False`, unsupported and unknown
     inputs are dropped with a warning. Raises `CompatError`; never changes its arguments.
     """
-    target = get_release(release)
-    source = source_release(written_for, target)
-    result = translate_quietly(
-        kwargs,
-        argv=argv,
-        env=env,
-        release=target,
-        source=source,
-        passthrough=passthrough,
-        strict=strict,
-    )
+    translator = Translator(release, written_for, passthrough, strict)
+    if kwargs is not None and argv is not None:
+        raise refusal("invalid", "argv", "Pass kwargs or argv, not both.")
+    if argv is not None:
+        result = translator.flags(argv, env)
+    elif kwargs is not None:
+        result = translator.keywords(kwargs, env)
+    else:
+        result = translator.variables(env)
     announce(result.changes)
     return result
 
@@ -73,69 +71,74 @@ def announce(changes: Iterable[Change]) -> None:
             warn_once(str(change))
 
 
-def translate_quietly(
-    kwargs: object = None,
-    argv: object = None,
-    env: object = None,
-    release: Release | None = None,
-    source: Release | None = None,
-    passthrough: object = (),
-    strict: bool = True,
-) -> Translation:
+class Translator:
     """`translate` without its warnings. `source` is the release that the input was written for."""
-    release = release or get_release()
-    source = source or release
-    if kwargs is not None and argv is not None:
-        raise refusal("invalid", "argv", "Pass kwargs or argv, not both.")
-    patched = inputs.passthrough_names(passthrough)
-    if argv is None:
-        keywords = {} if kwargs is None else inputs.as_dict("kwargs", kwargs)
-        given = argv_in.Parsed(keywords, verbatim={}, changes=[], problems=[])
-    else:
-        given = _parse(inputs.as_words("argv", argv), release, source, patched)
-    environment = {} if env is None else inputs.as_dict("env", env)
-    present = [name for name in given.options if name in patched] if patched else []
-    untouched = {name: given.options.pop(name) for name in present}
-    options = inputs.checked_options(given.options, release)
-    variables = inputs.checked_variables(environment, patched)
-    context = Context(
-        release,
-        source,
-        options=None if kwargs is None and argv is None else options.values,
-        env=None if env is None else variables.values,
-    )
-    problems = [*given.problems, *options.problems, *variables.problems]
-    outcome = _translate_or_drop(context, problems, strict)
-    written = dict(outcome.values)
-    environment.update({name: written.pop(name) for name in filter(is_variable, outcome.values)})
-    changes = [*given.changes, *options.changes, *outcome.changes]
-    if argv is not None:
-        changes += for_command_line(written, release).changes
-    if context.options is not None and source is not release:
-        changes += changed_defaults(context, outcome.values)
-    unset = sorted(variables.values.keys() - outcome.values.keys())
-    for name in unset:
-        del environment[name]
-    as_flags = partial(write_argv, release, {name: given.verbatim.get(name) for name in patched})
-    return Translation(
-        kwargs={**written, **untouched},
-        env=environment,
-        unset=unset,
-        changes=changes,
-        write_argv=as_flags,
-        hidden=patched,
-    )
 
+    def __init__(
+        self,
+        release: ReleaseLike | None = None,
+        written_for: ReleaseLike | None = None,
+        passthrough: object = (),
+        strict: bool = True,
+    ) -> None:
+        self.release = get_release(release)
+        self.source = source_release(written_for, self.release)
+        self.passthrough = inputs.passthrough_names(passthrough)
+        self._strict = strict
 
-def _parse(
-    words: list[str], release: Release, source: Release, passthrough: frozenset[str]
-) -> argv_in.Parsed:
-    reader, arguments = argv_in.FlagReader(source, release), argv_in.split(words)
-    if "config" not in passthrough and any(argument.flag == "--config" for argument in arguments):
-        from .config_file import expand
+    def keywords(self, kwargs: object, env: object = None) -> Translation:
+        options = inputs.as_dict("kwargs", kwargs)
+        return self._translate(argv_in.Parsed(options, {}, [], []), env, "keywords")
 
-        arguments = expand(arguments, reader)
-    return argv_in.read_arguments(arguments, reader, passthrough)
+    def flags(self, argv: object, env: object = None) -> Translation:
+        reader = argv_in.FlagReader(self.source, self.release)
+        arguments = argv_in.split(inputs.as_words("argv", argv))
+        if "config" not in self.passthrough and any(a.flag == "--config" for a in arguments):
+            from .config_file import expand
+
+            arguments = expand(arguments, reader)
+        parsed = argv_in.read_arguments(arguments, reader, self.passthrough)
+        return self._translate(parsed, env, "flags")
+
+    def variables(self, env: object) -> Translation:
+        return self._translate(argv_in.Parsed({}, {}, [], []), env, None)
+
+    def _translate(
+        self, given: argv_in.Parsed, env: object, form: Literal["keywords", "flags"] | None
+    ) -> Translation:
+        release, patched = self.release, self.passthrough
+        environment = {} if env is None else inputs.as_dict("env", env)
+        present = [name for name in given.options if name in patched] if patched else []
+        untouched = {name: given.options.pop(name) for name in present}
+        options = inputs.checked_options(given.options, release)
+        variables = inputs.checked_variables(environment, patched)
+        context = Context(
+            release,
+            self.source,
+            options=None if form is None else options.values,
+            env=None if env is None else variables.values,
+        )
+        problems = [*given.problems, *options.problems, *variables.problems]
+        outcome = _translate_or_drop(context, problems, self._strict)
+        written = dict(outcome.values)
+        environment.update({n: written.pop(n) for n in filter(is_variable, outcome.values)})
+        changes = [*given.changes, *options.changes, *outcome.changes]
+        if form == "flags":
+            changes += for_command_line(written, release).changes
+        if form is not None and self.source is not release:
+            changes += changed_defaults(context, outcome.values)
+        unset = sorted(variables.values.keys() - outcome.values.keys())
+        for name in unset:
+            del environment[name]
+        verbatim = {name: given.verbatim.get(name) for name in patched}
+        return Translation(
+            kwargs={**written, **untouched},
+            env=environment,
+            unset=unset,
+            changes=changes,
+            write_argv=partial(write_argv, release, verbatim),
+            hidden=patched,
+        )
 
 
 def _translate_or_drop(context: Context, found: list[Problem], strict: bool) -> Outcome:
