@@ -7,8 +7,8 @@ import safetensors.torch
 import torch
 
 import sglang_compat as sc
-from sglang_compat._capture.options import for_capture
 from sglang_compat._capture.sample import to_bytes
+from sglang_compat._capture.settings import for_capture
 from sglang_compat._cli import main
 from sglang_compat._client.weights import as_pairs, serialised
 

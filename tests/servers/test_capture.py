@@ -14,7 +14,7 @@ import torch
 
 import sglang_compat as sc
 from examples import rollout
-from sglang_compat._capture.messages import LARGEST_BODY
+from sglang_compat._capture.wire import LARGEST_BODY
 from tests import models
 from tests.servers import namespaces, start_up
 from tests.servers.capturing import CAPTURE_OPTIONS, batch, post, spec, store_one, worst_distance

@@ -85,7 +85,7 @@ def test_it_does_not_start_on_a_model_that_lacks_a_weight(tmp_path):
 def test_a_missing_hook_point_is_named(monkeypatch):
     from sglang.srt.managers.scheduler import Scheduler
 
-    from sglang_compat._capture.hook_points import require_hook_points
+    from sglang_compat._capture.scheduler import require_hook_points
 
     require_hook_points()
     monkeypatch.delattr(Scheduler, "run_batch")

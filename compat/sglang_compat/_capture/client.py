@@ -17,10 +17,16 @@ from .._client.connection import Connection
 from .._model import inputs
 from .._model.inputs import images_of
 from .._model.results import Capture, allocate
-from . import pixels
-from .description import limits_in
-from .messages import CAPTURE_ROUTE, IDENTITY_HEADER, LARGEST_BODY, identity_of, read_frame
 from .protocol import FIELD, MOST_PROMPTS, parse_spec
+from .wire import (
+    CAPTURE_ROUTE,
+    IDENTITY_HEADER,
+    LARGEST_BODY,
+    encode_images,
+    identity_of,
+    limits_in,
+    read_frame,
+)
 
 _CPU = torch.device("cpu")
 _ERRORS_SHOWN = 5
@@ -48,7 +54,7 @@ class CaptureClient:
         encoded_images = {}
         if with_images:
             by_row = images_of(sequences, pixel_values, image_grid_thw, self._limits.vision)
-            encoded_images = {row: pixels.encoded(images) for row, images in by_row.items()}
+            encoded_images = {row: encode_images(images) for row, images in by_row.items()}
         hidden = self._description["hidden_size"]
         dtype = getattr(torch, self._description["dtype"])
         widths = {"aux": len(self._description["layers"]) * hidden, "last_hidden": hidden}

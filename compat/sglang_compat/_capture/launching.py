@@ -14,10 +14,9 @@ from .._releases import ReleaseLike
 from .._runtime import environment
 from .._serving.launching import start
 from .._serving.process.plan import ServerPlan
-from .messages import INFO_ROUTE
-from .options import for_capture
+from .protocol import INFO_ROUTE
 from .sample import Sample
-from .settings import SINK_SECONDS, checked_settings
+from .settings import SINK_SECONDS, checked_settings, for_capture
 
 
 def launch_target(

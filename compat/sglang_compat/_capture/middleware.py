@@ -16,20 +16,18 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from .._base.errors import CompatError, refusal
 from .._runtime.builders import sglang
 from . import routes
-from .description import limits_in
-from .hook_points import require_hook_points
-from .messages import (
+from .prompts import Prompts
+from .protocol import FIELD, INFO_ROUTE
+from .scheduler import require_hook_points, run_scheduler
+from .settings import Settings
+from .wire import (
     CAPTURE_ROUTE,
     IDENTITY_HEADER,
-    INFO_ROUTE,
     LARGEST_BODY,
     identity_of,
+    limits_in,
     probe_ids,
 )
-from .prompts import Prompts
-from .protocol import FIELD
-from .scheduler import run_scheduler
-from .settings import Settings
 
 
 def install(settings: Settings) -> None:

@@ -8,7 +8,7 @@ import uuid
 from typing import Any, NamedTuple
 
 from .._runtime.builders import sglang
-from .messages import DESTINATION, IMAGES, RECEIPT, SALT
+from .wire import DESTINATION, IMAGES, RECEIPT, SALT
 from .writer import Receipt
 
 _PAUSE_SECONDS = 0.05

@@ -1,4 +1,4 @@
-"""What a request asks to have captured, in the form that SpecForge's client sends."""
+"""What a capture server says about itself, and the requests that SpecForge's client sends."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from .._base.errors import CompatError, refusal
 
+INFO_ROUTE = "/capture_info"
+WIRE_VERSION = 1
 FIELD = "spec_capture"
 STATES = ("aux", "last_hidden")
 DTYPES = (

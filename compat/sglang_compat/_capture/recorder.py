@@ -11,10 +11,9 @@ from typing import Any
 from .._model.adapters.prefill import logits_arguments
 from .._model.adapters.requests import attach_images
 from .._model.inputs import Limits
-from . import pixels
 from .delivery import Deliveries, Delivery
-from .messages import DESTINATION, IMAGES, RECEIPT, SALT
 from .states import HostStates, Shape, states_of_pass
+from .wire import DESTINATION, IMAGES, RECEIPT, SALT, decode_images
 from .writer import Job, Receipt
 
 _ATTRIBUTE = "sglang_compat_capture"
@@ -45,7 +44,7 @@ def mark_for_capture(request: Any, runner: Any, limits: Limits) -> None:
     setattr(request, _ATTRIBUTE, capture)
     try:
         if IMAGES in params:
-            images = pixels.decoded(params[IMAGES], list(request.origin_input_ids), limits)
+            images = decode_images(params[IMAGES], list(request.origin_input_ids), limits)
             attach_images(request, images, runner)
     except Exception as error:
         _fail(capture, f"Cannot use the images: {error}")

@@ -6,17 +6,19 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
+import torch
+
 from .._base.errors import CompatError, refusal
-from .._model.inputs import Limits
-from .inputs import INPUTS, check_prompt, check_row
-from .messages import frame_header
+from .._model.inputs import Limits, sequences_of
 from .prompts import Answer, Prompts
 from .protocol import FIELD, MOST_PROMPTS, parse_spec
+from .wire import decode_images, frame_header
 
 # Limits on prompts that are running, or whose bytes a slow client has not read yet.
 _TOKENS_IN_FLIGHT = 65536
 _PROMPTS_IN_FLIGHT = 256
 _IGNORED = ("extra_key", "sampling_params")  # the server sets its own
+INPUTS = ("input_ids", "text", "image_data")
 
 
 def split_generate(body: dict[str, Any]) -> list[tuple[dict[str, Any], Any]]:
@@ -55,7 +57,7 @@ async def store_sample(
     """One row of the reply to /generate."""
     try:
         spec = parse_spec(given)
-        check_prompt(inputs, limits, prompts.tokenizer)
+        _check_prompt(inputs, limits, prompts.tokenizer)
         receipt, reply = await prompts.run(inputs, {"to": "sink", "spec": given})
     except CompatError as error:
         receipt, reply = Answer({"error": str(error)}, {})
@@ -89,7 +91,7 @@ async def stream_states(prompts: Prompts, rows: list[Row], limits: Limits) -> As
     async def capture(row: int) -> tuple[int, dict[str, Any]]:
         ids, images = rows[row]
         try:
-            check_row(ids, images, limits)
+            _check_row(ids, images, limits)
         except CompatError as error:
             return row, {"error": str(error)}
         return row, (await prompts.run({"input_ids": ids}, {"to": "caller"}, images)).receipt
@@ -111,3 +113,45 @@ async def stream_states(prompts: Prompts, rows: list[Row], limits: Limits) -> As
             yield frame_header(row, len(data), receipt.get("error"))
             yield data
             tokens -= lengths[row]
+
+
+def _check_prompt(inputs: dict[str, Any], limits: Limits, tokenizer: Any) -> None:
+    """Before SGLang gets it, since a bad prompt could end the scheduler and all other prompts."""
+    with_images = bool(inputs.get("image_data"))
+    if with_images and limits.vision is None:
+        raise refusal("unsupported", "image_data", "Capture does not support images on this model.")
+    if with_images and limits.vision is not None and limits.vision.problem:
+        raise refusal("unsupported", "image_data", limits.vision.problem)
+    if ("text" in inputs or with_images) and tokenizer is None:
+        message = "This server has no tokenizer for text or image_data. Give input_ids."
+        raise refusal("unsupported", "text", message)
+    has_exactly_one = ("text" in inputs) != ("input_ids" in inputs)
+    if not has_exactly_one or not isinstance(inputs.get("text", ""), str):
+        raise refusal("invalid", "input_ids", "Give either input_ids or text for each prompt.")
+    ids = _tokens_of(inputs["text"], tokenizer) if "text" in inputs else inputs["input_ids"]
+    _check_ids(ids, limits, with_images)
+
+
+def _check_row(ids: Any, images: Any, limits: Limits) -> None:
+    """For /capture, whose images have already been through the model's processor."""
+    _check_ids(ids, limits, with_images=images is not None)
+    if images is not None:
+        decode_images(images, ids, limits)
+
+
+def _tokens_of(text: str, tokenizer: Any) -> Any:
+    try:
+        return tokenizer.encode(text)
+    except (TypeError, ValueError):  # such as half of a surrogate pair
+        raise refusal("invalid", "text", "The tokenizer cannot read this text.") from None
+
+
+def _check_ids(ids: Any, limits: Limits, with_images: bool) -> None:
+    is_list_of_ints = isinstance(ids, list) and set(map(type, ids)) == {int}
+    if not is_list_of_ints or max(map(abs, ids)) >= 2**63:
+        message = (
+            "A prompt must be a list of token ids, and not empty. For several prompts, "
+            "make spec_capture a list too."
+        )
+        raise refusal("invalid", "input_ids", message)
+    sequences_of(torch.tensor([ids]), None, limits, with_images=with_images)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._base.errors import refusal
-from .extra import importing_capture_extra
 
 if TYPE_CHECKING:
     import torch
@@ -70,3 +71,12 @@ def _check_format(path: object, name: str | None, version: str | None) -> None:
             f"{FORMAT_VERSION}. Upgrade sglang-compat."
         )
         raise refusal("unsupported", "path", message)
+
+
+@contextmanager
+def importing_capture_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        message = f"{error}. Hidden states need the `capture` extra: pip install torch safetensors"
+        raise ModuleNotFoundError(message, name=error.name) from None

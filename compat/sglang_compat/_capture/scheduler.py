@@ -9,25 +9,32 @@ from typing import Any
 
 import torch
 
-from .._base.errors import CompatWarning, warn
+from .._base.errors import CompatWarning, refusal, warn
 from .._model import layers as layer_rules
 from .._model.load_errors import explained
 from .._model.preparation import Checked, Preparation, warn_of_narrow_cache
 from .._model.safe_options import keep_fusion_off
 from .._releases import get_release
 from .._runtime.builders import sglang
-from .._runtime.inspection import optional
+from .._runtime.inspection import optional, parameters
 from .._runtime.resolution import lookup_in
 from .delivery import Deliveries
-from .messages import WIRE_VERSION, probe_ids
-from .options import refuse_unsupported
+from .protocol import WIRE_VERSION
 from .recorder import Recorder, mark_for_capture
-from .settings import Settings
+from .settings import Settings, refuse_unsupported
 from .sinks import open_sink
 from .states import Shape
+from .wire import probe_ids
 
 # SGLang's watchdog ends a scheduler that starts no pass between two of its checks.
 _SHARE_OF_WATCHDOG = 0.4
+_METHODS = {
+    ("model_executor.model_runner", "ModelRunner"): ("load_model",),
+    ("managers.scheduler", "Scheduler"): ("run_batch", "process_batch_result"),
+    ("managers.tokenizer_manager", "TokenizerManager"): ("generate_request", "abort_request"),
+}
+_REQUEST_ATTRIBUTES = ("extra_key", "customized_info", "to_finish", "origin_input_ids")
+_BATCH_FIELDS = ("reqs", "prefix_lens", "extend_lens", "forward_mode")
 
 
 def run_scheduler(settings: Settings, server_args: Any, *args: Any, **kwargs: Any) -> Any:
@@ -185,3 +192,29 @@ def _gather(value: Any) -> list[Any]:
     """Over SGLang's own group of this replica's ranks, at start-up only."""
     group = sglang("distributed.parallel_state").get_tp_group()
     return [value] if group.world_size == 1 else list(group.all_gather_object(value))
+
+
+def require_hook_points() -> None:
+    """Checked before a model loads."""
+    missing = [
+        f"{name}.{method}"
+        for (module, name), methods in _METHODS.items()
+        for method in methods
+        if not hasattr(optional(module, name), method)
+    ]
+    request = optional("managers.schedule_batch", "Req")
+    # They are set in `__init__`, so only its code shows them.
+    assigned = request.__init__.__code__.co_names if request else ()
+    missing += [f"Req.{name}" for name in _REQUEST_ATTRIBUTES if name not in assigned]
+    batch = optional("managers.schedule_batch", "ScheduleBatch")
+    fields = getattr(batch, "__annotations__", ())
+    missing += [f"ScheduleBatch.{name}" for name in _BATCH_FIELDS if name not in fields]
+    launch = optional("entrypoints.http_server", "launch_server")
+    if launch is None or "run_scheduler_process_func" not in parameters(launch):
+        missing.append("launch_server(run_scheduler_process_func=)")
+    if missing:
+        message = (
+            f"The capture server does not work on {get_release()}: it has no "
+            f"{', '.join(missing)}. Upgrade sglang-compat, or use load_target."
+        )
+        raise refusal("unsupported", "release", message)

@@ -2,16 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from .._base.errors import refusal
+from .._base.errors import error_for, refusal
 from .._client.connection import checked_timeout
 from .._model import layers as layer_rules
+from .._model import safe_options
+from .._model.safe_options import Features, graphs_in, unsupported_features
+from .._options.rules.graphs import PREFILL_BACKEND, PREFILL_OFF
+from .._options.rules.setting import Lookup
+from .._options.translation import Translator
+from .._options.translation.result import Translation
 from .._releases import changes, get_release
 from .sinks import SinkChoice, choose_sink
 
 SINK_SECONDS = 30
+_NAME = "The capture server"
+_REFUSED_IN_A_SERVER: Features = {
+    "pipeline parallelism": {"pp_size": (1,)},
+    "several tokenizer workers": {"tokenizer_worker_num": (1,)},
+    "truncating long prompts": {"allow_auto_truncate": ()},
+    "prefill-decode multiplexing": {"enable_pdmux": ()},
+    "Ray, gRPC, encoder-only or language-only mode": dict.fromkeys(
+        ("use_ray", "grpc_mode", "smg_grpc_mode", "encoder_only", "language_only"), ()
+    ),
+}
+_RUST_SERVER = "SGLANG_RUST_SERVER"
+# With it, /health takes over a second, and SpecForge's launcher never waits that long.
+_HEALTH_GENERATES = "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION"
 
 
 class Settings(NamedTuple):
@@ -40,3 +60,35 @@ def checked_settings(
         raise refusal("unsupported", "release", message)
     seconds = checked_timeout(sink_timeout, "sink_timeout")
     return Settings(method, explicit, num_draft_layers, choose_sink(sink, env), seconds)
+
+
+def for_capture(translation: Translation, passthrough: Iterable[str]) -> Translation:
+    release = get_release()
+    refuse_unsupported(translation.kwargs.get)
+    _refuse_rust_server(translation.env)
+    options = safe_options.without_fusion(translation.kwargs, release)
+    flat, graphs = graphs_in(options, release)
+    if graphs.runner is not None:
+        message = f"{_NAME} cannot read hidden states from a prefill graph. Turn those graphs off."
+        raise refusal("unsupported", PREFILL_BACKEND, message)
+    if not flat.get(PREFILL_BACKEND):
+        options[PREFILL_OFF] = True
+    result = copy.copy(translation)
+    result.kwargs = Translator(passthrough=passthrough).keywords(options).kwargs
+    defaults = safe_options.default_variables(release)
+    if release.reads(_HEALTH_GENERATES):
+        defaults[_HEALTH_GENERATES] = "0"
+    result.env = {**defaults, **translation.env}
+    return result
+
+
+def refuse_unsupported(option: Lookup, *, set_by_sglang: bool = False) -> None:
+    remedy = "SGLang sets it automatically for this model" if set_by_sglang else "Remove it"
+    if problems := unsupported_features(option, _NAME, _REFUSED_IN_A_SERVER, remedy):
+        raise error_for(problems)
+
+
+def _refuse_rust_server(env: Mapping[str, str]) -> None:
+    if env.get(_RUST_SERVER, "0").lower() not in ("", "0", "false", "no", "n"):
+        message = f"{_NAME} needs SGLang's Python HTTP server. Unset {_RUST_SERVER}."
+        raise refusal("unsupported", _RUST_SERVER, message)

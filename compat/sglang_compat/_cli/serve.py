@@ -53,7 +53,7 @@ def declare(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from .._capture.options import for_capture
+    from .._capture.settings import for_capture
     from .._options.translation.command import split_command
     from .._serving.options import check_options
     from .._serving.process.handle import become_supervisor

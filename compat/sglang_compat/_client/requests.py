@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote, urlencode
@@ -11,8 +11,8 @@ from .._base.errors import CompatError, Problem, ServerError, error_for, refusal
 from .._base.suggestions import did_you_mean, in_no_release, nearest
 from .._capture.protocol import FIELD as CAPTURE_FIELD
 from .._releases import Release, catalogue, routes
+from .._releases.catalogue.records import RequestFieldRecord
 from .._releases.routes import SAMPLING_PREFIX, Route
-from .schema import routes_in_schema
 
 # SGLang's schema gives it no type, so only the catalogue knows its fields.
 _SAMPLING = "sampling_params"
@@ -185,3 +185,31 @@ def _checked_route(route: object) -> str:
     if not isinstance(route, str) or not route.isprintable() or "://" in route.partition("?")[0]:
         raise refusal("invalid", "route", "route must be a path, such as '/flush_cache'.")
     return "/" + route.lstrip("/")
+
+
+def routes_in_schema(schema: Any) -> dict[str, Route]:
+    """The routes that a running server reports in its OpenAPI schema."""
+    if not isinstance(schema, dict):
+        return {}
+    models = schema.get("components", {}).get("schemas", {})
+    found = {}
+    for path, operations in schema.get("paths", {}).items():
+        fields: dict[str, RequestFieldRecord] = {}
+        for operation in operations.values():
+            body = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
+            fields.update({name: {} for name in _properties(body.get("schema", {}), models)})
+            for parameter in operation.get("parameters", ()):
+                if parameter["in"] == "query":
+                    fields[parameter["name"]] = {"in": "query"}
+        methods = tuple(method.upper() for method in operations)
+        # A handler that reads the body itself declares no fields.
+        found[path] = Route(path, methods, key="api", fields=fields, takes_any_field=not fields)
+    return found
+
+
+def _properties(model: dict[str, Any], models: dict[str, Any]) -> Iterator[str]:
+    if "$ref" in model:
+        yield from _properties(models.get(model["$ref"].rpartition("/")[2], {}), models)
+    for choice in (*model.get("anyOf", ()), *model.get("allOf", ())):
+        yield from _properties(choice, models)
+    yield from model.get("properties", ())

@@ -14,14 +14,13 @@ from .._base.errors import (
     refusal,
 )
 from .._base.redaction import REDACTED, is_secret, scrub, secrets_in
-from .._capture.extra import importing_capture_extra
-from .._capture.messages import INFO_ROUTE, WIRE_VERSION
+from .._capture.protocol import INFO_ROUTE, WIRE_VERSION
+from .._capture.sample import importing_capture_extra
 from .._releases import catalogue, get_release, routes
 from .connection import Connection, checked_timeout
 from .requests import Requests
-from .update_fields import UpdateFields
 from .updates import BEGIN, FROM_DISK, Fields, Updates
-from .weights import NamedTensors
+from .weights import NamedTensors, UpdateFields
 
 if TYPE_CHECKING:
     import torch

@@ -22,7 +22,6 @@ from .catalogue.records import (
     implied_field,
     implied_flag,
 )
-from .config_keys import refused_keys
 
 
 class Field(NamedTuple):
@@ -134,7 +133,7 @@ class Release:
         if not self.has(changes.CONFIG_REFUSES_KEYS):
             return self.on_command_line
         by_destination = not self.has(changes.CONFIG_JUDGES_BY_FLAG)
-        refused = refused_keys(self.table("flags"), by_destination)
+        refused = _refused_keys(self.table("flags"), by_destination)
         usable = {n: [f for f in flags if f not in refused] for n, flags in self.flags_of.items()}
         return self._with_flags({name: flags for name, flags in usable.items() if flags})
 
@@ -143,3 +142,29 @@ class Release:
         view.flags_of = flags_of
         view._fields = {name: field for name, field in self._fields.items() if name in flags_of}
         return view
+
+
+def _has_own_action(flag: str, flags: Mapping[str, FlagRecord]) -> bool:
+    record = flags[flag]
+    negatable = flag.startswith("--no-") or f"--no-{flag[2:]}" in flags
+    return "use" in record or negatable or record.get("parser") in ("lora", "none_choice")
+
+
+def _refused_keys(flags: Mapping[str, FlagRecord], by_destination: bool) -> set[str]:
+    """The flags that SGLang's `--config` loader does not take as keys.
+
+    `by_destination`: up to 0.5.22 the loader judges a key by the option that bears its name.
+    It then refuses an option's own key just because a deprecated alias of it exists.
+    """
+    special = {flag for flag in flags if _has_own_action(flag, flags)}
+    if not by_destination:
+        return {flag for flag in special if "nargs" in flags[flag]}
+    fields = {flag: record.get("field", implied_field(flag)) for flag, record in flags.items()}
+    barred = {fields[flag] for flag in special}
+    switches = {fields[flag] for flag in flags.keys() - special if flags[flag].get("nargs") == 0}
+    return {
+        flag
+        for flag in flags
+        if implied_field(flag) in barred
+        or (flags[flag].get("nargs") == 0 and implied_field(flag) not in switches)
+    }

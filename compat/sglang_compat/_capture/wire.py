@@ -6,21 +6,27 @@ A request's `custom_params` hold its destination, which says where its states mu
 
 from __future__ import annotations
 
+import base64
 import json
 import struct
 import zlib
 from collections.abc import Callable
 from typing import Any
 
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+
+from .._base.errors import refusal
+from .._model.inputs import IgnoredWindow, Image, Limits, Sequence, Vision, images_of
+
 DESTINATION = "capture_destination"
 SALT = "capture_salt"
 IMAGES = "capture_images"
 RECEIPT = "capture_receipt"
 LARGEST_BODY = 128 << 20
-INFO_ROUTE = "/capture_info"
 CAPTURE_ROUTE = "/capture"
 IDENTITY_HEADER = "x-capture-identity"
-WIRE_VERSION = 1
 _LENGTH = struct.Struct("<I")
 
 
@@ -51,3 +57,33 @@ def read_frame(read: Callable[[int], bytes]) -> tuple[dict[str, Any], bytes]:
     (length,) = _LENGTH.unpack(exactly(_LENGTH.size))
     header = json.loads(exactly(length))
     return header, exactly(header["size"])
+
+
+def limits_in(description: dict[str, Any]) -> Limits:
+    """Keys that a newer server adds are left out."""
+    given = description["limits"]
+    limits = Limits(**{name: given[name] for name in Limits._fields if name in given})
+    # In JSON, these named tuples have become lists.
+    window = IgnoredWindow(*limits.window) if limits.window else None
+    vision = Vision(*limits.vision) if limits.vision else None
+    return limits._replace(window=window, vision=vision)
+
+
+def encode_images(images: list[Image]) -> str:
+    """One prompt's images as text, which reaches every rank's scheduler."""
+    tensors = {
+        "pixel_values": torch.cat([image.pixels for image in images]),
+        "image_grid_thw": torch.tensor([image.grid for image in images], device="cpu"),
+    }
+    return base64.b64encode(save(tensors)).decode()
+
+
+def decode_images(text: Any, ids: list[int], limits: Limits) -> list[Image]:
+    """Checked against the prompt's image tokens."""
+    try:
+        tensors = load(base64.b64decode(text, validate=True))
+        pixels, grids = tensors["pixel_values"], tensors["image_grid_thw"]
+    except (SafetensorError, ValueError, TypeError, KeyError):
+        message = "images must be safetensors in base64, with pixel_values and image_grid_thw."
+        raise refusal("invalid", "images", message) from None
+    return images_of([Sequence(0, 0, ids)], pixels, grids, limits.vision).get(0, [])
