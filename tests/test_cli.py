@@ -85,7 +85,7 @@ def test_translate_as_json(cli):
         ("translate --release 1.0.1 -- --torchao-config x", 1, "It works on 0.5.1 to 0.5.17"),
         ("translate --release 1.0.1 -- --config absent.yaml", 2, "Cannot read absent.yaml"),
         ("translate --release soon --", 2, "is not a version"),
-        ("translate -- --tp 2", 2, "--release 0.5.9"),
+        ("translate -- --tp 2", 2, "as in --release "),
         ("diff 0.4.0 0.5.9", 2, "older than 0.5.1"),
         ("explain tp_sise", 1, "Did you mean tp_size?"),
         ("explain SGLANG_DG_CACHE_DIT", 1, "Did you mean SGLANG_DG_CACHE_DIR?"),

@@ -15,6 +15,7 @@ from collections.abc import Sequence
 
 from .. import __version__
 from .._base.errors import CompatError, CompatWarning, NotInstalledError, UnsupportedError
+from .._releases import catalogue
 from . import check, diff, doctor, explain, serve, translate, verify
 from .common import say
 
@@ -51,7 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _messages(error: CompatError, arguments: argparse.Namespace) -> list[str]:
     if isinstance(error, NotInstalledError):
         # The error's own remedy is a Python argument.
-        other_way = ", or name a release with --release" if "release" in arguments else ""
+        example = f"--release {catalogue.versions()[-1]}"
+        other_way = f", or name a release, as in {example}" if "release" in arguments else ""
         return [f"SGLang is not installed. Install it (pip install sglang){other_way}."]
     return [problem.message for problem in error.problems]
 
