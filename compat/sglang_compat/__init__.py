@@ -30,13 +30,14 @@ if TYPE_CHECKING:
     from ._model.results import Capture
     from ._options.translation.merging import merge_options
     from ._runtime.arguments import add_arguments
-    from ._runtime.builders import engine, server_args
+    from ._runtime.builders import server_args
     from ._runtime.environment import apply_env
     from ._runtime.namespace import from_arguments
     from ._runtime.rebuilding import options_of, replace
     from ._runtime.resolution import resolved
     from ._runtime.symbols import symbol
     from ._serving.app import http_app
+    from ._serving.engine import engine
     from ._serving.launching import launch
     from ._target.target import Target, load_target
 
@@ -86,7 +87,7 @@ _LAZY = {
     "add_arguments": "._runtime.arguments",
     "from_arguments": "._runtime.namespace",
     "merge_options": "._options.translation.merging",
-    "engine": "._runtime.builders",
+    "engine": "._serving.engine",
     "server_args": "._runtime.builders",
     "apply_env": "._runtime.environment",
     "options_of": "._runtime.rebuilding",

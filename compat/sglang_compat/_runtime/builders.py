@@ -1,4 +1,4 @@
-"""Builds SGLang's own objects from options in any release's spelling."""
+"""Builds SGLang's `ServerArgs` from options in any release's spelling."""
 
 from __future__ import annotations
 
@@ -6,14 +6,13 @@ import importlib
 from collections.abc import Iterable
 from typing import Any
 
-from .._base.errors import refusal
 from .._options.translation import source_release
 from .._options.translation.inputs import passthrough_names
 from .._options.translation.result import Translation
 from .._releases import ReleaseLike, get_release
 from . import environment
 from .model_path import require_model_path
-from .origin import Origin, origin_for, origin_of, remember
+from .origin import Origin, origin_for, remember
 
 
 def sglang(module: str) -> Any:
@@ -39,46 +38,14 @@ def build_server_args(
     strict: bool,
     subclass: type | None = None,
 ) -> Any:
-    arguments, origin = _arguments_and_origin(options, written_for, passthrough, strict)
+    arguments, origin = arguments_and_origin(options, written_for, passthrough, strict)
     with environment.tracking_sglangs_writes():
         args = (subclass or sglang("server_args").ServerArgs)(**arguments)
     remember(args, origin)
     return args
 
 
-def engine(
-    *,
-    server_args: Any = None,
-    written_for: ReleaseLike | None = None,
-    passthrough: Iterable[str] = (),
-    strict: bool = True,
-    **options: Any,
-) -> Any:
-    """A running `sglang.Engine`, from options or from a `ServerArgs` that is already built."""
-    origin = None
-    if server_args is None:
-        options = {"log_level": "error", **options}  # Engine's own default
-        arguments, origin = _arguments_and_origin(options, written_for, passthrough, strict)
-    elif options:
-        message = (
-            f"SGLang ignores {', '.join(options)} when it gets server_args. "
-            "Pass all options to sglang_compat.server_args instead."
-        )
-        raise refusal("conflict", "server_args", message)
-    else:
-        built_from = origin_of(server_args)
-        environment.apply_env(written_for=written_for)
-        if built_from is not None and built_from.variables is not None:
-            environment.restore_variables_for_options(built_from.variables)
-        arguments = {"server_args": server_args}
-    with environment.tracking_sglangs_writes():
-        started = sglang("entrypoints.engine").Engine(**arguments)
-    if origin is not None:
-        remember(started.server_args, origin)
-    return started
-
-
-def _arguments_and_origin(
+def arguments_and_origin(
     options: dict[str, Any], written_for: ReleaseLike | None, passthrough: object, strict: bool
 ) -> tuple[dict[str, Any], Origin]:
     patched = passthrough_names(passthrough)  # it is used twice, and may be an iterator
