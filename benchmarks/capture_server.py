@@ -24,7 +24,7 @@ def prompts(rows: int, length: int) -> torch.Tensor:
     return torch.randint(1000, 49000, (rows, length))
 
 
-def throughput(server: sc.Server) -> None:
+def throughput(server: sc.CaptureServer) -> None:
     names = [str(row) for row in range(ROWS)]
 
     def plain() -> None:
@@ -39,7 +39,7 @@ def throughput(server: sc.Server) -> None:
         compare(f"Plain prefill / capture to {sink}", plain, capture, 15, "at least 0.95")
 
 
-def time_outside_the_pass(server: sc.Server, passes: Path) -> None:
+def time_outside_the_pass(server: sc.CaptureServer, passes: Path) -> None:
     def outside(call: Callable[[], object]) -> float:
         passes.write_text("")
         start = time.perf_counter()

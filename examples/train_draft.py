@@ -31,7 +31,7 @@ def batch(vocabulary: int, seed: int) -> tuple[torch.Tensor, torch.Tensor]:
 class ServedTarget:
     """A capture server has no logits, so the embedding and the head come from the checkpoint."""
 
-    def __init__(self, server: sc.Server, model_path: str, device: torch.device) -> None:
+    def __init__(self, server: sc.CaptureServer, model_path: str, device: torch.device) -> None:
         from transformers import AutoModelForCausalLM
 
         model = AutoModelForCausalLM.from_pretrained(model_path)
@@ -75,9 +75,12 @@ def train(target: sc.Target | ServedTarget, steps: int, replica: int) -> None:
             print(f"step {step:3} loss {loss.item():.4f}", flush=True)
 
 
-def open_server(url: str, model_path: str, options: dict[str, Any]) -> sc.Server:
+def open_server(url: str, model_path: str, options: dict[str, Any]) -> sc.CaptureServer:
     if url:
-        return sc.connect(url)
+        server = sc.connect(url)
+        if not isinstance(server, sc.CaptureServer):
+            raise SystemExit(f"{url} does not capture. Start it with --enable-spec-capture.")
+        return server
     gpu = torch.cuda.current_device() if torch.cuda.is_available() else 0
     return sc.launch_target(
         model_path,

@@ -42,7 +42,7 @@ SERVER = {
     "info": "(self)",
     "generate": "(self, **fields)",
     "flush_cache": "(self, timeout=0)",
-    "pause_generation": "(self, **fields)",
+    "pause_generation": "(self, *, mode=None, **fields)",
     "continue_generation": "(self, **fields)",
     "abort_request": "(self, rid=None, **fields)",
     "release_memory_occupation": "(self, tags=None, **fields)",
@@ -55,9 +55,11 @@ SERVER = {
     "update_weights_from_disk": "(self, model_path, **fields)",
     "update_weights_from_tensor": "(self, named_tensors=None, **fields)",
     "update_weights_from_distributed": "(self, names, dtypes, shapes, group_name='weight_update_group', **fields)",
+    "close": "(self)",
+}
+CAPTURE_SERVER = {
     "capture": "(self, input_ids, attention_mask=None, *, pixel_values=None, image_grid_thw=None)",
     "store": "(self, names, input_ids, attention_mask=None, *, store_id=None, replace=False)",
-    "close": "(self)",
 }
 TARGET = {
     "capture": "(self, input_ids, attention_mask=None, *, logits=False, vocabulary=None, pixel_values=None, image_grid_thw=None)",
@@ -95,6 +97,9 @@ def test_names_and_signatures():
         *SIGNATURES,
         *RECORDS,
         *BASES,
+        "CaptureServer",
+        "ControlReply",
+        "GenerateReply",
         "Release",
         "Server",
         "Target",
@@ -103,7 +108,9 @@ def test_names_and_signatures():
     assert {name: untyped(getattr(sc, name)) for name in SIGNATURES} == SIGNATURES
     assert {name: untyped(getattr(sc.Server, name)) for name in SERVER} == SERVER
     assert {name: untyped(getattr(sc.Target, name)) for name in TARGET} == TARGET
-    assert {"url", "api_key", "admin_api_key", "layers", "serving_layers"} <= set(dir(sc.Server))
+    assert {n: untyped(getattr(sc.CaptureServer, n)) for n in CAPTURE_SERVER} == CAPTURE_SERVER
+    assert {"url", "api_key", "admin_api_key"} <= set(dir(sc.Server))
+    assert {"layers", "serving_layers", *dir(sc.Server)} <= set(dir(sc.CaptureServer))
     assert {name: getattr(sc, name)._fields for name in RECORDS} == RECORDS
     assert all(issubclass(getattr(sc, name), base) for name, base in BASES.items())
     assert {"layers", "serving_layers", "embedding_weight", "close", "__enter__"} <= set(

@@ -26,7 +26,9 @@ from ._releases.release import Release
 if TYPE_CHECKING:
     from ._capture.launching import launch_target
     from ._capture.sample import Sample, read_sample
-    from ._client.server import Server, connect
+    from ._capture.server import CaptureServer, connect
+    from ._client.fields import ControlReply, GenerateReply
+    from ._client.server import Server
     from ._model.results import Capture
     from ._options.translation.merging import merge_options
     from ._runtime.arguments import add_arguments
@@ -44,10 +46,13 @@ if TYPE_CHECKING:
 __version__ = "0.3.0.dev0"
 __all__ = [
     "Capture",
+    "CaptureServer",
     "Change",
     "CompatError",
     "CompatWarning",
     "ConflictError",
+    "ControlReply",
+    "GenerateReply",
     "NotInstalledError",
     "Problem",
     "Release",
@@ -95,7 +100,10 @@ _LAZY = {
     "resolved": "._runtime.resolution",
     "symbol": "._runtime.symbols",
     "launch": "._serving.launching",
-    "connect": "._client.server",
+    "connect": "._capture.server",
+    "CaptureServer": "._capture.server",
+    "ControlReply": "._client.fields",
+    "GenerateReply": "._client.fields",
     "Server": "._client.server",
     "http_app": "._serving.app",
     "launch_target": "._capture.launching",

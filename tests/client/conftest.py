@@ -23,7 +23,12 @@ class Recorder(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.calls = []
         info = (200, {"version": version, "tp_size": 1})
-        self.replies = {"/server_info": info, "/get_server_info": info, "/openapi.json": (404, {})}
+        self.replies = {
+            "/server_info": info,
+            "/get_server_info": info,
+            "/openapi.json": (404, {}),
+            "/capture_info": (404, {}),
+        }
 
     @property
     def targets(self):
@@ -35,7 +40,7 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         key = self.headers.get("Authorization", "").removeprefix("Bearer ") or None
         call = Call(self.command, self.path, json.loads(body) if body else None, key)
-        if not self.path.endswith(("server_info", "openapi.json")):
+        if not self.path.endswith(("server_info", "openapi.json", "capture_info")):
             self.server.calls.append(call)
         reply = self.server.replies.get(self.path, (200, {"success": True}))
         status, content = reply(call) if callable(reply) else reply

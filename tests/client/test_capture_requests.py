@@ -1,6 +1,7 @@
 """What a capture server accepts, and how its writer gives up."""
 
 import json
+import pickle
 import sys
 import threading
 import time
@@ -85,11 +86,26 @@ def test_a_write_that_ends_after_its_deadline_is_undone():
 
 
 def test_a_server_that_does_not_capture(connected):
-    server, _ = connected("0.5.14", {"/capture_info": (404, {})})
-    with pytest.raises(sc.UnsupportedError, match="launch_target"):
-        _ = server.layers
+    server, _ = connected("0.5.14")
+    assert type(server) is sc.Server
+    assert not any(hasattr(server, name) for name in ("capture", "store", "layers"))
     with pytest.raises(sc.UnknownOptionError, match="spec_capture"):
         server.generate(input_ids=[1], spec_capture={})
+
+
+def test_connect_gives_a_capture_server_and_so_does_its_pickle(connected):
+    description = {"wire_version": 1, "layers": [1, 3], "serving_layers": [2, 4]}
+    server, recorder = connected("0.5.14", {"/capture_info": (200, description)})
+    copy = pickle.loads(pickle.dumps(server))
+    assert type(copy) is sc.CaptureServer
+    assert (copy.layers, copy.serving_layers) == ([1, 3], [2, 4])
+    copy.generate(input_ids=[1], spec_capture={"sample_id": "a"})
+    assert recorder.calls[-1].body["spec_capture"] == {"sample_id": "a"}
+
+
+def test_connect_does_not_guess_whether_a_failing_server_captures(connected):
+    with pytest.raises(sc.RequestRefusedError, match="502"):
+        connected("0.5.14", {"/capture_info": (502, {})})
 
 
 def test_reading_a_sample_names_the_extra_that_is_missing(monkeypatch):

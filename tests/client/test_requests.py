@@ -6,6 +6,8 @@ import pytest
 
 import sglang_compat as sc
 from sglang_compat._cli import main
+from sglang_compat._client import fields
+from sglang_compat._releases import catalogue, routes
 
 
 def schema(path, *fields):
@@ -109,7 +111,7 @@ def test_each_route_gets_its_own_key(connected):
 )
 def test_failures(connected, status, reply, message):
     server, _ = connected("0.5.9", {"/generate": (status, reply)}, api_key="s3cret")
-    with pytest.raises(sc.ServerError) as caught:
+    with pytest.raises(sc.RequestRefusedError) as caught:
         server.generate(text="a")
     error = pickle.loads(pickle.dumps(caught.value))
     assert (error.route, error.status, error.message) == ("/generate", status, message)
@@ -120,7 +122,7 @@ def test_every_call_has_a_timeout(connected):
     released = threading.Event()
     server, _ = connected("0.5.9", {"/generate": lambda call: (released.wait(60) and 200, {})})
     server.timeout = 0.05
-    with pytest.raises(sc.ServerError, match=r"did not answer within 0\.05 s"):
+    with pytest.raises(sc.ServerTimeoutError, match=r"did not answer within 0\.05 s"):
         server.generate(text="a")
     released.set()
 
@@ -147,7 +149,7 @@ def test_info_has_no_keys(connected):
 def test_nothing_listens():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        with pytest.raises(sc.ServerError, match="Check that the server is up"):
+        with pytest.raises(sc.ServerStoppedError, match="Check that the server is up"):
             sc.connect(f"http://127.0.0.1:{unused.getsockname()[1]}")
 
 
@@ -205,3 +207,19 @@ def test_a_sampling_field_outside_sampling_params_gets_the_remedy(connected):
     server, _ = connected("0.5.9")
     with pytest.raises(sc.UnknownOptionError, match="Put it in sampling_params"):
         server.generate(text="a", max_new_tokens=8)
+
+
+@pytest.mark.parametrize(
+    ("typed", "route"),
+    [
+        (fields.GenerateFields, "/generate"),
+        (fields.ContinueFields, "/continue_generation"),
+        (fields.AbortFields, "/abort_request"),
+        (fields.DiskFields, "/update_weights_from_disk"),
+        (fields.TensorFields, "/update_weights_from_tensor"),
+        (fields.BroadcastFields, "/update_weights_from_distributed"),
+    ],
+)
+def test_every_typed_field_is_a_field_of_the_newest_release(typed, route):
+    real = routes.routes_of(catalogue.versions()[-1])[route].fields
+    assert typed.__annotations__.keys() - real.keys() <= {"spec_capture"}

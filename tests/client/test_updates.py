@@ -69,7 +69,7 @@ def test_a_failure_ends_the_session_and_sets_no_version(connected, route, reply,
 
 def test_a_failure_that_the_caller_catches_still_fails_the_update(connected):
     server, recorder = connected("1.0.1", {TENSOR: FAILS})
-    with pytest.raises(sc.ServerError, match="no room"), server.weight_update(version="7"):  # noqa: PT012
+    with pytest.raises(sc.RequestRefusedError, match="no room"), server.weight_update(version="7"):  # noqa: PT012
         with contextlib.suppress(sc.ServerError):
             send(server)
         with pytest.raises(sc.CompatError, match="has failed and ended"):
@@ -141,7 +141,7 @@ def test_a_session_that_may_have_opened_is_ended(connected):
     released = threading.Event()
     server, recorder = connected("1.0.1", {BEGIN: lambda call: (released.wait(60) and 200, {})})
     server.timeout = 0.5
-    with pytest.raises(sc.ServerError, match="unchanged"):
+    with pytest.raises(sc.ServerTimeoutError, match="unchanged"):
         send(server)
     released.set()
     server.timeout = 60

@@ -55,7 +55,7 @@ def test_a_port_in_use():
 
 
 def test_a_timeout():
-    with pytest.raises(sc.ServerError, match="not ready within 2 s"):
+    with pytest.raises(sc.ServerTimeoutError, match="not ready within 2 s"):
         sc.launch(models.saved(), timeout=2, **OPTIONS)
 
 
@@ -75,7 +75,9 @@ def test_a_killed_scheduler_fails_the_call_that_waits_for_it():
     with sc.launch(models.saved(), **OPTIONS) as server:
         tree = processes_of(server)
         schedulers_of(server)[0].kill()
-        with pytest.raises(sc.ServerError, match="server stopped: its process sglang::scheduler"):
+        with pytest.raises(
+            sc.ServerStoppedError, match="server stopped: its process sglang::scheduler"
+        ):
             server.generate(input_ids=[1], sampling_params=GREEDY)
         assert alive(tree) == []
 
@@ -112,7 +114,9 @@ def test_failed_updates_a_crash_and_the_callers_own_children():
 
         with pytest.raises(sc.CompatError, match=r"has the shape \[3\]"):
             server.update_weights_from_tensor({norm: torch.ones(3)})
-        with pytest.raises(sc.ServerError, match=r"(?s)server stopped.*load_format=odd.*partly"):
+        with pytest.raises(
+            sc.ServerStoppedError, match=r"(?s)server stopped.*load_format=odd.*partly"
+        ):
             server.update_weights_from_tensor({norm: torch.ones(64)}, load_format="odd")
         assert alive(tree) == []
     assert len(list(loader)) == 99

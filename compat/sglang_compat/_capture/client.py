@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import torch
 from safetensors.torch import load
@@ -17,7 +16,7 @@ from .._client.connection import Connection
 from .._model import inputs
 from .._model.inputs import images_of
 from .._model.results import Capture, allocate
-from .protocol import FIELD, MOST_PROMPTS, parse_spec
+from .protocol import FIELD, MOST_PROMPTS, Description, parse_spec
 from .wire import (
     CAPTURE_ROUTE,
     IDENTITY_HEADER,
@@ -34,8 +33,7 @@ _BYTES_PER_TOKEN = 7  # as JSON
 
 
 class CaptureClient:
-    def __init__(self, connection: Connection, description: dict[str, Any]) -> None:
-        """`description` is the server's reply to /capture_info."""
+    def __init__(self, connection: Connection, description: Description) -> None:
         self._connection = connection
         self._description = description
         self._limits = limits_in(description)

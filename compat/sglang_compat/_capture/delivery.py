@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import save
 
 from .._base.errors import refusal
-from .protocol import STATES, Spec, parse_spec
+from .protocol import STATES, Description, Spec, parse_spec
 from .sample import Sample
 from .sinks import Sink
 from .states import HostStates
@@ -34,7 +34,7 @@ class Deliveries:
         self,
         sink: Sink | None,
         timeout: float,
-        description: dict[str, Any],
+        description: Description,
         probe_states: dict[str, torch.Tensor],
         model_config: Any,
     ) -> None:
@@ -74,7 +74,7 @@ class Deliveries:
         return {"description": self._description}
 
     def _sink_job(self, sink: Sink, spec: Spec, states: HostStates) -> Job:
-        metadata = {name: self._description[name] for name in _METADATA_KEYS}
+        metadata = {n: value for n, value in self._description.items() if n in _METADATA_KEYS}
         metadata["model"] = self._model_config.model_path  # an update from disk changes it
         metadata["features"] = spec.features
         sample = Sample(spec.sample_id, spec.store_id, spec.gen, {}, metadata)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from typing import Any
+from functools import partial
 
 from .._base.errors import warn
 from .._client.connection import checked_timeout
-from .._client.server import Server
+from .._model.layers import Method
 from .._options.translation.inputs import passthrough_names
 from .._releases import ReleaseLike
 from .._runtime import environment
@@ -16,13 +16,14 @@ from .._serving.launching import start
 from .._serving.process.plan import ServerPlan
 from .protocol import INFO_ROUTE
 from .sample import Sample
-from .settings import SINK_SECONDS, checked_settings, for_capture
+from .server import CaptureServer
+from .settings import SINK_SECONDS, Settings, checked_settings, for_capture
 
 
 def launch_target(
     model_path: str | os.PathLike[str],
     *,
-    method: str = "eagle3",
+    method: Method = "eagle3",
     layers: Iterable[int] | None = None,
     num_draft_layers: int | None = None,
     sink: str | os.PathLike[str] | Callable[[Sample], object] | None = None,
@@ -31,8 +32,8 @@ def launch_target(
     written_for: ReleaseLike | None = None,
     passthrough: Iterable[str] = (),
     strict: bool = True,
-    **options: Any,
-) -> Server:
+    **options: object,
+) -> CaptureServer:
     """Start a server whose `capture` returns what `load_target`'s does. Otherwise as `launch`.
 
     `sink` takes named samples: a folder, "mooncake", or a function or its "module:name".
@@ -42,7 +43,12 @@ def launch_target(
     patched = passthrough_names(passthrough)  # it is used twice, and may be an iterator
     given = {**options, "model_path": model_path}
     result = for_capture(environment.prepare(given, written_for, patched, strict), patched)
-    server = start(ServerPlan(result.kwargs, capture=settings), result.env, seconds)
+    server = start(
+        ServerPlan(result.kwargs, plugin=capture_plugin(settings)),
+        result.env,
+        seconds,
+        CaptureServer,
+    )
     try:
         if not result.kwargs.get("node_rank"):
             for note in server.request(INFO_ROUTE)["warnings"]:
@@ -51,3 +57,13 @@ def launch_target(
         server.close()
         raise
     return server
+
+
+def capture_plugin(settings: Settings) -> Callable[[], None]:
+    return partial(_install_hooks, settings)
+
+
+def _install_hooks(settings: Settings) -> None:
+    from .middleware import install  # it imports torch, which the launching process need not
+
+    install(settings)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from .._base.errors import CompatError, refusal
 
@@ -21,6 +21,23 @@ _LONGEST_NAME = 200  # in bytes: a file name has 255
 _LARGEST_FLOATS = {"float64": 1.79e308, "float32": 3.4e38, "bfloat16": 3.38e38, "float16": 65504}
 _MOST_TENSORS = 64
 _MOST_AXES = 8
+
+
+class Description(TypedDict):
+    """The reply of /capture_info."""
+
+    wire_version: int
+    sglang_version: str
+    model: str
+    method: str
+    layers: list[int]
+    serving_layers: list[int] | None
+    serving_problem: str | None  # why `serving_layers` is None
+    hidden_size: int
+    dtype: str
+    limits: dict[str, Any]
+    sink: str | None
+    warnings: list[str]
 
 
 class Passthrough(NamedTuple):

@@ -19,7 +19,7 @@ from .._runtime.builders import sglang
 from .._runtime.inspection import optional, parameters
 from .._runtime.resolution import lookup_in
 from .delivery import Deliveries
-from .protocol import WIRE_VERSION
+from .protocol import WIRE_VERSION, Description
 from .recorder import Recorder, mark_for_capture
 from .settings import Settings, refuse_unsupported
 from .sinks import open_sink
@@ -137,7 +137,7 @@ class _Hooks:
             if isinstance(module, sglang("layers.logits_processor").LogitsProcessor):
                 module.register_forward_pre_hook(self._recorder.copy_states, with_kwargs=True)
 
-    def _description(self, checked: Checked, notes: list[str]) -> dict[str, Any]:
+    def _description(self, checked: Checked, notes: list[str]) -> Description:
         config, serving, sink = self._runner.model_config, checked.serving, self._settings.sink
         return {
             "wire_version": WIRE_VERSION,

@@ -10,6 +10,7 @@ from .._base.errors import error_for, refusal
 from .._client.connection import checked_timeout
 from .._model import layers as layer_rules
 from .._model import safe_options
+from .._model.layers import Method
 from .._model.safe_options import Features, graphs_in, unsupported_features
 from .._options.rules.graphs import PREFILL_BACKEND, PREFILL_OFF
 from .._options.rules.setting import Lookup
@@ -35,7 +36,7 @@ _HEALTH_GENERATES = "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION"
 
 
 class Settings(NamedTuple):
-    method: str
+    method: Method
     layers: tuple[int, ...] | None
     num_draft_layers: int | None
     sink: SinkChoice | None
@@ -43,7 +44,7 @@ class Settings(NamedTuple):
 
 
 def checked_settings(
-    method: str,
+    method: Method,
     layers: object,
     num_draft_layers: int | None,
     sink: object,

@@ -1,4 +1,4 @@
-"""What passes between the HTTP process, a scheduler and `Server.capture`.
+"""What passes between the HTTP process, a scheduler and `CaptureServer.capture`.
 
 A request's `custom_params` hold its destination, which says where its states must go. The reply's
 `customized_info` holds a receipt: the result of that delivery, or its error.
@@ -19,6 +19,7 @@ from safetensors.torch import load, save
 
 from .._base.errors import refusal
 from .._model.inputs import IgnoredWindow, Image, Limits, Sequence, Vision, images_of
+from .protocol import Description
 
 DESTINATION = "capture_destination"
 SALT = "capture_salt"
@@ -35,9 +36,14 @@ def probe_ids(vocabulary: int) -> list[int]:
     return [(100 + 37 * step) % vocabulary for step in range(4)]
 
 
-def identity_of(description: dict[str, Any]) -> str:
+def identity_of(description: Description) -> str:
     """Lets a client notice that another server now has the address."""
-    values = [description[name] for name in ("model", "layers", "hidden_size", "dtype")]
+    values = [
+        description["model"],
+        description["layers"],
+        description["hidden_size"],
+        description["dtype"],
+    ]
     return str(zlib.crc32(json.dumps(values).encode()))
 
 
@@ -59,7 +65,7 @@ def read_frame(read: Callable[[int], bytes]) -> tuple[dict[str, Any], bytes]:
     return header, exactly(header["size"])
 
 
-def limits_in(description: dict[str, Any]) -> Limits:
+def limits_in(description: Description) -> Limits:
     """Keys that a newer server adds are left out."""
     given = description["limits"]
     limits = Limits(**{name: given[name] for name in Limits._fields if name in given})

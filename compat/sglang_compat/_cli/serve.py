@@ -53,6 +53,7 @@ def declare(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from .._capture.launching import capture_plugin
     from .._capture.settings import for_capture
     from .._options.translation.command import split_command
     from .._serving.options import check_options
@@ -71,7 +72,9 @@ def run(arguments: argparse.Namespace) -> int:
     capture = _capture_settings(arguments)
     if capture is not None:
         result = for_capture(result, arguments.passthrough)
-    plan = ServerPlan(result.kwargs, result.argv, capture)
+    plan = ServerPlan(
+        result.kwargs, result.argv, None if capture is None else capture_plugin(capture)
+    )
     sys.stderr.flush()
     become_supervisor(plan, result.env)
 

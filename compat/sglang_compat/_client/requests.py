@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote, urlencode
 
 from .._base.errors import CompatError, Problem, ServerError, error_for, refusal
 from .._base.suggestions import did_you_mean, in_no_release, nearest
-from .._capture.protocol import FIELD as CAPTURE_FIELD
 from .._releases import Release, catalogue, routes
 from .._releases.catalogue.records import RequestFieldRecord
 from .._releases.routes import SAMPLING_PREFIX, Route
@@ -33,10 +32,10 @@ class Requests:
         release: Release,
         is_published: bool,
         read_schema: Callable[[], Any],
-        captures: Callable[[], bool],
+        own_generate_fields: Container[str],
     ) -> None:
         self._release, self._is_published, self._read_schema = release, is_published, read_schema
-        self._captures = captures
+        self._own_generate_fields = own_generate_fields
         self._catalogued = routes.routes_of(release.basis)
 
     @cached_property
@@ -139,7 +138,7 @@ class Requests:
         return accepted
 
     def _takes(self, path: str, name: str) -> bool:
-        if (path, name) == ("/generate", CAPTURE_FIELD) and self._captures():
+        if path == "/generate" and name in self._own_generate_fields:
             return True
         if not name.startswith(SAMPLING_PREFIX):
             return self.has_field(path, name)

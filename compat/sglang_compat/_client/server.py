@@ -1,48 +1,52 @@
-"""`Server` and `connect`: SGLang's HTTP calls, the same on every release."""
+"""`Server`: SGLang's HTTP calls, the same on every release."""
 
 from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, get_args, overload
 
-from .._base.errors import (
-    ServerError,
-    refusal,
-)
+from .._base.errors import ServerError, refusal
 from .._base.redaction import REDACTED, is_secret, scrub, secrets_in
-from .._capture.protocol import INFO_ROUTE, WIRE_VERSION
-from .._capture.sample import importing_capture_extra
 from .._releases import catalogue, get_release, routes
 from .connection import Connection, checked_timeout
+from .fields import (
+    AbortFields,
+    BroadcastFields,
+    ContinueFields,
+    ControlFields,
+    ControlReply,
+    DiskFields,
+    GenerateFields,
+    GenerateReply,
+    HttpMethod,
+    MemoryTag,
+    PauseMode,
+    SessionFields,
+    TensorFields,
+)
 from .requests import Requests
 from .updates import BEGIN, FROM_DISK, Fields, Updates
-from .weights import NamedTensors, UpdateFields
+from .weights import NamedTensors, WeightPayloads
 
 if TYPE_CHECKING:
     import torch
-
-    from .._capture.client import CaptureClient
-    from .._model.results import Capture
-    from .._serving.process.handle import ServerProcess
+    from typing_extensions import Self, Unpack
 
 _RETRY_SECONDS = 0.2
 _LAST_PASS_SECONDS = 2
-_MEMORY_TAGS = ("kv_cache", "weights", "cuda_graph")
 
 
-def connect(
-    url: str,
-    *,
-    api_key: str | None = None,
-    admin_api_key: str | None = None,
-    timeout: float = 600,
-) -> Server:
-    """A running server of any release. `timeout` is in seconds, for each call."""
-    connection = Connection(url, timeout, api_key, admin_api_key)
+class OwnedProcess(Protocol):
+    """The processes of a server that this program launched."""
+
+    def stop(self) -> None: ...
+    def explain(self, error: ServerError) -> ServerError | None: ...
+
+
+def version_at(connection: Connection) -> str:
     info = _first_info(connection)
     version = info.get("version") if isinstance(info, dict) else None
     if not isinstance(version, str):
@@ -54,10 +58,10 @@ def connect(
             "Build SGLang with its tags, or set SETUPTOOLS_SCM_PRETEND_VERSION for the build."
         )
         raise refusal("unsupported", "release", message)
-    return Server(connection, version)
+    return version
 
 
-def _first_info(connection: Connection) -> Any:
+def _first_info(connection: Connection) -> object:
     """The release is not known yet, so both names of the route are tried."""
     for route in ("/server_info", "/get_server_info"):
         try:
@@ -76,23 +80,26 @@ def _first_info(connection: Connection) -> Any:
 class Server:
     """An SGLang server. Get one from `launch` or `connect`.
 
-    Keyword `fields` are those of SGLang's request. One that the release lacks is refused.
+    Keyword `fields` are those of SGLang's request. One that the release lacks raises
+    `UnsupportedError`, before anything is sent. A call that fails raises a `ServerError`.
     """
 
+    _OWN_GENERATE_FIELDS: tuple[str, ...] = ()  # those that a subclass's server adds to SGLang's
+
     def __init__(
-        self, connection: Connection, version: str, process: ServerProcess | None = None
+        self, connection: Connection, version: str, process: OwnedProcess | None = None
     ) -> None:
         self.version = version
         self._connection, self._process = connection, process
         self._release = get_release(version)
         is_published = version in catalogue.positions()
         self._requests = Requests(
-            self._release, is_published, self._schema, lambda: self._capture_info is not None
+            self._release, is_published, self._schema, self._OWN_GENERATE_FIELDS
         )
         self._is_closed = False
         self._updates = Updates(self.request, self._has_sessions)
-        self._update_fields = UpdateFields(self._requests, self.info, is_local=process is not None)
-        self._pause_mode: str | None = None
+        self._payloads = WeightPayloads(self._requests, self.info, is_local=process is not None)
+        self._pause_mode: PauseMode | None = None
 
     @property
     def url(self) -> str:
@@ -118,18 +125,16 @@ class Server:
     def request(
         self,
         route: str,
-        payload: Any = None,
+        payload: object = None,
         *,
-        method: str | None = None,
+        method: HttpMethod | None = None,
         timeout: float | None = None,
     ) -> Any:
         """Call any route, with the method and the key that it takes on this release."""
         with self._checked_call():
-            method, target, body, as_admin = self._requests.build(route, payload, method)
+            verb, target, body, as_admin = self._requests.build(route, payload, method)
             try:
-                return self._connection.call(
-                    method, target, body, as_admin=as_admin, timeout=timeout
-                )
+                return self._connection.call(verb, target, body, as_admin=as_admin, timeout=timeout)
             except ServerError as error:
                 if error.status == 404 and error.route and self._requests.lacks(error.route):
                     raise self._requests.missing_route(error.route) from None
@@ -144,10 +149,30 @@ class Server:
         return safe
 
     def weight_version(self) -> str | None:
+        """The version that the last complete weight update set."""
         version: str | None = self._read_info("model_info").get("weight_version")
         return version
 
-    def generate(self, **fields: Any) -> Any:
+    @overload
+    def generate(self, *, text: str, **fields: Unpack[GenerateFields]) -> GenerateReply: ...
+    @overload
+    def generate(
+        self, *, text: list[str], **fields: Unpack[GenerateFields]
+    ) -> list[GenerateReply]: ...
+    @overload
+    def generate(
+        self, *, input_ids: Sequence[int], **fields: Unpack[GenerateFields]
+    ) -> GenerateReply: ...
+    @overload
+    def generate(
+        self, *, input_ids: Sequence[Sequence[int]], **fields: Unpack[GenerateFields]
+    ) -> list[GenerateReply]: ...
+    @overload
+    def generate(
+        self, *, input_ids: torch.Tensor | None = None, **fields: Unpack[GenerateFields]
+    ) -> GenerateReply | list[GenerateReply]: ...
+    def generate(self, **fields: object) -> object:
+        """SGLang's reply, unchanged. It is a list for a batch, and also if `n` is above 1."""
         if fields.get("stream"):
             message = "generate does not stream. To stream, send the HTTP request yourself."
             raise refusal("unsupported", "stream", message)
@@ -165,28 +190,42 @@ class Server:
                     raise
             time.sleep(_RETRY_SECONDS)
 
-    def pause_generation(self, **fields: Any) -> Any:
+    def pause_generation(
+        self, *, mode: PauseMode | None = None, **fields: Unpack[ControlFields]
+    ) -> ControlReply:
+        """Hold new requests until `continue_generation`. `mode` is for those that are running.
+
+        "abort", the default, ends them. "retract" frees their cache, and computes it again later.
+        "in_place" keeps their cache.
+        """
         route = "/pause_generation"
-        if fields.get("mode") == "abort" and not self._requests.has_field(route, "mode"):
-            del fields["mode"]  # that is what a release without modes does
-        reply = self.request(route, fields)
-        self._pause_mode = fields.get("mode", "abort")
+        is_implied = mode == "abort" and not self._requests.has_field(route, "mode")
+        reply = self._control(route, fields if not mode or is_implied else {"mode": mode, **fields})
+        self._pause_mode = mode or "abort"
         return reply
 
-    def continue_generation(self, **fields: Any) -> Any:
+    def continue_generation(self, **fields: Unpack[ContinueFields]) -> ControlReply:
+        """End a pause."""
         self._pause_mode = None
-        return self.request("/continue_generation", fields)
+        return self._control("/continue_generation", fields)
 
-    def abort_request(self, rid: str | None = None, **fields: Any) -> Any:
+    def abort_request(self, rid: str | None = None, **fields: Unpack[AbortFields]) -> None:
+        """End the request `rid`, or every request with `abort_all=True`."""
         if not rid and not fields.get("abort_all"):
             raise refusal("invalid", "rid", "Give the rid of a request, or abort_all=True.")
-        return self.request("/abort_request", {"rid": rid or "", **fields})
+        self.request("/abort_request", {"rid": rid or "", **fields})
 
-    def release_memory_occupation(self, tags: Sequence[str] | None = None, **fields: Any) -> Any:
-        return self.request("/release_memory_occupation", {"tags": _checked_tags(tags), **fields})
+    def release_memory_occupation(
+        self, tags: Sequence[MemoryTag] | None = None, **fields: Unpack[ControlFields]
+    ) -> None:
+        """Free these parts of the GPU's memory, or all. It needs `enable_memory_saver`."""
+        self.request("/release_memory_occupation", {"tags": _checked_tags(tags), **fields})
 
-    def resume_memory_occupation(self, tags: Sequence[str] | None = None, **fields: Any) -> Any:
-        return self.request("/resume_memory_occupation", {"tags": _checked_tags(tags), **fields})
+    def resume_memory_occupation(
+        self, tags: Sequence[MemoryTag] | None = None, **fields: Unpack[ControlFields]
+    ) -> None:
+        """Take back the memory that `release_memory_occupation` freed."""
+        self.request("/resume_memory_occupation", {"tags": _checked_tags(tags), **fields})
 
     def init_weights_update_group(
         self,
@@ -196,8 +235,8 @@ class Server:
         world_size: int,
         group_name: str = "weight_update_group",
         backend: str = "nccl",
-        **fields: Any,
-    ) -> Any:
+        **fields: Unpack[ControlFields],
+    ) -> ControlReply:
         """Returns when every rank has joined, so the sender joins from another thread."""
         group = {
             "master_address": master_address,
@@ -207,10 +246,12 @@ class Server:
             "group_name": group_name,
             "backend": backend,
         }
-        return self.request("/init_weights_update_group", {**group, **fields})
+        return self._control("/init_weights_update_group", {**group, **fields})
 
     @contextmanager
-    def weight_update(self, version: str | int | None = None, **fields: Any) -> Iterator[None]:
+    def weight_update(
+        self, version: str | int | None = None, **fields: Unpack[SessionFields]
+    ) -> Iterator[None]:
         """Several calls as one update. `version` is set only if all of them succeed."""
         self.begin_weight_update(version, **fields)
         try:
@@ -220,7 +261,9 @@ class Server:
             raise
         self.end_weight_update()
 
-    def begin_weight_update(self, version: str | int | None = None, **fields: Any) -> None:
+    def begin_weight_update(
+        self, version: str | int | None = None, **fields: Unpack[SessionFields]
+    ) -> None:
         """The start of `weight_update`, for an actor that gets each step as a call of its own."""
         if fields and not self._has_sessions():
             having = catalogue.spans(routes.releases_with_route(BEGIN))
@@ -229,22 +272,25 @@ class Server:
                 f"Remove {', '.join(fields)}."
             )
             raise refusal("unsupported", next(iter(fields)), message)
-        self._updates.begin(version, fields)
+        self._updates.begin(version, dict(fields))
 
     def end_weight_update(self) -> None:
         """Raises if a call of the update failed. Also ends a session that a client left open."""
         self._updates.end()
 
-    def update_weights_from_disk(self, model_path: str | os.PathLike[str], **fields: Any) -> Any:
-        return self._load(FROM_DISK, lambda: self._update_fields.from_disk(model_path, fields))
+    def update_weights_from_disk(
+        self, model_path: str | os.PathLike[str], **fields: Unpack[DiskFields]
+    ) -> ControlReply:
+        """Load a checkpoint that the server can read."""
+        return self._load(FROM_DISK, lambda: self._payloads.from_disk(model_path, dict(fields)))
 
     def update_weights_from_tensor(
-        self, named_tensors: NamedTensors | None = None, **fields: Any
-    ) -> Any:
+        self, named_tensors: NamedTensors | None = None, **fields: Unpack[TensorFields]
+    ) -> ControlReply:
         """Whole tensors under their checkpoint names, or SGLang's `serialized_named_tensors`."""
         return self._load(
             "/update_weights_from_tensor",
-            lambda: self._update_fields.from_tensor(named_tensors, fields),
+            lambda: self._payloads.from_tensor(named_tensors, dict(fields)),
         )
 
     def update_weights_from_distributed(
@@ -253,52 +299,14 @@ class Server:
         dtypes: Sequence[torch.dtype | str],
         shapes: Sequence[Sequence[int]],
         group_name: str = "weight_update_group",
-        **fields: Any,
-    ) -> Any:
+        **fields: Unpack[BroadcastFields],
+    ) -> ControlReply:
         """Returns when the tensors have arrived, so rank 0 broadcasts them meanwhile."""
-        fields = {"group_name": group_name, **fields}
+        given = {"group_name": group_name, **fields}
         return self._load(
             "/update_weights_from_distributed",
-            lambda: self._update_fields.from_distributed(names, dtypes, shapes, fields),
+            lambda: self._payloads.from_distributed(names, dtypes, shapes, given),
         )
-
-    @property
-    def layers(self) -> list[int]:
-        """The layers that a capture server returns. Layer `k` is decoder layer `k`'s output."""
-        return list(self._description["layers"])
-
-    @property
-    def serving_layers(self) -> list[int]:
-        """The ids to write in the draft's config, so that this release serves it with `layers`."""
-        if self._description["serving_layers"] is None:
-            raise refusal("unsupported", "layers", self._description["serving_problem"])
-        return list(self._description["serving_layers"])
-
-    def capture(
-        self,
-        input_ids: torch.Tensor,
-        attention_mask: torch.Tensor | None = None,
-        *,
-        pixel_values: torch.Tensor | None = None,
-        image_grid_thw: torch.Tensor | None = None,
-    ) -> Capture:
-        """As `Target.capture`, on the CPU and without logits."""
-        with self._checked_call():
-            client = self._capture_client
-            return client.capture(input_ids, attention_mask, pixel_values, image_grid_thw)
-
-    def store(
-        self,
-        names: Sequence[str],
-        input_ids: torch.Tensor,
-        attention_mask: torch.Tensor | None = None,
-        *,
-        store_id: str | None = None,
-        replace: bool = False,
-    ) -> None:
-        """Capture each row into the server's sink, as a sample with that name."""
-        with self._checked_call():
-            self._capture_client.store(names, input_ids, attention_mask, store_id, replace)
 
     def close(self) -> None:
         """End a launched server's processes. A server from `connect` keeps running."""
@@ -306,18 +314,18 @@ class Server:
         if self._process is not None:
             self._process.stop()
 
-    def __enter__(self) -> Server:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
     def __repr__(self) -> str:
-        return f"Server({self.url!r}, version={self.version!r})"
+        return f"{type(self).__name__}({self.url!r}, version={self.version!r})"
 
     def __reduce__(self) -> tuple[type[Server], tuple[Connection, str]]:
         """A copy only connects. It does not own the server's processes."""
-        return Server, (self._connection, self.version)
+        return type(self), (self._connection, self.version)
 
     @contextmanager
     def _checked_call(self) -> Iterator[None]:
@@ -331,38 +339,11 @@ class Server:
                 raise stopped from error.__cause__
             raise
 
-    @cached_property
-    def _capture_info(self) -> dict[str, Any] | None:
-        try:
-            with self._checked_call():
-                info: dict[str, Any] = self._connection.call("GET", INFO_ROUTE)
-        except ServerError as error:
-            if error.status != 404:
-                raise
-            return None
-        return info
+    def _control(self, route: str, fields: Mapping[str, object]) -> ControlReply:
+        reply: ControlReply = self.request(route, fields)
+        return reply
 
-    @property
-    def _description(self) -> dict[str, Any]:
-        if self._capture_info is None:
-            message = (
-                f"The server at {self.url} does not capture hidden states. Start it with "
-                "launch_target, or with `sglang-compat serve --enable-spec-capture`."
-            )
-            raise refusal("unsupported", "capture", message)
-        if self._capture_info["wire_version"] != WIRE_VERSION:
-            message = "The server runs a newer sglang-compat. Upgrade sglang-compat on the client."
-            raise refusal("unsupported", "capture", message)
-        return self._capture_info
-
-    @cached_property
-    def _capture_client(self) -> CaptureClient:
-        with importing_capture_extra():
-            from .._capture.client import CaptureClient
-
-        return CaptureClient(self._connection, self._description)
-
-    def _schema(self) -> Any:
+    def _schema(self) -> object:
         return self._connection.call("GET", "/openapi.json")
 
     def _read_info(self, name: str) -> dict[str, Any]:
@@ -378,7 +359,7 @@ class Server:
         with self._checked_call():
             return self._requests.has_route(BEGIN)
 
-    def _load(self, route: str, checked_fields: Callable[[], Fields]) -> Any:
+    def _load(self, route: str, checked_fields: Callable[[], Fields]) -> ControlReply:
         def ready_to_send() -> Fields:
             with self._checked_call():
                 fields = checked_fields()
@@ -412,8 +393,9 @@ def _checked_tags(tags: Sequence[str] | None) -> list[str] | None:
     """SGLang ignores a tag that it does not know."""
     if tags is None:
         return None
-    if isinstance(tags, str) or not set(tags) <= set(_MEMORY_TAGS):
-        message = f"tags={tags!r} must be a list of {', '.join(_MEMORY_TAGS)}."
+    known = get_args(MemoryTag)
+    if isinstance(tags, str) or not set(tags) <= set(known):
+        message = f"tags={tags!r} must be a list of {', '.join(known)}."
         raise refusal("invalid", "tags", message)
     return list(tags)
 

@@ -12,8 +12,9 @@ from .._base.errors import (
     refusal,
     warn,
 )
+from .fields import ControlReply
 
-Send = Callable[[str, Mapping[str, Any]], Any]
+Send = Callable[[str, Mapping[str, object]], ControlReply]
 Fields = dict[str, Any]
 
 FROM_DISK = "/update_weights_from_disk"
@@ -63,7 +64,7 @@ class Updates:
             if update is not None:
                 update.fail(error)
 
-    def load(self, route: str, checked_fields: Callable[[], Fields]) -> Any:
+    def load(self, route: str, checked_fields: Callable[[], Fields]) -> ControlReply:
         """A call that is refused before it is sent also fails the update that it belongs to."""
         with self._lock:
             update = self._current
@@ -95,7 +96,7 @@ class _Update:
             self._call(BEGIN, self._session_fields)
             self._is_open = True
 
-    def load(self, route: str, checked_fields: Callable[[], Fields]) -> Any:
+    def load(self, route: str, checked_fields: Callable[[], Fields]) -> ControlReply:
         with self._lock:
             if self.has_failed:
                 message = "This weight update has failed and ended. Start a new one."
@@ -114,9 +115,8 @@ class _Update:
 
     def finish(self) -> None:
         with self._lock:
-            if (
-                self._failure is not None
-            ):  # the caller caught it, and must not think that it succeeded
+            # The caller caught it, and must not think that it succeeded.
+            if self._failure is not None:
                 raise self._failure
             self._end_session()
             if self._version is not None:
@@ -153,7 +153,7 @@ class _Update:
             self._is_open = False
             self._call(END, {})
 
-    def _call(self, route: str, fields: Fields, changes_weights: bool = False) -> Any:
+    def _call(self, route: str, fields: Fields, changes_weights: bool = False) -> ControlReply:
         changed_before = self._may_have_changed
         self._may_have_changed |= changes_weights
         try:

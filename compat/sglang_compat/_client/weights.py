@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 NamedTensors = Mapping[str, Any] | Iterable[tuple[str, Any]]  # torch need not be installed
 
 
-class UpdateFields:
+class WeightPayloads:
     """In each method, `fields` are the caller's other keyword arguments."""
 
     def __init__(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TypeVar
 
 from .._base.errors import ServerError, refusal
 from .._client.connection import Connection, checked_timeout
@@ -23,6 +23,8 @@ _CALL_SECONDS = 600
 _HEALTH_SECONDS = 30
 _GRPC_ONLY = ("grpc_mode", "smg_grpc_mode")
 
+Client = TypeVar("Client", bound=Server)
+
 
 def launch(
     model_path: str | os.PathLike[str] | None = None,
@@ -31,7 +33,7 @@ def launch(
     written_for: ReleaseLike | None = None,
     passthrough: Iterable[str] = (),
     strict: bool = True,
-    **options: Any,
+    **options: object,
 ) -> Server:
     """Start a server, and return when it can generate. `timeout` is the seconds to wait for that.
 
@@ -40,10 +42,10 @@ def launch(
     seconds = checked_timeout(timeout)
     given = options if model_path is None else {**options, "model_path": model_path}
     result = environment.prepare(given, written_for, passthrough, strict)
-    return start(ServerPlan(result.kwargs), result.env, seconds)
+    return start(ServerPlan(result.kwargs), result.env, seconds, Server)
 
 
-def start(plan: ServerPlan, env: Mapping[str, str], timeout: float) -> Server:
+def start(plan: ServerPlan, env: Mapping[str, str], timeout: float, client: type[Client]) -> Client:
     release, options = get_release(), dict(plan.options)
     check_options(options, release)
     for name in _GRPC_ONLY:
@@ -65,7 +67,7 @@ def start(plan: ServerPlan, env: Mapping[str, str], timeout: float) -> Server:
             _wait_until_ready(connection, process, timeout)
             if ports.is_used_by_another_program(port, process.pid):
                 raise ports.in_use_error(host, port)
-            return Server(connection, str(release.version), process)
+            return client(connection, str(release.version), process)
         except BaseException:
             process.stop()
             raise

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import pickle
 import sys
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
-
-if TYPE_CHECKING:
-    from ..._capture.settings import Settings
+from collections.abc import Callable
+from typing import IO, Any, NamedTuple
 
 # The search path comes first, so that a child imports the same SGLang as its parent.
 _BOOTSTRAP = (
@@ -21,7 +19,7 @@ _BOOTSTRAP = (
 class ServerPlan(NamedTuple):
     options: dict[str, Any]  # as the installed ServerArgs takes them
     argv: list[str] | None = None  # the same as flags, if SGLang is to parse them itself
-    capture: Settings | None = None
+    plugin: Callable[[], None] | None = None  # runs in the server's process, before SGLang starts
 
 
 class SupervisorPlan(NamedTuple):

@@ -29,10 +29,8 @@ def main(source: IO[bytes]) -> None:
         refuse_missing_model(str(plan.options["model_path"]))
     except CompatError as error:
         sys.exit(f"{ERROR_PREFIX}{error}")
-    if plan.capture is not None:
-        from ..._capture.middleware import install
-
-        install(plan.capture)
+    if plan.plugin is not None:
+        plan.plugin()
     sys.argv[1:] = plan.argv or []
     if plan.argv is None:
         sglang("server_args").prepare_server_args = lambda argv: _server_args(plan.options)
