@@ -33,7 +33,9 @@ class FlagRecord(TypedDict, total=False):
     field: str  # the option that it sets, if that is not `implied_field(flag)`
     nargs: int | str | None  # as in argparse: 0, "?", "*" or "+"
     const: Any  # what it sets when it is given no value
-    parser: str  # how each value is read: a key of `_PARSERS` in `_translation/flag_values.py`
+    parser: (
+        str  # how each value is read: a key of `_PARSERS` in `_options/translation/flag_values.py`
+    )
     repeats: bool  # giving it again adds a value, instead of replacing the first
     use: Literal["deprecated", "ignored", "rejected"]  # missing if it simply works
 
