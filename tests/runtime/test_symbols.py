@@ -3,7 +3,8 @@
 import pytest
 
 import sglang_compat as sc
-from sglang_compat._runtime.symbols import symbol
+from sglang_compat._runtime import symbols
+from sglang_compat._runtime.symbols import home_of, optional, sglang, symbol
 from tests.builds import server_args_source
 
 OLD = "sglang.srt.patch_torch.monkey_patch_torch_reductions"
@@ -83,3 +84,41 @@ def test_a_path_outside_sglang_is_invalid(path):
 def test_without_sglang():
     with pytest.raises(sc.NotInstalledError):
         symbol(OLD)
+
+
+@pytest.mark.parametrize("like", ["0.5.1", "1.0.1"])
+@pytest.mark.parametrize("home", ["patch_torch", "utils/patch_torch"])
+def test_the_library_finds_a_moved_name_on_either_side_of_the_move(build, like, home):
+    build(like, {f"{home}.py": PATCH})
+    assert sglang("utils.patch_torch.monkey_patch_torch_reductions")() == "patched"
+    assert optional("patch_torch.monkey_patch_torch_reductions")() == "patched"
+
+
+def test_the_library_reads_no_table_for_a_path_that_is_there(build, monkeypatch):
+    build("1.0.1", {"fork.py": "unset = None"})
+    monkeypatch.delattr(symbols, "meanings")
+    assert sglang("fork.unset") is None
+
+
+def test_what_the_library_needs_and_a_build_lacks_is_named(build):
+    build("1.0.1", {})
+    assert optional("runtime_context.reset_context") is None
+    with pytest.raises(sc.UnsupportedError, match=r"runtime_context\.reset_context.*Upgrade"):
+        sglang("runtime_context.reset_context")
+
+
+def test_a_broken_import_is_not_taken_for_a_missing_name(build):
+    build("1.0.1", {"runtime_context.py": "import missing_kernels"})
+    with pytest.raises(ModuleNotFoundError, match="missing_kernels"):
+        optional("runtime_context.reset_context")
+
+
+@pytest.mark.parametrize("name", ["_apply_token_constraints", "profile_max_num_token", "other"])
+def test_a_private_method_is_followed_to_the_class_that_has_it(build, name):
+    build("0.5.14", {"model_executor/model_runner.py": f"class ModelRunner:\n def {name}(): ..."})
+    newest = "mem_cache.kv_cache_configurator.KVCacheConfigurator._apply_token_constraints"
+    if name == "other":
+        with pytest.raises(sc.UnsupportedError, match="_apply_token_constraints"):
+            home_of(newest)
+    else:
+        assert home_of(newest) == (sglang("model_executor.model_runner.ModelRunner"), name)

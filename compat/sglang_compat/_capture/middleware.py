@@ -14,7 +14,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .._base.errors import CompatError, refusal
-from .._runtime.builders import sglang
+from .._runtime.symbols import sglang
 from . import routes
 from .prompts import Prompts
 from .protocol import FIELD, INFO_ROUTE

@@ -7,7 +7,7 @@ import json
 import uuid
 from typing import Any, NamedTuple
 
-from .._runtime.builders import sglang
+from .._runtime.symbols import sglang
 from .wire import DESTINATION, IMAGES, RECEIPT, SALT
 from .writer import Receipt
 

@@ -15,9 +15,9 @@ from .._model.load_errors import explained
 from .._model.preparation import Checked, Preparation, warn_of_narrow_cache
 from .._model.safe_options import keep_fusion_off
 from .._releases import get_release
-from .._runtime.builders import sglang
 from .._runtime.inspection import optional, parameters
 from .._runtime.resolution import lookup_in
+from .._runtime.symbols import sglang
 from .delivery import Deliveries
 from .protocol import WIRE_VERSION, Description
 from .recorder import Recorder, mark_for_capture

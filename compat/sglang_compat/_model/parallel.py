@@ -8,8 +8,8 @@ import torch.distributed as dist
 
 from .._base.errors import refusal
 from .._options.rules.setting import Lookup
-from .._runtime.builders import sglang
 from .._runtime.resolution import lookup_in
+from .._runtime.symbols import sglang
 
 Value = TypeVar("Value")
 
@@ -90,7 +90,7 @@ def split_of(option: Lookup, rank: int, size: int) -> Split:
 
 
 def split_of_runner(runner: Any) -> Split:
-    group = sglang("distributed.parallel_state")._TP
+    group = sglang("distributed.parallel_state._TP")
     return split_of(lookup_in(runner.server_args), group.rank_in_group, group.world_size)
 
 

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from .._base.errors import warn_once
-from .._runtime.builders import sglang
+from .._runtime.symbols import sglang
 from .adapters.batches import Batches
 from .adapters.prefill import Prefill
 from .adapters.requests import request_maker
@@ -138,7 +138,7 @@ def _limits_of(runner: Any, vocabulary: int) -> Limits:
         vocabulary=vocabulary,
         media_tokens=tuple(token for token in media if isinstance(token, int)),
         context=config.context_len,
-        models_context=sglang("configs.model_config").get_context_length(config.hf_text_config),
+        models_context=sglang("configs.model_config.get_context_length")(config.hf_text_config),
         tokens=free_tokens(runner),
         sequences=min(slots, getattr(runner, "max_running_requests", None) or slots),
         page=runner.page_size,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._base.errors import refusal, warn
 from .._releases import get_release
-from .._runtime.builders import sglang
+from .._runtime.symbols import sglang
 
 # The hooks that a server calls. Unlike a target, it does not fall back to any other.
 _SERVER_HOOKS = {"eagle3": ("eagle3",), "dflash": ("dflash",), "dspark": ("dspark", "dflash")}
@@ -39,7 +39,7 @@ def serving_of(
     `hook_ids` make the model's hook capture `layers`, and `hook_is_wrong` if it needed a repair.
     """
     release, trained = get_release(), list(layers)
-    has_method = hasattr(sglang("speculative.spec_info").SpeculativeAlgorithm, method.upper())
+    has_method = hasattr(sglang("speculative.spec_info.SpeculativeAlgorithm"), method.upper())
     server_hooks = [f"set_{kind}_layers_to_capture" for kind in _SERVER_HOOKS[method]]
     if not has_method or hook not in server_hooks:
         problem = f"{release} cannot serve a {method} draft for this model. Use a newer release."

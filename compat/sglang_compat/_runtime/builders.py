@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,11 +12,7 @@ from .._releases import ReleaseLike, get_release
 from . import environment
 from .model_path import require_model_path
 from .origin import Origin, origin_for, remember
-
-
-def sglang(module: str) -> Any:
-    """A module of `sglang.srt`, imported now."""
-    return importlib.import_module(f"sglang.srt.{module}")
+from .symbols import sglang
 
 
 def server_args(

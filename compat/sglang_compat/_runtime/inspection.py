@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from .._base.errors import CompatError, refusal
 from .._releases import get_release
-from .builders import sglang
+from . import symbols
 
 Variant = TypeVar("Variant")
 
@@ -31,20 +31,8 @@ def unknown_internals(part: str, evidence: str) -> CompatError:
 
 
 def optional(module: str, name: str) -> Any:
-    """`name` from a module of `sglang.srt`, or None if this release has no such thing."""
-    try:
-        return getattr(sglang(module), name, None)
-    except ModuleNotFoundError as error:
-        if not f"sglang.srt.{module}.".startswith(f"{error.name}."):
-            raise
-        return None
-
-
-def required(part: str, module: str, name: str) -> Any:
-    found = optional(module, name)
-    if found is None:
-        raise unknown_internals(part, f"sglang.srt.{module} has no {name}")
-    return found
+    """`name` from exactly this module of `sglang.srt`, or None. It follows no move."""
+    return getattr(symbols.optional(module), name, None)
 
 
 def parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:

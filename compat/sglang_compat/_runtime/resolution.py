@@ -14,7 +14,7 @@ from .._options.translation import source_release
 from .._options.translation.problems import unknown_option
 from .._releases import ReleaseLike, catalogue, get_release
 from . import environment
-from .builders import sglang
+from .symbols import sglang
 
 
 def resolved(args: Any, name: str, *, written_for: ReleaseLike | None = None) -> Any:

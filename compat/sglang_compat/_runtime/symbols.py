@@ -1,4 +1,7 @@
-"""Imports an object of the installed SGLang by the path that it has in any release."""
+"""Imports an object of the installed SGLang by the path that it has in any release.
+
+`symbol` is for programs. The library itself uses `sglang`, `optional` and `home_of`.
+"""
 
 from __future__ import annotations
 
@@ -12,9 +15,10 @@ from .._releases.named import named_release
 from .._releases.symbols import lookup
 from .._releases.symbols.lineage import Meaning, are_rivals, meanings, whereabouts
 from .._releases.symbols.records import Place
-from .._releases.symbols.renames import RETIRED
+from .._releases.symbols.renames import RETIRED, SUCCESSORS
 
 _MISSING: Any = object()
+_SRT = "sglang.srt"
 
 
 def symbol(path: str, *, written_for: ReleaseLike | None = None) -> Any:
@@ -25,9 +29,63 @@ def symbol(path: str, *, written_for: ReleaseLike | None = None) -> Any:
     _check_path(path)
     release = get_release()
     found = _meanings(path, written_for)
-    places = whereabouts(found)
-    place = places.get(release.basis)
-    _refuse_retired(path, place, release)
+    _refuse_retired(path, whereabouts(found).get(release.basis), release)
+    value = _from_table(path, found, release)
+    if value is _MISSING or isinstance(value, MemberDescriptorType):
+        raise _lacking(path, found, release)
+    return value
+
+
+def sglang(path: str) -> Any:
+    """The module or object at `path` below `sglang.srt`, wherever this release has moved it."""
+    value = _resolve(f"{_SRT}.{path}")
+    if value is _MISSING:
+        raise _needed(f"{_SRT}.{path}")
+    return value
+
+
+def optional(path: str) -> Any:
+    """Like `sglang`, but None if this release has no such thing."""
+    value = _resolve(f"{_SRT}.{path}")
+    return None if value is _MISSING else value
+
+
+def home_of(method: str) -> tuple[type, str]:
+    """The class that has `method` now and its name there, for replacing it. It may be private."""
+    path = f"{_SRT}.{method}"
+    for candidate in _candidates(path):
+        class_path, _, name = candidate.rpartition(".")
+        owner = _resolve(class_path)
+        if hasattr(owner, name):
+            return owner, name
+    raise _needed(path)
+
+
+def _resolve(path: str) -> Any:
+    """The path itself comes first: that reads no table, and is right on a fork too."""
+    for candidate in _candidates(path):
+        value = _import_path(candidate)
+        if value is _MISSING:
+            value = _from_table(candidate, meanings(candidate), get_release())
+        if value is not _MISSING:
+            return value
+    return _MISSING
+
+
+def _candidates(path: str) -> tuple[str, ...]:
+    return next((row for row in SUCCESSORS if path in row), (path,))
+
+
+def _needed(path: str) -> CompatError:
+    message = (
+        f"{get_release()} has no {path}, and sglang-compat needs it. "
+        "Upgrade sglang-compat, or install a release that it supports."
+    )
+    return refusal("unsupported", path, message)
+
+
+def _from_table(path: str, found: tuple[Meaning, ...], release: Release) -> Any:
+    place = whereabouts(found).get(release.basis)
     if any(release.basis in meaning.releases for meaning in found):
         value = _import_path(path)
     else:
@@ -35,11 +93,7 @@ def symbol(path: str, *, written_for: ReleaseLike | None = None) -> Any:
         # A fork or a nightly may have what its nearest release lacks.
         if value is _MISSING and not lookup.is_known(lookup.find(path, release.basis)):
             value = _import_path(path)
-    if value is _MISSING:
-        value = _from_other_releases(found, release)
-    if value is _MISSING or isinstance(value, MemberDescriptorType):
-        raise _lacking(path, found, release)
-    return value
+    return _from_other_releases(found, release) if value is _MISSING else value
 
 
 def _check_path(path: object) -> None:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from .._base.errors import refusal
 from .._releases import changes, get_release
-from .._runtime.builders import sglang
 from .._runtime.inspection import parameters
 from .._runtime.resolution import resolved
+from .._runtime.symbols import sglang
 from .options import check_options
 
 if TYPE_CHECKING:

@@ -8,8 +8,9 @@ from typing import Any
 from .._base.errors import refusal
 from .._releases import ReleaseLike
 from .._runtime import environment
-from .._runtime.builders import arguments_and_origin, sglang
+from .._runtime.builders import arguments_and_origin
 from .._runtime.origin import origin_of, remember
+from .._runtime.symbols import sglang
 
 
 def engine(

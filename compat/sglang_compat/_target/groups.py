@@ -13,8 +13,8 @@ import torch
 import torch.distributed as dist
 
 from .._base.errors import refusal
-from .._runtime.builders import sglang
-from .._runtime.inspection import parameters, replaced, required, unknown_internals
+from .._runtime.inspection import parameters, replaced, unknown_internals
+from .._runtime.symbols import sglang
 from .rank_sync import RankSync
 
 _STATE = "distributed.parallel_state"
@@ -39,7 +39,7 @@ class Groups:
         self._first = sync.layout.ranks[0]
         self._sync, self._timeout = sync, timeout
         self._named: Counter[tuple[int, ...]] = Counter()
-        self._coordinator = required("groups", _STATE, "GroupCoordinator")
+        self._coordinator = sglang(f"{_STATE}.GroupCoordinator")
         if list(parameters(self._coordinator))[:1] != ["group_ranks"]:
             raise unknown_internals("groups", "GroupCoordinator does not start with group_ranks")
         if not hasattr(dist.distributed_c10d, "_process_group_name"):
@@ -104,7 +104,7 @@ class Groups:
 
     @property
     def tensor_parallel(self) -> Any:
-        return sglang(_STATE)._TP
+        return sglang(f"{_STATE}._TP")
 
     def close(self, used_by_graphs: bool) -> None:
         self._sync.disconnect()
@@ -113,7 +113,7 @@ class Groups:
             for coordinator in self._made:
                 _free_communicator(getattr(coordinator, "pynccl_comm", None))
         if dist.is_initialized():
-            sglang(_STATE).destroy_model_parallel()
+            sglang(f"{_STATE}.destroy_model_parallel")()
             # Most releases leave some groups behind, which breaks the next model.
             for coordinator in self._made:
                 _destroy(coordinator)

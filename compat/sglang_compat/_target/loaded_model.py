@@ -16,8 +16,8 @@ from .._model.adapters.prefill import Head
 from .._model.inputs import Image, images_of
 from .._model.preparation import Preparation, warn_of_narrow_cache
 from .._model.results import allocate
-from .._runtime.builders import sglang
 from .._runtime.environment import commit, tracking_sglangs_writes
+from .._runtime.symbols import sglang
 from . import memory, trainer_state
 from .groups import Groups, refuse_second_model
 from .logits import Shard, fill_chosen_logits, fill_logits, fill_whole, shard_of
@@ -62,7 +62,7 @@ class LoadedModel:
             tracking_sglangs_writes(),
         ):
             self._groups = Groups(self._sync, options.timeout)
-            server_args = sglang("server_args").ServerArgs(**options.translation.kwargs)
+            server_args = sglang("server_args.ServerArgs")(**options.translation.kwargs)
             builder = Builder(server_args, self._groups)
             refuse_unsupported(builder.option, set_by_sglang=True)
             config = builder.model_config

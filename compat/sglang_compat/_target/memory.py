@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from .._runtime.inspection import optional, replaced, unknown_internals
+from .._runtime.inspection import replaced
+from .._runtime.symbols import home_of, optional
 
 BATCH_TOKENS = 16384
 DEFAULTS = {
@@ -15,15 +16,7 @@ DEFAULTS = {
     "max_running_requests": 32,  # sizes the request table, and a hybrid model's state pool
     "swa_full_tokens_ratio": 1.0,  # a prefill puts every token in the sliding-window pool too
 }
-_RUNNER = ("model_executor.model_runner", "ModelRunner")
-# Where each release turns free memory into a number of tokens, newest first.
-_CAPACITY = (
-    ("mem_cache.kv_cache_configurator", "KVCacheConfigurator", "_apply_token_constraints"),
-    (*_RUNNER, "_apply_token_constraints"),
-    (*_RUNNER, "profile_max_num_token"),
-)
-# These size the sliding-window pool for a prefill in chunks, which a target does not use.
-_WINDOW_CAPS = ("SWAChunkCapPoolConfigurator", "SWARequestCapPoolConfigurator")
+_CAPACITY = "mem_cache.kv_cache_configurator.KVCacheConfigurator._apply_token_constraints"
 
 
 def pool_tokens(fitting: int, context: int, page: int, user_options: Mapping[str, Any]) -> int:
@@ -41,7 +34,7 @@ def pools_sized_for_training(
     context: int, page: int, user_options: Mapping[str, Any]
 ) -> Iterator[None]:
     """Build the runner inside this."""
-    owner, name = _capacity_method()
+    owner, name = home_of(_CAPACITY)
     capacity = getattr(owner, name)
 
     def limited_capacity(*args: Any, **kwargs: Any) -> int:
@@ -49,15 +42,7 @@ def pools_sized_for_training(
 
     with ExitStack() as stack:
         stack.enter_context(replaced(owner, name, limited_capacity))
-        for class_name in _WINDOW_CAPS:
-            if cap := optional("model_executor.pool_configurator", class_name):
-                stack.enter_context(replaced(cap, "is_applicable", staticmethod(lambda _: False)))
+        # It sizes the sliding-window pool for a prefill in chunks, which a target does not use.
+        if cap := optional("model_executor.pool_configurator.SWARequestCapPoolConfigurator"):
+            stack.enter_context(replaced(cap, "is_applicable", staticmethod(lambda _: False)))
         yield
-
-
-def _capacity_method() -> tuple[type, str]:
-    for module, class_name, method in _CAPACITY:
-        owner = optional(module, class_name)
-        if hasattr(owner, method):
-            return owner, method
-    raise unknown_internals("memory", "the function that sizes its key-value cache was not found")

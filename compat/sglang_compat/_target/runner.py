@@ -12,26 +12,26 @@ import torch
 
 from .._model.parallel import split_of
 from .._model.safe_options import keep_fusion_off
-from .._runtime.builders import sglang
-from .._runtime.inspection import call, choose, optional, parameters, required, taken_by
+from .._runtime.inspection import call, choose, parameters, taken_by
 from .._runtime.resolution import lookup_in
+from .._runtime.symbols import optional, sglang
 from .groups import Groups
 
 # The scheduler calls these before it builds a runner; without them the backend options are ignored.
 _KERNEL_CHOICES = (
-    ("layers.moe.utils", "initialize_moe_config"),
-    ("layers.quantization.fp8_utils", "initialize_fp8_gemm_config"),
-    ("layers.quantization.fp4_utils", "initialize_fp4_gemm_config"),
-    ("layers.quantization.unquant", "initialize_bf16_gemm_config"),
+    "layers.moe.utils.initialize_moe_config",
+    "layers.quantization.fp8_utils.initialize_fp8_gemm_config",
+    "layers.quantization.fp4_utils.initialize_fp4_gemm_config",
+    "layers.quantization.unquant.initialize_bf16_gemm_config",
 )
 _DEEP_GEMM = "sglang.srt.layers.deep_gemm_wrapper.compile_utils"
+_EXECUTION = "configs.model_execution"
 _PRECOMPILE = "SGLANG_JIT_DEEPGEMM_PRECOMPILE"
 _START_UP = ("alloc_memory_pool", "init_attention_backends", "init_cuda_graphs")
 # Caches of tensors that would outlive the model, or be handed to the next one.
 _CACHES = (
-    ("layers.rotary_embedding", "_ROPE_DICT"),
-    ("layers.rotary_embedding.factory", "_ROPE_DICT"),
-    ("model_executor.input_buffers", "_forward_input_buffer_pool"),
+    "layers.rotary_embedding.factory._ROPE_DICT",
+    "model_executor.input_buffers._forward_input_buffer_pool",
 )
 
 
@@ -40,10 +40,10 @@ class Builder:
 
     def __init__(self, server_args: Any, groups: Groups) -> None:
         self._args, self._groups = server_args, groups
-        self._runner_class = required("building", "model_executor.model_runner", "ModelRunner")
+        self._runner_class = sglang("model_executor.model_runner.ModelRunner")
         declared = parameters(self._runner_class)
-        self._bootstrap = optional("distributed.bootstrap", "init_parallel_runtime")
-        has_spawn_ranks = self._bootstrap and optional("runtime_context", "SpawnRanks")
+        self._bootstrap = optional("distributed.bootstrap.init_parallel_runtime")
+        has_spawn_ranks = self._bootstrap and optional("runtime_context.SpawnRanks")
         self._ranks = choose(
             "building",
             {
@@ -71,7 +71,7 @@ class Builder:
             **self._ranks(),
         }
         taken_by("building", self._runner_class, {**self._keywords, "model_config": None})
-        self.model_config = sglang("configs.model_config").ModelConfig.from_server_args(server_args)
+        self.model_config = sglang("configs.model_config.ModelConfig").from_server_args(server_args)
 
     def _ranks_as_keywords(self) -> dict[str, Any]:
         return {
@@ -88,8 +88,8 @@ class Builder:
 
     def _ranks_as_state(self) -> dict[str, Any]:
         if hasattr(self._args, "resolve_once"):
-            sglang("runtime_context").publish(self._args, role="scheduler")
-        state = required("building", "distributed.parallel_state_wrapper", "ParallelState")
+            sglang("runtime_context.publish")(self._args, role="scheduler")
+        state = sglang("distributed.parallel_state_wrapper.ParallelState")
         split = self._split
         ranks = {
             "tp_rank": split.rank,
@@ -106,11 +106,10 @@ class Builder:
         return {"ps": state.trivial(**ranks, gpu_id=self._gpu_id)}
 
     def _ranks_as_published(self) -> dict[str, Any]:
-        context = sglang("runtime_context")
-        ranks = context.SpawnRanks(
+        ranks = sglang("runtime_context.SpawnRanks")(
             world_rank=self._split.rank, dp_rank=self._dp_rank, gpu_id=self._gpu_id
         )
-        context.publish(self._args, role="scheduler", ranks=ranks)
+        sglang("runtime_context.publish")(self._args, role="scheduler", ranks=ranks)
         return {}
 
     def build(self, on_model: Callable[[Any], None], on_attention: Callable[[Any], None]) -> Any:
@@ -142,13 +141,13 @@ class Builder:
         deep_gemm = sys.modules.get(_DEEP_GEMM)
         if deep_gemm is not None and _PRECOMPILE not in os.environ:
             vars(deep_gemm)["_ENABLE_JIT_DEEPGEMM_PRECOMPILE"] = False
-        for module, name in _KERNEL_CHOICES:
-            if initialise := optional(module, name):
+        for path in _KERNEL_CHOICES:
+            if initialise := optional(path):
                 call("building", initialise, server_args=self._args)
         if not builds_groups:
             with groups.block_as_world(device):
                 call("building", self._bootstrap, server_args=self._args, device=kind, dist_port=0)
-            sglang("distributed.bootstrap").init_layer_runtime(model_config=self.model_config)
+            sglang("distributed.bootstrap.init_layer_runtime")(model_config=self.model_config)
         with self._as_target_model():
             runner = call("building", Runner, model_config=self.model_config, **self._keywords)
             # Up to 0.5.13 the constructor does all of this itself.
@@ -158,28 +157,27 @@ class Builder:
         return runner
 
     def _as_target_model(self) -> AbstractContextManager[object]:
-        install = optional("runtime_context", "install_model_execution_configs")
+        install = optional("runtime_context.install_model_execution_configs")
         if install is None:
             return nullcontext()
-        execution = sglang("configs.model_execution")
-        role = execution.ModelRole.TARGET
-        install(execution.resolve_model_execution_configs({role: self.model_config}))
-        scope: AbstractContextManager[object] = execution.model_role_scope(role)
+        role = sglang(f"{_EXECUTION}.ModelRole").TARGET
+        install(sglang(f"{_EXECUTION}.resolve_model_execution_configs")({role: self.model_config}))
+        scope: AbstractContextManager[object] = sglang(f"{_EXECUTION}.model_role_scope")(role)
         return scope
 
 
 def forget_model() -> None:
     _free_attention_workspaces()
-    for module, name in _CACHES:
-        if cache := optional(module, name):
+    for path in _CACHES:
+        if cache := optional(path):
             cache.clear()
-    if optional("eplb.expert_location", "_global_expert_location_metadata") is not None:
-        sglang("eplb.expert_location")._global_expert_location_metadata = None
+    if hasattr(experts := optional("eplb.expert_location"), "_global_expert_location_metadata"):
+        experts._global_expert_location_metadata = None
     # Loading edits the model's config in place, and SGLang would hand that copy out again.
-    get_config = optional("configs.model_config", "get_config")
+    get_config = optional("configs.model_config.get_config")
     if hasattr(get_config, "cache_clear"):
         get_config.cache_clear()
-    if reset := optional("runtime_context", "reset_context"):
+    if reset := optional("runtime_context.reset_context"):
         reset()
     # Deterministic inference replaces torch's matrix products, the trainer's too.
     invariant = sys.modules.get("sglang.srt.batch_invariant_ops.batch_invariant_ops")

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-from ..._runtime.builders import sglang
-from ..._runtime.inspection import call, choose, optional, required, taken_by, unknown_internals
+from ..._runtime.inspection import call, choose, taken_by
+from ..._runtime.symbols import optional, sglang
 from ..parallel import split_of_runner
 
 _SCHEDULE_KEYWORDS = (
@@ -20,8 +20,6 @@ _SCHEDULE_KEYWORDS = (
     "spec_algorithm",
 )
 _PART = "token counts"
-_EXCHANGE = "prepare_mlp_sync_batch_raw"
-_EXCHANGE_MODULES = ("managers.scheduler_components.dp_attn", "managers.scheduler_dp_attn_mixin")
 
 
 def _as_worker_batch(batch: Any) -> Any:
@@ -39,8 +37,8 @@ class Batches:
     """The constructor checks that it knows this release's batch classes, before weights load."""
 
     def __init__(self) -> None:
-        schedule = required("batches", "managers.schedule_batch", "ScheduleBatch")
-        forward = required("batches", "model_executor.forward_batch_info", "ForwardBatch")
+        schedule = sglang("managers.schedule_batch.ScheduleBatch")
+        forward = sglang("model_executor.forward_batch_info.ForwardBatch")
         self._schedule, self._forward = schedule.init_new, forward.init_new
         self._prepare_for_forward = choose(
             "batches",
@@ -68,10 +66,10 @@ class Batches:
             "tree_cache": disabled_cache({**pools, "page_size": runner.page_size}),
             "model_config": runner.model_config,
             "enable_overlap": False,
-            "spec_algorithm": sglang("speculative.spec_info").SpeculativeAlgorithm.NONE,
+            "spec_algorithm": sglang("speculative.spec_info.SpeculativeAlgorithm").NONE,
         }
         fixed = {name: offered[name] for name in self._schedule_takes if name in offered}
-        every_token = sglang("model_executor.forward_batch_info").CaptureHiddenMode.FULL
+        every_token = sglang("model_executor.forward_batch_info.CaptureHiddenMode").FULL
         exchange_counts = count_exchanger(runner)
 
         def make(requests: list[Any]) -> Any:
@@ -94,16 +92,17 @@ def count_exchanger(runner: Any) -> Callable[[Any], Any] | None:
     """What a scheduled batch goes through on every rank, if this runner needs it."""
     if not _sglang_says(runner, "require_mlp_sync"):
         return None
-    split, exchange = split_of_runner(runner), _exchange()
+    split = split_of_runner(runner)
+    exchange = sglang("managers.scheduler_components.dp_attn.prepare_mlp_sync_batch_raw")
     offered = {
         "model_runner": runner,
         "dp_size": split.attention_groups,
         "attn_tp_size": split.attention_size,
         "attn_cp_size": 1,
-        "tp_group": sglang("distributed.parallel_state")._TP,
+        "tp_group": sglang("distributed.parallel_state._TP"),
         "get_idle_batch": None,  # no group is ever idle
         "disable_cuda_graph": True,
-        "spec_algorithm": sglang("speculative.spec_info").SpeculativeAlgorithm.NONE,
+        "spec_algorithm": sglang("speculative.spec_info.SpeculativeAlgorithm").NONE,
         "speculative_num_draft_tokens": None,
         "require_mlp_tp_gather": _sglang_says(runner, "require_mlp_tp_gather"),
         "disable_overlap_schedule": False,  # so the counts travel over the CPU group
@@ -114,25 +113,14 @@ def count_exchanger(runner: Any) -> Callable[[Any], Any] | None:
 
 
 def _sglang_says(runner: Any, question: str) -> bool:
-    function = optional("layers.dp_attention", question) or optional("utils.common", question)
-    if function is None:
-        raise unknown_internals(_PART, f"it has no {question}")
+    function = sglang(f"layers.dp_attention.{question}")
     with getattr(runner, "model_context", nullcontext)():
         return bool(call(_PART, function, server_args=runner.server_args))
 
 
-def _exchange() -> Any:
-    for module in _EXCHANGE_MODULES:
-        if exchange := optional(module, _EXCHANGE):
-            return exchange
-    if exchange := getattr(sglang("managers.scheduler").Scheduler, _EXCHANGE, None):
-        return exchange
-    raise unknown_internals(_PART, f"it has no {_EXCHANGE}")
-
-
 def disabled_cache(pools: dict[str, Any]) -> Any:
-    cache = required("batches", "mem_cache.radix_cache", "RadixCache")
-    bundle = optional("mem_cache.cache_init_params", "CacheInitParams")
+    cache = sglang("mem_cache.radix_cache.RadixCache")
+    bundle = optional("mem_cache.cache_init_params.CacheInitParams")
     if bundle is None:
         return call("batches", cache, disable=True, **pools)
     return cache(call("batches", bundle, disable=True, **pools))

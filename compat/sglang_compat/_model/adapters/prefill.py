@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..._runtime.inspection import replaced, required, unknown_internals
+from ..._runtime.inspection import replaced, unknown_internals
+from ..._runtime.symbols import sglang
 from ..families.repairs import last_hidden_scale
 from ..inputs import Image
 from ..load_errors import refused
@@ -57,7 +58,7 @@ class Head:
     ) -> None:
         """The first three are what the processor had in a pass. Make this inside `scope`."""
         self.module, self._processor, self._scope = lm_head, processor, scope
-        metadata_class = required("result", "layers.logits_processor", "LogitsMetadata")
+        metadata_class = sglang("layers.logits_processor.LogitsMetadata")
         if not isinstance(metadata, metadata_class):
             metadata = metadata_class.from_forward_batch(metadata)
         metadata.next_token_logits_buffer = None  # it is sized for one token a sequence
@@ -71,7 +72,7 @@ class Head:
     @property
     def scores_each_token_alone(self) -> bool:
         """Whether a token's logit depends only on its own row of the weight."""
-        stock = required("result", "layers.logits_processor", "LogitsProcessor")
+        stock = sglang("layers.logits_processor.LogitsProcessor")
         is_stock = type(self._processor) is stock
         return is_stock and getattr(self._processor, "valid_vocab_size", None) is None
 
@@ -107,7 +108,7 @@ class Prefill:
         self.scope = getattr(runner, "model_context", nullcontext)
         self.split = split_of_runner(runner)
         self.head: Head | None = None  # known after the first pass
-        processor = required("result", "layers.logits_processor", "LogitsProcessor")
+        processor = sglang("layers.logits_processor.LogitsProcessor")
         if not hasattr(processor, "_get_logits"):
             raise unknown_internals("result", "LogitsProcessor has no _get_logits")
         self._processors = [m for m in runner.model.modules() if isinstance(m, processor)]

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
+import sys
 from array import array
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from ..._runtime.builders import sglang
-from ..._runtime.inspection import choose, optional, required, taken_by, unknown_internals
+from ..._runtime.inspection import choose, taken_by
+from ..._runtime.symbols import sglang
 from ..inputs import Image
 
-_PART = "images"
-_CACHES = (
-    ("managers.mm_schedule", "init_mm_embedding_cache"),
-    ("managers.mm_utils", "init_mm_embedding_cache"),
-    ("managers.mm_utils", "init_embedding_cache"),
-)
 # The oldest releases mark an image with the low 30 bits of its hash, which must not be a token.
 _ABOVE_ANY_TOKEN = 1 << 29
 
@@ -44,7 +39,7 @@ def _with_extend_end(request: Any) -> None:
 
 def request_maker() -> Callable[[int, list[int], list[Image], Any], Any]:
     """The maker takes an index in the batch, the tokens, their images, and the runner."""
-    request_class = required("requests", "managers.schedule_batch", "Req")
+    request_class = sglang("managers.schedule_batch.Req")
     attributes = {*request_class.__init__.__code__.co_names, *dir(request_class)}
     has_untruncated_ids = "full_untruncated_fill_ids" in attributes
     mark_extent = choose(
@@ -57,7 +52,7 @@ def request_maker() -> Callable[[int, list[int], list[Image], Any], Any]:
             and {"fill_ids", "extend_input_len"} <= attributes,
         },
     )
-    sampling = required("requests", "sampling.sampling_params", "SamplingParams")
+    sampling = sglang("sampling.sampling_params.SamplingParams")
     # One new token, though none is sampled: SGLang skips work for requests that want none.
     shared = {
         "origin_input_text": "",
@@ -92,7 +87,7 @@ def attach_images(request: Any, images: list[Image], runner: Any) -> None:
 
 def multimodal_inputs(ids: list[int], images: list[Image], config: Any) -> Any:
     """SGLang's `MultimodalInputs` for one sequence."""
-    rotary = required(_PART, "layers.rotary_embedding", "MRotaryEmbedding")
+    rotary = sglang("layers.rotary_embedding.MRotaryEmbedding")
     positions, delta = rotary.get_rope_index(
         spatial_merge_size=config.vision_config.spatial_merge_size,
         image_token_id=config.image_token_id,
@@ -103,7 +98,7 @@ def multimodal_inputs(ids: list[int], images: list[Image], config: Any) -> Any:
         input_ids=torch.tensor([ids], device="cpu"),
         image_grid_thw=torch.tensor([image.grid for image in images], device="cpu"),
     )
-    return _class("MultimodalInputs")(
+    return sglang("managers.req_types.MultimodalInputs")(
         mm_items=[_item(image) for image in images],
         im_token_id=config.image_token_id,
         mrope_positions=positions.squeeze(1),
@@ -112,8 +107,8 @@ def multimodal_inputs(ids: list[int], images: list[Image], config: Any) -> Any:
 
 
 def _item(image: Image) -> Any:
-    item = _class("MultimodalDataItem")(
-        modality=_class("Modality").IMAGE,
+    item = sglang("managers.req_types.MultimodalDataItem")(
+        modality=sglang("multimodal.modality.Modality").IMAGE,
         feature=image.pixels,
         offsets=[(image.start, image.start + image.length - 1)],
         model_specific_data={"image_grid_thw": torch.tensor([image.grid], device="cpu")},
@@ -124,17 +119,8 @@ def _item(image: Image) -> Any:
     return item
 
 
-def _class(name: str) -> Any:
-    return optional("managers.req_types", name) or required(_PART, "managers.schedule_batch", name)
-
-
 def _require_embedding_cache() -> None:
     """A scheduler makes one. Without a scheduler, it gets no room, since images rarely repeat."""
-    for module, name in _CACHES:
-        if make := optional(module, name):
-            if sglang(module).embedding_cache is None:
-                make(0)
-            return
-    raise unknown_internals(
-        _PART, "the function that makes its cache of image embeddings was not found"
-    )
+    make = sglang("managers.mm_schedule.init_mm_embedding_cache")
+    if sys.modules[make.__module__].embedding_cache is None:
+        make(0)

@@ -10,7 +10,7 @@ import torch
 
 from ..._base.errors import refusal
 from ..._releases.capture_hooks import needed_release
-from ..._runtime.inspection import required
+from ..._runtime.symbols import sglang
 from ..layers import HOOKS
 from ..load_errors import refused, summary
 from .structure import final_norms, layer_stacks
@@ -154,7 +154,7 @@ def capture_last_layer(model: Any) -> None:
     recorder = _LastLayerRecorder()
     for norm in norms:
         norm.register_forward_hook(recorder.after_final_norm)
-    processor_class = required("result", "layers.logits_processor", "LogitsProcessor")
+    processor_class = sglang("layers.logits_processor.LogitsProcessor")
     for module in model.modules():
         if isinstance(module, processor_class):
             module.register_forward_pre_hook(recorder.before_logits, with_kwargs=True, prepend=True)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..._base.errors import warn_once
-from ..._runtime.builders import sglang
+from ..._runtime.symbols import sglang
 from ..load_errors import refused
 from ..parallel import Split
 
@@ -20,7 +20,7 @@ _ROTARY_SETTINGS = (
 
 def native_class(model_config: Any) -> type:
     name = ", ".join(model_config.hf_config.architectures)
-    model_class: type = sglang("model_loader.utils").get_model_architecture(model_config)[0]
+    model_class: type = sglang("model_loader.utils.get_model_architecture")(model_config)[0]
     if model_class.__name__.startswith("Transformers"):
         raise refused(name, "SGLang falls back to the Transformers implementation")
     if not model_config.is_generation or model_config.is_encoder_decoder:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..._base.errors import CompatError, refusal, warn_once
-from ..._runtime.builders import sglang
+from ..._runtime.symbols import sglang
 from ..load_errors import summary
 
 _SAMPLED = 16
@@ -78,7 +78,7 @@ class IncomingWeights:
         fused: Any = modules.get(owner.removesuffix("k_proj") + "qkv_proj")
         if hasattr(fused, "total_num_kv_heads"):
             rows = fused.total_num_kv_heads * fused.head_size
-            is_sharded = sglang("distributed.parallel_state")._TP.world_size > 1
+            is_sharded = sglang("distributed.parallel_state._TP").world_size > 1
             may_be_padded = is_sharded and len(weight) < rows
             return None if len(weight) == rows or may_be_padded else f"{rows} rows are expected."
         columns = getattr(modules.get(owner), "input_size", None)

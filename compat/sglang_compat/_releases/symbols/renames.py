@@ -9,7 +9,11 @@ from typing import NamedTuple
 
 _ATTENTION = "sglang.srt.layers.dp_attention"
 _ENGINE = "sglang.srt.entrypoints.engine"
+_MANAGERS = "sglang.srt.managers"
 _MESSAGES = "sglang.srt.managers.io_struct"
+_POOLS = "sglang.srt.model_executor.pool_configurator"
+_ROTARY = "sglang.srt.layers.rotary_embedding"
+_RUNNER = "sglang.srt.model_executor.model_runner.ModelRunner"
 _STATE = "sglang.srt.distributed.parallel_state"
 
 # Each row is one object, oldest path first. A replacement with another job is no rename.
@@ -30,6 +34,24 @@ RENAMES: tuple[tuple[str, ...], ...] = (
     (f"{_MESSAGES}.BatchStrOut", f"{_MESSAGES}.BatchStrOutput"),
     (f"{_MESSAGES}.BatchTokenIDOut", f"{_MESSAGES}.BatchTokenIDOutput"),
     (f"{_MESSAGES}.LoRAUpdateResult", f"{_MESSAGES}.LoRAUpdateOutput"),
+    (f"{_MANAGERS}.mm_utils.init_embedding_cache", f"{_MANAGERS}.mm_utils.init_mm_embedding_cache"),
+    (f"{_POOLS}.SWAChunkCapPoolConfigurator", f"{_POOLS}.SWARequestCapPoolConfigurator"),
+)
+
+# For this library alone: each row has what has done one job, newest first. They are private, or
+# take other parameters, so a program could not use one in place of the other.
+SUCCESSORS: tuple[tuple[str, ...], ...] = (
+    (f"{_ROTARY}.factory._ROPE_DICT", f"{_ROTARY}._ROPE_DICT"),
+    (
+        f"{_MANAGERS}.scheduler_components.dp_attn.prepare_mlp_sync_batch_raw",
+        f"{_MANAGERS}.scheduler.Scheduler.prepare_mlp_sync_batch_raw",
+    ),
+    # Turns the free memory into a number of tokens.
+    (
+        "sglang.srt.mem_cache.kv_cache_configurator.KVCacheConfigurator._apply_token_constraints",
+        f"{_RUNNER}._apply_token_constraints",
+        f"{_RUNNER}.profile_max_num_token",
+    ),
 )
 
 

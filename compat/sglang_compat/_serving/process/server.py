@@ -13,8 +13,8 @@ import warnings
 from typing import IO, Any
 
 from ..._base.errors import CompatError
-from ..._runtime.builders import sglang
 from ..._runtime.model_path import refuse_missing_model
+from ..._runtime.symbols import sglang
 from .log import ERROR_PREFIX
 from .plan import ServerPlan
 

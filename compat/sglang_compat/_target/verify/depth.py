@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from ..._base.errors import refusal
-from ..._runtime.inspection import replaced, required
+from ..._runtime.inspection import replaced
+from ..._runtime.symbols import sglang
 
 _INDEX = "model.safetensors.index.json"
 _DECODER_LAYER = re.compile(r"(?:(?:model|language_model|llm|backbone)\.)*layers\.(\d+)\.")
@@ -85,7 +86,7 @@ def _shorten(config: dict[str, Any], depth: int, full_depth: int) -> None:
 @contextmanager
 def _sglang_skipping_layers_from(depth: int) -> Iterator[None]:
     """A file can hold later layers too, and some of SGLang's models raise on those."""
-    loader = required("weights", "model_loader.loader", "DefaultModelLoader")
+    loader = sglang("model_loader.loader.DefaultModelLoader")
     all_weights = loader._get_all_weights
 
     def kept_weights(*args: Any, **kwargs: Any) -> Iterator[Any]:
