@@ -8,9 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from .._model.adapters.prefill import logits_arguments
-from .._model.adapters.requests import attach_images
 from .._model.inputs import Limits
+from .._model.preparation import attach_images, logits_arguments
 from .delivery import Deliveries, Delivery
 from .states import HostStates, Shape, states_of_pass
 from .wire import DESTINATION, IMAGES, RECEIPT, SALT, decode_images

@@ -3,10 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import math
-import zlib
-from array import array
-from collections.abc import Iterator
 from itertools import count, groupby, islice
 from typing import NamedTuple
 
@@ -97,6 +93,21 @@ def sequences_of(
     return found
 
 
+def batch_of(
+    input_ids: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    pixel_values: torch.Tensor | None,
+    image_grid_thw: torch.Tensor | None,
+    limits: Limits,
+) -> tuple[list[Sequence], dict[int, list[Image]]]:
+    """The checked sequences, and the images of each row that has any."""
+    with_images = pixel_values is not None or image_grid_thw is not None
+    sequences = sequences_of(input_ids, attention_mask, limits, with_images=with_images)
+    if not with_images:
+        return sequences, {}
+    return sequences, images_of(sequences, pixel_values, image_grid_thw, limits.vision)
+
+
 def vocabulary_of(vocabulary: object, limits: Limits) -> torch.Tensor:
     """The checked ids whose logits are wanted."""
     if not isinstance(vocabulary, torch.Tensor):
@@ -118,16 +129,6 @@ def vocabulary_of(vocabulary: object, limits: Limits) -> torch.Tensor:
             message = f"vocabulary contains {token}. Give ids from 0 to {limits.vocabulary - 1}."
             raise _invalid("vocabulary", message)
     return ids
-
-
-def digest_of(sequences: list[Sequence], logits: bool, *others: list[int]) -> int:
-    """Ranks with different batches would hang, or silently add up unrelated states."""
-    digest = 1 + int(logits)
-    for sequence in sequences:
-        digest = zlib.crc32(array("q", [len(sequence.ids), *sequence.ids]), digest)
-    for other in others:
-        digest = zlib.crc32(array("q", [len(other), *other]), digest)
-    return digest
 
 
 def _check_tensors(input_ids: object, mask: object) -> None:
@@ -211,32 +212,6 @@ def _check_sequence(sequence: Sequence, limits: Limits) -> None:
             "limit, also give a larger mem_fraction_static or tp_group."
         )
         raise _invalid("input_ids", message)
-
-
-def balanced_shares(sequences: list[Sequence], groups: int) -> list[list[Sequence]]:
-    """The sequences of each attention group, so that all get about as many tokens."""
-    shares: list[list[Sequence]] = [[] for _ in range(groups)]
-    tokens = [0] * groups
-    for sequence in sorted(sequences, key=lambda sequence: -len(sequence.ids)):
-        emptiest = tokens.index(min(tokens))
-        shares[emptiest].append(sequence)
-        tokens[emptiest] += len(sequence.ids)
-    return [sorted(share) for share in shares]
-
-
-def passes(sequences: list[Sequence], limits: Limits) -> Iterator[list[Sequence]]:
-    """Consecutive sequences, as many at a time as the pools hold."""
-    current: list[Sequence] = []
-    used = 0
-    for sequence in sequences:
-        slots = math.ceil(len(sequence.ids) / limits.page) * limits.page
-        if current and (used + slots > limits.tokens or len(current) == limits.sequences):
-            yield current
-            current, used = [], 0
-        current.append(sequence)
-        used += slots
-    if current:
-        yield current
 
 
 def images_of(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import torch.distributed as dist
 
@@ -10,6 +10,7 @@ from .._base.errors import refusal
 from .._options.rules.setting import Lookup
 from .._runtime.resolution import lookup_in
 from .._runtime.symbols import sglang
+from .protocols import Coordinator, Runner
 
 Value = TypeVar("Value")
 
@@ -89,8 +90,14 @@ def split_of(option: Lookup, rank: int, size: int) -> Split:
     return Split(rank, size, attention_groups, expert_groups)
 
 
-def split_of_runner(runner: Any) -> Split:
-    group = sglang("distributed.parallel_state._TP")
+def tensor_parallel() -> Coordinator:
+    """SGLang's group of the loaded model's ranks."""
+    group: Coordinator = sglang("distributed.parallel_state._TP")
+    return group
+
+
+def split_of_runner(runner: Runner) -> Split:
+    group = tensor_parallel()
     return split_of(lookup_in(runner.server_args), group.rank_in_group, group.world_size)
 
 

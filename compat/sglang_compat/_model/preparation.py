@@ -4,25 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from torch.nn import Module
 
 from .._base.errors import warn_once
 from .._runtime.symbols import sglang
 from .adapters.batches import Batches
-from .adapters.prefill import Prefill
-from .adapters.requests import request_maker
+from .adapters.prefill import Prefill, logits_arguments
+from .adapters.requests import attach_images, request_maker
 from .families import hooks, repairs
 from .families.configs import complete_config, complete_rope_overrides, expose_rotary
 from .families.hooks import capture_last_layer
 from .families.vision import vision_of
 from .inputs import Limits
-from .load_errors import refused
+from .load_errors import explained, refused
 from .parallel import Gather, Setup, check_same_setup
+from .protocols import ModelConfig, Runner
 from .served_layers import Serving, serving_of
 from .validation import architecture, windows
 from .validation.missing_weights import WeightWatch
 from .validation.probe import Probe
 
+# All that the code beside a model needs of the passes, repairs and checks.
+__all__ = [
+    "Checked",
+    "Preparation",
+    "attach_images",
+    "explained",
+    "logits_arguments",
+    "warn_of_narrow_cache",
+]
 _MEDIA_TOKENS = ("image_token_id", "image_token_index", "video_token_id", "audio_token_id")
 
 
@@ -39,7 +51,10 @@ class Preparation:
     """
 
     def __init__(
-        self, model_config: Any, method: str, choose_layers: Callable[[int], tuple[int, ...]]
+        self,
+        model_config: ModelConfig,
+        method: str,
+        choose_layers: Callable[[int], tuple[int, ...]],
     ) -> None:
         self._make_request = request_maker()
         self._batches = Batches()
@@ -73,17 +88,17 @@ class Preparation:
     def loading_weights(self) -> AbstractContextManager[None]:
         return self._weights.loading(self._model_class)
 
-    def on_model(self, model: Any) -> None:
+    def on_model(self, model: Module) -> None:
         if self._hooked:
             self._hook, self._hook_ids = hooks.mark_with_any(model, self._hooks, self._hooked)
         if self._has_last_layer:
             capture_last_layer(model)
         repairs.repair_model(model)
 
-    def on_attention(self, runner: Any) -> None:
+    def on_attention(self, runner: Runner) -> None:
         repairs.repair_attention(runner)
 
-    def check(self, runner: Any, gather: Gather) -> Checked:
+    def check(self, runner: Runner, gather: Gather) -> Checked:
         """Runs passes, on every rank."""
         architecture.check_built_as_configured(runner.model, self._text_config, self._rotary)
         shape = (len(self.layers), self.hidden_size)
@@ -121,7 +136,7 @@ class Preparation:
         return Checked(prefill, limits, serving)
 
 
-def warn_of_narrow_cache(runner: Any) -> None:
+def warn_of_narrow_cache(runner: Runner) -> None:
     """SGLang chooses FP8 by itself for some checkpoints and GPUs."""
     if runner.kv_cache_dtype.itemsize == 1:
         warn_once(
@@ -130,7 +145,7 @@ def warn_of_narrow_cache(runner: Any) -> None:
         )
 
 
-def _limits_of(runner: Any, vocabulary: int) -> Limits:
+def _limits_of(runner: Runner, vocabulary: int) -> Limits:
     config, requests = runner.model_config, runner.req_to_token_pool
     media = (getattr(config.hf_config, name, None) for name in _MEDIA_TOKENS)
     slots = requests.available_size()
@@ -146,7 +161,7 @@ def _limits_of(runner: Any, vocabulary: int) -> Limits:
     )
 
 
-def free_tokens(runner: Any) -> int:
+def free_tokens(runner: Runner) -> int:
     """A model with sliding windows may have two pools, and a prefill fills both."""
     allocator = runner.token_to_kv_pool_allocator
     try:

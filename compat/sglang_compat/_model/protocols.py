@@ -9,6 +9,10 @@ if TYPE_CHECKING:
     import torch
     from transformers import PretrainedConfig
 
+# Of a call to one of SGLang's modules, as a hook gets them.
+Arguments = tuple[object, ...]
+Keywords = Mapping[str, object]
+
 
 class ModelConfig(Protocol):
     hf_config: PretrainedConfig

@@ -65,7 +65,7 @@ _NOT_COMPARED: Features = {
 }
 
 
-def without_fusion(options: Mapping[str, Any], release: Release) -> dict[str, Any]:
+def without_fusion(options: Mapping[str, object], release: Release) -> dict[str, Any]:
     """`options` have the release's own names. Also call `keep_fusion_off` on the result."""
     safe = without(options, _FUSIONS, "a fused all-reduce gives wrong hidden states")
     if _FUSION_OFF in release:
@@ -73,7 +73,7 @@ def without_fusion(options: Mapping[str, Any], release: Release) -> dict[str, An
     return safe
 
 
-def keep_fusion_off(server_args: Any) -> None:
+def keep_fusion_off(server_args: object) -> None:
     """Before 0.5.10, building `ServerArgs` turns the fusion on, and no option prevents it."""
     if not hasattr(server_args, _FUSION_OFF):
         setattr(server_args, _OLD_FUSION, False)
@@ -83,7 +83,7 @@ def default_variables(release: Release) -> dict[str, str]:
     return {name: "0" for name in _OFF_BY_DEFAULT if release.reads(name)}
 
 
-def without(options: Mapping[str, Any], names: tuple[str, ...], reason: str) -> dict[str, Any]:
+def without(options: Mapping[str, object], names: tuple[str, ...], reason: str) -> dict[str, Any]:
     """Drops options that only affect speed, with a warning, so that the model still loads."""
     for name in names:
         if options.get(name):
@@ -91,7 +91,7 @@ def without(options: Mapping[str, Any], names: tuple[str, ...], reason: str) -> 
     return {name: value for name, value in options.items() if name not in names}
 
 
-def graphs_in(options: Mapping[str, Any], release: Release) -> tuple[dict[str, Any], Graphs]:
+def graphs_in(options: Mapping[str, object], release: Release) -> tuple[dict[str, Any], Graphs]:
     flat = {**options, **split_config(options.get(CONFIG), release)[0]}
     return flat, Context(release, release, flat, None).value_of(SWITCHES)
 

@@ -13,6 +13,8 @@ import torch
 import torch.distributed as dist
 
 from .._base.errors import refusal
+from .._model.parallel import tensor_parallel
+from .._model.protocols import Coordinator
 from .._runtime.inspection import parameters, replaced, unknown_internals
 from .._runtime.symbols import sglang
 from .rank_sync import RankSync
@@ -46,7 +48,7 @@ class Groups:
             raise unknown_internals(
                 "groups", f"torch {torch.__version__} names its groups in an unknown way"
             )
-        self._made: list[Any] = []
+        self._made: list[Coordinator] = []
         self._own_world = False
 
     @contextmanager
@@ -59,11 +61,11 @@ class Groups:
         initialise, new_group = self._coordinator.__init__, dist.new_group
         world_size = dist.get_world_size
 
-        def block_size(group: Any = None) -> int:
+        def block_size(group: dist.ProcessGroup | None = None) -> int:
             return self.size if group is None else int(world_size(group))
 
         def in_block(
-            coordinator: Any, group_ranks: list[list[int]], *args: Any, **kwargs: Any
+            coordinator: Coordinator, group_ranks: list[list[int]], *args: object, **kwargs: object
         ) -> None:
             own = [[self._first + r for r in ranks] for ranks in group_ranks if self.rank in ranks]
             self._made.append(coordinator)
@@ -74,7 +76,7 @@ class Groups:
                 kwargs["use_pynccl"] = False
             initialise(coordinator, own, *args, **kwargs)
 
-        def among_members(ranks: list[int], **kwargs: Any) -> Any:
+        def among_members(ranks: list[int], **kwargs: Any) -> dist.ProcessGroup:
             timeout = self._timeout or kwargs.get("timeout")
             if len(ranks) == self.size:  # making a group cannot be interrupted
                 self._sync.barrier(timeout or dist.default_pg_timeout)
@@ -95,16 +97,12 @@ class Groups:
             ):
                 stack.enter_context(replaced(owner, name, value))
             yield
-        made = self.tensor_parallel
+        made = tensor_parallel()
         self._sync.connect(made.cpu_group, made.device_group, device)
 
     def _fresh_name(self, ranks: list[int], use_hashed_name: bool) -> str:
         self._named[tuple(ranks)] += 1
         return f"{self._sync.name}_{'_'.join(map(str, ranks))}_{self._named[tuple(ranks)]}"
-
-    @property
-    def tensor_parallel(self) -> Any:
-        return sglang(f"{_STATE}._TP")
 
     def close(self, used_by_graphs: bool) -> None:
         self._sync.disconnect()
@@ -133,7 +131,7 @@ def _free_communicator(pynccl: Any) -> None:
         pynccl.nccl.lib.ncclCommAbort(pynccl.comm)
 
 
-def _destroy(coordinator: Any) -> None:
+def _destroy(coordinator: Coordinator) -> None:
     if hasattr(coordinator, "mq_broadcaster"):  # set last, so its construction finished
         coordinator.destroy()
         return

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import gc
 import zlib
+from array import array
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from .._base.errors import refusal
 from .._model import inputs
 from .._model.adapters.prefill import Head
-from .._model.inputs import Image, images_of
+from .._model.inputs import Image
 from .._model.preparation import Preparation, warn_of_narrow_cache
-from .._model.results import allocate
+from .._model.results import Capture, allocate
 from .._runtime.environment import commit, tracking_sglangs_writes
 from .._runtime.symbols import sglang
 from . import memory, trainer_state
@@ -33,16 +34,19 @@ class _Batch(NamedTuple):
     chosen: torch.Tensor | None  # the tokens whose logits are wanted
 
     def digest(self, logits: bool) -> int:
+        """Ranks with different batches would hang, or silently add up unrelated states."""
         images = [image.digest for row in self.images.values() for image in row]
         chosen = [] if self.chosen is None else self.chosen.tolist()
-        return inputs.digest_of(self.sequences, logits, images, chosen)
+        digest = 1 + int(logits)
+        for numbers in (*(sequence.ids for sequence in self.sequences), images, chosen):
+            digest = zlib.crc32(array("q", [len(numbers), *numbers]), digest)
+        return digest
 
 
 class LoadedModel:
     def __init__(self, sync: RankSync) -> None:
         self._sync = sync
         self._groups: Groups | None = None
-        self._runner: Any = None
 
     def load(
         self,
@@ -57,8 +61,7 @@ class LoadedModel:
         with (
             trainer_state.on_device(device),
             trainer_state.preserved(),
-            trainer_state.default_variables(options.variables),
-            trainer_state.without_variables(options.ignored_variables),
+            trainer_state.loading_variables(options.variables, options.ignored_variables),
             tracking_sglangs_writes(),
         ):
             self._groups = Groups(self._sync, options.timeout)
@@ -94,11 +97,6 @@ class LoadedModel:
         return trainer_state.isolated(self.device, self._tf32)
 
     @property
-    def _group(self) -> torch.distributed.ProcessGroup:
-        assert self._groups is not None
-        return self._groups.tensor_parallel.device_group
-
-    @property
     def _head(self) -> Head:
         assert self._prefill.head is not None  # the load checks ran a pass
         return self._prefill.head
@@ -111,46 +109,31 @@ class LoadedModel:
         vocabulary: torch.Tensor | None,
         pixel_values: torch.Tensor | None,
         image_grid_thw: torch.Tensor | None,
-    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
+    ) -> Capture:
         def prepare() -> tuple[tuple[_Batch, Padded], int]:
-            batch = self._checked(
-                input_ids, attention_mask, vocabulary, pixel_values, image_grid_thw
+            sequences, images = inputs.batch_of(
+                input_ids, attention_mask, pixel_values, image_grid_thw, self.limits
             )
+            chosen = None
+            if vocabulary is not None:
+                chosen = inputs.vocabulary_of(vocabulary, self.limits).to(self.device)
+            batch = _Batch(sequences, images, chosen)
             aux_shape = (*input_ids.shape, len(self.layers), self._hidden)
             last_hidden_shape = (*input_ids.shape, self._hidden)
             result = Padded(
-                allocate(batch.sequences, aux_shape, self.dtype, self.device),
-                allocate(batch.sequences, last_hidden_shape, self.dtype, self.device),
+                allocate(sequences, aux_shape, self.dtype, self.device),
+                allocate(sequences, last_hidden_shape, self.dtype, self.device),
             )
             return (batch, result), batch.digest(logits)
 
         with self._isolated():
             (sequences, images, chosen), result = self._sync.prepare_step(prepare)
             with self._sync.step():
-                fill_states(
-                    result, sequences, images, self._prefill, self.limits, self.layers, self._group
-                )
+                fill_states(result, sequences, images, self._prefill, self.limits, self.layers)
             scores = self._logits(result.last_hidden, sequences, chosen) if logits else None
             if self._prefill.last_hidden_scale != 1:
                 result.last_hidden.mul_(self._prefill.last_hidden_scale)
-            return result.aux.flatten(2), result.last_hidden, scores
-
-    def _checked(
-        self,
-        input_ids: torch.Tensor,
-        mask: torch.Tensor | None,
-        vocabulary: torch.Tensor | None,
-        pixel_values: torch.Tensor | None,
-        image_grid_thw: torch.Tensor | None,
-    ) -> _Batch:
-        with_images = pixel_values is not None or image_grid_thw is not None
-        sequences = inputs.sequences_of(input_ids, mask, self.limits, with_images=with_images)
-        images, chosen = {}, None
-        if with_images:
-            images = images_of(sequences, pixel_values, image_grid_thw, self.limits.vision)
-        if vocabulary is not None:
-            chosen = inputs.vocabulary_of(vocabulary, self.limits).to(self.device)
-        return _Batch(sequences, images, chosen)
+            return Capture(result.aux.flatten(2), result.last_hidden, scores)
 
     def _logits(
         self,
@@ -183,7 +166,7 @@ class LoadedModel:
     def head_weight(self) -> torch.Tensor:
         return self._whole_weight(self._head.module, "output head")
 
-    def _whole_weight(self, module: Any, name: str) -> torch.Tensor:
+    def _whole_weight(self, module: torch.nn.Module, name: str) -> torch.Tensor:
         shard = self._shard_of(module)
         if shard is None:
             message = (
@@ -200,15 +183,15 @@ class LoadedModel:
                 fill_whole(whole, shard)
         return whole
 
-    def _shard_of(self, module: Any) -> Shard | None:
-        return shard_of(module, self.limits.vocabulary, self._prefill.split, self._group)
+    def _shard_of(self, module: torch.nn.Module) -> Shard | None:
+        return shard_of(module, self.limits.vocabulary, self._prefill.split)
 
     def close(self) -> None:
         groups, self._groups = self._groups, None
         if groups is None:
             return
         # SGLang keeps the errors of its failed imports, whose tracebacks keep these objects alive.
-        for holder in (self._runner, getattr(self, "_prefill", None)):
+        for holder in (getattr(self, "_runner", None), getattr(self, "_prefill", None)):
             if holder is not None:
                 vars(holder).clear()
         try:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
 
 from .._model.adapters.prefill import Head
 from .._model.inputs import Sequence
-from .._model.parallel import Split
+from .._model.parallel import Split, tensor_parallel
 
 # SGLang computes, gathers and widens logits in up to 12 bytes each. With one block at a time,
 # that is at most an eighth of the result, or this many bytes for a small one.
@@ -24,7 +24,7 @@ class Shard(NamedTuple):
     group: dist.ProcessGroup | None  # that holds all the parts; None if each rank has them
 
 
-def shard_of(module: Any, vocabulary: int, split: Split, group: dist.ProcessGroup) -> Shard | None:
+def shard_of(module: torch.nn.Module, vocabulary: int, split: Split) -> Shard | None:
     """Of an embedding or a head. None if its weight is quantised or packed."""
     weight = getattr(module, "weight", None)
     if weight is None or not weight.is_floating_point() or weight.element_size() < 2:
@@ -34,6 +34,7 @@ def shard_of(module: Any, vocabulary: int, split: Split, group: dist.ProcessGrou
     parts = getattr(module, "tp_size", 1)
     if parts == 1:
         return Shard(weight.detach(), range(vocabulary), None)
+    group = tensor_parallel().device_group
     # Under DP attention, each attention group may have all the parts.
     if split.rank >= parts:
         return Shard(weight.detach(), range(0), group)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 from .._runtime.inspection import replaced
 from .._runtime.symbols import home_of, optional
@@ -19,7 +18,7 @@ DEFAULTS = {
 _CAPACITY = "mem_cache.kv_cache_configurator.KVCacheConfigurator._apply_token_constraints"
 
 
-def pool_tokens(fitting: int, context: int, page: int, user_options: Mapping[str, Any]) -> int:
+def pool_tokens(fitting: int, context: int, page: int, user_options: Mapping[str, object]) -> int:
     """The size of the cache, when the free memory has room for `fitting` tokens."""
     if user_options.get("max_total_tokens") is not None:
         return fitting
@@ -31,13 +30,13 @@ def pool_tokens(fitting: int, context: int, page: int, user_options: Mapping[str
 
 @contextmanager
 def pools_sized_for_training(
-    context: int, page: int, user_options: Mapping[str, Any]
+    context: int, page: int, user_options: Mapping[str, object]
 ) -> Iterator[None]:
     """Build the runner inside this."""
     owner, name = home_of(_CAPACITY)
     capacity = getattr(owner, name)
 
-    def limited_capacity(*args: Any, **kwargs: Any) -> int:
+    def limited_capacity(*args: object, **kwargs: object) -> int:
         return pool_tokens(capacity(*args, **kwargs), context, page, user_options)
 
     with ExitStack() as stack:

@@ -6,11 +6,11 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import torch
 
 from .._model.parallel import split_of
+from .._model.protocols import ModelConfig, Runner
 from .._model.safe_options import keep_fusion_off
 from .._runtime.inspection import call, choose, parameters, taken_by
 from .._runtime.resolution import lookup_in
@@ -38,7 +38,7 @@ _CACHES = (
 class Builder:
     """Inspects the release and reads the model's config. No weights load before `build`."""
 
-    def __init__(self, server_args: Any, groups: Groups) -> None:
+    def __init__(self, server_args: object, groups: Groups) -> None:
         self._args, self._groups = server_args, groups
         self._runner_class = sglang("model_executor.model_runner.ModelRunner")
         declared = parameters(self._runner_class)
@@ -71,48 +71,45 @@ class Builder:
             **self._ranks(),
         }
         taken_by("building", self._runner_class, {**self._keywords, "model_config": None})
-        self.model_config = sglang("configs.model_config.ModelConfig").from_server_args(server_args)
+        config_class = sglang("configs.model_config.ModelConfig")
+        self.model_config: ModelConfig = config_class.from_server_args(server_args)
 
-    def _ranks_as_keywords(self) -> dict[str, Any]:
+    def _common_ranks(self) -> dict[str, int | None]:
         return {
             "tp_rank": self._split.rank,
             "tp_size": self._split.size,
             "moe_ep_rank": self._split.expert_group,
             "moe_ep_size": self._split.expert_groups,
             "dp_rank": self._dp_rank,
-            "pp_rank": 0,
-            "pp_size": 1,
-            "attn_cp_rank": 0,
-            "moe_dp_rank": 0,
         }
 
-    def _ranks_as_state(self) -> dict[str, Any]:
+    def _ranks_as_keywords(self) -> dict[str, object]:
+        unused = {"pp_rank": 0, "pp_size": 1, "attn_cp_rank": 0, "moe_dp_rank": 0}
+        return {**self._common_ranks(), **unused}
+
+    def _ranks_as_state(self) -> dict[str, object]:
         if hasattr(self._args, "resolve_once"):
             sglang("runtime_context.publish")(self._args, role="scheduler")
         state = sglang("distributed.parallel_state_wrapper.ParallelState")
-        split = self._split
-        ranks = {
-            "tp_rank": split.rank,
-            "tp_size": split.size,
-            "attn_tp_rank": split.attention_rank,
-            "attn_tp_size": split.attention_size,
-            "attn_dp_rank": split.attention_group,
-            "attn_dp_size": split.attention_groups,
-            "dp_rank": self._dp_rank,
-            "dp_size": split.attention_groups,
-            "moe_ep_rank": split.expert_group,
-            "moe_ep_size": split.expert_groups,
+        attention = {
+            "attn_tp_rank": self._split.attention_rank,
+            "attn_tp_size": self._split.attention_size,
+            "attn_dp_rank": self._split.attention_group,
+            "attn_dp_size": self._split.attention_groups,
+            "dp_size": self._split.attention_groups,
         }
-        return {"ps": state.trivial(**ranks, gpu_id=self._gpu_id)}
+        return {"ps": state.trivial(**self._common_ranks(), **attention, gpu_id=self._gpu_id)}
 
-    def _ranks_as_published(self) -> dict[str, Any]:
+    def _ranks_as_published(self) -> dict[str, object]:
         ranks = sglang("runtime_context.SpawnRanks")(
             world_rank=self._split.rank, dp_rank=self._dp_rank, gpu_id=self._gpu_id
         )
         sglang("runtime_context.publish")(self._args, role="scheduler", ranks=ranks)
         return {}
 
-    def build(self, on_model: Callable[[Any], None], on_attention: Callable[[Any], None]) -> Any:
+    def build(
+        self, on_model: Callable[[torch.nn.Module], None], on_attention: Callable[[Runner], None]
+    ) -> Runner:
         """The callbacks get the loaded model, and the runner once it has its attention backend.
 
         Both come before any graph is captured.
@@ -120,8 +117,8 @@ class Builder:
         groups, device, kind = self._groups, self.device, self.device.type
         builds_groups = self._ranks != self._ranks_as_published
 
-        class Runner(self._runner_class):  # type: ignore[name-defined,misc]
-            def init_torch_distributed(self) -> Any:
+        class TargetRunner(self._runner_class):  # type: ignore[name-defined,misc]
+            def init_torch_distributed(self) -> object:
                 with groups.block_as_world(device) if builds_groups else nullcontext():
                     return super().init_torch_distributed()
 
@@ -149,7 +146,9 @@ class Builder:
                 call("building", self._bootstrap, server_args=self._args, device=kind, dist_port=0)
             sglang("distributed.bootstrap.init_layer_runtime")(model_config=self.model_config)
         with self._as_target_model():
-            runner = call("building", Runner, model_config=self.model_config, **self._keywords)
+            runner: Runner = call(
+                "building", TargetRunner, model_config=self.model_config, **self._keywords
+            )
             # Up to 0.5.13 the constructor does all of this itself.
             if hasattr(runner, _START_UP[0]):
                 for step in _START_UP:

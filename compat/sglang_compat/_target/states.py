@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -9,8 +11,8 @@ import torch
 import torch.distributed as dist
 
 from .._model.adapters.prefill import Prefill, States
-from .._model.inputs import Image, Limits, Sequence, balanced_shares, passes, text_tokens
-from .._model.parallel import Split
+from .._model.inputs import Image, Limits, Sequence, text_tokens
+from .._model.parallel import Split, tensor_parallel
 
 
 class Padded(NamedTuple):
@@ -25,13 +27,12 @@ def fill_states(
     prefill: Prefill,
     limits: Limits,
     layers: tuple[int, ...],
-    group: dist.ProcessGroup,
 ) -> None:
-    """Every rank of `group` ends with the states of all the sequences."""
+    """Every rank ends with the states of all the sequences."""
     split = prefill.split
     order = [sorted(layers).index(layer) for layer in layers]
-    shares = balanced_shares(sequences, split.attention_groups)
-    for step in zip_longest(*(passes(share, limits) for share in shares)):
+    shares = _balanced_shares(sequences, split.attention_groups)
+    for step in zip_longest(*(_passes(share, limits) for share in shares)):
         if own := step[split.attention_group]:
             ids = [sequence.ids for sequence in own]
             pictures = [images.get(sequence.row, []) for sequence in own]
@@ -41,7 +42,7 @@ def fill_states(
             # checks cover ordinary passes and do not cover SGLang's idle pass.
             prefill.run([text_tokens(limits, 1)])
     if split.attention_groups > 1:
-        _exchange(result, shares, split, group)
+        _exchange(result, shares, split)
 
 
 def _unpack(result: Padded, sequences: list[Sequence], states: States, order: list[int]) -> None:
@@ -54,12 +55,37 @@ def _unpack(result: Padded, sequences: list[Sequence], states: States, order: li
         offset = packed.stop
 
 
-def _exchange(
-    result: Padded, shares: list[list[Sequence]], split: Split, group: dist.ProcessGroup
-) -> None:
+def _exchange(result: Padded, shares: list[list[Sequence]], split: Split) -> None:
     """Sequence by sequence, since the ranks may pad differently."""
+    group = tensor_parallel().device_group
     for attention_group, share in enumerate(shares):
         source = dist.get_global_rank(group, attention_group * split.attention_size)
         for sequence in share:
             for states in result:
                 dist.broadcast(states[sequence.place], source, group=group)
+
+
+def _balanced_shares(sequences: list[Sequence], groups: int) -> list[list[Sequence]]:
+    """The sequences of each attention group, so that all get about as many tokens."""
+    shares: list[list[Sequence]] = [[] for _ in range(groups)]
+    tokens = [0] * groups
+    for sequence in sorted(sequences, key=lambda sequence: -len(sequence.ids)):
+        emptiest = tokens.index(min(tokens))
+        shares[emptiest].append(sequence)
+        tokens[emptiest] += len(sequence.ids)
+    return [sorted(share) for share in shares]
+
+
+def _passes(sequences: list[Sequence], limits: Limits) -> Iterator[list[Sequence]]:
+    """Consecutive sequences, as many at a time as the pools hold."""
+    current: list[Sequence] = []
+    used = 0
+    for sequence in sequences:
+        slots = math.ceil(len(sequence.ids) / limits.page) * limits.page
+        if current and (used + slots > limits.tokens or len(current) == limits.sequences):
+            yield current
+            current, used = [], 0
+        current.append(sequence)
+        used += slots
+    if current:
+        yield current

@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .._base.errors import refusal
 from .._model import layers as layer_rules
@@ -19,6 +19,7 @@ from .target_options import require_supported_release, target_options
 
 if TYPE_CHECKING:
     import torch
+    from transformers import PretrainedConfig
 
     from .loaded_model import LoadedModel
 _loading = threading.Lock()
@@ -27,19 +28,35 @@ _loading = threading.Lock()
 def load_target(
     model_path: str | os.PathLike[str],
     *,
-    method: str = "eagle3",
+    method: layer_rules.Method = "eagle3",
     layers: Iterable[int] | None = None,
     num_draft_layers: int | None = None,
-    tp_group: Any = None,
+    tp_group: torch.distributed.ProcessGroup | None = None,
     written_for: ReleaseLike | None = None,
     passthrough: Iterable[str] = (),
     strict: bool = True,
-    **options: Any,
+    **options: object,
 ) -> Target:
     """Load a model in this process, to capture the hidden states that a draft model learns from.
 
-    Layer `k` is the output of decoder layer `k`. `tp_group` is the trainer's tensor-parallel
-    group, or None for this rank alone. `options` are SGLang's, with the names of any release.
+    A process holds one target at a time. Close it, or use it in a `with` block.
+
+    Args:
+        model_path: A model's folder, or its name on the hub.
+        method: The kind of draft. It chooses the default layers, and how a server captures them.
+        layers: Distinct ids, where `k` is the output of decoder layer `k`. For a model of `L`
+            layers, "eagle3" defaults to `[1, L // 2 - 1, L - 4]`.
+        num_draft_layers: For "dflash", in place of `layers`: that many, evenly spaced.
+        tp_group: The contiguous ranks that share the model, all of which must call this.
+            None loads the whole model on this rank.
+        written_for: The release whose meanings `options` have.
+        passthrough: Names of options that only your patched SGLang has.
+        strict: If false, unsupported and unknown options are dropped with a warning.
+        **options: SGLang's options, with the names of any release, such as `dtype="bfloat16"`.
+
+    Raises:
+        UnsupportedError: The release, the model or an option would not give correct states.
+        CompatError: An argument or the checkpoint is wrong. The message names the remedy.
     """
 
     @cache  # `layers` may be an iterator, which can be read only once
@@ -75,7 +92,7 @@ def load_target(
     return Target(model)
 
 
-def _split_device(options: dict[str, Any]) -> tuple[torch.device | None, dict[str, Any]]:
+def _split_device(options: dict[str, object]) -> tuple[torch.device | None, dict[str, object]]:
     """SGLang takes a kind of device, such as "cuda". Torch users also give "cuda:1"."""
     import torch
 
@@ -112,10 +129,14 @@ def checked_path(model_path: object) -> str:
 
 
 class Target:
-    """A model that returns its hidden states. Get one from `load_target`."""
+    """A model that returns its hidden states. Get one from `load_target`.
+
+    Attributes:
+        config: The model's Transformers config.
+    """
 
     def __init__(self, model: LoadedModel) -> None:
-        self.config: Any = model.config
+        self.config: PretrainedConfig = model.config
         self._model = model
         self._lock = threading.Lock()  # the pools serve one pass at a time
         self._close = weakref.finalize(self, model.close)
@@ -123,11 +144,15 @@ class Target:
 
     @property
     def layers(self) -> list[int]:
+        """The captured layers, in the order in which `Capture.aux` holds them."""
         return list(self._model.layers)
 
     @property
     def serving_layers(self) -> list[int]:
-        """The ids for the draft's config, with which this release's server captures `layers`."""
+        """The ids for the draft's config, with which this release's server captures `layers`.
+
+        Raises `UnsupportedError` if no ids make a server give the draft the same states.
+        """
         return self._model.serving.layers()
 
     def capture(
@@ -140,25 +165,31 @@ class Target:
         pixel_values: torch.Tensor | None = None,
         image_grid_thw: torch.Tensor | None = None,
     ) -> Capture:
-        """Every rank of `tp_group` passes the same batch, and each gets the whole result.
+        """Run a batch, and return its states on the model's device and in its dtype.
 
-        With `vocabulary`, a 1-D tensor of token ids, the logits are those of these tokens only.
-        `pixel_values` and `image_grid_thw` are as a Qwen vision model's processor returns them.
+        Every rank of `tp_group` passes the same batch, and each gets the whole result.
+
+        Args:
+            input_ids: `[batch, sequence]`, on any device.
+            attention_mask: The same shape, with 0 for padding on the left or the right.
+            logits: Whether to compute the logits too.
+            vocabulary: A 1-D tensor of token ids, to get the logits of these tokens only.
+            pixel_values: The images, as a Qwen vision model's processor returns them.
+            image_grid_thw: Their sizes, from the same processor.
         """
         logits = bool(logits) or vocabulary is not None
         with self._lock:
-            outputs = self._require_open().capture(
+            return self._require_open().capture(
                 input_ids, attention_mask, logits, vocabulary, pixel_values, image_grid_thw
             )
-        return Capture(*outputs)
 
     def embedding_weight(self) -> torch.Tensor:
-        """A copy of the whole input embedding. Every rank of `tp_group` must call it."""
+        """A copy of the input embedding, `[vocabulary, hidden]`. Every rank must call it."""
         with self._lock:
             return self._require_open().embedding_weight()
 
     def head_weight(self) -> torch.Tensor:
-        """A copy of the whole output head. Every rank of `tp_group` must call it."""
+        """A copy of the output head, `[vocabulary, hidden]`. Every rank must call it."""
         with self._lock:
             return self._require_open().head_weight()
 

@@ -69,7 +69,7 @@ def require_supported_release() -> None:
 
 
 def target_options(
-    options: Mapping[str, Any],
+    options: Mapping[str, object],
     layout: Layout,
     written_for: ReleaseLike | None,
     passthrough: object,
@@ -111,7 +111,7 @@ def target_options(
     )
 
 
-def _with_safe_collectives(options: Mapping[str, Any], layout: Layout) -> dict[str, Any]:
+def _with_safe_collectives(options: Mapping[str, object], layout: Layout) -> dict[str, Any]:
     safe = safe_options.without(options, _OWN_COLLECTIVES, _NO_TIMEOUT)
     safe["disable_custom_all_reduce"] = True
     if safe.get("load_format") in _LOADS_OVER_THE_WORLD and not layout.is_whole_world:
@@ -168,10 +168,10 @@ def refuse_unsupported(option: Lookup, *, set_by_sglang: bool = False) -> None:
         raise error_for(problems)
 
 
-def _graph_defaults(options: Mapping[str, Any], release: Release) -> dict[str, Any]:
+def _graph_defaults(options: Mapping[str, object], release: Release) -> dict[str, object]:
     flat, graphs = graphs_in(options, release)
     wants_prefill_graphs = graphs.runner is not None
-    defaults: dict[str, Any] = {}
+    defaults: dict[str, object] = {}
     if not wants_prefill_graphs and not flat.get(PREFILL_BACKEND):
         defaults[PREFILL_OFF] = True
     # In some releases, the only switch for decode graphs also turns prefill graphs off.

@@ -41,23 +41,16 @@ def _trainers_variables() -> dict[str, str]:
 
 
 @contextmanager
-def default_variables(defaults: Mapping[str, str]) -> Iterator[None]:
-    """Within this, the variables that the user has not set have these values."""
+def loading_variables(defaults: Mapping[str, str], hidden: Iterable[str]) -> Iterator[None]:
+    """Within this, `defaults` fill in for unset variables, and `hidden` are unset."""
     added = {name: value for name, value in defaults.items() if name not in os.environ}
+    removed = {name: os.environ.pop(name) for name in hidden if name in os.environ}
     os.environ.update(added)
     try:
         yield
     finally:
         for name in added:
             os.environ.pop(name, None)
-
-
-@contextmanager
-def without_variables(names: Iterable[str]) -> Iterator[None]:
-    removed = {name: os.environ.pop(name) for name in names if name in os.environ}
-    try:
-        yield
-    finally:
         os.environ.update(removed)
 
 
@@ -86,10 +79,10 @@ def on_device(device: torch.device | None) -> Iterator[None]:
 @contextmanager
 def _matmul_precision(precision: str) -> Iterator[None]:
     """Torch 2.9 added a setting for each backend. The older one may then be unreadable."""
-    backends: tuple[Any, ...] = (
+    backends: list[Any] = [
         torch.backends.cuda.matmul,
         getattr(torch.backends.mkldnn, "matmul", None),
-    )
+    ]
     newer = [
         (backend, backend.fp32_precision)
         for backend in backends

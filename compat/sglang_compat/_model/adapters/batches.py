@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from typing import Any
 
 from ..._runtime.inspection import call, choose, taken_by
 from ..._runtime.symbols import optional, sglang
-from ..parallel import split_of_runner
+from ..parallel import split_of_runner, tensor_parallel
+from ..protocols import Batch, Request, Runner
 
+BatchMaker = Callable[[list[Request]], object]
 _SCHEDULE_KEYWORDS = (
     "reqs",
     "req_to_token_pool",
@@ -22,11 +23,11 @@ _SCHEDULE_KEYWORDS = (
 _PART = "token counts"
 
 
-def _as_worker_batch(batch: Any) -> Any:
+def _as_worker_batch(batch: Batch) -> object:
     return batch.get_model_worker_batch()
 
 
-def _with_ids_on_device(batch: Any) -> Any:
+def _with_ids_on_device(batch: Batch) -> object:
     if batch.input_ids is None:
         batch.input_ids = batch.prefill_input_ids_cpu.to(batch.device, non_blocking=True)
         batch.prefill_input_ids_cpu = None
@@ -56,24 +57,24 @@ class Batches:
         )
         self._forward_keywords = {name: keywords[name] for name in keywords if name in taken}
 
-    def maker(self, runner: Any) -> Callable[[list[Any]], Any]:
+    def maker(self, runner: Runner) -> BatchMaker:
         pools = {
             "req_to_token_pool": runner.req_to_token_pool,
             "token_to_kv_pool_allocator": runner.token_to_kv_pool_allocator,
         }
         offered = {
             **pools,
-            "tree_cache": disabled_cache({**pools, "page_size": runner.page_size}),
+            "tree_cache": _disabled_cache({**pools, "page_size": runner.page_size}),
             "model_config": runner.model_config,
             "enable_overlap": False,
             "spec_algorithm": sglang("speculative.spec_info.SpeculativeAlgorithm").NONE,
         }
         fixed = {name: offered[name] for name in self._schedule_takes if name in offered}
         every_token = sglang("model_executor.forward_batch_info.CaptureHiddenMode").FULL
-        exchange_counts = count_exchanger(runner)
+        exchange_counts = _count_exchanger(runner)
 
-        def make(requests: list[Any]) -> Any:
-            batch = self._schedule(reqs=requests, **fixed)
+        def make(requests: list[Request]) -> object:
+            batch: Batch = self._schedule(reqs=requests, **fixed)
             batch.prepare_for_extend()
             if exchange_counts is not None:
                 # SGLang sizes the exchange of logits by these: it scores only each last token.
@@ -88,8 +89,8 @@ class Batches:
         return make
 
 
-def count_exchanger(runner: Any) -> Callable[[Any], Any] | None:
-    """What a scheduled batch goes through on every rank, if this runner needs it."""
+def _count_exchanger(runner: Runner) -> Callable[[Batch], object] | None:
+    """Under DP attention, tells each group how many tokens the other groups run."""
     if not _sglang_says(runner, "require_mlp_sync"):
         return None
     split = split_of_runner(runner)
@@ -99,7 +100,7 @@ def count_exchanger(runner: Any) -> Callable[[Any], Any] | None:
         "dp_size": split.attention_groups,
         "attn_tp_size": split.attention_size,
         "attn_cp_size": 1,
-        "tp_group": sglang("distributed.parallel_state._TP"),
+        "tp_group": tensor_parallel(),
         "get_idle_batch": None,  # no group is ever idle
         "disable_cuda_graph": True,
         "spec_algorithm": sglang("speculative.spec_info.SpeculativeAlgorithm").NONE,
@@ -112,13 +113,14 @@ def count_exchanger(runner: Any) -> Callable[[Any], Any] | None:
     return lambda batch: call(_PART, exchange, local_batch=batch, **offered)
 
 
-def _sglang_says(runner: Any, question: str) -> bool:
+def _sglang_says(runner: Runner, question: str) -> bool:
     function = sglang(f"layers.dp_attention.{question}")
     with getattr(runner, "model_context", nullcontext)():
         return bool(call(_PART, function, server_args=runner.server_args))
 
 
-def disabled_cache(pools: dict[str, Any]) -> Any:
+def _disabled_cache(pools: Mapping[str, object]) -> object:
+    """The prefix cache that a batch needs, turned off."""
     cache = sglang("mem_cache.radix_cache.RadixCache")
     bundle = optional("mem_cache.cache_init_params.CacheInitParams")
     if bundle is None:

@@ -8,16 +8,21 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn import Module
 
 from ..._runtime.inspection import replaced, unknown_internals
 from ..._runtime.symbols import sglang
 from ..families.repairs import last_hidden_scale
+from ..families.structure import logits_processors
 from ..inputs import Image
 from ..load_errors import refused
 from ..parallel import split_of_runner
+from ..protocols import Arguments, Keywords, Runner
+from .batches import BatchMaker
+from .requests import RequestMaker
 
 # The parameters of LogitsProcessor.forward, which is where the last hidden state can be seen.
-_LOGITS_PARAMETERS = (
+LOGITS_PARAMETERS = (
     "input_ids",
     "hidden_states",
     "lm_head",
@@ -36,12 +41,12 @@ class States(NamedTuple):
     last_hidden: torch.Tensor  # as the head gets it: see `Prefill.last_hidden_scale`
 
 
-def logits_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+def logits_arguments(args: Arguments, kwargs: Keywords) -> dict[str, Any]:
     """What a pre-hook of `LogitsProcessor` gets, by name."""
-    return dict(zip(_LOGITS_PARAMETERS, args, strict=False), **kwargs)
+    return dict(zip(LOGITS_PARAMETERS, args, strict=False), **kwargs)
 
 
-def _is_graph_runner(graph_runner: Any) -> bool:
+def _is_graph_runner(graph_runner: object) -> bool:
     """Some releases put their eager runner there when graphs are off."""
     return graph_runner is not None and type(graph_runner).__name__ != "EagerRunner"
 
@@ -51,8 +56,8 @@ class Head:
 
     def __init__(
         self,
-        processor: Any,
-        lm_head: Any,
+        processor: Module,
+        lm_head: Module,
         metadata: Any,
         scope: Callable[[], AbstractContextManager[object]],
     ) -> None:
@@ -93,9 +98,9 @@ class Head:
 class Prefill:
     def __init__(
         self,
-        runner: Any,
-        make_request: Callable[[int, list[int], list[Image], Any], Any],
-        make_batch: Callable[[list[Any]], Any],
+        runner: Runner,
+        make_request: RequestMaker,
+        make_batch: BatchMaker,
         shape: tuple[int, int],
     ) -> None:
         """`shape` is the number of captured layers and the hidden size."""
@@ -108,10 +113,9 @@ class Prefill:
         self.scope = getattr(runner, "model_context", nullcontext)
         self.split = split_of_runner(runner)
         self.head: Head | None = None  # known after the first pass
-        processor = sglang("layers.logits_processor.LogitsProcessor")
-        if not hasattr(processor, "_get_logits"):
+        if not hasattr(sglang("layers.logits_processor.LogitsProcessor"), "_get_logits"):
             raise unknown_internals("result", "LogitsProcessor has no _get_logits")
-        self._processors = [m for m in runner.model.modules() if isinstance(m, processor)]
+        self._processors = logits_processors(runner.model)
 
     @property
     def has_graphs(self) -> bool:
@@ -125,7 +129,9 @@ class Prefill:
                 stack.enter_context(replaced(self.runner, name, None))
             yield
 
-    def batch_of(self, sequences: list[list[int]], images: list[list[Image]] | None = None) -> Any:
+    def batch_of(
+        self, sequences: list[list[int]], images: list[list[Image]] | None = None
+    ) -> object:
         requests = [
             self._make_request(index, ids, images[index] if images else [], self.runner)
             for index, ids in enumerate(sequences)
@@ -134,9 +140,9 @@ class Prefill:
 
     def run(self, sequences: list[list[int]], images: list[list[Image]] | None = None) -> States:
         """Every rank must call it. Each attention group may give sequences of its own."""
-        seen: dict[str, Any] = {}
+        seen: dict[str, torch.Tensor] = {}
 
-        def watch(processor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        def watch(processor: Module, args: Arguments, kwargs: Keywords) -> None:
             seen.update(logits_arguments(args, kwargs), processor=processor)
 
         hooks = [p.register_forward_pre_hook(watch, with_kwargs=True) for p in self._processors]
@@ -156,7 +162,7 @@ class Prefill:
             self.runner.req_to_token_pool.clear()
             self.runner.token_to_kv_pool_allocator.clear()
 
-    def _checked(self, aux: Any, seen: dict[str, Any], tokens: int) -> States:
+    def _checked(self, aux: torch.Tensor, seen: dict[str, torch.Tensor], tokens: int) -> States:
         count, hidden = self._shape
         last_hidden = seen.get("hidden_states")
         if last_hidden is None:

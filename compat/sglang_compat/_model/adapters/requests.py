@@ -5,40 +5,45 @@ from __future__ import annotations
 import sys
 from array import array
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 
 from ..._runtime.inspection import choose, taken_by
 from ..._runtime.symbols import sglang
 from ..inputs import Image
+from ..protocols import Request, Runner
 
+if TYPE_CHECKING:
+    from transformers import PretrainedConfig
+
+# It takes an index in the batch, the tokens, their images, and the runner.
+RequestMaker = Callable[[int, list[int], list[Image], Runner], Request]
 # The oldest releases mark an image with the low 30 bits of its hash, which must not be a token.
 _ABOVE_ANY_TOKEN = 1 << 29
 
 
-def _with_fill_ids(request: Any) -> None:
+def _with_fill_ids(request: Request) -> None:
     request.fill_ids = request.origin_input_ids
     request.extend_input_len = len(request.fill_ids)
 
 
-def _with_fill_length(request: Any) -> None:
+def _with_fill_length(request: Request) -> None:
     request.full_untruncated_fill_ids = request.origin_input_ids
     request.fill_len = request.extend_input_len = len(request.origin_input_ids)
 
 
-def _with_extend_range(request: Any) -> None:
+def _with_extend_range(request: Request) -> None:
     request.full_untruncated_fill_ids = request.origin_input_ids
     request.set_extend_range(0, len(request.origin_input_ids))
 
 
-def _with_extend_end(request: Any) -> None:
+def _with_extend_end(request: Request) -> None:
     request.full_untruncated_fill_ids = request.origin_input_ids
     request.extend_end = len(request.origin_input_ids)
 
 
-def request_maker() -> Callable[[int, list[int], list[Image], Any], Any]:
-    """The maker takes an index in the batch, the tokens, their images, and the runner."""
+def request_maker() -> RequestMaker:
     request_class = sglang("managers.schedule_batch.Req")
     attributes = {*request_class.__init__.__code__.co_names, *dir(request_class)}
     has_untruncated_ids = "full_untruncated_fill_ids" in attributes
@@ -61,9 +66,9 @@ def request_maker() -> Callable[[int, list[int], list[Image], Any], Any]:
     }
     taken_by("requests", request_class, {**shared, "rid": "", "origin_input_ids": []})
 
-    def make(index: int, ids: list[int], images: list[Image], runner: Any) -> Any:
+    def make(index: int, ids: list[int], images: list[Image], runner: Runner) -> Request:
         tokens = array("q", ids) if has_untruncated_ids else ids
-        request = request_class(rid=str(index), origin_input_ids=tokens, **shared)
+        request: Request = request_class(rid=str(index), origin_input_ids=tokens, **shared)
         if images:
             attach_images(request, images, runner)
         mark_extent(request)
@@ -72,9 +77,9 @@ def request_maker() -> Callable[[int, list[int], list[Image], Any], Any]:
     return make
 
 
-def attach_images(request: Any, images: list[Image], runner: Any) -> None:
+def attach_images(request: Request, images: list[Image], runner: Runner) -> None:
     """Call it on a new `Req`, before it is scheduled. It replaces the request's image tokens."""
-    inputs = multimodal_inputs(
+    inputs = _multimodal_inputs(
         list(request.origin_input_ids), images, runner.model_config.hf_config
     )
     _require_embedding_cache()
@@ -85,7 +90,7 @@ def attach_images(request: Any, images: list[Image], runner: Any) -> None:
     request.multimodal_inputs = inputs
 
 
-def multimodal_inputs(ids: list[int], images: list[Image], config: Any) -> Any:
+def _multimodal_inputs(ids: list[int], images: list[Image], config: PretrainedConfig) -> object:
     """SGLang's `MultimodalInputs` for one sequence."""
     rotary = sglang("layers.rotary_embedding.MRotaryEmbedding")
     positions, delta = rotary.get_rope_index(
@@ -106,7 +111,7 @@ def multimodal_inputs(ids: list[int], images: list[Image], config: Any) -> Any:
     )
 
 
-def _item(image: Image) -> Any:
+def _item(image: Image) -> object:
     item = sglang("managers.req_types.MultimodalDataItem")(
         modality=sglang("multimodal.modality.Modality").IMAGE,
         feature=image.pixels,

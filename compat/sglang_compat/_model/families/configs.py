@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..._base.errors import refusal
 from ..load_errors import refused
+from ..protocols import ModelConfig
+
+if TYPE_CHECKING:
+    from transformers import PretrainedConfig
 
 _DEEPSEEK_V3 = {"moe_layer_freq": 1, "topk_method": "noaux_tc", "scoring_func": "sigmoid"}
 # By model type. Transformers has no such key because its model always works this way.
@@ -24,7 +28,7 @@ _YARN_KEYS = ("factor", "mscale", "mscale_all_dim")  # together they imply an at
 _Settings = Mapping[str, Any]  # keys and values of a Transformers config
 
 
-def complete_config(model_config: Any) -> None:
+def complete_config(model_config: ModelConfig) -> None:
     """Adds the missing keys to SGLang's `ModelConfig`."""
     text = model_config.hf_text_config
     for key, value in _FIXED_IN_TRANSFORMERS.get(text.model_type, {}).items():
@@ -37,7 +41,7 @@ def complete_config(model_config: Any) -> None:
         _complete_hybrid_config(model_config)
 
 
-def _complete_hybrid_config(model_config: Any) -> None:
+def _complete_hybrid_config(model_config: ModelConfig) -> None:
     config, text = model_config.hf_config, model_config.hf_text_config
     # Read the file, since SGLang's config classes drop some keys and give others a default.
     saved, _ = type(config).get_config_dict(model_config.model_path, revision=model_config.revision)
@@ -71,7 +75,7 @@ def _full_attention_interval(layer_types: list[str]) -> int | None:
 
 
 def complete_rope_overrides(
-    config: Any, overrides: _Settings, path: str, revision: str | None
+    config: PretrainedConfig, overrides: _Settings, path: str, revision: str | None
 ) -> None:
     """Makes overrides of the rope settings work under Transformers 5.
 
@@ -114,7 +118,7 @@ def _is_by_layer_type(parameters: _Settings) -> bool:
     return any(isinstance(value, Mapping) for value in parameters.values())
 
 
-def expose_rotary(config: Any) -> dict[str, Any]:
+def expose_rotary(config: PretrainedConfig) -> dict[str, Any]:
     """Returns the rope settings, and sets `config.rope_theta` if it is missing.
 
     Transformers 5 moved that value into `rope_parameters`, where some models do not look.

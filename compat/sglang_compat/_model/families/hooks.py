@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
 
 import torch
+from torch.nn import Module
 
 from ..._base.errors import refusal
 from ..._releases.capture_hooks import needed_release
-from ..._runtime.symbols import sglang
+from ..adapters.prefill import LOGITS_PARAMETERS, logits_arguments
 from ..layers import HOOKS
 from ..load_errors import refused, summary
-from .structure import final_norms, layer_stacks
+from ..protocols import Arguments, Keywords
+from .structure import final_norms, layer_stacks, logits_processors
 
 # Some models ignore the list `layers_to_capture`. They capture the input of each layer on which
 # their hook sets this flag.
@@ -36,7 +37,9 @@ def hook_names(model_class: type, method: str) -> list[str]:
     raise refusal("unsupported", "model_path", message)
 
 
-def mark_with_any(model: Any, hooks: list[str], layers: list[int]) -> tuple[str, list[int] | None]:
+def mark_with_any(
+    model: Module, hooks: list[str], layers: list[int]
+) -> tuple[str, list[int] | None]:
     """Tries each hook in turn. Returns the first that works, and the result of `mark` for it."""
     failures = []
     for hook in hooks:
@@ -52,21 +55,21 @@ def mark_with_any(model: Any, hooks: list[str], layers: list[int]) -> tuple[str,
     raise refused(type(model).__name__, "; ".join(failures), remedy)
 
 
-def _lacks_needed_flags(model: Any) -> bool:
+def _lacks_needed_flags(model: Module) -> bool:
     """True after an inherited hook has set only the list, for a model that reads only flags."""
     if any(getattr(module, _FLAG, False) for module in model.modules()):
         return False
     return any(_reads_only_flags(stack) for stack in layer_stacks(model))
 
 
-def _reads_only_flags(stack: Any) -> bool:
+def _reads_only_flags(stack: Module) -> bool:
     code = getattr(inspect.unwrap(type(stack).forward), "__code__", None)
     if code is None:
         return False
     return _FLAG in code.co_consts and "layers_to_capture" not in code.co_names
 
 
-def mark(model: Any, hook: str, layers: Iterable[int]) -> list[int] | None:
+def mark(model: Module, hook: str, layers: Iterable[int]) -> list[int] | None:
     """Makes the model capture the outputs of `layers`, in ascending order.
 
     Returns the ids that a server must give the hook to capture the same, or None if none do.
@@ -82,7 +85,7 @@ def mark(model: Any, hook: str, layers: Iterable[int]) -> list[int] | None:
 
 
 def _mark_after_unshifted_ids(
-    call_hook: Callable[[list[int]], None], modules: list[Any], ids: list[int]
+    call_hook: Callable[[list[int]], None], modules: list[Module], ids: list[int]
 ) -> list[int] | None:
     """The hook has stored `ids` in `modules` without adding 1. Corrects that where it is wrong."""
     next_ids = [layer + 1 for layer in ids]
@@ -109,43 +112,16 @@ def _mark_after_unshifted_ids(
     return next_ids if hook_can_do_it else None
 
 
-def _stored_ids(module: Any) -> list[int]:
+def _stored_ids(module: Module) -> list[int]:
     return list(getattr(module, "layers_to_capture", None) or ())
 
 
-def _flagged_ids(module: Any) -> list[int]:
+def _flagged_ids(module: Module) -> list[int]:
     layers = getattr(module, "layers", ())
     return [index for index, layer in enumerate(layers) if getattr(layer, _FLAG, False)]
 
 
-# The positional and keyword arguments of a call inside SGLang.
-_Args = tuple[Any, ...]
-_Kwargs = dict[str, Any]
-
-
-class _Parameter(NamedTuple):
-    """A parameter of the logits processor. Models pass it by position or by name."""
-
-    position: int
-    name: str
-
-    def value_in(self, args: _Args, kwargs: _Kwargs) -> Any:
-        if len(args) > self.position:
-            return args[self.position]
-        return kwargs.get(self.name)
-
-    def replaced_in(self, args: _Args, kwargs: _Kwargs, value: object) -> tuple[_Args, _Kwargs]:
-        if len(args) > self.position:
-            return (*args[: self.position], value, *args[self.position + 1 :]), kwargs
-        return args, {**kwargs, self.name: value}
-
-
-_HIDDEN_STATES = _Parameter(1, "hidden_states")
-_METADATA = _Parameter(3, "logits_metadata")
-_AUX_STATES = _Parameter(4, "aux_hidden_states")
-
-
-def capture_last_layer(model: Any) -> None:
+def capture_last_layer(model: Module) -> None:
     """Appends that output to the captured states that the logits processor gets, in every pass."""
     norms = final_norms(model)
     if not norms:
@@ -154,33 +130,35 @@ def capture_last_layer(model: Any) -> None:
     recorder = _LastLayerRecorder()
     for norm in norms:
         norm.register_forward_hook(recorder.after_final_norm)
-    processor_class = sglang("layers.logits_processor.LogitsProcessor")
-    for module in model.modules():
-        if isinstance(module, processor_class):
-            module.register_forward_pre_hook(recorder.before_logits, with_kwargs=True, prepend=True)
+    for processor in logits_processors(model):
+        processor.register_forward_pre_hook(recorder.before_logits, with_kwargs=True, prepend=True)
 
 
 class _LastLayerRecorder:
     def __init__(self) -> None:
         self._output: torch.Tensor | None = None
 
-    def after_final_norm(self, _norm: object, args: _Args, result: object) -> None:
+    def after_final_norm(self, _norm: object, args: Arguments, result: object) -> None:
         # A norm that adds the residual also returns the sum.
         self._output = result[1] if isinstance(result, tuple) else args[0]
 
     def before_logits(
-        self, _processor: object, args: _Args, kwargs: _Kwargs
-    ) -> tuple[_Args, _Kwargs]:
+        self, _processor: object, args: Arguments, kwargs: Keywords
+    ) -> tuple[Arguments, Keywords]:
         output = self._output
         self._output = None
-        hidden = _HIDDEN_STATES.value_in(args, kwargs)
-        is_idle = _METADATA.value_in(args, kwargs).forward_mode.is_idle()
-        if is_idle or len(hidden) == 0:
+        given = logits_arguments(args, kwargs)
+        hidden, captured = given["hidden_states"], given.get("aux_hidden_states")
+        if given["logits_metadata"].forward_mode.is_idle() or len(hidden) == 0:
             output = hidden  # such a pass may skip the norm, and its rows are only padding
         if output is None or output.shape != hidden.shape:
             return args, kwargs
         output = output.to(hidden.dtype)
-        captured = _AUX_STATES.value_in(args, kwargs)
         if torch.is_tensor(captured):
-            return _AUX_STATES.replaced_in(args, kwargs, torch.cat([captured, output], dim=-1))
-        return _AUX_STATES.replaced_in(args, kwargs, [*(captured or ()), output])
+            captured = torch.cat([captured, output], dim=-1)
+        else:
+            captured = [*(captured or ()), output]
+        position = LOGITS_PARAMETERS.index("aux_hidden_states")
+        if len(args) > position:
+            return (*args[:position], captured, *args[position + 1 :]), kwargs
+        return args, {**kwargs, "aux_hidden_states": captured}

@@ -6,10 +6,14 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from .structure import backends_of, modules_named
+from torch import Tensor
+from torch.nn import Module
+
+from ..protocols import Runner
+from .structure import attention_layers, modules_named, with_inner_backends
 
 
-def repair_model(model: Any) -> None:
+def repair_model(model: Module) -> None:
     """Call it after the weights load, and before any pass."""
     for module in model.modules():
         # Muse Spark runs its last layer on the last token alone, and leaves the rest unwritten.
@@ -22,15 +26,15 @@ def repair_model(model: Any) -> None:
             module.logits_processor.register_forward_pre_hook(partial(_use_head, module.lm_head))
 
 
-def _use_head(head: Any, _processor: object, args: tuple[object, ...]) -> tuple[object, ...]:
+def _use_head(head: Module, _processor: object, args: tuple[object, ...]) -> tuple[object, ...]:
     """SGLang's Gemma 3 computes logits with its embedding, even if the head is not tied to it."""
     input_ids, hidden_states, _embedding, *others = args
     return (input_ids, hidden_states, head, *others)
 
 
-def repair_attention(runner: Any) -> None:
+def repair_attention(runner: Runner) -> None:
     """Call it after the backends are made, and before any pass."""
-    for backend in backends_of(runner):
+    for backend in with_inner_backends(runner.attn_backend):
         # Meant for image tokens, but it also lets Gemma 3's text attend to later tokens.
         if hasattr(backend, "allow_bidirectional_attention_in_extend"):
             backend.allow_bidirectional_attention_in_extend = False
@@ -51,18 +55,13 @@ def _apply_window_in_flashinfer(backend: Any, window: int | None) -> None:
     sliding.begin_forward = partial(sliding.begin_forward, window_left=window)
 
 
-def sliding_layers(model: Any) -> list[Any]:
+def sliding_layers(model: Module) -> list[Module]:
     """The attention modules to which SGLang gave a window."""
-    attention = [module for module in model.modules() if hasattr(module, "tp_q_head_num")]
-    return [module for module in attention if _has_window(module)]
+    layers = attention_layers(model)
+    return [layer for layer in layers if (getattr(layer, "sliding_window_size", None) or 0) > 0]
 
 
-def _has_window(attention: Any) -> bool:
-    size = getattr(attention, "sliding_window_size", None)
-    return size is not None and size > 0
-
-
-def complete_captured_states(model: Any, layers: Iterable[int]) -> None:
+def complete_captured_states(model: Module, layers: Iterable[int]) -> None:
     """Corrects hooks that keep a reference to the next layer's input, instead of a copy.
 
     In Gemma 3 that tensor lacks the residual, and in Gemma 4 a fused CUDA kernel overwrites it. So
@@ -70,8 +69,8 @@ def complete_captured_states(model: Any, layers: Iterable[int]) -> None:
     """
 
     def complete(
-        _layer: object, args: tuple[object, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[object, ...], dict[str, Any]]:
+        _layer: object, args: tuple[object, ...], kwargs: dict[str, Tensor]
+    ) -> tuple[tuple[object, ...], dict[str, Tensor]]:
         captured, residual = kwargs.get("hidden_states"), kwargs.get("residual")
         if captured is None:
             return args, kwargs
@@ -85,12 +84,12 @@ def complete_captured_states(model: Any, layers: Iterable[int]) -> None:
             next_layer.register_forward_pre_hook(complete, with_kwargs=True)
 
 
-def last_hidden_scale(config: Any) -> float:
+def last_hidden_scale(config: object) -> float:
     """Inkling divides the final norm's output by this before it computes the logits."""
     return getattr(config, "logits_mup_width_multiplier", None) or 1
 
 
-def stand_in_for_head(model: Any, tied: bool) -> str | None:
+def stand_in_for_head(model: Module, tied: bool) -> str | None:
     """The parameter that takes a checkpoint's `lm_head.weight`, if the model's loader skips it.
 
     Gemma 3 skips an untied head. A tied checkpoint may have the head in place of the embedding.
@@ -104,7 +103,7 @@ def stand_in_for_head(model: Any, tied: bool) -> str | None:
     return names[0] if len(names) == 1 else None
 
 
-def fill_tied_head(model: Any, unloaded: Iterable[str]) -> str | None:
+def fill_tied_head(model: Module, unloaded: Iterable[str]) -> str | None:
     """Copies the embedding into a head that got no weights. Returns the head's name if it did.
 
     Some models, such as Qwen3-MoE, ignore `tie_word_embeddings`.

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from torch.nn import Module
 
 from ..._runtime.resolution import lookup_in
 from ..inputs import Vision
 from ..parallel import split_of_runner
+from ..protocols import Runner
 from .configs import expose_rotary
 
 _QWEN_MODEL_TYPES = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe")
 _CHANNELS = 3
 
 
-def vision_of(runner: Any) -> Vision | None:
+def vision_of(runner: Runner) -> Vision | None:
     config = runner.model_config.hf_config
     if config.model_type not in _QWEN_MODEL_TYPES:
         return None
@@ -27,7 +28,7 @@ def vision_of(runner: Any) -> Vision | None:
     )
 
 
-def _why_no_images(runner: Any) -> str:
+def _why_no_images(runner: Runner) -> str:
     tower = getattr(runner.model, "visual", None)
     if tower is None:
         return "This model was loaded without its vision tower. To give images, load all of it."
@@ -45,7 +46,7 @@ def _why_no_images(runner: Any) -> str:
     return ""
 
 
-def _wrong_image_positions(runner: Any) -> str:
+def _wrong_image_positions(runner: Runner) -> str:
     """Transformers fixes how rope is divided between time, height and width by the model's type.
 
     SGLang takes that from the config alone, and resizes sections that do not fit the head. Text is
@@ -67,7 +68,7 @@ def _wrong_image_positions(runner: Any) -> str:
     )
 
 
-def _shard_count(tower: Any) -> int:
+def _shard_count(tower: Module) -> int:
     """Over how many ranks the tower's weights are split."""
     row_parallel = [module for module in tower.modules() if hasattr(module, "reduce_results")]
     counts = [module.input_size // module.input_size_per_partition for module in row_parallel]

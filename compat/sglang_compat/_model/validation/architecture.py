@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
+
+from torch.nn import Module
 
 from ..._base.errors import warn_once
 from ..._runtime.symbols import sglang
+from ..families.structure import attention_layers
 from ..load_errors import refused
 from ..parallel import Split
+from ..protocols import ModelConfig
+
+if TYPE_CHECKING:
+    from transformers import PretrainedConfig
 
 # The key in the config, the attribute of SGLang's module, and a hint for the error.
 _ROTARY_SETTINGS = (
@@ -18,7 +25,7 @@ _ROTARY_SETTINGS = (
 )
 
 
-def native_class(model_config: Any) -> type:
+def native_class(model_config: ModelConfig) -> type:
     name = ", ".join(model_config.hf_config.architectures)
     model_class: type = sglang("model_loader.utils.get_model_architecture")(model_config)[0]
     if model_class.__name__.startswith("Transformers"):
@@ -32,13 +39,15 @@ def native_class(model_config: Any) -> type:
     return model_class
 
 
-def check_built_as_configured(model: Any, config: Any, rotary: Mapping[str, Any]) -> None:
+def check_built_as_configured(
+    model: Module, config: PretrainedConfig, rotary: Mapping[str, float]
+) -> None:
     _check_rotary(model, rotary)
     _check_layers_without_rope(model, config)
     _check_mlp(model, config)
 
 
-def _check_rotary(model: Any, rotary: Mapping[str, Any]) -> None:
+def _check_rotary(model: Module, rotary: Mapping[str, float]) -> None:
     name = type(model).__name__
     modules = [module for module in model.modules() if "Rotary" in type(module).__name__]
     for key, attribute, hint in _ROTARY_SETTINGS:
@@ -55,7 +64,7 @@ def _check_rotary(model: Any, rotary: Mapping[str, Any]) -> None:
         raise refused(name, problem, "Remove the scaling from its config")
 
 
-def _check_layers_without_rope(model: Any, config: Any) -> None:
+def _check_layers_without_rope(model: Module, config: PretrainedConfig) -> None:
     """SGLang's Llama 4 leaves rope out of every fourth layer, whatever the config says."""
     for module in model.modules():
         if type(module).__name__ != "Llama4Attention":  # other families use this key differently
@@ -66,7 +75,7 @@ def _check_layers_without_rope(model: Any, config: Any) -> None:
             raise refused(type(model).__name__, problem)
 
 
-def _check_mlp(model: Any, config: Any) -> None:
+def _check_mlp(model: Module, config: PretrainedConfig) -> None:
     name = type(model).__name__
     biases = [key for key, _ in model.named_parameters() if key.endswith("bias")]
     mlp_biases = [key for key in biases if "attn" not in key and "norm" not in key]
@@ -85,9 +94,9 @@ def _check_mlp(model: Any, config: Any) -> None:
         )
 
 
-def check_split(model: Any, config: Any, split: Split) -> None:
+def check_split(model: Module, config: PretrainedConfig, split: Split) -> None:
     """A model that ignores DP attention would add up the states of different sequences."""
-    heads = [m.tp_q_head_num for m in model.modules() if hasattr(m, "tp_q_head_num")]
+    heads = [layer.tp_q_head_num for layer in attention_layers(model)]
     if split.attention_groups == 1 or not heads:
         return
     if max(heads) * split.attention_size < config.num_attention_heads:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
+from torch.nn import Module
 
 from ..._base.errors import CompatError, refusal, warn_once
-from ..._runtime.symbols import sglang
 from ..load_errors import summary
+from ..parallel import tensor_parallel
 
+Weights = Iterable[tuple[str, torch.Tensor]]
 _SAMPLED = 16
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -22,12 +23,12 @@ class IncomingWeights:
         self.fingerprints: dict[str, int] = {}
 
     @contextmanager
-    def checked(self, model: Any, weights: Any) -> Iterator[Any]:
+    def checked(self, model: Module, weights: Weights) -> Iterator[Weights]:
         """Yields the weights. An error in SGLang's loader gets the name of the weight."""
         modules = dict(model.named_modules())
         current: str | None = None  # the weight that SGLang is loading
 
-        def each() -> Iterator[Any]:
+        def each() -> Weights:
             nonlocal current
             for item in weights:
                 name, weight = item[:2]
@@ -68,17 +69,17 @@ class IncomingWeights:
             )
             raise refusal("invalid", "model_path", message)
 
-    def _mismatch(self, modules: dict[str, Any], name: str, weight: torch.Tensor) -> str | None:
+    def _mismatch(self, modules: dict[str, Module], name: str, weight: torch.Tensor) -> str | None:
         """SGLang cuts its share out of a matrix, and converts it, whatever the size and dtype."""
         if self._is_quantised or not name.endswith("_proj.weight") or weight.dim() != 2:
             return None
         if weight.element_size() == 1:
             return f"It is {weight.dtype}, and the config has no quantization_config."
         owner = name.removesuffix(".weight")
-        fused: Any = modules.get(owner.removesuffix("k_proj") + "qkv_proj")
+        fused: Module = modules.get(owner.removesuffix("k_proj") + "qkv_proj")
         if hasattr(fused, "total_num_kv_heads"):
             rows = fused.total_num_kv_heads * fused.head_size
-            is_sharded = sglang("distributed.parallel_state._TP").world_size > 1
+            is_sharded = tensor_parallel().world_size > 1
             may_be_padded = is_sharded and len(weight) < rows
             return None if len(weight) == rows or may_be_padded else f"{rows} rows are expected."
         columns = getattr(modules.get(owner), "input_size", None)

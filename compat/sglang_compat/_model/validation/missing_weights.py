@@ -7,14 +7,19 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
+from torch.nn import Module
 
 from ..._base.errors import warn_once
 from ..._runtime.inspection import replaced
 from ..families.repairs import fill_tied_head, stand_in_for_head
-from .incoming_weights import IncomingWeights, as_integers
+from ..families.structure import attention_layers
+from .incoming_weights import IncomingWeights, Weights, as_integers
+
+if TYPE_CHECKING:
+    from transformers import PretrainedConfig
 
 # One row a token, so a short pass does not show whether they are used.
 _BY_TOKEN = ("lm_head.weight", "embed_tokens.weight")
@@ -31,20 +36,21 @@ _IN_A_LAYER = re.compile(r"\blayers\.\d+\.(.+)\.(\w+)$")
 class WeightWatch:
     """A checkpoint may lack what the model never uses, so a pass decides what is missing."""
 
-    def __init__(self, config: Any, tied: bool, is_quantised: bool) -> None:
+    def __init__(self, config: PretrainedConfig, tied: bool, is_quantised: bool) -> None:
         self.incoming = IncomingWeights(is_quantised)
         self._config, self._tied = config, tied
-        self._marks: dict[str, Marks] | None = None
+        self._marks: dict[str, Marks] = {}
+        self._is_marked = False
         self._used: set[str] = set()
         self._attention_got_nan = False
 
     @contextmanager
-    def loading(self, model_class: Any) -> Iterator[None]:
+    def loading(self, model_class: type[Module]) -> Iterator[None]:
         """Build the model inside this."""
         load_weights = model_class.load_weights
 
         @functools.wraps(load_weights)
-        def load(model: Any, weights: Any, *args: Any, **kwargs: Any) -> Any:
+        def load(model: Module, weights: Weights, *args: object, **kwargs: object) -> object:
             self._place_marks(model)  # some loaders deliver the weights in several calls
             with self.incoming.checked(model, weights) as checked:
                 if isinstance(checked, Iterator):
@@ -57,7 +63,7 @@ class WeightWatch:
             yield
 
     @contextmanager
-    def observing(self, model: Any) -> Iterator[None]:
+    def observing(self, model: Module) -> Iterator[None]:
         """Run a pass inside this."""
         modules = dict(model.named_modules())
         with ExitStack() as stack:
@@ -66,7 +72,7 @@ class WeightWatch:
                     hook = functools.partial(self._note_use, name)
                     stack.enter_context(owner.register_forward_pre_hook(hook))
             if self._unfilled:
-                for attention in (m for m in modules.values() if hasattr(m, "tp_q_head_num")):
+                for attention in attention_layers(model):
                     stack.enter_context(attention.register_forward_pre_hook(self._note_nan))
             yield
 
@@ -79,23 +85,21 @@ class WeightWatch:
 
     @property
     def _unfilled(self) -> list[str]:
-        return [name for name, marks in (self._marks or {}).items() if marks.unwritten.any()]
+        return [name for name, marks in self._marks.items() if marks.unwritten.any()]
 
     def _note_use(self, name: str, *_: object) -> None:
         """A part of a plain matrix may be computed and then dropped. If not, its NaN shows."""
-        assert self._marks is not None
         marks = self._marks[name]
         shows_as_nan = marks.is_nan and marks.unwritten.dim() == 1 and not marks.unwritten.all()
         if not shows_as_nan:
             self._used.add(name)
 
-    def _note_nan(self, _attention: object, args: tuple[Any, ...]) -> None:
+    def _note_nan(self, _attention: object, args: tuple[torch.Tensor, ...]) -> None:
         """For a short sequence, torch's CPU attention turns NaN queries or keys into zeros."""
         if any(torch.is_tensor(given) and given.isnan().any() for given in args[:2]):
             self._attention_got_nan = True
 
-    def _with_head_loaded(self, model: Any, weights: Iterator[Any]) -> Iterator[Any]:
-        assert self._marks is not None
+    def _with_head_loaded(self, model: Module, weights: Weights) -> Weights:
         for item in weights:
             yield item
             if item[0] != "lm_head.weight":
@@ -108,15 +112,15 @@ class WeightWatch:
                 if marks.unwritten.all() and is_plain and head.shape[1:] == parameter.shape[1:]:
                     parameter.weight_loader(parameter, head)
 
-    def _place_marks(self, model: Any) -> None:
+    def _place_marks(self, model: Module) -> None:
         parameters = dict(model.named_parameters())
-        if self._marks is None:
+        if not self._is_marked:
+            self._is_marked = True
             self._marks = {n: Marks(p) for n, p in parameters.items() if _can_be_marked(n, p)}
         for name, marks in self._marks.items():
             marks.place(parameters[name])
 
-    def _read_marks(self, model: Any) -> None:
-        assert self._marks is not None
+    def _read_marks(self, model: Module) -> None:
         parameters = dict(model.named_parameters())
         for name, marks in self._marks.items():
             marks.read(parameters.get(name))
@@ -138,10 +142,9 @@ class WeightWatch:
         self._marks = {name: self._marks[name] for name in self._unfilled}
 
     def _accept_if_optional(
-        self, model: Any, siblings: dict[str, Any], unfilled: list[str]
+        self, model: Module, siblings: dict[str, torch.Tensor], unfilled: list[str]
     ) -> None:
         """What no layer and no expert loaded may be padding, or may not belong in a checkpoint."""
-        assert self._marks is not None
         masks = torch.stack([self._marks[name].unwritten.cpu() for name in siblings])
         nowhere = masks.flatten(0, -2).all(0)
         name, parameter = next(iter(siblings.items()))
@@ -152,13 +155,13 @@ class WeightWatch:
         if (
             is_padding
             or _is_made_by_quantisation(model, name)
-            or (nowhere.all() and is_constant_of_sglang(self._config, name, parameter))
+            or (nowhere.all() and _is_constant_of_sglang(self._config, name, parameter))
         ):
             for name, parameter in siblings.items():
                 self._marks[name].remove(parameter, nowhere.to(parameter.device))
 
 
-def _can_be_marked(name: str, parameter: Any) -> bool:
+def _can_be_marked(name: str, parameter: torch.Tensor) -> bool:
     if torch.nn.parameter.is_lazy(parameter) or parameter.is_meta or not parameter.numel():
         return False
     if parameter.dtype == torch.bool or parameter.is_complex():
@@ -166,19 +169,19 @@ def _can_be_marked(name: str, parameter: Any) -> bool:
     return not _ACTIVATION_SCALE.fullmatch(name.rpartition(".")[2])
 
 
-def _owner(model: Any, name: str) -> Any:
+def _owner(model: Module, name: str) -> Module:
     try:
         return model.get_submodule(name.rpartition(".")[0])
     except AttributeError:  # loading replaced it
         return None
 
 
-def _stacks_beside(model: Any, name: str) -> list[str]:
+def _stacks_beside(model: Module, name: str) -> list[str]:
     own = _owner(model, name).named_parameters(name.rpartition(".")[0], recurse=False)
     return [n for n, p in own if p.dim() > 2 and _PROPER_WEIGHT.fullmatch(n.rpartition(".")[2])]
 
 
-def _is_made_by_quantisation(model: Any, name: str) -> bool:
+def _is_made_by_quantisation(model: Module, name: str) -> bool:
     """Scales and indices, which SGLang computes itself if it quantises while it loads."""
     method = getattr(_owner(model, name), "quant_method", None)
     is_quantised = method is not None and not type(method).__name__.startswith("Unquantized")
@@ -249,7 +252,7 @@ def _widened(bits: torch.Tensor) -> torch.Tensor:
     return bits.view(torch.int64) if fits else bits
 
 
-def is_constant_of_sglang(config: Any, name: str, parameter: Any) -> bool:
+def _is_constant_of_sglang(config: PretrainedConfig, name: str, parameter: torch.Tensor) -> bool:
     """For a parameter that no layer loaded, such as the ones in Llama 4's QK norm.
 
     It is a constant if the same module has no such parameter in Transformers.
@@ -271,7 +274,7 @@ def is_constant_of_sglang(config: Any, name: str, parameter: Any) -> bool:
     )
 
 
-def _without_weights(config: Any) -> Any:
+def _without_weights(config: PretrainedConfig) -> Module | None:
     import transformers
 
     try:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -16,6 +16,7 @@ from ..families.structure import final_norms, modules_named
 from ..inputs import Limits, text_tokens
 from ..load_errors import refused
 from ..parallel import Gather
+from ..protocols import ModelConfig
 from .missing_weights import WeightWatch
 
 _PIECE = 4  # tokens in the shared prefix, in each ending and in each neighbour
@@ -37,11 +38,7 @@ class Probe:
     """
 
     def __init__(
-        self,
-        prefill: Prefill,
-        limits: Limits,
-        layers: Sequence[int],
-        gather: Gather,
+        self, prefill: Prefill, limits: Limits, layers: Sequence[int], gather: Gather
     ) -> None:
         self._prefill, self._layers, self._gather = prefill, sorted(layers), gather
         self._name = type(prefill.runner.model).__name__
@@ -82,7 +79,7 @@ class Probe:
         """A state is not checked where a fused kernel hides what the model does with it."""
         for index, seen in enumerate(observed.seen):
             errors = [
-                _relative_errors(observed.states[:, index], expected).max() for expected in seen
+                relative_errors(observed.states[:, index], expected).max() for expected in seen
             ]
             if errors and min(errors) > _SAME_TENSOR:
                 if index == len(self._layers):
@@ -131,13 +128,13 @@ class Probe:
 
     def _check_ranks_agree(self, on_ranks: list[torch.Tensor]) -> None:
         first, *others = on_ranks
-        if any(_relative_errors(states, first).max() > _SAME_TENSOR for states in others):
+        if any(relative_errors(states, first).max() > _SAME_TENSOR for states in others):
             remedy = "Check that every rank has the same options, or try another release"
             raise refused(self._name, "the ranks of tp_group have different states", remedy)
 
     def _differ(self, states: torch.Tensor, expected: torch.Tensor) -> bool:
         # A mean over the tokens, since rounding can send one of them to another expert.
-        return not (_relative_errors(states, expected).mean(0) <= self._tolerance).all()
+        return not (relative_errors(states, expected).mean(0) <= self._tolerance).all()
 
     def _prefix_states(self, sequences: list[list[int]]) -> torch.Tensor:
         return self._states(sequences)[: len(self._prefix)]
@@ -153,17 +150,19 @@ class Probe:
         shape = (sum(map(len, sequences)), runner.model_config.hf_text_config.hidden_size)
         seen: list[list[torch.Tensor]] = [[] for _ in range(len(self._layers) + 1)]
 
-        def record(index: int, *parts: Any) -> None:
+        def record(index: int, *parts: torch.Tensor) -> None:
             if all(torch.is_tensor(part) and part.numel() == shape[0] * shape[1] for part in parts):
                 stacked = torch.stack([part.float().reshape(shape) for part in parts])
                 seen[index].append(stacked.sum(0).cpu())
 
-        def record_input(index: int, _: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        def record_input(
+            index: int, _: object, args: tuple[torch.Tensor, ...], kwargs: dict[str, torch.Tensor]
+        ) -> None:
             if args:
                 given = (*args[:2], kwargs.get("residual"))
                 record(index, *(part for part in given if part is not None))
 
-        def record_output(_: Any, args: Any, output: Any) -> None:
+        def record_output(_: object, args: object, output: torch.Tensor) -> None:
             record(-1, output[0] if isinstance(output, tuple) else output)
 
         with ExitStack() as stack:
@@ -180,13 +179,13 @@ class Probe:
             return Observed(self._states(sequences), seen)
 
 
-def _tolerance(model_config: Any) -> float:
+def _tolerance(model_config: ModelConfig) -> float:
     """For two passes over the same tokens, whose sums may be taken in another order."""
     if model_config.quantization is not None:
         return 0.25  # a batch may share the scale of its activations
     return 0.01 if model_config.dtype == torch.float32 else 0.1
 
 
-def _relative_errors(states: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+def relative_errors(states: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
     """Token by token, since a real model's first token dwarfs the others."""
     return (states - expected).norm(dim=-1) / expected.norm(dim=-1).clamp_min(1e-30)

@@ -7,22 +7,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Any
 
 import torch
+from torch.nn import Module
 
 from ..._base.errors import warn_once
 from ..._runtime.inspection import replaced
 from ..adapters.prefill import Prefill
 from ..families.repairs import sliding_layers
-from ..families.structure import backends_of
+from ..families.structure import with_inner_backends
 from ..inputs import IgnoredWindow
 
 _TRIAL_WINDOW = 2  # in SGLang's terms: the tokens before the current one
 _ORIGINAL_LENGTH = "original_max_position_embeddings"
 
 
-def configured_window(config: Any) -> int | None:
+def configured_window(config: object) -> int | None:
     window = getattr(config, "sliding_window", None)
     kinds = getattr(config, "layer_types", None) or ["sliding"]
     slides = getattr(config, "use_sliding_window", True) and any(
@@ -35,9 +35,10 @@ def ignored_window(prefill: Prefill, ids: list[int]) -> IgnoredWindow | None:
     """Sequences that fit in the window are correct even if SGLang ignores it."""
     runner = prefill.runner
     config = runner.model_config.hf_text_config
+    backends = with_inner_backends(runner.attn_backend)
     chunk = getattr(config, "attention_chunk_size", None)
     if chunk and any(getattr(module, "use_irope", False) for module in runner.model.modules()):
-        applied = any(getattr(b, "attention_chunk_size", None) for b in backends_of(runner))
+        applied = any(getattr(b, "attention_chunk_size", None) for b in backends)
         remedy = "load the target with attention_backend='fa3'"
         return None if applied else IgnoredWindow("attention chunk", chunk, remedy)
     window = configured_window(config)
@@ -63,14 +64,16 @@ def ignored_window(prefill: Prefill, ids: list[int]) -> IgnoredWindow | None:
     return None
 
 
-def _reach_of_first_token(prefill: Prefill, layer: Any, ids: list[int]) -> int:
+def _reach_of_first_token(prefill: Prefill, layer: Module, ids: list[int]) -> int:
     """How many tokens attend to the first, when the layer's window is made very short.
 
     The layer gets even attention, and values that are zero except for the first token's.
     """
     reach = 0
 
-    def mark_first_token(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def mark_first_token(
+        _: Module, args: tuple[torch.Tensor, ...], kwargs: dict[str, object]
+    ) -> object:
         if len(args) < 3 or not all(map(torch.is_tensor, args[:3])):
             return None
         queries, keys, values = args[:3]
@@ -80,7 +83,7 @@ def _reach_of_first_token(prefill: Prefill, layer: Any, ids: list[int]) -> int:
         saving = {"save_kv_cache": True} if "save_kv_cache" in kwargs else {}
         return (queries.new_zeros(queries.shape), keys, values, *args[3:]), {**kwargs, **saving}
 
-    def count(_: Any, args: Any, output: torch.Tensor) -> None:
+    def count(_: Module, args: tuple[torch.Tensor, ...], output: torch.Tensor) -> None:
         nonlocal reach
         reach = int(output.reshape(len(ids), -1).any(1).sum())
 
@@ -88,14 +91,14 @@ def _reach_of_first_token(prefill: Prefill, layer: Any, ids: list[int]) -> int:
         stack.enter_context(prefill.without_graphs())
         stack.enter_context(layer.register_forward_pre_hook(mark_first_token, with_kwargs=True))
         stack.enter_context(layer.register_forward_hook(count))
-        for holder in (*backends_of(prefill.runner), layer):
+        for holder in (*with_inner_backends(prefill.runner.attn_backend), layer):
             if getattr(holder, "sliding_window_size", None) == layer.sliding_window_size:
                 stack.enter_context(replaced(holder, "sliding_window_size", _TRIAL_WINDOW))
         prefill.run([ids])
     return reach
 
 
-def position_limits(model: Any, config: Any) -> Iterator[IgnoredWindow]:
+def position_limits(model: Module, config: object) -> Iterator[IgnoredWindow]:
     """Where SGLang starts to encode positions differently from the model."""
     for module in model.modules():
         # One long sequence switches the whole pass to the long factors, and one token too late.

@@ -35,7 +35,7 @@ _EVERY_SECONDS = 15.0
 
 class Request(NamedTuple):
     model: str
-    method: str
+    method: layer_rules.Method
     layers: list[int] | None
     depth: int | None
     options: dict[str, Any]  # in the installed release's spelling
@@ -142,7 +142,7 @@ def _verify(request: Request, world: World) -> Report | None:
     return Report(setup, results, [note for batch in batches for note in batch.notes])
 
 
-def _overrides(options: dict[str, Any]) -> dict[str, Any]:
+def _overrides(options: dict[str, Any]) -> dict[str, object]:
     try:
         overrides = json.loads(options.get("json_model_override_args") or "{}")
     except ValueError:

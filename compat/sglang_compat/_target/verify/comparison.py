@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import torch
 
+from ..._model.validation.probe import relative_errors
+
 
 class Row(NamedTuple):
     """The states of one sequence, as [tokens, width] on the CPU."""
@@ -64,8 +66,7 @@ def _error(ours: torch.Tensor, theirs: torch.Tensor) -> float:
     """The mean of the tokens' relative errors. One norm for all would see only the first token."""
     if ours.shape != theirs.shape:
         return math.inf
-    distances = (ours.float() - theirs.float()).norm(dim=-1)
-    error = float((distances / theirs.float().norm(dim=-1).clamp_min(1e-30)).mean())
+    error = float(relative_errors(ours.float(), theirs.float()).mean())
     return math.inf if math.isnan(error) else error
 
 

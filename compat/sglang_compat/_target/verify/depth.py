@@ -89,7 +89,7 @@ def _sglang_skipping_layers_from(depth: int) -> Iterator[None]:
     loader = sglang("model_loader.loader.DefaultModelLoader")
     all_weights = loader._get_all_weights
 
-    def kept_weights(*args: Any, **kwargs: Any) -> Iterator[Any]:
+    def kept_weights(*args: object, **kwargs: object) -> Iterator[object]:
         return (item for item in all_weights(*args, **kwargs) if _is_kept(item[0], depth))
 
     with replaced(loader, "_get_all_weights", kept_weights):

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import transformers
+from transformers import PretrainedConfig
 
 from ..._base.errors import refusal
 from ..._model.families.configs import complete_rope_overrides
@@ -17,7 +18,7 @@ from .comparison import Row
 from .sample import HubOptions, compared_part
 
 
-def load_config(path: str, overrides: dict[str, Any], hub: HubOptions) -> Any:
+def load_config(path: str, overrides: dict[str, object], hub: HubOptions) -> PretrainedConfig:
     try:
         config = transformers.AutoConfig.from_pretrained(path, **hub)
     except Exception as error:  # its validators raise classes of their own
@@ -38,18 +39,22 @@ def load_config(path: str, overrides: dict[str, Any], hub: HubOptions) -> Any:
     return config
 
 
-def _override(config: Any, overrides: dict[str, Any]) -> None:
+def _override(config: PretrainedConfig, overrides: dict[str, object]) -> None:
     for name, value in overrides.items():
         inner = getattr(config, name, None)
-        if isinstance(value, dict) and isinstance(inner, transformers.PretrainedConfig):
+        if isinstance(value, dict) and isinstance(inner, PretrainedConfig):
             _override(inner, value)
         else:
             setattr(config, name, value)
 
 
 def load_model(
-    path: str, config: Any, dtype: torch.dtype, device: torch.device, hub: HubOptions
-) -> Any:
+    path: str,
+    config: PretrainedConfig,
+    dtype: torch.dtype,
+    device: torch.device,
+    hub: HubOptions,
+) -> torch.nn.Module:
     """It runs on the CPU if the device cannot hold it, as under tensor parallelism."""
     is_remote = "AutoModelForCausalLM" in (getattr(config, "auto_map", None) or {})
     named = getattr(transformers, config.architectures[0], None)
@@ -73,12 +78,12 @@ def load_model(
     return model.to(device).eval()
 
 
-def states_of(model: Any, ids: list[int], layers: Collection[int]) -> Row:
+def states_of(model: torch.nn.Module, ids: list[int], layers: Collection[int]) -> Row:
     """Gives `layers` and their neighbours."""
     input_ids = torch.tensor([ids], device=model.device)
     last_layer: list[torch.Tensor] = []
 
-    def keep(_: Any, args: tuple[torch.Tensor, ...]) -> None:
+    def keep(_: object, args: tuple[torch.Tensor, ...]) -> None:
         last_layer[:] = [args[0][0]]
 
     with ExitStack() as stack:

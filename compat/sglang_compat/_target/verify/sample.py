@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any, NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict
 
 import torch
 import transformers
@@ -51,7 +51,7 @@ def compared_part(states: torch.Tensor) -> torch.Tensor:
     return states[-_COMPARED:].to("cpu", copy=True)
 
 
-def batches_for(path: str, config: Any, limits: Limits, hub: HubOptions) -> list[Sample]:
+def batches_for(path: str, config: object, limits: Limits, hub: HubOptions) -> list[Sample]:
     """A batch of short rows, and one long row if the model has a window."""
     tokens, notes = _tokens(path, limits, hub)
     longest = min(limits.context, limits.tokens, limits.window.size if limits.window else _LONGEST)
