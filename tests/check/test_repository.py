@@ -1,5 +1,6 @@
 """What depends on more than one file: settings, the project's own names, and the summary."""
 
+import gzip
 import os
 import subprocess
 import sys
@@ -132,13 +133,73 @@ def test_a_fix_for_several_releases_works_on_all_of_them(check, text, other, aft
     assert Path("a.sh").read_text() == (after or text)
 
 
-def test_the_summary_says_what_was_skipped(check, capsys, monkeypatch):
-    check({"a.yaml": f"command: {BROKEN}", "b.sh": "sglang serve $MORE"})
-    monkeypatch.setitem(sys.modules, "yaml", None)
+def test_the_summary_says_what_was_skipped(check, capsys):
+    check({"a.yaml": "image: sglang\nx: [1\n", "b.sh": "sglang serve $MORE"})
     assert main(["check", ".", "--release=1.0.1"]) == 0
     summary = capsys.readouterr().out
-    assert "1 YAML or JSON file(s), because PyYAML is not installed" in summary
+    assert "1 YAML or JSON file(s) that cannot be parsed" in summary
     assert "1 command(s) or call(s)" in summary
+
+
+@pytest.mark.parametrize("name", ["compose.yaml", "docker-compose.gpu.yml"])
+@pytest.mark.parametrize(("rest", "status"), [("", 1), ("    ports: [1\n", 2)])
+def test_a_broken_compose_file_is_an_error(check, name, rest, status):
+    report = check({name: f"services:\n  a:\n    command: {BROKEN}{rest}"})
+    assert ([f["severity"] for f in report["findings"]], report["status"]) == (["error"], status)
+
+
+def test_yaml_is_never_skipped_for_want_of_its_parser(check, monkeypatch):
+    monkeypatch.setitem(sys.modules, "yaml", None)
+    with pytest.raises(ImportError):
+        check({"a.yaml": f"command: {BROKEN}"})
+
+
+@pytest.mark.parametrize(("path", "is_a_repository"), [(".", False), (".", True), ("a.sh", True)])
+def test_without_git_nothing_is_edited(check, capsys, monkeypatch, path, is_a_repository):
+    if is_a_repository:
+        subprocess.run(["git", "init", "-q"], check=True)
+    files = {".gitignore": "build/\n", "build/a.sh": BROKEN, "a.sh": PREFIXED}
+    check(files)
+    monkeypatch.setenv("PATH", "/nowhere")
+    assert main(["check", path, "--release=1.0.1", "--fix"]) == 2
+    assert "Install git" in capsys.readouterr().err
+    assert {name: Path(name).read_text() for name in files} == files
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
+def test_utf_16_and_utf_32_are_refused_by_name(check, encoding):
+    texts = {
+        "a.sh": f"# 启动服务器启动服务器一\n{BROKEN}",
+        "b.yaml": "cuda-graph-max-bs: 8\n",
+        "c.py": "import sglang\n",
+        "script": f"#!/bin/sh\n{BROKEN}",
+        "LICENSE": "Not a script",
+        "notes.txt": BROKEN,
+    }
+    report = check({name: text.encode(encoding) for name, text in texts.items()}, "--fix")
+    assert [f["file"] for f in report["findings"]] == ["a.sh", "b.yaml", "c.py", "script"]
+    assert all("UTF-16" in f["message"] and "as UTF-8" in f["message"] for f in report["findings"])
+    assert (report["status"], report["fixed"]) == (2, 0)
+
+
+@pytest.mark.parametrize("paths", [["."], ["program", "._a.sh", "installer.sh"]])
+def test_binary_files_are_passed_over(check, paths):
+    files = {
+        "program": Path(sys.executable).read_bytes()[:100_000],
+        "._a.sh": b"\0\5\x16\7\0\2\0\0Mac OS X        \0\2\0\0\0\t",
+        "installer.sh": b"#!/bin/sh\n# sglang\nexit\n" + gzip.compress(BROKEN.encode(), mtime=0),
+    }
+    report = check(files, paths=paths)
+    assert (report["findings"], report["status"]) == ([], 0)
+
+
+def test_a_pyproject_that_only_requires_this_package_is_passed_over(check):
+    files = {
+        "pyproject.toml": '[tool.sglang-compat]\nexclude = ["a.sh"]\n',
+        "sub/pyproject.toml": '[project]\ndependencies = ["sglang-compat"]\n',
+        "sub/a.sh": BROKEN,
+    }
+    assert check(files, paths=["sub"])["findings"] == []
 
 
 def test_another_programs_broken_yaml_is_a_note(check):
@@ -146,17 +207,14 @@ def test_another_programs_broken_yaml_is_a_note(check):
     assert ([f["severity"] for f in report["findings"]], report["status"]) == (["note"], 0)
 
 
-@pytest.mark.parametrize("path", [os.environ["PATH"], "/nowhere"], ids=["git", "no git"])
-def test_a_folder_that_cannot_be_listed_is_named(tmp_path, path):
+def test_a_folder_that_cannot_be_listed_is_named(tmp_path):
     (tmp_path / "closed").mkdir(mode=0)
     command = [sys.executable, "-m", "sglang_compat", "check", ".", "--release=1.0.1"]
     # Root may list any folder, unless it gives that power up.
     as_a_user = (
         ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
     )
-    out = subprocess.check_output(
-        [*as_a_user, "env", f"PATH={path}", *command], cwd=tmp_path, text=True
-    )
+    out = subprocess.check_output([*as_a_user, *command], cwd=tmp_path, text=True)
     (tmp_path / "closed").chmod(0o700)
     assert out.startswith("closed:1:1: note:")
     assert "Not checked: 1 unreadable folder(s)." in out
@@ -176,7 +234,7 @@ def test_hard_links_and_extended_attributes_survive(check):
 
 
 @pytest.mark.parametrize("name", ["a b.sh", 'é"\t.sh', "sub/a.sh"])
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "latin-1"])
 def test_git_applies_the_diff_of_any_file(tmp_path, monkeypatch, capfdbinary, name, encoding):
     monkeypatch.chdir(tmp_path)
     text = "export SGLANG_ENABLE_CP_V2=1\r\n" + ("# é\r\n" * 9 + BROKEN) * 2 + BROKEN[:-1]

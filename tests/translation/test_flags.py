@@ -183,7 +183,6 @@ JSON = '{"tp-size": 4, "dp_size": 4, "enable-dp-attention": true, "cuda-graph-bs
     [
         ("a.yaml", YAML.encode()),
         ("a.yml", codecs.BOM_UTF8 + YAML.replace("\n", " \r\n").encode()),
-        ("a.yaml", YAML.encode("utf-16")),
         ("a.json", JSON.encode()),
     ],
 )
@@ -220,6 +219,7 @@ def test_what_a_config_entry_means(tmp_path, name, content, kwargs):
     [
         (None, "No such file"),
         ("- a\n", "one mapping"),
+        ("a\0:\0 \0001\0", "save it as UTF-8"),
         ("api-key: 'hunter2\n", "not valid YAML"),
         ("a: &a [*a]\n", "over the limits"),
         ("a: !!python/object:os.system {}\n", "not valid YAML"),

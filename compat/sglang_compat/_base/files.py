@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 import os
 import stat
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from yaml import Node
 
 MAX_BYTES = 5_000_000
 MAX_YAML_DEPTH = 50
 MAX_YAML_ALIASES = 100
 MAX_YAML_NODES = 100_000  # with every alias expanded
-
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
+_BYTE_ORDER_MARK = "\ufeff"
 
 
 class UnreadableError(Exception):
@@ -30,19 +25,14 @@ class UnreadableError(Exception):
         self.line = line
 
 
-class MissingYamlError(UnreadableError):
-    """PyYAML is not installed."""
-
-
 class Text(NamedTuple):
     """Decoded text, with what is needed to write it back byte for byte."""
 
     content: str
-    mark: bytes
-    encoding: str
+    mark: str
 
     def encode(self, content: str) -> bytes:
-        return self.mark + content.encode(self.encoding, "surrogateescape")
+        return (self.mark + content).encode("utf-8", "surrogateescape")
 
 
 def read_bytes(path: str) -> bytes:
@@ -58,20 +48,13 @@ def read_bytes(path: str) -> bytes:
         raise UnreadableError(getattr(error, "strerror", None) or str(error)) from None
 
 
-def decode(data: bytes) -> Text | None:
-    """None for a binary file. Bytes that are not UTF-8 survive as surrogates."""
-    mark, encoding = next((pair for pair in _MARKS if data.startswith(pair[0])), (b"", "utf-8"))
-    if not mark and b"\0" in data:
-        # UTF-16 without a mark shows as a zero in every other byte.
-        even, odd = (data[start:200:2].count(0) / len(data[:200]) for start in (0, 1))
-        if max(even, odd) < 0.4 or min(even, odd) > 0:
-            return None
-        encoding = "utf-16-le" if odd else "utf-16-be"
-    try:
-        errors = "surrogateescape" if encoding == "utf-8" else "strict"
-        return Text(data[len(mark) :].decode(encoding, errors), mark, encoding)
-    except UnicodeDecodeError:
-        raise UnreadableError(f"it is not valid {encoding}; save it as UTF-8") from None
+def decode(data: bytes) -> Text:
+    """Bytes that are not UTF-8 survive as surrogates."""
+    if b"\0" in data:
+        raise UnreadableError("it has zero bytes, as UTF-16 and UTF-32 do; save it as UTF-8")
+    text = data.decode("utf-8", "surrogateescape")
+    mark = _BYTE_ORDER_MARK if text.startswith(_BYTE_ORDER_MARK) else ""
+    return Text(text.removeprefix(mark), mark)
 
 
 def json_value(text: str) -> Any:
@@ -82,21 +65,13 @@ def json_value(text: str) -> Any:
         raise UnreadableError(f"it is not valid JSON: {cause}", line) from None
 
 
-def yaml_module() -> Any:
-    try:
-        import yaml
-    except ImportError:
-        message = "reading YAML needs PyYAML; install it with: pip install pyyaml"
-        raise MissingYamlError(message) from None
-    return yaml
-
-
-def yaml_documents(text: str) -> list[Any]:
+def yaml_documents(text: str) -> list[Node]:
     """The root node of each document. Positions index `text`."""
-    yaml = yaml_module()
+    import yaml
+
     text = _without_tabs(text).encode("utf-8", "replace").decode()
     try:
-        _check_limits(yaml, text)
+        _check_limits(text)
         return list(yaml.compose_all(text, yaml.SafeLoader))
     except yaml.YAMLError as error:
         # PyYAML's own message quotes the line, which may hold a secret.
@@ -105,8 +80,9 @@ def yaml_documents(text: str) -> list[Any]:
         raise UnreadableError(f"it is not valid YAML: {cause}", line) from None
 
 
-def yaml_value(node: Any) -> Any:
-    yaml = yaml_module()
+def yaml_value(node: Node) -> Any:
+    import yaml
+
     try:
         return yaml.SafeLoader("").construct_document(node)
     except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:
@@ -124,9 +100,11 @@ def _without_tabs(text: str) -> str:
     return gaps.sub(lambda gap: " " * len(gap[0]), text)
 
 
-def _check_limits(yaml: Any, text: str) -> None:
-    sizes: dict[str, int] = {}
-    opened: list[tuple[str, int]] = []
+def _check_limits(text: str) -> None:
+    import yaml
+
+    sizes: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
     nodes = aliases = 0
     for event in yaml.parse(text, yaml.SafeLoader):
         if isinstance(event, yaml.CollectionStartEvent):

@@ -18,18 +18,20 @@ from .fixes.splice import spliced
 from .fixes.writing import replace_file
 from .project import Project
 from .report import FORMATS, Report
-from .settings import Settings, find_settings_file, read_settings
+from .settings import Settings, settings_for
 from .tree import Checked, TreeChecker, unreadable
+from .walk import MissingGitError
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings_file = None
     try:
-        settings_file = find_settings_file(arguments.paths[0])
-        settings = read_settings(settings_file) if settings_file else Settings()
-    except UnreadableError as error:
-        print(printable(f"error: {settings_file or 'pyproject.toml'}: {error}"), file=sys.stderr)
+        return _run(arguments, settings_for(arguments.paths[0]))
+    except (UnreadableError, MissingGitError) as error:
+        print(printable(f"error: {error}"), file=sys.stderr)
         return 2
+
+
+def _run(arguments: argparse.Namespace, settings: Settings) -> int:
     targets = _targets(arguments, settings)
     releases = [str(target.release.version) for target in targets]
     # With --diff, standard output is a patch and nothing else.

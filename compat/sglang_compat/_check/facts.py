@@ -199,7 +199,6 @@ Unchecked = Literal[
     "import(s) that SGLang's source does not decide",
     "code block(s) or cell(s) that cannot be parsed",
     "YAML or JSON file(s) that cannot be parsed",
-    "YAML or JSON file(s), because PyYAML is not installed (pip install pyyaml)",
     "unreadable folder(s)",
 ]
 

@@ -25,6 +25,8 @@ _MENTIONS = [word.encode() for word in MENTIONS.pattern.split("|")]
 _SHEBANG = re.compile(r"#![^\r\n]*\b(python|(?:ba|z|da)?sh\b)")
 # Most JSON that mentions SGLang is data.
 _IN_JSON = re.compile(r'"SGL\w+"\s*:|launch_server|sglang serve|"sglang(_\w+)?"\s*:\s*\{|--sglang-')
+# UTF-16 and UTF-32 text is refused by name, while a binary file is passed over.
+_WIDE_TEXT = re.compile(rb"\A\xff\xfe|\A\0*\xfe\xff|(?:[A-Za-z]\0{1,3}){4}")
 
 
 class File(NamedTuple):
@@ -59,18 +61,17 @@ def load(path: str, *, is_named: bool) -> File | None:
         if is_named or (kind and kind != "json") or _starts_as_config(path):
             raise
         return None  # data and programs are often large
-    is_data, is_wide = kind in ("yaml", "json"), b"\0" in data[:8]
-    if not (
-        is_named
-        or is_data
-        or is_wide
-        or kind == "markdown"
-        or any(word in data for word in _MENTIONS)
-    ):
+    if not (kind or is_named or b"#!" in data[:12].replace(b"\0", b"")):
+        return None
+    is_data = kind in ("yaml", "json")
+    if b"\0" in data:
+        is_worth_decoding = bool(_WIDE_TEXT.search(data, 0, 1000))
+    else:
+        is_always_read = is_named or is_data or kind == "markdown"
+        is_worth_decoding = is_always_read or any(word in data for word in _MENTIONS)
+    if not is_worth_decoding:
         return None
     text = decode(data)
-    if text is None:
-        return None
     content = text.content
     if kind and is_data:
         head = (os.path.basename(path) + content[:2000]).lower()

@@ -8,16 +8,14 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from .._base.files import UnreadableError, read_bytes
+from .._base.files import UnreadableError, decode, read_bytes
 from .._base.suggestions import did_you_mean, nearest
 
 _LISTS = ("releases", "passthrough", "exclude", "translated-prefixes")
 _TEXTS = ("written-for", "fail-on")
-_NAMES_THE_TOOL = re.compile(
-    rb"""tool\.["']?sglang-compat|^["']?sglang-compat["']? ?(= ?\{|\.)""", re.MULTILINE
-)
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
@@ -49,29 +47,36 @@ def _as_regex(pattern: str) -> str:
     return "".join(_WILDCARDS.get(part) or re.escape(part) for part in parts) + "(?:/.*)?"
 
 
-def find_settings_file(path: str) -> str | None:
-    """The nearest pyproject.toml that names this tool, up to the root of the repository."""
-    folder = os.path.abspath(path)
-    while True:
-        candidate = os.path.join(folder, "pyproject.toml")
-        if os.path.isfile(candidate) and _NAMES_THE_TOOL.search(read_bytes(candidate)):
-            return candidate
-        if folder == os.path.dirname(folder) or os.path.exists(os.path.join(folder, ".git")):
-            return None
-        folder = os.path.dirname(folder)
+def settings_for(path: str) -> Settings:
+    """From the nearest pyproject.toml with this tool's table, up to the root of the repository."""
+    start = Path(os.path.abspath(path))
+    for folder in (start, *start.parents):
+        file = os.path.join(folder, "pyproject.toml")
+        try:
+            if os.path.isfile(file) and (settings := _read(file)):
+                return settings
+        except UnreadableError as error:
+            raise UnreadableError(f"{file}: {error}") from None
+        if os.path.exists(folder / ".git"):
+            break
+    return Settings()
 
 
-def read_settings(path: str) -> Settings:
-    """Raises `UnreadableError`."""
+def _read(path: str) -> Settings | None:
+    text = decode(read_bytes(path)).content
+    if "sglang-compat" not in text:
+        return None
     if sys.version_info >= (3, 11):
         import tomllib
     else:
         import tomli as tomllib
     try:
-        tools = tomllib.loads(read_bytes(path).decode("utf-8-sig")).get("tool", {})
+        tools = tomllib.loads(text).get("tool")
     except (ValueError, RecursionError) as error:
         raise UnreadableError(f"it is not valid TOML: {error}") from None
-    table = tools.get("sglang-compat", {}) if isinstance(tools, dict) else {}
+    if not isinstance(tools, dict) or "sglang-compat" not in tools:
+        return None
+    table = tools["sglang-compat"]
     if not isinstance(table, dict):
         raise UnreadableError("tool.sglang-compat must be a table")
     for key, value in table.items():

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from .._base.files import MissingYamlError, Text, UnreadableError
+from .._base.files import Text, UnreadableError
 from . import readers
 from .checks.target import Target
 from .facts import ConfigUse, OptionSet, Program, Unchecked
@@ -49,9 +49,11 @@ class TreeChecker:
                     self._targets[0].project.seen.add(name, file.kind, file.text.content)
                     group = data if file.kind in ("yaml", "json") and file.is_config else wanted
                     group.setdefault(os.path.realpath(name), (name, is_named))
-            yield from (
-                _skipped_folder(folder) for folder in skipped if not self._is_excluded(folder)
-            )
+            for folder in skipped:
+                if not self._is_excluded(folder):
+                    yield _skipped(
+                        folder, 1, "this folder cannot be listed", "unreadable folder(s)"
+                    )
         for real, (name, is_named) in wanted.items():
             if real not in self._loaders:
                 yield from self._check(name, is_named=is_named)
@@ -93,15 +95,9 @@ class TreeChecker:
         except RecursionError:
             yield unreadable(path, UnreadableError("it is nested too deeply; simplify it"))
         except UnreadableError as error:
-            is_foreign_data = (
-                file is not None and file.kind in ("yaml", "json") and not file.is_config
-            )
-            if (
-                is_foreign_data
-                and not loaders
-                and (not is_named or isinstance(error, MissingYamlError))
-            ):
-                yield _skipped_data(path, error)
+            if file and not is_named and not loaders and _may_be_a_template(path, file):
+                reason: Unchecked = "YAML or JSON file(s) that cannot be parsed"
+                yield _skipped(path, error.line, str(error), reason)
             else:
                 yield unreadable(path, error)
 
@@ -145,22 +141,12 @@ def unreadable(path: str, error: UnreadableError, action: str = "check") -> Chec
     return Checked(path, Result([finding], Counter()))
 
 
-def _skipped_data(path: str, error: UnreadableError) -> Checked:
-    if isinstance(error, MissingYamlError):
-        return Checked(path, Result([], Counter([readers.NO_PYYAML])))
-    return _skipped(
-        path, error.line, f"not checked: {error}", "YAML or JSON file(s) that cannot be parsed"
-    )
+def _may_be_a_template(path: str, file: File) -> bool:
+    """Other programs take files that are only nearly YAML or JSON. SGLang and Compose do not."""
+    is_compose = os.path.basename(path).startswith(("compose.", "docker-compose"))
+    return file.kind in ("yaml", "json") and not file.is_config and not is_compose
 
 
-def _skipped_folder(path: str) -> Checked:
-    return _skipped(path, 1, "not checked: this folder cannot be listed", "unreadable folder(s)")
-
-
-def _skipped(path: str, line: int, message: str, reason: Unchecked) -> Checked:
-    return Checked(
-        path,
-        Result(
-            [Finding(path, line, 1, "note", "skipped", (), message, None, False)], Counter([reason])
-        ),
-    )
+def _skipped(path: str, line: int, cause: str, reason: Unchecked) -> Checked:
+    finding = Finding(path, line, 1, "note", "skipped", (), f"not checked: {cause}", None, False)
+    return Checked(path, Result([finding], Counter([reason])))

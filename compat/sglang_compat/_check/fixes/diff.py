@@ -19,7 +19,7 @@ _Change = tuple[int, int, list[bytes]]
 
 
 def unified_diff(path: str, text: Text, splices: Sequence[Splice]) -> bytes:
-    """In the file's own encoding. `difflib` would take quadratic time."""
+    """`difflib` would take quadratic time."""
     lines = _LINE.findall(text.encode(text.content))
     name = os.fsencode(os.path.relpath(os.path.realpath(path)))
     patch = [b"--- %s\n+++ %s\n" % (_quoted(b"a/" + name), _quoted(b"b/" + name))]
@@ -51,9 +51,9 @@ def unified_diff(path: str, text: Text, splices: Sequence[Splice]) -> bytes:
 
 def _in_bytes(text: Text, splices: Sequence[Splice]) -> Iterator[tuple[int, int, bytes]]:
     def encoded(part: str) -> bytes:
-        return part.encode(text.encoding, "surrogateescape")
+        return part.encode("utf-8", "surrogateescape")
 
-    at, offset = 0, len(text.mark)
+    at, offset = 0, len(encoded(text.mark))
     for start, end, new in splices:
         first = offset + len(encoded(text.content[at:start]))
         at, offset = end, first + len(encoded(text.content[start:end]))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._base.files import MissingYamlError, UnreadableError
+from ..._base.files import UnreadableError
 from ..facts import Program, Unchecked
 from ..snippets import Snippet
 from . import markdown, notebook
@@ -17,7 +17,6 @@ from .vocabulary import MENTIONS
 from .yaml import read_yaml
 from .yaml_options import looks_like_config
 
-NO_PYYAML: Unchecked = "YAML or JSON file(s), because PyYAML is not installed (pip install pyyaml)"
 _BAD_BLOCK: Unchecked = "code block(s) or cell(s) that cannot be parsed"
 
 
@@ -61,8 +60,6 @@ def _read_excerpt(collector: Collector, kind: str, snippet: Snippet) -> None:
         return
     try:
         _read_code(collector, kind, snippet, is_prose=True)
-    except MissingYamlError:
-        collector.unchecked.append(NO_PYYAML)
     except UnreadableError:
         collector.unchecked.append(_BAD_BLOCK)
 

@@ -21,7 +21,7 @@ _TEMPLATE = re.compile(r"\$[{(\w]|\{\{|^<.*>$|^\?\?\?$")
 
 
 def looks_like_config(text: str, *, is_hinted: bool = False) -> bool:
-    """Decides without a YAML parser, which may be missing, and is slow."""
+    """Decides without a YAML parser, which is slow."""
     return look_like_options(_top_level_keys(text[:_SAMPLE]), is_hinted=is_hinted)
 
 

@@ -36,8 +36,6 @@ def expand(arguments: list[Argument], reader: FlagReader) -> list[Argument]:
 
 def _load(path: str) -> dict[Any, Any]:
     text = decode(read_bytes(path))
-    if text is None:
-        raise UnreadableError("it is not a text file")
     if path.lower().endswith(".json"):
         documents = [json_value(text.content)]
     else:
