@@ -6,10 +6,9 @@ import pytest
 
 from sglang_compat import get_release
 from sglang_compat._check import readers
-from sglang_compat._check.checks.target import Target
 from sglang_compat._check.fixes.splice import spliced
 from sglang_compat._check.one_file import check_text
-from sglang_compat._check.project import Project
+from sglang_compat._check.project import Project, Target
 from sglang_compat._cli import main
 
 

@@ -11,16 +11,14 @@ from .._base.redaction import printable
 from .._options.translation import source_release
 from .._options.translation.inputs import passthrough_names
 from .._releases import get_release
-from .checks.target import Target
+from .files import MissingGitError
 from .findings import Finding
-from .fixes.diff import unified_diff
 from .fixes.splice import spliced
-from .fixes.writing import replace_file
-from .project import Project
+from .fixes.writing import replace_file, unified_diff
+from .project import Project, Target
 from .report import FORMATS, Report
 from .settings import Settings, settings_for
 from .tree import Checked, TreeChecker, unreadable
-from .walk import MissingGitError
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -9,14 +9,13 @@ from typing import NamedTuple
 from .._base.files import UnreadableError
 from .._base.redaction import without_passwords
 from . import checks
-from .checks.target import Target
 from .facts import Program, Unchecked
-from .findings import Diagnostic, Finding, Rewrite
+from .findings import Diagnostic, Finding, Lines, Rewrite
 from .fixes.plan import Decision, decide
 from .fixes.safety import is_plain_rename
 from .fixes.splice import Splice, spliced, splices_for
 from .fixes.verification import means_the_same
-from .silencing import Lines
+from .project import Target
 
 _UNVERIFIED = Decision(objection="the fixed file would not read as intended")
 

@@ -1,4 +1,4 @@
-"""What a repository declares for itself, and is therefore not SGLang's to take away."""
+"""What a file is checked against: a release, and what the repository declares for itself."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from .._base.files import UnreadableError
-from .files import load
-from .walk import files_under, repository_of
+from .._releases import Release
+from .files import files_under, load, repository_of
 
 _OWN_FLAG = re.compile(
     r"""(?:add_argument|option|Option)\(\s*(?:["']-\w+["'],\s*)?["']--([\w-]+)"""
@@ -121,3 +122,14 @@ class Project:
         with suppress(UnreadableError):
             if file := load(path, is_named=False):
                 self.seen.add(path, file.kind, file.text.content)
+
+
+class Target(NamedTuple):
+    release: Release
+    source: Release  # the release that the files were written for; by default, `release`
+    passthrough: frozenset[str]
+    project: Project
+
+    def translates(self, prefix: str) -> bool:
+        """Whether the project's flags with this prefix go through `add_arguments`."""
+        return prefix.replace("_", "-") in self.project.declared.translated_prefixes

@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 from .._base.files import Text, UnreadableError
 from . import readers
-from .checks.target import Target
 from .facts import ConfigUse, OptionSet, Program, Unchecked
-from .files import File, load
+from .files import File, files_under, load
 from .findings import Finding
 from .one_file import Result, check_text
-from .walk import files_under
+from .project import Target
 
 
 class Checked(NamedTuple):

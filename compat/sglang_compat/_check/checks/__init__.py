@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from ..facts import Program, Unchecked
 from ..findings import Diagnostic
+from ..project import Target
 from .attributes import check_option_use, check_reflection
 from .imports import check_import
 from .members import check_call, check_members
 from .options import check_options
 from .routes import check_routes
-from .target import Target
 from .variables import check_variables
 
 

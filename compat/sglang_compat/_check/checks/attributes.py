@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from ..._options.rules import RULES
 from ..._releases import Release, catalogue, changes
 from ..._releases.symbols import lookup
+from ..conditions import in_branch
 from ..facts import OptionUse, Reflection
 from ..findings import Diagnostic, Severity
-from .conditions import in_branch
+from ..project import Target
 from .members import releases_with
-from .target import Target
 
 _CLASS = "sglang.srt.server_args.ServerArgs"
 _COMPUTED_BY_SGLANG = (

@@ -11,9 +11,9 @@ from ..._releases.symbols.lineage import are_rivals, meanings, whereabouts
 from ..._releases.symbols.records import Place
 from ..._releases.symbols.renames import RETIRED
 from ..branches import mentions_sglang
+from ..conditions import in_branch, may_run
 from ..facts import SERVE_MODULE, Import, Unchecked
 from ..findings import Diagnostic, Edit, Severity
-from .conditions import in_branch, may_run
 
 _OUTCOMES: dict[str, tuple[Severity, str]] = {
     "raises": ("error", "It will raise ImportError."),

@@ -10,11 +10,11 @@ from ..._releases.instance_attributes import releases_that_set
 from ..._releases.symbols import lookup
 from ..._releases.symbols.records import Symbol
 from ..._releases.symbols.renames import RETIRED
+from ..conditions import in_branch, may_run
 from ..facts import Call, MemberUse, Source
 from ..findings import Diagnostic
-from .conditions import in_branch, may_run
+from ..project import Target
 from .imports import home_of
-from .target import Target
 
 releases_with = lru_cache(maxsize=1024)(lookup.releases_with)
 _PORTABLE_CALLS = {

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ..._releases import catalogue, routes
+from ..conditions import in_branch
 from ..facts import RouteUse
 from ..findings import Diagnostic, Severity
-from .conditions import in_branch
-from .target import Target
+from ..project import Target
 
 _BEGIN = "/begin_weight_update"
 _NEED_BEGIN = ("/update_weights_from_tensor", "/update_weights_from_distributed")

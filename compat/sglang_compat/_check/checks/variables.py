@@ -8,12 +8,12 @@ from ..._options.rules import RULES, setting_of
 from ..._options.rules.setting import is_variable
 from ..._releases import Release, catalogue
 from ..._releases.variable_aliases import is_alias
+from ..conditions import in_branch
 from ..facts import Item, Unchecked, Variable
 from ..findings import Diagnostic, Option, Rewrite, Severity
-from ..spelling import advice_for_variable
-from .conditions import in_branch
-from .target import Target
-from .verdicts import CHANGES, Verdict, verdicts
+from ..options.mismatches import CHANGES, Verdict, verdicts
+from ..options.spelling import advice_for_variable
+from ..project import Target
 
 _PORTABLE = "sglang_compat.apply_env translates it at run time."
 

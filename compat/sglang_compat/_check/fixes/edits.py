@@ -10,8 +10,8 @@ from ..._options.translation.settings import identical
 from ..._releases import Release
 from ..facts import Unknown
 from ..findings import Edit, Option, Rewrite
+from ..options.spelling import Speller, best_flag
 from ..snippets import Place
-from ..spelling import Speller, best_flag
 
 _COMMENT = re.compile(r"(^|\s)#")
 _REST_OF_LINE = re.compile(r"[^\r\n]*")

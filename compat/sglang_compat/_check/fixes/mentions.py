@@ -4,19 +4,28 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from ..._options.rules import setting_of
 from ..facts import Program
 from ..findings import Option
 from ..snippets import without_comment_lines
-from .pins import pins_in
 
 _FLAG = re.compile(r"--[\w-]+")
 _QUOTED = re.compile(r"""["'](\w+)(?=\\?["'])""")
 _ATTRIBUTE = re.compile(r"\.(\w+)")
 _DOTTED_NAME = re.compile(r"sglang\.[\w.]+")
 _VARIABLE = re.compile(r"[A-Z][A-Z\d_]{3,}")
+_PACKAGE = r"(?<![\w-])sglang(?:\[[\w,-]*\])?"
+_VERSION = r"\d+\.\d+\.\d+(?:\.post\d+)?"
+_TAG = re.compile(rf"{_PACKAGE}:v({_VERSION})")
+_CLAUSE = r"(?:[=!]=\s*\d+(?:\.\d+)*\.\*|(?:[=!~<>]=|[<>])\s*\d+(?:\.\d+)+(?:\.post\d+)?)"
+_REQUIREMENT = re.compile(rf"{_PACKAGE} ?({_CLAUSE}(?:,\s*{_CLAUSE})*)")
+_PIN_IN_A_VARIABLE = re.compile(rf"{_PACKAGE}(?::v?|==)\$[{{(]?(\w+)")
 
 
 class Mentions:
@@ -82,3 +91,23 @@ class Mentions:
 
     def times_set(self, name: str) -> int:
         return self._set_variables[name]
+
+
+def pins_in(text: str) -> list[str]:
+    """Each as a version specifier, such as `==0.5.9`."""
+    versions = [*_TAG.findall(text), *_values_of_variables(text)]
+    return sorted({*(f"=={version}" for version in versions), *_REQUIREMENT.findall(text)})
+
+
+def _values_of_variables(text: str) -> Iterator[str]:
+    """As in `sglang:$TAG`, with `TAG=v0.5.9` or `${TAG:-v0.5.9}` anywhere in the text."""
+    for name in set(_PIN_IN_A_VARIABLE.findall(text)):
+        yield from re.findall(rf"""\b{name} ?(?:[:?]?=|:-|:) ?["']?v?({_VERSION})""", text)
+
+
+def excluding_all(pins: Sequence[str], versions: Sequence[Version]) -> str | None:
+    """The first of `pins` that allows none of `versions`."""
+    for pin in pins:
+        if not any(version in SpecifierSet(pin) for version in versions):
+            return pin
+    return None

@@ -6,12 +6,11 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from ..._releases.symbols import lookup
-from ..checks.target import Target
 from ..facts import Program
 from ..findings import Diagnostic, Edit, Rewrite
+from ..project import Target
 from .edits import edits_for
-from .mentions import Mentions
-from .pins import excluding_all
+from .mentions import Mentions, excluding_all
 from .safety import objection
 from .splice import Patch, in_file
 

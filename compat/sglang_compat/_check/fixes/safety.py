@@ -10,12 +10,12 @@ from ..._options.rules.setting import Values, is_variable
 from ..._options.translation.settings import identical
 from ..._releases import Release
 from ..branches import mentions_sglang
-from ..checks.reading import as_seen_by
-from ..checks.target import Target
-from ..checks.verdicts import rewritten, verdicts
 from ..facts import Unknown
 from ..findings import Reading, Rewrite
-from ..spelling import best_flag
+from ..options.mismatches import rewritten, verdicts
+from ..options.reading import as_seen_by
+from ..options.spelling import best_flag
+from ..project import Target
 from .mentions import Mentions
 
 _MENTIONED = "other lines use that name"

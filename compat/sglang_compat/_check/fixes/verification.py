@@ -8,10 +8,10 @@ from typing import Any
 
 from ..._options.translation.settings import identical
 from ..._releases import Release
-from ..checks.reading import read_options, views
-from ..checks.target import Target
-from ..checks.verdicts import rewritten, verdicts
 from ..facts import OptionSet, Program
+from ..options.mismatches import rewritten, verdicts
+from ..options.reading import read_options, views
+from ..project import Target
 from .splice import Splice
 
 

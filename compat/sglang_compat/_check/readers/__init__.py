@@ -10,12 +10,11 @@ from ..snippets import Snippet
 from . import markdown, notebook
 from .collector import Collector
 from .docker import read_dockerfile
-from .dotenv import read_dotenv
-from .python import read_cells, read_python
+from .python.statements import read_cells, read_python
 from .shell import ShellReader
-from .vocabulary import MENTIONS
+from .variables import read_dotenv
+from .vocabulary import MENTIONS, looks_like_config
 from .yaml import read_yaml
-from .yaml_options import looks_like_config
 
 _BAD_BLOCK: Unchecked = "code block(s) or cell(s) that cannot be parsed"
 

@@ -15,12 +15,9 @@ from ..snippets import Place, Snippet, without_comment_lines
 from .collector import Collector
 from .fragments import END_OF_COMMAND, Fragment, Gap
 from .launchers import MENTIONS_A_LAUNCHER
-from .routes import route_in
-from .shell_environment import ASSIGNMENT, pass_variable, removal_of, set_variable
 from .shell_syntax import Command, ShellWord, split
-from .shell_text import ShellText
 from .variables import unless_templated, variable, variables_in_json
-from .vocabulary import MENTIONS, takes_a_script
+from .vocabulary import MENTIONS, route_in, takes_a_script
 
 _SHELL = Syntax("shell", "space", " ")
 _MAX_QUOTING = 4  # levels of commands inside the quotes of other commands
@@ -38,6 +35,18 @@ HOLDS_FLAGS = re.compile(r"(?:^|[\s'\"=+])--[a-z]|sglang[._]|sglang\s+serve")
 HOLDS_A_COMMAND = re.compile(
     rf"{MENTIONS_A_LAUNCHER.pattern}|-sglang-|sglang[._]\w+[.=]|SGL\w{{0,80}}=|\bcurl\s"
 )
+_SETS_A_VARIABLE = frozenset(("-e", "--env", "-x", "--setenv", "--export"))
+_GOES_ON_A_SENTENCE = frozenset(("is", "and", "or", "to", "for", "in", "will"))
+ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=")
+_IN_AN_ARGUMENT = re.compile(r"(?:^|(?<=,)|(?<=^--env=)|(?<=^--export=))([A-Z][A-Z0-9_]*)=")
+
+
+class ShellText(NamedTuple):
+    snippet: Snippet
+    is_prose: bool
+    quoting: int
+    # Fragments of a Python program that stand at these positions of its string.
+    inserted: dict[int, Fragment]
 
 
 class _Held(NamedTuple):
@@ -395,3 +404,71 @@ def _commands_in_prose(snippet: Snippet, branch: Branch) -> list[Command]:
             except UnreadableError:
                 continue
     return commands
+
+
+def set_variable(
+    collector: Collector,
+    word: ShellWord,
+    command: Command,
+    text: ShellText,
+    removal: Place | None,
+    only_for: int | None = None,
+) -> None:
+    name, _, value = word.text.partition("=")
+    place = text.snippet.place(*word.span)
+    name_place = place.find(f"{name}=") if is_sglang_variable(name) else None
+    if name_place and word.elements is None:
+        ends_in_a_quote = name_place.start > place.start
+        value_place = place._replace(start=name_place.end, end=place.end - ends_in_a_quote)
+        name_place = name_place._replace(end=name_place.end - 1)
+        item = variable(name_place, value_place, value, command.branch, removal=removal)
+        collector.variables.append(Variable(item, only_for))
+
+
+def pass_variable(
+    collector: Collector,
+    words: list[ShellWord],
+    index: int,
+    is_prefix: bool,
+    command: Command,
+    text: ShellText,
+) -> None:
+    """A variable for one command: in front of it, after `env`, or as in `docker run -e`."""
+    word = words[index]
+    if "=" not in word.text or not MENTIONS.search(word.text):
+        return
+    place = text.snippet.place(*word.span)
+    only_for = text.snippet.place(*words[0].span).position
+    previous = words[index - 1].text if index else ""
+    if is_prefix:
+        following = words[index + 1].text if index + 1 < len(words) else ""
+        is_a_sentence = text.is_prose and following in _GOES_ON_A_SENTENCE
+        if not is_a_sentence:
+            set_variable(collector, word, command, text, place, only_for)
+    elif word.text.startswith(("--env=", "--export=")) or previous == "--export":
+        contents = word.contents(text.snippet)
+        for match in _IN_AN_ARGUMENT.finditer(contents.text):
+            if is_sglang_variable(match[1]):
+                comma = contents.text.find(",", match.end())
+                value = contents.place(match.end(), len(contents.text) if comma < 0 else comma)
+                name = contents.place(*match.span(1))
+                item = variable(name, value, unless_templated(value.text), command.branch)
+                collector.variables.append(Variable(item, only_for))
+    elif (
+        previous in _SETS_A_VARIABLE or previous == "env" or ASSIGNMENT.match(previous) or not index
+    ):
+        set_variable(collector, word, command, text, None, only_for)
+
+
+def removal_of(
+    word: ShellWord, assignments: list[ShellWord], command: Command, text: ShellText
+) -> Place | None:
+    """What deletes an assignment. A whole statement can go only from the top of a script."""
+    if not is_sglang_variable(word.text.partition("=")[0]):
+        return None
+    if not is_sglang_variable(assignments[0].text.partition("=")[0]):
+        return text.snippet.place(*word.span)
+    stands_alone = (command.before, command.after) == ("\n", "\n") and not command.redirections
+    if len(assignments) == 1 and stands_alone and not command.branch and not text.quoting:
+        return text.snippet.place(command.words[0].span.start, command.words[-1].span.end)
+    return None

@@ -1,4 +1,4 @@
-"""SGLang's environment variables, in the forms that several kinds of file share."""
+"""SGLang's environment variables in `.env` files, and in the forms that other files share."""
 
 from __future__ import annotations
 
@@ -9,10 +9,17 @@ from ..._options.rules import is_sglang_variable
 from ..branches import Branch
 from ..facts import EXPANDED, Item, Syntax, Unknown, Variable
 from ..snippets import Place, Snippet
+from .collector import Collector
 
 FIXED_IN_PLACE = Syntax("variable")
 _IN_JSON = re.compile(r"""["']([A-Z][A-Z0-9_]*)["']\s{0,8}:\s{0,8}("[^"\n]*"|'[^'\n]*'|[\w$]+)""")
 _TEMPLATE = re.compile(r"\$[\w{(]|\{\{")
+_ASSIGNMENT = re.compile(
+    r"""(?:^|(?<=\r))[ \t]*((?:export[ \t]+)?(\w+)[ \t]*=[ \t]*)"""
+    r"""("(?:[^"\\]|\\.)*"|'[^']*'|[^\r\n]*)""",
+    re.MULTILINE,
+)
+_COMMENT = re.compile(r"[ \t]#")
 
 
 def variable(
@@ -54,3 +61,18 @@ def variables_in_json(snippet: Snippet, branch: Branch) -> Iterator[Variable]:
             text = unless_templated(value.without_quotes().text)
             item = variable(snippet.place(*match.span(1)), value, text, branch)
             yield Variable(item, only_for=snippet.whole().position)
+
+
+def read_dotenv(collector: Collector, snippet: Snippet) -> None:
+    for match in _ASSIGNMENT.finditer(snippet.text):
+        if not is_sglang_variable(match[2]):
+            continue
+        written = match[3]
+        if written[:1] not in ("'", '"'):
+            written = _COMMENT.split(written, maxsplit=1)[0].rstrip(" \t")
+        place = snippet.place(match.start(3), match.start(3) + len(written))
+        is_expanded = "$" in written and written[0] != "'"
+        value = None if is_expanded else place.without_quotes().text
+        line = snippet.place(match.start(1), place.end)
+        item = variable(snippet.place(*match.span(2)), place, value, (), removal=line)
+        collector.variables.append(Variable(item))

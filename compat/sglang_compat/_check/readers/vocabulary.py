@@ -1,4 +1,4 @@
-"""Tells SGLang's names from those of other programs."""
+"""Tells SGLang's options and routes from those of other programs."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from ..._releases import catalogue
 from ..._releases.catalogue.records import implied_field, implied_flag
+from ..._releases.routes import declared_path
+from ..facts import EXPANDED
 
 MENTIONS = re.compile(
     r"sglang|SGL|SYNC_TOKEN_IDS_ACROSS_TP|RETURN_ORIGINAL_LOGPROB|/update_weights_from"
@@ -28,6 +30,10 @@ ENGLISH = re.compile(
 )
 PARSER_OPTIONS = ("tool_call_parser", "reasoning_parser")
 SHORT_FLAGS = ("--model", "--tp", "--dp", "--ep", "--pp")
+_URL = re.compile(rf"(?:(?:https?://)?[\w.:\[\]{{}}%{EXPANDED}-]+)?(/[\w/{EXPANDED}-]+)(\?\S*)?")
+_BLOCK_KEY = re.compile(r"""(?:^|(?<=\r))([ \t]*)["']?([\w-]+)["']?[ \t]*:(?=\s|$)""", re.MULTILINE)
+_FLOW_TOKEN = re.compile(r""""([^"\\]*(?:\\.[^"\\]*)*)"(\s*:)?|([\w-]+)(:)?|[{}\[\]]""")
+_SAMPLE = 20_000  # characters that decide whether a file is a config
 
 
 def takes_a_script(flag: str) -> bool:
@@ -54,5 +60,31 @@ def look_like_options(names: Sequence[str], *, is_hinted: bool = False) -> bool:
     return len(known) * 2 > len(names) and (is_hinted or bool(telling))
 
 
+def looks_like_config(text: str, *, is_hinted: bool = False) -> bool:
+    """Decides without a YAML parser, which is slow."""
+    return look_like_options(_top_level_keys(text[:_SAMPLE]), is_hinted=is_hinted)
+
+
+def _top_level_keys(sample: str) -> list[str]:
+    if not sample.lstrip().startswith(("{", "[")):
+        keys = _BLOCK_KEY.findall(sample)
+        return [key for indent, key in keys if indent == keys[0][0]]
+    depth, found = 0, []
+    for token in _FLOW_TOKEN.finditer(sample):
+        depth += (token[0] in "{[") - (token[0] in "}]")
+        if depth == 1 and (token[2] or token[4]):
+            found.append(token[1] or token[3] or "")
+    return found
+
+
 def _dashed(name: str) -> str:
     return name.lstrip("-").replace("_", "-")
+
+
+def route_in(text: str) -> str | None:
+    url = _URL.fullmatch(text) if "/" in text and len(text) < 500 else None
+    if url is None:
+        return None
+    is_a_file = url.start(1) > 0 and not re.search(rf"[:{{%{EXPANDED}]", text[: url.start(1)])
+    path = declared_path(url[1])
+    return path if path in catalogue.table("routes") and not is_a_file else None

@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import json
 import re
 from typing import Any
 
-from ..._base.files import json_value, yaml_documents
+from ..._base.files import UnreadableError, json_value, yaml_documents, yaml_value
+from ..._base.suggestions import nearest
 from ..._options.rules import is_sglang_variable
+from ..._releases import catalogue
 from ..branches import Block, Branch
-from ..facts import Syntax, Token, Variable, Word
+from ..facts import (
+    TRAINERS_CONFIG,
+    Item,
+    OptionSet,
+    Receiver,
+    Syntax,
+    Token,
+    Unknown,
+    Variable,
+    Word,
+)
 from ..snippets import Snippet
-from . import yaml_options
 from .collector import Collector
 from .fragments import Fragment, Gap
 from .shell import HOLDS_A_COMMAND, HOLDS_FLAGS, ShellReader
 from .variables import unless_templated, variable, variables_in_json
-from .vocabulary import MENTIONS, look_like_options, takes_a_script
+from .vocabulary import MENTIONS, is_option, look_like_options, takes_a_script
 from .yaml_scalars import contents_of, place_of
 
 # The second continues the first: Kubernetes, Compose, and an editor's launch file.
@@ -25,6 +37,7 @@ _SECTION = re.compile(r"sglang|server_args|engine_kwargs", re.IGNORECASE)
 _SHARED = "a YAML alias shares it"
 _TEMPLATE_LINE = re.compile(r"^[ \t]*\{[{%][^\n]*[}%]\}[ \t]*(?=\r?$)", re.MULTILINE)
 _TEMPLATE_VALUE = re.compile(r"(?<!\$)\{\{[^{}\n]*\}\}")
+_TEMPLATE = re.compile(r"\$[{(\w]|\{\{|^<.*>$|^\?\?\?$")
 
 
 def read_yaml(
@@ -44,7 +57,7 @@ def read_yaml(
     for root in yaml_documents(text.replace("\t", " ") if is_json else _without_templates(text)):
         if is_config and root.id == "mapping":
             collector.option_sets.append(
-                yaml_options.config(snippet, root, is_json=is_json, is_loaded=is_loaded)
+                _config(snippet, root, is_json=is_json, is_loaded=is_loaded)
             )
         elif not is_config:
             _Walker(collector, snippet, root, is_json).node(root, "", is_in_section=False)
@@ -78,23 +91,21 @@ class _Walker:
             self._command([node], key, is_in_section)
 
     def _mapping(self, node: Any, key: str, is_in_section: bool) -> None:
-        pairs = yaml_options.named_pairs(node)
+        pairs = _named_pairs(node)
         values = {name.value: value for name, value in pairs}
         for name, _ in pairs:
             self._collector.tokens.append(Token(place_of(self._snippet, name), name.value))
         self._variables(node, pairs, values)
         is_named = bool(_SECTION.search(key))
         if is_in_section and look_like_options(list(values), is_hinted=is_named):
-            self._collector.option_sets.append(
-                yaml_options.section(self._snippet, node, pairs, "trainer")
-            )
+            self._collector.option_sets.append(_section(self._snippet, node, pairs, "trainer"))
         elif is_named or (key == "overrides" and look_like_options(list(values))):
             self._collector.option_sets.append(
-                yaml_options.section(self._snippet, node, pairs, "trainer" if is_named else "guess")
+                _section(self._snippet, node, pairs, "trainer" if is_named else "guess")
             )
         if any(name.startswith("sglang_") for name in values):
             self._collector.option_sets.append(
-                yaml_options.section(self._snippet, node, pairs, "trainer", "sglang_")
+                _section(self._snippet, node, pairs, "trainer", "sglang_")
             )
         for first, second in _COMMAND_KEYS:
             parts = [values[name] for name in (first, second) if name in values]
@@ -204,3 +215,89 @@ def _shared_nodes(root: Any) -> set[int]:
             children = node.value if node.id == "sequence" else [value for _, value in node.value]
             pending += [(child, is_shared) for child in children]
     return shared
+
+
+def _named_pairs(mapping: Any) -> list[tuple[Any, Any]]:
+    return [
+        (key, value) for key, value in mapping.value if key.id == "scalar" and key.value != "<<"
+    ]
+
+
+def _config(snippet: Snippet, root: Any, *, is_json: bool, is_loaded: bool) -> OptionSet:
+    """`is_loaded`: a launch command names this file."""
+    pairs = _named_pairs(root)
+    foreign = (key.value for key, _ in pairs if not is_option(key.value))
+    if not is_loaded and not all(map(_is_a_typo, foreign)):
+        return _section(snippet, root, pairs, "guess")
+    ending = "\r\n" if "\r\n" in snippet.text else "\n"
+    items = []
+    for key, value in pairs:
+        separator = ", " if root.flow_style else ending + " " * key.start_mark.column
+        between = "strict comma" if root.flow_style else "space"
+        syntax = Syntax("json" if is_json else "yaml", between, separator, key.style or "")  # type: ignore[arg-type]
+        items.append(_item(snippet, key, value, syntax))
+    gap = "" if len(pairs) == len(root.value) else "it merges another mapping"
+    position = place_of(snippet, root).position
+    return OptionSet(
+        position,
+        "keys",
+        "sglang",
+        (),
+        items=tuple(items),
+        gap=gap,
+        knows_defaults=False,
+        is_loaded=is_loaded,
+    )
+
+
+def _is_a_typo(key: str) -> bool:
+    return len(key) < 100 and nearest(key.replace("-", "_"), catalogue.table("fields")) is not None
+
+
+def _section(
+    snippet: Snippet,
+    mapping: Any,
+    pairs: list[tuple[Any, Any]],
+    receiver: Receiver,
+    prefix: str = "",
+) -> OptionSet:
+    """Options that another program reads, and hands on as keywords or as flags."""
+    items = []
+    for key, value in pairs:
+        name = key.value.removeprefix(prefix)
+        if is_option(name) and key.value.startswith(prefix):
+            try:
+                item = _item(snippet, key, value, Syntax("yaml"))
+            except UnreadableError:  # a tag of that program's own
+                continue
+            is_filled_in = isinstance(item.value, str) and _TEMPLATE.search(item.value)
+            known = Unknown("...") if is_filled_in else item.value
+            items.append(item._replace(name=name, value=known, lock=TRAINERS_CONFIG))
+    are_flags = any("-" in item.name for item in items)
+    return OptionSet(
+        place_of(snippet, mapping).position,
+        "keys" if are_flags else "keywords",
+        receiver,
+        (),
+        items=tuple(items),
+        gap="the program that reads it may add options",
+        prefix=prefix,
+    )
+
+
+def _item(snippet: Snippet, key: Any, value: Any, syntax: Syntax) -> Item:
+    key_place, value_place = place_of(snippet, key), place_of(snippet, value)
+    loaded = json.loads(value_place.text) if syntax.form == "json" else yaml_value(value)
+    name = key_place.without_quotes()
+    whole = key_place.through(value_place)
+    if whole is None or value_place.text.startswith("&"):  # an alias or anchor shares the value
+        return Item(key.value, loaded, key_place, name, None, syntax._replace(between=""), ())
+    return Item(
+        key.value,
+        loaded,
+        whole._replace(end=max(whole.end, key_place.end)),
+        name,
+        value_place,
+        syntax,
+        (),
+    )

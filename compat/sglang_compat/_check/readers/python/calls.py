@@ -10,19 +10,18 @@ from ...branches import UNDECIDED_VERSION, Imports
 from ...facts import Arguments, Call, Receiver, Reflection, RouteUse
 from ..fragments import Fragment, Gap
 from . import commands, conditions, mappings, members
-from .context import Context
-from .parser_names import note_parser_name
-from .source import last_name, text_of
-from .values import (
+from .context import (
     NOT_SGLANGS,
     OPTION_NAMES,
     Condition,
+    Context,
     Imported,
     InstalledVersion,
     Instance,
     ServerArgs,
     Value,
 )
+from .source import last_name, text_of
 
 _ENGINES = ("Engine", "RayEngine", "HttpServerEngineAdapter")
 _BUILDERS = (*_ENGINES, "ServerArgs", "Runtime")
@@ -161,7 +160,7 @@ def _arguments(
     values = [context.evaluate(argument) for argument in node.args[start:]]
     values += [context.evaluate(keyword.value, keyword.arg or "") for keyword in node.keywords]
     for keyword in node.keywords:
-        note_parser_name(context, keyword.arg or "", keyword.value, receiver)
+        mappings.note_parser_name(context, keyword.arg or "", keyword.value, receiver)
     for value in values:
         context.pass_on(value)
     return values

@@ -8,12 +8,11 @@ import re
 from ...facts import EXPANDED, RouteUse, Syntax, Word
 from ...snippets import SnippetBuilder
 from ..fragments import Fragment, Gap
-from ..routes import route_in
 from ..shell import HOLDS_A_COMMAND, HOLDS_FLAGS
 from ..variables import variables_in_json
-from .context import Context
+from ..vocabulary import route_in
+from .context import Context, InstalledVersion, Value
 from .source import text_of
-from .values import InstalledVersion, Value
 
 _LAST_PART = re.compile(rf"(?<={EXPANDED})/[a-z]+(_[a-z]+)+$")
 _IMPORTS_SGLANG = re.compile(r"^[ \t]*(from|import) sglang\b", re.MULTILINE)

@@ -17,9 +17,8 @@ from ...branches import (
     any_of,
     mentions_sglang,
 )
-from .context import Context
+from .context import OPTION_NAMES, Condition, Context, Imported, InstalledVersion, Value
 from .source import last_name, text_of
-from .values import OPTION_NAMES, Condition, Imported, InstalledVersion, Value
 
 _OPERATORS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}

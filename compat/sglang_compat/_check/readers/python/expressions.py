@@ -7,8 +7,7 @@ import ast
 from ...branches import AllOf, Block, Not, Test, any_of
 from ..fragments import Fragment, Gap
 from . import calls, commands, conditions, mappings, members
-from .context import Context
-from .values import NOT_SGLANGS, OPTION_NAMES, Condition, InstalledVersion, Scope, Value
+from .context import NOT_SGLANGS, OPTION_NAMES, Condition, Context, InstalledVersion, Scope, Value
 
 
 def evaluate(context: Context, node: ast.expr, hint: str = "") -> Value:

@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from ...branches import UNDECIDED, UNDECIDED_VERSION, AllOf, Imports, Not, Test
 from ...facts import Import, Source
 from . import members
-from .context import Context, Guard
+from .context import Context, Guard, Imported
 from .source import last_name
-from .values import Imported
 
 _FROM = re.compile(r"from[\s\\]+([\w.]+)")
 _STAR_NAMES = ("Engine", "ServerArgs", "Runtime")

@@ -5,13 +5,13 @@ from __future__ import annotations
 import ast
 
 from ...._options.rules import is_sglang_variable
-from ...facts import Item, Syntax, Unknown, Variable
+from ...facts import UNKNOWN_RECEIVER, Item, OptionSet, Receiver, Syntax, Unknown, Variable
 from ...snippets import Place
 from ..fragments import Fragment, Gap
 from ..variables import variable
-from .context import Context
+from ..vocabulary import PARSER_OPTIONS
+from .context import Context, Value
 from .source import text_of
-from .values import Value
 
 _KEYWORD = Syntax("keyword", "comma", ", ")
 _NOT_AN_ENVIRONMENT = "nothing here shows that this is an environment"
@@ -134,3 +134,25 @@ def remove(context: Context, mapping: Value, key: ast.expr) -> None:
     context.pass_on(context.evaluate(key))
     if isinstance(mapping, Fragment):
         mapping.add(Gap("an item is removed from it", may_override=True, removes=text_of(key)))
+
+
+def note_parser_name(
+    context: Context, name: str, node: ast.expr | None, receiver: Receiver = "guess"
+) -> None:
+    """`name` is the variable, parameter or keyword that gets `node`."""
+    value = text_of(node)
+    if node is None or value is None or not name.endswith(PARSER_OPTIONS):
+        return
+    option = next(option for option in PARSER_OPTIONS if name.endswith(option))
+    place, lock = context.source.place(node), UNKNOWN_RECEIVER if receiver == "guess" else ""
+    item = Item(option, value, place, None, place, Syntax("keyword"), context.branch, lock)
+    context.collector.option_sets.append(
+        OptionSet(
+            place.position,
+            "keywords",
+            receiver,
+            context.branch,
+            items=(item,),
+            gap="it is not a ServerArgs",
+        )
+    )

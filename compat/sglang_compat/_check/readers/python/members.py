@@ -9,18 +9,18 @@ from typing import Literal
 from ...branches import UNDECIDED_VERSION, HasOption, HasSymbol, any_of
 from ...facts import Holder, MemberUse, OptionUse, Reflection, Source
 from ..fragments import Fragment
-from .context import Context
-from .source import last_name
-from .values import (
+from .context import (
     NOT_SGLANGS,
     OPTION_NAMES,
     Condition,
+    Context,
     Imported,
     InstalledVersion,
     Instance,
     ServerArgs,
     Value,
 )
+from .source import last_name
 
 Access = Literal["read", "write", "call"]
 _VERSIONS = ("sglang.__version__", "sglang.version.__version__")

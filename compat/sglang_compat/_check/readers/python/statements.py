@@ -5,18 +5,19 @@ from __future__ import annotations
 import ast
 import re
 from collections import deque
+from contextlib import suppress
 from itertools import takewhile
 from typing import NamedTuple
 
+from ...._base.files import UnreadableError
 from ...._releases import catalogue
 from ...branches import UNDECIDED, AllOf, Block, Branch, Not, Test, mentions_sglang
+from ...snippets import Snippet
 from ..collector import Collector
 from ..fragments import Fragment, Gap
 from . import commands, conditions, expressions, imports, mappings, members
-from .context import Context, Guard
-from .parser_names import note_parser_name
+from .context import NOT_SGLANGS, Context, Guard, Imported, Instance, Scope, Value
 from .source import PythonSource, last_name, text_of
-from .values import NOT_SGLANGS, Imported, Instance, Scope, Value
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _TELLING = (
@@ -36,6 +37,21 @@ _LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 _MAX_TESTS = 12  # of one `elif` chain, or of the early returns in one block
 
 
+def read_python(collector: Collector, snippet: Snippet) -> None:
+    """Raises `UnreadableError` if it is not Python."""
+    _StatementReader(collector).read([PythonSource(snippet)])
+
+
+def read_cells(collector: Collector, cells: list[Snippet]) -> int:
+    """A notebook's cells share their names. Returns how many cannot be parsed."""
+    sources = []
+    for cell in cells:
+        with suppress(UnreadableError):
+            sources.append(PythonSource(cell))
+    _StatementReader(collector).read(sources)
+    return len(cells) - len(sources)
+
+
 class _Deferred(NamedTuple):
     """A function's body runs after the code around it, so it is read after that code."""
 
@@ -48,7 +64,7 @@ class _Deferred(NamedTuple):
     is_method: bool
 
 
-class StatementReader:
+class _StatementReader:
     def __init__(self, collector: Collector) -> None:
         self._context = Context(collector, expressions.evaluate)
         self._deferred: deque[_Deferred] = deque()
@@ -104,7 +120,7 @@ class StatementReader:
         parameters = [*reversed(node.args.kwonlyargs), *reversed(node.args.args)]
         defaults = [*reversed(node.args.kw_defaults), *reversed(node.args.defaults)]
         for named, default in zip(parameters, defaults, strict=False):
-            note_parser_name(context, named.arg, default)
+            mappings.note_parser_name(context, named.arg, default)
         self._statements(node.body)
 
     def _annotated(self, annotation: ast.expr | None) -> Value:
@@ -237,7 +253,7 @@ class StatementReader:
             return
         else:
             value = context.evaluate(node, last_name(first))
-            note_parser_name(context, last_name(first), node)
+            mappings.note_parser_name(context, last_name(first), node)
         if isinstance(value, Fragment):
             named = context.collector.fragment(last_name(first))
             named.is_dict = value.is_dict

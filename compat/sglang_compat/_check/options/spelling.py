@@ -7,13 +7,13 @@ import re
 import shlex
 from typing import Any
 
-from .._base.redaction import redact, show
-from .._options.rules.setting import Values, is_variable
-from .._options.translation.argv_out import flag_words
-from .._releases import Release
-from .._releases.catalogue.records import implied_flag
-from .facts import OptionSet, Syntax, Unknown
-from .findings import Option
+from ..._base.redaction import redact, show
+from ..._options.rules.setting import Values, is_variable
+from ..._options.translation.argv_out import flag_words
+from ..._releases import Release
+from ..._releases.catalogue.records import implied_flag
+from ..facts import OptionSet, Syntax, Unknown
+from ..findings import Option
 
 _PLAIN = re.compile(r"[\w./-]+", re.ASCII)
 _YAML_WORD = re.compile(r"(?!(?i:on|off|yes|no|true|false|null|y|n)$)[A-Za-z_][\w./-]*", re.ASCII)

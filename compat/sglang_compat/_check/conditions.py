@@ -8,10 +8,10 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from ..._releases import Release
-from ..._releases.symbols import lookup
-from ..._releases.symbols.records import Symbol
-from ..branches import (
+from .._releases import Release
+from .._releases.symbols import lookup
+from .._releases.symbols.records import Symbol
+from .branches import (
     AllOf,
     Branch,
     HasOption,
@@ -23,7 +23,7 @@ from ..branches import (
     VersionIs,
     mentions_sglang,
 )
-from ..findings import Diagnostic
+from .findings import Diagnostic
 
 _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,
