@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from .branches import Branch
 from .snippets import Place, Span
@@ -64,7 +64,7 @@ class Item(NamedTuple):
     """A keyword, a key or a variable, with its value."""
 
     name: str
-    value: Any
+    value: object
     place: Place  # what deleting it deletes
     name_place: Place | None
     value_place: Place | None

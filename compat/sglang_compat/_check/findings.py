@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from .._options.rules.setting import Values
 from .._releases import Release
@@ -21,7 +21,7 @@ class Option(NamedTuple):
     """An option or a variable, as one release reads it."""
 
     name: str
-    value: Any
+    value: object
     typed: str  # the flag, key or name as it is written
     item: Item
     flag: str = ""  # without a trainer's prefix; empty for a keyword or a variable

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 from ..._options.translation.flag_values import parse_values
 from ..._options.translation.settings import identical
@@ -46,7 +45,7 @@ def _speller(option: Option, rewrite: Rewrite) -> Speller:
     return Speller(option, rewrite.reading.option_set if rewrite.reading else None, rewrite.release)
 
 
-def _replace(option: Option, name: str, value: Any, rewrite: Rewrite) -> list[Edit] | None:
+def _replace(option: Option, name: str, value: object, rewrite: Rewrite) -> list[Edit] | None:
     item, speller = option.item, _speller(option, rewrite)
     new_name = speller.name(name)
     renamed: list[Edit] | None = []
@@ -91,7 +90,7 @@ def _remove(option: Option) -> list[Edit] | None:
     return [Edit(item.place, None, item.syntax.between)]
 
 
-def _add(anchor: Option, name: str, value: Any, rewrite: Rewrite) -> list[Edit] | None:
+def _add(anchor: Option, name: str, value: object, rewrite: Rewrite) -> list[Edit] | None:
     if isinstance(value, Unknown):
         return None
     item, written = anchor.item, _speller(anchor, rewrite).item(name, value)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from typing import Any
 
+from ..._options.rules.setting import Values
 from ..._options.translation.settings import identical
 from ..._releases import Release
 from ..facts import OptionSet, Program
@@ -57,9 +57,9 @@ def _keeps_other_words(old: Program, new: Program, splices: Sequence[Splice]) ->
     return True
 
 
-def _options(option_set: OptionSet, target: Target) -> list[dict[str, Any]]:
+def _options(option_set: OptionSet, target: Target) -> list[Values]:
     reading, refused = read_options(option_set, target)
-    meanings: list[dict[str, Any]] = [{"refused": len(refused)}]
+    meanings: list[Values] = [{"refused": len(refused)}]
     for _, given in list(views(reading)) or [([], {})]:
         values = {name: option.value for name, option in given.items()}
         meant = rewritten(
@@ -70,12 +70,12 @@ def _options(option_set: OptionSet, target: Target) -> list[dict[str, Any]]:
     return meanings
 
 
-def _is_default(name: str, value: Any, release: Release) -> bool:
+def _is_default(name: str, value: object, release: Release) -> bool:
     """A flag is left out to say that."""
     return name in release and identical(release.fields[name].default, value)
 
 
-def _variables(program: Program, target: Target) -> Iterator[tuple[str, Any, int]]:
+def _variables(program: Program, target: Target) -> Iterator[tuple[str, object, int]]:
     for item, _ in program.variables:
         values = {item.name: item.value}
         found = verdicts(values, target.release, target.source, as_variables=True)

@@ -6,7 +6,7 @@ Each unknown is tried with several samples. Only what comes out alike for all of
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..._options.rules import RULES, setting_of
 from ..._options.rules.setting import Context, Values, equivalent_on, is_variable
@@ -83,7 +83,7 @@ def _abstracted(verdict: Verdict, tried: Values, unknown: Values) -> Verdict:
     return verdict._replace(new=new)
 
 
-def _samples(name: str, index: int, release: Release) -> list[Any]:
+def _samples(name: str, index: int, release: Release) -> list[object]:
     """Unlike those of any other unknown, so that each can be recognised in the output."""
     numbers, word = [1000 + 2 * index, 1001 + 2 * index], f"SAMPLE{index}"
     if is_variable(name):
@@ -105,7 +105,7 @@ def _samples(name: str, index: int, release: Release) -> list[Any]:
         return ["auto"]
     if name in release:
         types = frozenset(release.fields[name].type.split("|"))
-    by_type: dict[str, list[Any]] = {
+    by_type: dict[str, list[object]] = {
         "bool": [True, False],
         "int": numbers,
         "float": numbers,
@@ -116,7 +116,7 @@ def _samples(name: str, index: int, release: Release) -> list[Any]:
     return next((samples for kind, samples in by_type.items() if kind in types), [{}, {word: 1}])
 
 
-def rewritten(values: Values, found: list[Verdict]) -> dict[str, Any]:
+def rewritten(values: Values, found: list[Verdict]) -> Values:
     """The values as the release would have them."""
     result = dict(values)
     changes = [verdict for verdict in found if verdict.kind in CHANGES]

@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Any
 
 from ..._base.errors import Problem
 from ..._base.redaction import is_secret
@@ -118,7 +117,7 @@ def _key(item: Item, typed: str, reader: FlagReader) -> Iterator[Option]:
             yield Option(name, value, typed, item, flag, tuple(argument.texts), is_stale)
 
 
-def _texts(value: Any) -> list[str]:
+def _texts(value: object) -> list[str]:
     values = value if isinstance(value, list) else [value]
     return [
         json.dumps(each, default=str) if isinstance(each, (dict, bool)) else str(each)
@@ -310,7 +309,7 @@ def _item(words: Sequence[Word], *, is_attached: bool) -> Item:
     return Item(typed, None, place, name_place, value_place, syntax, first.branch, lock)
 
 
-def _is_taken_as_typed(argument: Argument, name: str, value: Any, release: Release) -> bool:
+def _is_taken_as_typed(argument: Argument, name: str, value: object, release: Release) -> bool:
     """Whether the release's own parser sets `name` from these very words."""
     flags = release.table("flags")
     matches = [argument.flag]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 import shlex
-from typing import Any
 
 from ..._base.redaction import redact, show
 from ..._options.rules.setting import Values, is_variable
@@ -44,12 +43,12 @@ class Speller:
         key = flag[2:].replace("-", "_") if "_" in self._model.typed else flag[2:]
         return self._prefix + key
 
-    def value(self, name: str, value: Any, quote: str = "") -> str | None:
+    def value(self, name: str, value: object, quote: str = "") -> str | None:
         """`quote` is that of the value that it replaces."""
         if isinstance(value, Unknown):
             return value.source if value.is_simple else None
         if self._form == "variable":
-            return value if _PLAIN.fullmatch(value) else None
+            return value if isinstance(value, str) and _PLAIN.fullmatch(value) else None
         if self._form == "flags":
             words = flag_words(name, value, self._release)
             is_one_word = words is not None and len(words) == 2 and _PLAIN.fullmatch(words[1])
@@ -61,7 +60,7 @@ class Speller:
             return f"{quote}{value}{quote}"
         return repr(value)
 
-    def _in_config(self, name: str, value: Any, quote: str) -> str | None:
+    def _in_config(self, name: str, value: object, quote: str) -> str | None:
         record = self._release.table("flags").get(best_flag(name, self._release) or "", {})
         if isinstance(value, list) and record.get("parser") == "json":
             value = json.dumps(value)  # SGLang would spread a list into several words
@@ -69,7 +68,7 @@ class Speller:
             return f"{quote}{value}{quote}"
         return json.dumps(value, default=repr)
 
-    def item(self, name: str, value: Any) -> str | None:
+    def item(self, name: str, value: object) -> str | None:
         """Empty if leaving it out says the same."""
         if self._form == "flags":
             return self._flag(name, value)
@@ -81,7 +80,7 @@ class Speller:
             return f"{key}={written}"
         return f"{quote}{key}{quote}: {written}"
 
-    def _flag(self, name: str, value: Any) -> str | None:
+    def _flag(self, name: str, value: object) -> str | None:
         separator = self._syntax.separator or " "
         words = flag_words(name, value, self._release)
         if not words:
@@ -119,5 +118,5 @@ def advice_for_variable(new: Values) -> str:
     return " ".join(_assignment(name, value) for name, value in redact(new).items())
 
 
-def _assignment(name: str, value: Any) -> str:
+def _assignment(name: str, value: object) -> str:
     return f"{name}={value}" if is_variable(name) else show({name: value})

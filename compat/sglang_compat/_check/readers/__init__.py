@@ -14,7 +14,6 @@ from .python.statements import read_cells, read_python
 from .shell import ShellReader
 from .variables import read_dotenv
 from .vocabulary import MENTIONS, looks_like_config
-from .yaml import read_yaml
 
 _BAD_BLOCK: Unchecked = "code block(s) or cell(s) that cannot be parsed"
 
@@ -30,6 +29,8 @@ def read(
         return list(_notebook(file))
     collector = Collector()
     if kind in ("yaml", "json"):
+        from .yaml import read_yaml  # PyYAML is slow to import
+
         read_yaml(collector, file, is_json=kind == "json", is_config=is_config, is_loaded=is_loaded)
     elif kind == "recipe":  # shell commands among lines of another language
         collector.gap = "the program that reads this file may add options"
@@ -47,6 +48,8 @@ def _read_code(collector: Collector, kind: str, snippet: Snippet, *, is_prose: b
     elif kind in ("yaml", "json"):
         is_config = looks_like_config(snippet.text)
         if is_config or MENTIONS.search(snippet.text):
+            from .yaml import read_yaml
+
             read_yaml(collector, snippet, is_json=kind == "json", is_config=is_config)
     else:
         readers = {"python": read_python, "dockerfile": read_dockerfile, "dotenv": read_dotenv}

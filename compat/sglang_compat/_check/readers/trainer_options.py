@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
 
 from ..._releases import catalogue
 from ..branches import Branch
@@ -121,7 +120,7 @@ def _overrides(words: list[Word], branch: Branch) -> Iterator[OptionSet]:
         )
 
 
-def _override_value(text: str) -> Any:
+def _override_value(text: str) -> object:
     try:
         return json.loads(text.lower() if text.lower() in ("true", "false") else text)
     except (ValueError, RecursionError):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from typing import Any
+
+from yaml import CollectionNode, MappingNode, Node, ScalarNode, SequenceNode
 
 from ..._base.files import UnreadableError, json_value, yaml_documents, yaml_value
 from ..._base.suggestions import nearest
@@ -38,6 +39,7 @@ _SHARED = "a YAML alias shares it"
 _TEMPLATE_LINE = re.compile(r"^[ \t]*\{[{%][^\n]*[}%]\}[ \t]*(?=\r?$)", re.MULTILINE)
 _TEMPLATE_VALUE = re.compile(r"(?<!\$)\{\{[^{}\n]*\}\}")
 _TEMPLATE = re.compile(r"\$[{(\w]|\{\{|^<.*>$|^\?\?\?$")
+_Pairs = list[tuple[ScalarNode, Node]]
 
 
 def read_yaml(
@@ -55,7 +57,7 @@ def read_yaml(
     if is_json:
         json_value(text)  # YAML's parser is laxer
     for root in yaml_documents(text.replace("\t", " ") if is_json else _without_templates(text)):
-        if is_config and root.id == "mapping":
+        if is_config and isinstance(root, MappingNode):
             collector.option_sets.append(
                 _config(snippet, root, is_json=is_json, is_loaded=is_loaded)
             )
@@ -72,25 +74,27 @@ def _without_templates(text: str) -> str:
 
 
 class _Walker:
-    def __init__(self, collector: Collector, snippet: Snippet, root: Any, is_json: bool) -> None:
+    def __init__(self, collector: Collector, snippet: Snippet, root: Node, is_json: bool) -> None:
         self._collector, self._snippet, self._is_json = collector, snippet, is_json
-        self._visited: set[int] = set()
+        self._visited: set[Node] = set()
         self._shared = _shared_nodes(root)
         self._shell = ShellReader(collector)
 
-    def node(self, node: Any, key: str, *, is_in_section: bool) -> None:
-        if id(node) in self._visited:
+    def node(self, node: Node, key: str, *, is_in_section: bool) -> None:
+        if node in self._visited:
             return
-        self._visited.add(id(node))
-        if node.id == "mapping":
+        self._visited.add(node)
+        if isinstance(node, MappingNode):
             self._mapping(node, key, is_in_section or bool(_SECTION.search(key)))
-        elif node.id == "sequence" and any(item.id != "scalar" for item in node.value):
+        elif isinstance(node, SequenceNode) and any(
+            not isinstance(item, ScalarNode) for item in node.value
+        ):
             for item in node.value:
                 self.node(item, key, is_in_section=is_in_section)
         else:
             self._command([node], key, is_in_section)
 
-    def _mapping(self, node: Any, key: str, is_in_section: bool) -> None:
+    def _mapping(self, node: Node, key: str, is_in_section: bool) -> None:
         pairs = _named_pairs(node)
         values = {name.value: value for name, value in pairs}
         for name, _ in pairs:
@@ -110,34 +114,40 @@ class _Walker:
         for first, second in _COMMAND_KEYS:
             parts = [values[name] for name in (first, second) if name in values]
             if len(parts) == 2 and all(map(_is_words, parts)):
-                self._visited.update(map(id, parts))
+                self._visited.update(parts)
                 self._command(parts, first, is_in_section=False)
                 break
         for name, value in node.value:
-            self.node(value, name.value if name.id == "scalar" else "", is_in_section=is_in_section)
+            self.node(
+                value,
+                name.value if isinstance(name, ScalarNode) else "",
+                is_in_section=is_in_section,
+            )
 
-    def _variables(self, node: Any, pairs: list[tuple[Any, Any]], values: dict[str, Any]) -> None:
-        named = list(pairs)
+    def _variables(self, node: Node, pairs: _Pairs, values: dict[str, Node]) -> None:
+        named: list[tuple[Node, Node]] = list(pairs)
         if "name" in values and "value" in values:  # Kubernetes
             named.append((values["name"], values["value"]))
         for name, value in named:
-            if name.id == value.id == "scalar" and is_sglang_variable(name.value) and value.value:
+            if not isinstance(name, ScalarNode) or not isinstance(value, ScalarNode):
+                continue
+            if is_sglang_variable(name.value) and value.value:
                 name_place = place_of(self._snippet, name).find(name.value)
                 if name_place is None:
                     continue
-                is_alone = id(value) not in self._shared and value.style not in ("|", ">")
+                is_alone = value not in self._shared and value.style not in ("|", ">")
                 item = variable(
                     name_place,
                     place_of(self._snippet, value),
                     unless_templated(value.value),
                     (),
-                    lock="" if is_alone and id(node) not in self._shared else _SHARED,
+                    lock="" if is_alone and node not in self._shared else _SHARED,
                 )
                 self._collector.variables.append(
                     Variable(item, place_of(self._snippet, node).position)
                 )
 
-    def _command(self, nodes: list[Any], key: str, is_in_section: bool) -> None:
+    def _command(self, nodes: list[Node], key: str, is_in_section: bool) -> None:
         scalars = [scalar for node in nodes for scalar in _scalars_of(node)]
         if not any(
             MENTIONS.search(item.value) or HOLDS_FLAGS.search(item.value) for item in scalars
@@ -152,7 +162,7 @@ class _Walker:
             for part in _scalars_of(node):
                 command.add(self._words(part, node, branch, previous))
                 previous = part.value
-        if any(id(node) in self._shared for node in (*nodes, *scalars)):
+        if any(node in self._shared for node in (*nodes, *scalars)):
             command.is_used_by_other_code = True
             command.add(Gap(_SHARED))
         # Another Compose file may replace the command, and keep the flags of the entrypoint.
@@ -165,9 +175,11 @@ class _Walker:
         gap = "" if is_whole else "the program that reads it may add options"
         self._collector.use(command, branch, gap=gap, receiver="tool" if is_for_sglang else None)
 
-    def _words(self, scalar: Any, parent: Any, branch: Branch, previous: str) -> Word | Fragment:
+    def _words(
+        self, scalar: ScalarNode, parent: Node, branch: Branch, previous: str
+    ) -> Word | Fragment:
         contents, place = contents_of(self._snippet, scalar), place_of(self._snippet, scalar)
-        if scalar is parent:
+        if not isinstance(parent, CollectionNode):
             if contents.text.lstrip().startswith("{"):
                 self._collector.variables += variables_in_json(contents, branch)
             words = ShellReader(self._collector).script_fragment(contents, branch)
@@ -190,40 +202,44 @@ class _Walker:
         return self._shell.list_element(contents, place, syntax, branch, previous)
 
 
-def _scalars_of(node: Any) -> list[Any]:
-    return [node] if node.id == "scalar" else list(node.value)
+def _scalars_of(node: Node) -> list[ScalarNode]:
+    return [node] if isinstance(node, ScalarNode) else list(node.value)
 
 
-def _is_words(node: Any) -> bool:
-    return node.id == "scalar" or (
-        node.id == "sequence" and all(item.id == "scalar" for item in node.value)
+def _is_words(node: Node) -> bool:
+    return isinstance(node, ScalarNode) or (
+        isinstance(node, SequenceNode) and all(isinstance(item, ScalarNode) for item in node.value)
     )
 
 
-def _shared_nodes(root: Any) -> set[int]:
+def _shared_nodes(root: Node) -> set[Node]:
     """The nodes that an alias reaches, with all that they hold."""
-    seen: set[int] = set()
-    shared: set[int] = set()
+    seen: set[Node] = set()
+    shared: set[Node] = set()
     pending = [(root, False)]
     while pending:
         node, is_shared = pending.pop()
-        is_shared = is_shared or id(node) in seen
-        if id(node) in shared:
+        is_shared = is_shared or node in seen
+        if node in shared:
             continue
-        (shared if is_shared else seen).add(id(node))
-        if node.id != "scalar":
-            children = node.value if node.id == "sequence" else [value for _, value in node.value]
+        (shared if is_shared else seen).add(node)
+        if not isinstance(node, ScalarNode):
+            children = (
+                node.value if isinstance(node, SequenceNode) else [value for _, value in node.value]
+            )
             pending += [(child, is_shared) for child in children]
     return shared
 
 
-def _named_pairs(mapping: Any) -> list[tuple[Any, Any]]:
+def _named_pairs(mapping: Node) -> _Pairs:
     return [
-        (key, value) for key, value in mapping.value if key.id == "scalar" and key.value != "<<"
+        (key, value)
+        for key, value in mapping.value
+        if isinstance(key, ScalarNode) and key.value != "<<"
     ]
 
 
-def _config(snippet: Snippet, root: Any, *, is_json: bool, is_loaded: bool) -> OptionSet:
+def _config(snippet: Snippet, root: MappingNode, *, is_json: bool, is_loaded: bool) -> OptionSet:
     """`is_loaded`: a launch command names this file."""
     pairs = _named_pairs(root)
     foreign = (key.value for key, _ in pairs if not is_option(key.value))
@@ -256,8 +272,8 @@ def _is_a_typo(key: str) -> bool:
 
 def _section(
     snippet: Snippet,
-    mapping: Any,
-    pairs: list[tuple[Any, Any]],
+    mapping: Node,
+    pairs: _Pairs,
     receiver: Receiver,
     prefix: str = "",
 ) -> OptionSet:
@@ -285,7 +301,7 @@ def _section(
     )
 
 
-def _item(snippet: Snippet, key: Any, value: Any, syntax: Syntax) -> Item:
+def _item(snippet: Snippet, key: ScalarNode, value: Node, syntax: Syntax) -> Item:
     key_place, value_place = place_of(snippet, key), place_of(snippet, value)
     loaded = json.loads(value_place.text) if syntax.form == "json" else yaml_value(value)
     name = key_place.without_quotes()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+
+from yaml import CollectionNode, MappingNode, Node, ScalarNode
 
 from ..snippets import Place, Snippet, SnippetBuilder
 
@@ -14,15 +15,15 @@ _ESCAPED_SPACE = re.compile(r"(?:\s|\\[nrt \r\n])+")
 _ESCAPE = re.compile(r"\\(?:x..|u....|U........|.)")
 
 
-def place_of(snippet: Snippet, node: Any) -> Place:
+def place_of(snippet: Snippet, node: Node) -> Place:
     """A block ends at its last value, and not at the comments after it."""
     last = node
-    while last.id != "scalar" and not last.flow_style and last.value:
-        last = last.value[-1][1] if last.id == "mapping" else last.value[-1]
+    while isinstance(last, CollectionNode) and not last.flow_style and last.value:
+        last = last.value[-1][1] if isinstance(last, MappingNode) else last.value[-1]
     return snippet.place(node.start_mark.index, max(last.end_mark.index, node.start_mark.index))
 
 
-def contents_of(snippet: Snippet, node: Any) -> Snippet:
+def contents_of(snippet: Snippet, node: ScalarNode) -> Snippet:
     text, end = snippet.text, node.end_mark.index
     properties = _PROPERTIES.match(text, node.start_mark.index, end)
     at = properties.end() if properties else node.start_mark.index

@@ -96,15 +96,16 @@ def _version_test(
     written = context.source.literal(
         other.args[0] if isinstance(other, ast.Call) and is_parsed else other
     )
-    is_numbers = isinstance(written, tuple) and all(type(part) is int for part in written)
+    numbers = written if isinstance(written, tuple) else ()
+    is_numbers = len(numbers) == 3 and all(type(part) is int for part in numbers)
     if (
         operator
         and isinstance(written, str)
         and version.form == ("parsed" if is_parsed else "text")
     ):
         return VersionIs(operator, written, as_text=not is_parsed)
-    if operator and is_numbers and len(written) == 3 and version.form == "other":
-        return VersionIs(operator, written, as_text=False)
+    if operator and is_numbers and version.form == "other":
+        return VersionIs(operator, numbers, as_text=False)
     return UNDECIDED_VERSION
 
 

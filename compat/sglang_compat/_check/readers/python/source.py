@@ -6,12 +6,12 @@ import ast
 import re
 import warnings
 from itertools import accumulate
-from typing import Any
 
 from ...._base.files import UnreadableError
 from ...facts import EXPANDED, Unknown
 from ...snippets import Place, Snippet, SnippetBuilder
 
+_Located = ast.expr | ast.stmt | ast.keyword | ast.alias
 _INDENTED = "if 1:\n"
 _STRING_START = re.compile(r"""(?:\s|\\\r?\n|#[^\r\n]*)*([A-Za-z]{0,2})('''|\"\"\"|'|")""")
 _ORDINARY = re.compile(r"""[^\\'"{}]+""")
@@ -48,14 +48,16 @@ class PythonSource:
             self._characters = [0, *accumulate(not 0x80 <= value < 0xC0 for value in self._code)]
         return max(self._characters[byte] - self._prefix, 0)
 
-    def place(self, node: Any) -> Place:
+    def place(self, node: _Located) -> Place:
+        assert node.end_lineno is not None
+        assert node.end_col_offset is not None
         start = self._offset(node.lineno, node.col_offset)
         return Place(self.snippet, start, self._offset(node.end_lineno, node.end_col_offset))
 
-    def position(self, node: ast.AST) -> int:
+    def position(self, node: _Located) -> int:
         return self.place(node).position
 
-    def literal(self, node: ast.expr) -> Any:
+    def literal(self, node: ast.expr) -> object:
         if isinstance(node, ast.Constant):
             return node.value
         if isinstance(node, (ast.List, ast.Tuple, ast.Set, ast.Dict, ast.UnaryOp)):
