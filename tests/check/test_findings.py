@@ -87,6 +87,7 @@ def test_a_finding_says_where_what_and_instead(check):
         "releases": ["1.0.1"],
         "replacement": "cuda_graph_bs_decode=[1]",
         "fixable": True,
+        "check": "option",
     }
 
 

@@ -1,5 +1,5 @@
 """Finds and fixes what breaks in a user's files, without running any of them.
 
-`readers` turn a file into `facts`, `checks` judge the facts for one release, and `fixes` edit the
-file where that can be shown to be safe.
+`readers` turn a file into `facts`, the registered `checks` judge them for one release, and `fixes`
+edit the file where that can be shown to be safe.
 """

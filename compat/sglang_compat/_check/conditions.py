@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from packaging.version import InvalidVersion, Version
@@ -23,6 +23,7 @@ from .branches import (
     VersionIs,
     mentions_sglang,
 )
+from .facts import Source
 from .findings import Diagnostic
 
 _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
@@ -103,3 +104,13 @@ def _compare(test: VersionIs, version: Version) -> bool | None:
         return compare(version, Version(test.other))
     except InvalidVersion:
         return None
+
+
+def resolved(sources: Sequence[Source], release: Release) -> list[tuple[str, Symbol]]:
+    """What a name may stand for. An import that fails has a finding of its own."""
+    found = (
+        (path, lookup.find(path, release.basis))
+        for path, branch in sources
+        if may_run(branch, release)
+    )
+    return [(path, symbol) for path, symbol in found if symbol]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from .branches import Branch
 from .snippets import Place, Span
@@ -203,19 +203,20 @@ Unchecked = Literal[
 ]
 
 
+Fact = (
+    OptionSet | Variable | Import | MemberUse | Call | OptionUse | Reflection | RouteUse | ConfigUse
+)
+_Kind = TypeVar("_Kind", bound=Fact)
+
+
 class Program(NamedTuple):
     """The facts of one script, module or code block."""
 
     region: Span
-    option_sets: tuple[OptionSet, ...]
-    variables: tuple[Variable, ...]
-    imports: tuple[Import, ...]
-    members: tuple[MemberUse, ...]
-    calls: tuple[Call, ...]
-    option_uses: tuple[OptionUse, ...]
-    reflections: tuple[Reflection, ...]
-    routes: tuple[RouteUse, ...]
-    configs: tuple[ConfigUse, ...]
+    facts: tuple[Fact, ...]
     tokens: tuple[Token, ...]
     unchecked: tuple[Unchecked, ...]
     uses_this_library: bool  # which translates the variables
+
+    def all(self, kind: type[_Kind]) -> list[_Kind]:
+        return [fact for fact in self.facts if isinstance(fact, kind)]

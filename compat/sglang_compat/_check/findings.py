@@ -70,6 +70,7 @@ class Diagnostic(NamedTuple):
     replacement: str | None = None
     fix: Rewrite | Edit | None = None
     also_at: tuple[int, ...] = ()  # its command, then its other options; a comment there silences
+    check: str = ""  # the registry fills it in
 
 
 class Finding(NamedTuple):
@@ -82,6 +83,7 @@ class Finding(NamedTuple):
     message: str
     replacement: str | None
     fixable: bool
+    check: str = "file"  # the name of its check, unless it is about reading or writing the file
 
 
 class Lines:

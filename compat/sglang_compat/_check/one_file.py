@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from .._base.files import UnreadableError
 from .._base.redaction import without_passwords
-from . import checks
 from .facts import Program, Unchecked
 from .findings import Diagnostic, Finding, Lines, Rewrite
 from .fixes.plan import Decision, decide
@@ -16,6 +15,7 @@ from .fixes.safety import is_plain_rename
 from .fixes.splice import Splice, spliced, splices_for
 from .fixes.verification import means_the_same
 from .project import Target
+from .registry import run_checks
 
 _UNVERIFIED = Decision(objection="the fixed file would not read as intended")
 
@@ -105,7 +105,7 @@ def _judge(
         diagnostics: list[Diagnostic] = []
         on_any_release: Counter[Unchecked] = Counter()
         for target in targets:
-            found = list(checks.check(program, target))
+            found = list(run_checks(program, target))
             on_any_release |= Counter(each for each in found if isinstance(each, str))
             diagnostics += [each for each in found if isinstance(each, Diagnostic)]
             releases += [str(target.release.version)] * (len(diagnostics) - len(releases))
@@ -146,7 +146,7 @@ def _subject(judged: _Judged) -> Hashable:
     diagnostic = judged.diagnostic
     if diagnostic.kind in ("route", "pinned"):  # one place can have several of these
         return judged.release, diagnostic.position, diagnostic.message
-    return judged.release, diagnostic.position, diagnostic.kind in ("call", "attribute")
+    return judged.release, diagnostic.position, diagnostic.check
 
 
 def _gravity(judged: _Judged) -> tuple[bool, bool]:
@@ -168,4 +168,5 @@ def _finding(path: str, lines: Lines, judged: _Judged) -> Finding:
         message=without_passwords(message),
         replacement=without_passwords(diagnostic.replacement),
         fixable=bool(decision.patches),
+        check=diagnostic.check,
     )

@@ -101,7 +101,7 @@ class TreeChecker:
                 yield unreadable(path, error)
 
     def _note_configs(self, path: str, text: str, programs: list[Program]) -> None:
-        uses = [use for program in programs for use in program.configs]
+        uses = [use for program in programs for use in program.all(ConfigUse)]
         names = Counter(os.path.basename(use.path) for use in uses)
         mentions = Counter(re.findall(r"[\w.-]+", text) if uses else ())
         for use in uses:
@@ -121,8 +121,10 @@ def _read(file: File, loaders: Sequence[ConfigUse], text: str) -> list[Program]:
     if not loaders:
         return programs
     (program,) = programs
-    option_sets = tuple(_as_loaded(each, loaders) for each in program.option_sets)
-    return [program._replace(option_sets=option_sets)]
+    facts = [
+        _as_loaded(fact, loaders) if isinstance(fact, OptionSet) else fact for fact in program.facts
+    ]
+    return [program._replace(facts=tuple(facts))]
 
 
 def _as_loaded(config: OptionSet, loaders: Sequence[ConfigUse]) -> OptionSet:

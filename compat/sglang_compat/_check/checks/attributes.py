@@ -1,4 +1,4 @@
-"""Attributes of a `ServerArgs` and of a trainer's parsed flags, and `dataclasses` on it."""
+"""Attributes of a `ServerArgs` and of a trainer's parsed flags."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from ..._options.rules import RULES
 from ..._releases import Release, catalogue, changes
 from ..._releases.symbols import lookup
 from ..conditions import in_branch
-from ..facts import OptionUse, Reflection
+from ..facts import OptionUse
 from ..findings import Diagnostic, Severity
 from ..project import Target
+from ..registry import check
 from .members import releases_with
 
 _CLASS = "sglang.srt.server_args.ServerArgs"
@@ -23,17 +24,9 @@ _COMPUTED_BY_SGLANG = (
     "random_seed",
     "sampling_backend",
 )
-_INSTEAD_OF_DATACLASSES = {
-    "dataclasses.fields": "sglang_compat.get_release().fields",
-    "__dataclass_fields__": "sglang_compat.get_release().fields",
-    "dataclasses.asdict": "sglang_compat.options_of(args)",
-    "dataclasses.astuple": "sglang_compat.options_of(args)",
-    "dataclasses.replace": "sglang_compat.replace(args, ...)",
-    "vars": "sglang_compat.options_of(args)",
-    "__dict__": "sglang_compat.options_of(args)",
-}
 
 
+@check("option-attribute", on=OptionUse)
 def check_option_use(use: OptionUse, target: Target) -> Iterator[Diagnostic]:
     if use.name in target.passthrough:
         return
@@ -124,20 +117,3 @@ def _heirs(name: str, release: Release) -> str:
     names = RULES[name].names if name in RULES else ()
     heirs = [other for other in names if other in release and other != name]
     return f" The setting is now in {', '.join(heirs[:4])}." if heirs else ""
-
-
-def check_reflection(use: Reflection, release: Release) -> Iterator[Diagnostic]:
-    if (
-        not release.has(changes.SERVER_ARGS_IS_A_STRUCT)
-        or use.function not in _INSTEAD_OF_DATACLASSES
-    ):
-        return
-    raises = "AttributeError" if use.function.startswith("__") else "TypeError"
-    outcome = f"will raise {raises}"
-    if use.function in ("vars", "__dict__"):
-        raises, outcome = "", "silently leaves out the options"
-    message = f"ServerArgs is not a dataclass on {release}, so {use.function} {outcome}."
-    found = Diagnostic(
-        use.position, "error", "attribute", message, _INSTEAD_OF_DATACLASSES[use.function]
-    )
-    yield from in_branch(found, use.branch, release, raises)

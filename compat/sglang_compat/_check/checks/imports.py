@@ -14,6 +14,8 @@ from ..branches import mentions_sglang
 from ..conditions import in_branch, may_run
 from ..facts import SERVE_MODULE, Import, Unchecked
 from ..findings import Diagnostic, Edit, Severity
+from ..project import Target
+from ..registry import check
 
 _OUTCOMES: dict[str, tuple[Severity, str]] = {
     "raises": ("error", "It will raise ImportError."),
@@ -23,7 +25,9 @@ _OUTCOMES: dict[str, tuple[Severity, str]] = {
 }
 
 
-def check_import(statement: Import, release: Release) -> Iterator[Diagnostic | Unchecked]:
+@check("import", on=Import)
+def check_import(statement: Import, target: Target) -> Iterator[Diagnostic | Unchecked]:
+    release = target.release
     module, name, branch = statement.module, statement.name, statement.branch
     symbol = lookup.find_in(module, name, release.basis)
     if not may_run(branch, release):

@@ -15,6 +15,7 @@ from ..options.mismatches import CHANGES, Verdict, verdicts
 from ..options.reading import read_options, views
 from ..options.spelling import advice, best_flag
 from ..project import Target
+from ..registry import check
 
 # A switch whose translation takes its value from another option.
 _SIZED_BY = {"enable_dp_attention": "dp_size", "enable_ep_moe": "tp_size"}
@@ -26,6 +27,7 @@ _PORTABLE = {
 }
 
 
+@check("option", on=OptionSet)
 def check_options(option_set: OptionSet, target: Target) -> Iterator[Diagnostic | Unchecked]:
     if not may_run(option_set.branch, target.release):
         return

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ..._releases import catalogue, routes
 from ..conditions import in_branch
-from ..facts import RouteUse
+from ..facts import Program, RouteUse
 from ..findings import Diagnostic, Severity
 from ..project import Target
+from ..registry import check
 
 _BEGIN = "/begin_weight_update"
 _NEED_BEGIN = ("/update_weights_from_tensor", "/update_weights_from_distributed")
 
 
-def check_routes(uses: Sequence[RouteUse], target: Target) -> Iterator[Diagnostic]:
-    catalogued = catalogue.table("routes")
+@check("route", on=Program)
+def check_routes(program: Program, target: Target) -> Iterator[Diagnostic]:
+    uses, catalogued = program.all(RouteUse), catalogue.table("routes")
     to_sglang = {use.sent_by for use in uses if use.path in catalogued and "_" in use.path} - {""}
     for use in uses:
         if use.path[1:] in target.passthrough:

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ..._options.rules import RULES, setting_of
 from ..._options.rules.setting import is_variable
 from ..._releases import Release, catalogue
 from ..._releases.variable_aliases import is_alias
 from ..conditions import in_branch
-from ..facts import Item, Unchecked, Variable
+from ..facts import Item, Program, Unchecked, Variable
 from ..findings import Diagnostic, Option, Rewrite, Severity
 from ..options.mismatches import CHANGES, Verdict, verdicts
 from ..options.spelling import advice_for_variable
 from ..project import Target
+from ..registry import check
 
 _PORTABLE = "sglang_compat.apply_env translates it at run time."
 
 
-def check_variables(
-    variables: Sequence[Variable], target: Target
-) -> Iterator[Diagnostic | Unchecked]:
+@check("variable", on=Program)
+def check_variables(program: Program, target: Target) -> Iterator[Diagnostic | Unchecked]:
     """Each is judged alone, since the ones in a file need not be set at the same time."""
+    if program.uses_this_library:
+        return
     together: dict[object, list[Item]] = {}
-    for item, only_for in variables:
+    for item, only_for in program.all(Variable):
         if item.name in target.passthrough:
             continue
         if only_for is not None:

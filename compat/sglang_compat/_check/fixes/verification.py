@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ..._options.rules.setting import Values
 from ..._options.translation.settings import identical
 from ..._releases import Release
-from ..facts import OptionSet, Program
+from ..facts import Call, Import, OptionSet, Program, RouteUse, Variable
 from ..options.mismatches import rewritten, verdicts
 from ..options.reading import read_options, views
 from ..project import Target
@@ -27,7 +28,7 @@ def means_the_same(
         if _outline(old) != _outline(new) or not _keeps_other_words(old, new, splices):
             return False
         # A release that takes both spellings leaves each as it is, so one release must agree.
-        for old_set, new_set in zip(old.option_sets, new.option_sets, strict=True):
+        for old_set, new_set in zip(old.all(OptionSet), new.all(OptionSet), strict=True):
             if not any(
                 _options(old_set, target) == _options(new_set, target) for target in targets
             ):
@@ -40,8 +41,11 @@ def means_the_same(
 
 
 def _outline(program: Program) -> object:
-    sets = [(each.form, each.receiver, each.gap, len(each.branch)) for each in program.option_sets]
-    return sets, len(program.imports), len(program.routes), len(program.calls), program.unchecked
+    sets = [
+        (each.form, each.receiver, each.gap, len(each.branch)) for each in program.all(OptionSet)
+    ]
+    counts = Counter(type(f) for f in program.facts if isinstance(f, (Import, RouteUse, Call)))
+    return sets, counts, program.unchecked
 
 
 def _keeps_other_words(old: Program, new: Program, splices: Sequence[Splice]) -> bool:
@@ -76,7 +80,7 @@ def _is_default(name: str, value: object, release: Release) -> bool:
 
 
 def _variables(program: Program, target: Target) -> Iterator[tuple[str, object, int]]:
-    for item, _ in program.variables:
+    for item, _ in program.all(Variable):
         values = {item.name: item.value}
         found = verdicts(values, target.release, target.source, as_variables=True)
         for name, value in rewritten(values, found).items():

@@ -5,7 +5,7 @@ Each unknown is tried with several samples. Only what comes out alike for all of
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..._options.rules import RULES, setting_of
@@ -83,7 +83,7 @@ def _abstracted(verdict: Verdict, tried: Values, unknown: Values) -> Verdict:
     return verdict._replace(new=new)
 
 
-def _samples(name: str, index: int, release: Release) -> list[object]:
+def _samples(name: str, index: int, release: Release) -> Sequence[object]:
     """Unlike those of any other unknown, so that each can be recognised in the output."""
     numbers, word = [1000 + 2 * index, 1001 + 2 * index], f"SAMPLE{index}"
     if is_variable(name):
@@ -105,7 +105,7 @@ def _samples(name: str, index: int, release: Release) -> list[object]:
         return ["auto"]
     if name in release:
         types = frozenset(release.fields[name].type.split("|"))
-    by_type: dict[str, list[object]] = {
+    by_type: dict[str, Sequence[object]] = {
         "bool": [True, False],
         "int": numbers,
         "float": numbers,

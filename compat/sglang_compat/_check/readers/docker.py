@@ -11,7 +11,7 @@ from ..facts import Syntax, Token, Variable
 from ..snippets import Snippet, SnippetBuilder, unchanged
 from . import json_strings
 from .collector import Collector
-from .fragments import Fragment
+from .fragments import Fragment, Use
 from .shell import ShellReader
 from .variables import unless_templated, variable
 from .vocabulary import MENTIONS
@@ -41,7 +41,7 @@ def read_dockerfile(collector: Collector, snippet: Snippet) -> None:
         elif kind in ("ENTRYPOINT", "CMD", "RUN") and body.text.startswith("["):
             command = _exec_form(collector, shell, body, stage)
             if kind == "RUN":
-                collector.use(command, stage)
+                collector.use(Use(command, stage))
             else:
                 start[kind] = command
         elif kind == "ENV":
@@ -102,7 +102,7 @@ def _read_env(
         text = unless_templated(value.without_quotes().text)
         whole = instruction.place(keyword.start(1), value.end)
         item = variable(instruction.place(*spaced.span(1)), value, text, stage, removal=whole)
-        collector.variables.append(Variable(item))
+        collector.facts.append(Variable(item))
 
 
 def _add_start(collector: Collector, start: dict[str, Fragment], stage: Branch) -> None:
@@ -115,4 +115,4 @@ def _add_start(collector: Collector, start: dict[str, Fragment], stage: Branch) 
     for part in filter(None, (entrypoint, arguments)):
         command.add(part)
     is_open = arguments is None or has_flags
-    collector.use(command, stage, gap="`docker run` may add options" if is_open else "")
+    collector.use(Use(command, stage, gap="`docker run` may add options" if is_open else ""))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..branches import Branch, combined
-from ..facts import Item, Word
+from ..facts import Item, Receiver, Word
 
 # Following every use of a fragment would take quadratic time.
 _MAX_EXPANSIONS = 12
@@ -77,6 +77,19 @@ class Fragment:
     def _doubts(self) -> Iterator[Piece]:
         if self.references > 1 or self.is_used_by_other_code:
             yield Piece(Gap(f"other code uses {self.name or 'these options'} too"), self)
+
+
+class Use(NamedTuple):
+    """The program runs or passes on `fragment`."""
+
+    fragment: Fragment
+    branch: Branch
+    gap: str = ""
+    receiver: Receiver | None = None  # if there is none, its words must name one
+    position: int | None = None
+    result_escapes: bool = False
+    is_for_an_engine: bool = False
+    is_translated: bool = False  # by this library
 
 
 class Piece(NamedTuple):

@@ -10,17 +10,9 @@ from typing import NamedTuple
 
 from ..._options.translation.argv_in import split
 from ..branches import Block, Branch
-from ..facts import (
-    UNKNOWN_RECEIVER,
-    ConfigUse,
-    Import,
-    Item,
-    OptionSet,
-    Receiver,
-    Word,
-)
+from ..facts import UNKNOWN_RECEIVER, ConfigUse, Fact, Import, Item, OptionSet, Word
 from ..snippets import Place
-from .fragments import EndOfCommand, Fragment, Gap, Piece, mark_used_by_other_code
+from .fragments import EndOfCommand, Fragment, Gap, Piece, Use, mark_used_by_other_code
 from .launchers import Launch, find_launch
 from .trainer_options import trainer_options
 from .vocabulary import ENGLISH, is_option, look_like_options
@@ -29,22 +21,9 @@ _HARMLESS_BESIDE_A_CONFIG = ("--config", "--model", "--model-path", "--host", "-
 SHARED = "another program or other code uses it too"
 
 
-class Use(NamedTuple):
-    fragment: Fragment
-    branch: Branch
-    gap: str
-    receiver: Receiver | None
-    position: int | None
-    result_escapes: bool
-    is_for_an_engine: bool
-    is_translated: bool  # by this library
-
-
 @dataclass
 class Sorted:
-    option_sets: list[OptionSet] = field(default_factory=list)
-    modules: list[Import] = field(default_factory=list)  # those run by `python -m`
-    configs: list[ConfigUse] = field(default_factory=list)
+    facts: list[Fact] = field(default_factory=list)
     runs_this_library: bool = False
 
 
@@ -81,14 +60,14 @@ def sort_into_sets(uses: list[Use]) -> Sorted:
         if command.use.is_translated:
             continue
         if command.use.fragment.is_dict:
-            found.option_sets += _keywords(command, claims)
+            found.facts += _keywords(command, claims)
         elif command.launch or command.use.receiver:
             _add_launch(found, command, claims)
         else:
-            found.option_sets += trainer_options(
+            found.facts += trainer_options(
                 _words(command), command.use.branch, is_prose=_is_prose(command)
             )
-            found.option_sets += _loose_flags(command, claims)
+            found.facts += _loose_flags(command, claims)
     return found
 
 
@@ -135,9 +114,7 @@ def _add_launch(found: Sorted, command: _Command, claims: _Claims) -> None:
         found.runs_this_library |= launch.kind == "library"
         if launch.module.startswith("sglang."):
             at = named.place.position
-            found.modules.append(
-                Import(launch.module, "", at, named.branch, position, None, "exits")
-            )
+            found.facts.append(Import(launch.module, "", at, named.branch, position, None, "exits"))
     if not command.reaches_sglang:
         return
     gap = _gap(command) or (launch.gap if launch else "")
@@ -154,7 +131,7 @@ def _add_launch(found: Sorted, command: _Command, claims: _Claims) -> None:
         word._replace(lock=SHARED) if word.place in shared else word for word, _ in pieces
     )
     if doubtful := [word for word in words if not launched_in.issubset(word.branch)]:
-        found.option_sets.append(_guess(doubtful, use.branch))
+        found.facts.append(_guess(doubtful, use.branch))
         words = tuple(word for word in words if launched_in.issubset(word.branch))
         gap = gap or "the program that it starts depends on a condition"
     option_set = OptionSet(
@@ -166,14 +143,14 @@ def _add_launch(found: Sorted, command: _Command, claims: _Claims) -> None:
         gap=gap,
         is_prose=_is_prose(command),
     )
-    found.option_sets.append(option_set)
+    found.facts.append(option_set)
     arguments = split([word.text for word in words])
     has_others = bool(option_set.gap) or any(
         each.flag not in _HARMLESS_BESIDE_A_CONFIG or len(each.texts) != 1 for each in arguments
     )
     for argument in arguments:
         if argument.flag == "--config" and argument.texts:
-            found.configs.append(ConfigUse(argument.texts[0], option_set, has_others))
+            found.facts.append(ConfigUse(argument.texts[0], option_set, has_others))
 
 
 def _start_of_sentence(words: list[Word]) -> int | None:

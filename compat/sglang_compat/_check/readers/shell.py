@@ -13,7 +13,7 @@ from ..branches import Block, Branch, is_within
 from ..facts import EXPANDED, RouteUse, Syntax, Token, Variable, Word
 from ..snippets import Place, Snippet, without_comment_lines
 from .collector import Collector
-from .fragments import END_OF_COMMAND, Fragment, Gap
+from .fragments import END_OF_COMMAND, Fragment, Gap, Use
 from .launchers import MENTIONS_A_LAUNCHER
 from .shell_syntax import Command, ShellWord, split
 from .variables import unless_templated, variable, variables_in_json
@@ -124,8 +124,8 @@ class ShellReader:
             item = variable(
                 contents.place(*name.span(1)), value, unless_templated(value.text), branch
             )
-            self._collector.variables.append(Variable(item))
-        self._collector.variables += variables_in_json(contents, branch)
+            self._collector.facts.append(Variable(item))
+        self._collector.facts += variables_in_json(contents, branch)
         return Word(text if unless_templated(text) else _with_blanks(text), place, syntax, branch)
 
     def as_one_argument(self, fragment: Fragment, previous: str) -> Fragment:
@@ -139,7 +139,7 @@ class ShellReader:
 
     def _run(self, text: ShellText, branch: Branch, gap: str) -> None:
         for command in split(text.snippet, branch):
-            self._collector.use(self._command(command, text), command.branch, gap=gap)
+            self._collector.use(Use(self._command(command, text), command.branch, gap=gap))
 
     def _joined(self, text: ShellText, branch: Branch) -> Fragment:
         joined = self._collector.fragment()
@@ -178,7 +178,7 @@ class ShellReader:
             self._add_word(fragment, word, command.branch, text)
             if program in ("curl", "wget") and (route := route_in(word.text)):
                 position = text.snippet.place(*word.span).position
-                self._collector.routes.append(RouteUse(route, position, command.branch))
+                self._collector.facts.append(RouteUse(route, position, command.branch))
             self._read_quoted(words, index, program, command, text)
         for heredoc in command.heredocs:
             self._read_heredoc(heredoc, program, command, text)
@@ -308,7 +308,7 @@ class ShellReader:
             return self._assigned_array(word.elements, name, own_value, branch, text)
         contents = word.contents(text.snippet)
         start = contents.text.index("=") + 1
-        self._collector.variables += variables_in_json(contents, branch)
+        self._collector.facts += variables_in_json(contents, branch)
         own = own_value.match(contents.text, start)
         value = contents.part(own.end() if own else start, len(contents.text))
         if own:
@@ -357,7 +357,7 @@ class ShellReader:
         elif "{" in word.text and (
             found := list(variables_in_json(word.contents(text.snippet), command.branch))
         ):
-            self._collector.variables += found
+            self._collector.facts += found
         elif re.search(r"\s", word.text) and HOLDS_A_COMMAND.search(word.text):
             is_run = program in ("ssh", "eval") and word is words[-1]
             is_whole = is_run or takes_a_script(previous)
@@ -372,7 +372,7 @@ class ShellReader:
         elif re.match(r"\s*[\w-]+:\s", heredoc.text) and program in ("cat", "tee", "kubectl"):
             self._collector.embedded.append(("yaml", heredoc))
         elif heredoc.text.lstrip().startswith("{"):
-            self._collector.variables += variables_in_json(heredoc, command.branch)
+            self._collector.facts += variables_in_json(heredoc, command.branch)
         elif HOLDS_A_COMMAND.search(heredoc.text):
             is_run = program in _SHELLS or program in ("ssh", "sbatch")
             gap = "" if is_run else "the program that gets this text may add options"
@@ -381,7 +381,7 @@ class ShellReader:
     def _run_inner(self, text: ShellText, branch: Branch, gap: str) -> None:
         if text.quoting <= _MAX_QUOTING:
             for command in _commands_in_prose(text.snippet, (*branch, Block())):
-                self._collector.use(self._command(command, text), command.branch, gap=gap)
+                self._collector.use(Use(self._command(command, text), command.branch, gap=gap))
 
 
 def _with_blanks(text: str) -> str:
@@ -422,7 +422,7 @@ def set_variable(
         value_place = place._replace(start=name_place.end, end=place.end - ends_in_a_quote)
         name_place = name_place._replace(end=name_place.end - 1)
         item = variable(name_place, value_place, value, command.branch, removal=removal)
-        collector.variables.append(Variable(item, only_for))
+        collector.facts.append(Variable(item, only_for))
 
 
 def pass_variable(
@@ -453,7 +453,7 @@ def pass_variable(
                 value = contents.place(match.end(), len(contents.text) if comma < 0 else comma)
                 name = contents.place(*match.span(1))
                 item = variable(name, value, unless_templated(value.text), command.branch)
-                collector.variables.append(Variable(item, only_for))
+                collector.facts.append(Variable(item, only_for))
     elif (
         previous in _SETS_A_VARIABLE or previous == "env" or ASSIGNMENT.match(previous) or not index
     ):

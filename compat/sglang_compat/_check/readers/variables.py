@@ -75,4 +75,4 @@ def read_dotenv(collector: Collector, snippet: Snippet) -> None:
         value = None if is_expanded else place.without_quotes().text
         line = snippet.place(match.start(1), place.end)
         item = variable(snippet.place(*match.span(2)), place, value, (), removal=line)
-        collector.variables.append(Variable(item))
+        collector.facts.append(Variable(item))

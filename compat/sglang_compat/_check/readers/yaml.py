@@ -25,7 +25,7 @@ from ..facts import (
 )
 from ..snippets import Snippet
 from .collector import Collector
-from .fragments import Fragment, Gap
+from .fragments import Fragment, Gap, Use
 from .shell import HOLDS_A_COMMAND, HOLDS_FLAGS, ShellReader
 from .variables import unless_templated, variable, variables_in_json
 from .vocabulary import MENTIONS, is_option, look_like_options, takes_a_script
@@ -58,9 +58,7 @@ def read_yaml(
         json_value(text)  # YAML's parser is laxer
     for root in yaml_documents(text.replace("\t", " ") if is_json else _without_templates(text)):
         if is_config and isinstance(root, MappingNode):
-            collector.option_sets.append(
-                _config(snippet, root, is_json=is_json, is_loaded=is_loaded)
-            )
+            collector.facts.append(_config(snippet, root, is_json=is_json, is_loaded=is_loaded))
         elif not is_config:
             _Walker(collector, snippet, root, is_json).node(root, "", is_in_section=False)
 
@@ -102,15 +100,13 @@ class _Walker:
         self._variables(node, pairs, values)
         is_named = bool(_SECTION.search(key))
         if is_in_section and look_like_options(list(values), is_hinted=is_named):
-            self._collector.option_sets.append(_section(self._snippet, node, pairs, "trainer"))
+            self._collector.facts.append(_section(self._snippet, node, pairs, "trainer"))
         elif is_named or (key == "overrides" and look_like_options(list(values))):
-            self._collector.option_sets.append(
+            self._collector.facts.append(
                 _section(self._snippet, node, pairs, "trainer" if is_named else "guess")
             )
         if any(name.startswith("sglang_") for name in values):
-            self._collector.option_sets.append(
-                _section(self._snippet, node, pairs, "trainer", "sglang_")
-            )
+            self._collector.facts.append(_section(self._snippet, node, pairs, "trainer", "sglang_"))
         for first, second in _COMMAND_KEYS:
             parts = [values[name] for name in (first, second) if name in values]
             if len(parts) == 2 and all(map(_is_words, parts)):
@@ -143,9 +139,7 @@ class _Walker:
                     (),
                     lock="" if is_alone and node not in self._shared else _SHARED,
                 )
-                self._collector.variables.append(
-                    Variable(item, place_of(self._snippet, node).position)
-                )
+                self._collector.facts.append(Variable(item, place_of(self._snippet, node).position))
 
     def _command(self, nodes: list[Node], key: str, is_in_section: bool) -> None:
         scalars = [scalar for node in nodes for scalar in _scalars_of(node)]
@@ -173,7 +167,9 @@ class _Walker:
         )
         is_for_sglang = holds_only_flags and (is_in_section or _SECTION.search(key))
         gap = "" if is_whole else "the program that reads it may add options"
-        self._collector.use(command, branch, gap=gap, receiver="tool" if is_for_sglang else None)
+        self._collector.use(
+            Use(command, branch, gap=gap, receiver="tool" if is_for_sglang else None)
+        )
 
     def _words(
         self, scalar: ScalarNode, parent: Node, branch: Branch, previous: str
@@ -181,7 +177,7 @@ class _Walker:
         contents, place = contents_of(self._snippet, scalar), place_of(self._snippet, scalar)
         if not isinstance(parent, CollectionNode):
             if contents.text.lstrip().startswith("{"):
-                self._collector.variables += variables_in_json(contents, branch)
+                self._collector.facts += variables_in_json(contents, branch)
             words = ShellReader(self._collector).script_fragment(contents, branch)
             return (
                 self._shell.as_one_argument(words, previous) if takes_a_script(previous) else words

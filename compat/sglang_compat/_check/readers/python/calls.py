@@ -8,7 +8,7 @@ import re
 from ...._releases import catalogue
 from ...branches import UNDECIDED_VERSION, Imports
 from ...facts import Arguments, Call, Receiver, Reflection, RouteUse
-from ..fragments import Fragment, Gap
+from ..fragments import Fragment, Gap, Use
 from . import commands, conditions, mappings, members
 from .context import (
     NOT_SGLANGS,
@@ -197,7 +197,7 @@ def _note_call(context: Context, node: ast.Call, callee: Imported) -> None:
     is_complete = len(positional) + len(keywords) == len(node.args) + len(node.keywords)
     arguments = Arguments(len(positional), keywords, is_complete)
     position = context.source.position(node)
-    context.collector.calls.append(
+    context.collector.facts.append(
         Call(callee.sources, arguments, callee.on_instance, position, context.branch)
     )
 
@@ -219,13 +219,15 @@ def _build(context: Context, node: ast.Call, callee: Imported, *, is_partial: bo
     mappings.add_keywords(context, options, ast.copy_location(own, node), "", overrides=bool(gap))
     receiver: Receiver = "tool" if callee.path.endswith(".Runtime") else "sglang"
     context.collector.use(
-        options,
-        context.branch,
-        gap=gap,
-        receiver=receiver,
-        position=context.source.position(node),
-        is_for_an_engine=members.is_sglangs_class(callee, *_ENGINES),
-        result_escapes=members.is_server_args_class(callee) and context.may_escape(node),
+        Use(
+            options,
+            context.branch,
+            gap=gap,
+            receiver=receiver,
+            position=context.source.position(node),
+            is_for_an_engine=members.is_sglangs_class(callee, *_ENGINES),
+            result_escapes=members.is_server_args_class(callee) and context.may_escape(node),
+        )
     )
 
 
@@ -236,7 +238,7 @@ def _run_command(context: Context, node: ast.Call) -> None:
         values = [context.evaluate(argument) for argument in node.args]
     for value in values:
         if isinstance(value, Fragment):
-            context.collector.use(value, context.branch)
+            context.collector.use(Use(value, context.branch))
     _arguments(context, node, start=len(node.args))
 
 
@@ -252,7 +254,7 @@ def _pass_server_flags(context: Context, node: ast.Call, *, takes_only_flags: bo
             receiver: Receiver = (
                 "sglang" if is_certain and "bench" not in last_name(node.func) else "tool"
             )
-            context.collector.use(value, context.branch, gap=gap, receiver=receiver)
+            context.collector.use(Use(value, context.branch, gap=gap, receiver=receiver))
         else:
             context.pass_on(value)
 
@@ -332,7 +334,7 @@ def _named_by_text(context: Context, node: ast.expr, text: str, function: str) -
     if re.fullmatch(r"/?[a-z]+(_[a-z]+)+", text) and _REQUESTS.search(function):
         route = f"/{text.lstrip('/')}"
         if route != text or route not in catalogue.table("routes"):  # else it is noted as a string
-            context.collector.routes.append(
+            context.collector.facts.append(
                 RouteUse(route, position, context.branch, sent_by=function)
             )
     return None
@@ -345,7 +347,7 @@ def _result_of(context: Context, node: ast.Call, path: str, values: list[Value])
     if is_options and (is_reflection or path == "vars"):
         position = context.source.position(node)
         if name != "is_dataclass":
-            context.collector.reflections.append(Reflection(path, position, context.branch))
+            context.collector.facts.append(Reflection(path, position, context.branch))
         results: dict[str, Value] = {
             "replace": ServerArgs("new"),
             "fields": OPTION_NAMES,
@@ -390,7 +392,7 @@ def _this_library(context: Context, node: ast.Call, name: str) -> Value:
     for argument in [*node.args, *(keyword.value for keyword in node.keywords)]:
         value = context.evaluate(argument)
         if isinstance(value, Fragment):
-            context.collector.use(value, context.branch, is_translated=True)
+            context.collector.use(Use(value, context.branch, is_translated=True))
     context.collector.uses_this_library |= name in _LIBRARY_BUILDERS
     if name == "get_release" and not node.args:
         return InstalledVersion("release")

@@ -39,7 +39,7 @@ def note_route(context: Context, node: ast.expr, beside: tuple[str, ...] = ()) -
     if route:
         place = context.source.place(node)
         server = place.text.rpartition("/")[0] if last else ""
-        context.collector.routes.append(
+        context.collector.facts.append(
             RouteUse(route, place.position, context.branch, beside, server)
         )
 
@@ -86,7 +86,7 @@ def string(context: Context, operands: list[ast.expr], values: list[Value]) -> F
             inserted[position] = value
     snippet = builder.build()
     if snippet.text.lstrip().startswith("{"):
-        context.collector.variables += variables_in_json(snippet, context.branch)
+        context.collector.facts += variables_in_json(snippet, context.branch)
     fragment = context.shell.fragment(snippet, context.branch, inserted)
     for unplaced in inserted.values():
         context.pass_on(unplaced)

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 from ...branches import AllOf, Block, Branch, Not, Test, any_of, is_within, mentions_sglang
 from ...facts import Holder, Import, Source
 from ..collector import Collector
-from ..fragments import Fragment, Gap
+from ..fragments import Fragment, Gap, Use
 from ..shell import ShellReader
 from .source import PythonSource, last_name
 
@@ -181,13 +181,13 @@ class Context:
     def pass_on(self, value: Value) -> None:
         """The value goes to code that is not followed."""
         if isinstance(value, Fragment):
-            self.collector.use(value, self.branch, gap=PASSED_ON)
+            self.collector.use(Use(value, self.branch, gap=PASSED_ON))
 
     def import_module(
         self, module: str, position: int, failure: Literal["raises", "handled"]
     ) -> Imported:
         found = Import(module, "", position, self.branch, position, failure=failure)
-        self.collector.imports.append(self.guard.applied_to(found, "") if self.guard else found)
+        self.collector.facts.append(self.guard.applied_to(found, "") if self.guard else found)
         return Imported((Source(module, self.branch),))
 
     def may_escape(self, call: ast.Call) -> bool:

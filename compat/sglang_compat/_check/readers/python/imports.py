@@ -50,7 +50,7 @@ def _note_import(
     found = Import(
         module, name, source.position(alias), context.branch, statement.position, module_place
     )
-    context.collector.imports.append(
+    context.collector.facts.append(
         guard.applied_to(found, alias.asname or name) if guard else found
     )
 

@@ -118,7 +118,7 @@ def _note_variable(context: Context, item: Item, hint: str, only_for: int | None
         between="comma",
         lock=lock,
     )
-    context.collector.variables.append(Variable(found, only_for))
+    context.collector.facts.append(Variable(found, only_for))
 
 
 def from_arguments(context: Context, mapping: Fragment, call: ast.Call, hint: str) -> Fragment:
@@ -146,7 +146,7 @@ def note_parser_name(
     option = next(option for option in PARSER_OPTIONS if name.endswith(option))
     place, lock = context.source.place(node), UNKNOWN_RECEIVER if receiver == "guess" else ""
     item = Item(option, value, place, None, place, Syntax("keyword"), context.branch, lock)
-    context.collector.option_sets.append(
+    context.collector.facts.append(
         OptionSet(
             place.position,
             "keywords",

@@ -63,26 +63,24 @@ def member(
     collector, branch = context.collector, context.branch
     is_options = isinstance(owner, ServerArgs) or is_server_args_class(owner)
     if is_options and name in ("__dataclass_fields__", "__dict__", "__annotations__"):
-        collector.reflections.append(Reflection(name, position, branch))
+        collector.facts.append(Reflection(name, position, branch))
         return OPTION_NAMES
     if is_options and name == "__struct_fields__":
         return OPTION_NAMES
     if is_options:
         holder = owner.holder if isinstance(owner, ServerArgs) else "new"
-        collector.option_uses.append(OptionUse(name, access, holder, position, branch))
+        collector.facts.append(OptionUse(name, access, holder, position, branch))
         return owner.member(name) if isinstance(owner, Imported) else None
     if isinstance(owner, Imported):
         if owner.is_subclass and name in context.defined:
             return None
         if owner.is_sglangs and not owner.on_instance:
-            collector.members.append(
-                MemberUse(owner.sources, name, access, False, position, branch)
-            )
+            collector.facts.append(MemberUse(owner.sources, name, access, False, position, branch))
         return None if owner.on_instance else imported(owner.member(name))
     if isinstance(owner, Instance) and name != "server_args":
         if name in context.defined:  # a subclass in this file may supply it
             return None
-        collector.members.append(MemberUse(owner.of.sources, name, access, True, position, branch))
+        collector.facts.append(MemberUse(owner.of.sources, name, access, True, position, branch))
         return owner.of.member(name)._replace(on_instance=True) if access == "call" else None
     if isinstance(owner, InstalledVersion):
         if owner.form == "release" and name == "fields":
@@ -94,7 +92,7 @@ def member(
         context.pass_on(owner)
     elif is_prefixed(owner_node, name) and name not in context.defined:
         option = name.removeprefix("sglang_")
-        collector.option_uses.append(OptionUse(option, access, "namespace", position, branch))
+        collector.facts.append(OptionUse(option, access, "namespace", position, branch))
     return by_usual_name(context, name, "running" if isinstance(owner, Instance) else "any")
 
 
@@ -121,7 +119,7 @@ def probe(
         )
     if use:
         if has_default:
-            context.collector.option_uses.append(use)
+            context.collector.facts.append(use)
         return Condition(
             any_of(HasOption(use.name), HasSymbol(f"sglang.srt.server_args.ServerArgs.{name}"))
         )
