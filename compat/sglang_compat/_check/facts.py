@@ -7,7 +7,8 @@ of options may be incomplete, and is empty if it is complete.
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal, NamedTuple, TypeVar
 
 from .branches import Branch
@@ -78,22 +79,37 @@ class Item(NamedTuple):
 Receiver = Literal["sglang", "tool", "trainer", "guess"]
 
 
-class OptionSet(NamedTuple):
+@dataclass(frozen=True)
+class OptionSet:
     """Options that reach SGLang together."""
 
     position: int
-    form: Literal["flags", "keywords", "keys"]  # keys are flags in a config file
     receiver: Receiver
     branch: Branch
-    words: tuple[Word, ...] = ()
-    items: tuple[Item, ...] = ()
+    _: KW_ONLY
     gap: str = ""
     prefix: str = ""  # "sglang-" in --sglang-tp-size
+
+
+@dataclass(frozen=True)
+class Flags(OptionSet):
+    words: Sequence[Word]
     is_prose: bool = False  # ordinary words and placeholders may be among the flags
-    knows_defaults: bool = True  # False if nothing shows which other options go with a config
-    is_loaded: bool = False  # a config that a command gives to SGLang's own loader
+
+
+@dataclass(frozen=True)
+class Keywords(OptionSet):
+    items: Sequence[Item]
     is_for_an_engine: bool = False
     result_escapes: bool = False  # code that was not read may use the ServerArgs
+
+
+@dataclass(frozen=True)
+class ConfigKeys(OptionSet):
+    """Keys that become flags. Nothing in the file shows which other options go with them."""
+
+    items: Sequence[Item]
+    is_loaded: bool = False  # a command gives the file to SGLang's own loader
 
 
 class Variable(NamedTuple):

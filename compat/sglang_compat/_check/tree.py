@@ -6,12 +6,13 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from .._base.files import Text, UnreadableError
 from . import readers
-from .facts import ConfigUse, OptionSet, Program, Unchecked
+from .facts import ConfigKeys, ConfigUse, Keywords, OptionSet, Program, Unchecked
 from .files import File, files_under, load
 from .findings import Finding
 from .one_file import Result, check_text
@@ -129,10 +130,10 @@ def _read(file: File, loaders: Sequence[ConfigUse], text: str) -> list[Program]:
 
 def _as_loaded(config: OptionSet, loaders: Sequence[ConfigUse]) -> OptionSet:
     if any(use.has_other_options for use in loaders):
-        config = config._replace(gap="the command that loads it has options too")
-    if any(use.is_shared for use in loaders):
+        config = replace(config, gap="the command that loads it has options too")
+    if any(use.is_shared for use in loaders) and isinstance(config, (ConfigKeys, Keywords)):
         lock = "the script that loads it may read it too"
-        config = config._replace(items=tuple(item._replace(lock=lock) for item in config.items))
+        config = replace(config, items=tuple(item._replace(lock=lock) for item in config.items))
     return config
 
 

@@ -9,7 +9,7 @@ from ..._options.rules.context_parallel import ContextParallel
 from ..._options.rules.setting import Values
 from ..._releases import Release, changes
 from ..conditions import in_branch, may_run
-from ..facts import OptionSet, Unchecked
+from ..facts import ConfigKeys, Flags, Keywords, OptionSet, Unchecked
 from ..findings import Diagnostic, Option, Reading, Rewrite, Severity
 from ..options.mismatches import CHANGES, Verdict, verdicts
 from ..options.reading import read_options, views
@@ -21,9 +21,9 @@ from ..registry import check
 _SIZED_BY = {"enable_dp_attention": "dp_size", "enable_ep_moe": "tp_size"}
 _GUESS = "Nothing here shows that these options reach SGLang."
 _PORTABLE = {
-    "flags": "sglang-compat serve",
-    "keys": "sglang-compat serve",
-    "keywords": "sglang_compat.server_args or sglang_compat.engine",
+    Flags: "sglang-compat serve",
+    ConfigKeys: "sglang-compat serve",
+    Keywords: "sglang_compat.server_args or sglang_compat.engine",
 }
 
 
@@ -60,7 +60,7 @@ def _check_view(
                 Verdict((option.name,), {option.name: option.value}, "rewritten", True, "")
             )
     own_names = {option.name for option in own}
-    sees_all = not reading.gap and reading.option_set.knows_defaults
+    sees_all = not reading.gap and not isinstance(reading.option_set, ConfigKeys)
     for verdict in found:
         old = [given[name] for name in verdict.names if name in given]
         # Without sight of every option, one that is left out may well be given elsewhere.
@@ -85,13 +85,13 @@ def _check_view(
         branch = max(
             (option.item.branch for option in old), key=len, default=reading.option_set.branch
         )
-        raises = "TypeError" if reading.option_set.form == "keywords" else ""
+        raises = "TypeError" if isinstance(reading.option_set, Keywords) else ""
         yield from in_branch(diagnostic, branch, target.release, raises)
 
 
 def _changes_nothing(verdict: Verdict, old: list[Option], reading: Reading) -> bool:
     """Some config loaders take only the old key of an option."""
-    if len(old) != 1 or len(verdict.new) != 1 or reading.option_set.form != "keys":
+    if len(old) != 1 or len(verdict.new) != 1 or not isinstance(reading.option_set, ConfigKeys):
         return False
     ((name, value),) = verdict.new.items()
     keeps_its_key = best_flag(name, reading.release) == old[0].flag
@@ -138,13 +138,13 @@ def _diagnostic(
         message += f" {verdict.reason}"
     if option_set.receiver == "guess":
         severity, message = "warning", f"{message} {_GUESS}"
-    elif option_set.prefix and option_set.form == "flags":
+    elif option_set.prefix and isinstance(option_set, Flags):
         message += (
             " To take the flags of every release, use sglang_compat.add_arguments(parser, "
             f"prefix={option_set.prefix!r})."
         )
     elif option_set.receiver == "sglang" and (is_guessed or verdict.kind == "dynamic"):
-        message += f" {_PORTABLE[option_set.form]} translates it at run time."
+        message += f" {_PORTABLE[type(option_set)]} translates it at run time."
     also_at = (option_set.position, *(option.position for option in old))
     return Diagnostic(position, severity, verdict.kind, message, replacement, rewrite, also_at)
 
@@ -179,9 +179,9 @@ def _effect_of(
         return "error", _changed_meaning(typed, reading)
     if option_set.receiver == "trainer":
         outcome = "The trainer will fail, or silently drop the setting."
-    elif option_set.form == "keywords":
+    elif isinstance(option_set, Keywords):
         outcome = "The call will raise TypeError."
-    elif all(option.value is False and option_set.form == "keys" for option in refused):
+    elif all(option.value is False and isinstance(option_set, ConfigKeys) for option in refused):
         return "warning", f"{release} does not accept {typed}, but the key is false."
     else:
         outcome = "The command will exit."
@@ -189,23 +189,24 @@ def _effect_of(
 
 
 def _use(option: Option, reading: Reading, whole: Release) -> str | None:
-    if not option.flag:
+    option_set = reading.option_set
+    if isinstance(option_set, Keywords):
         is_mapped = (
             whole.has(changes.ENGINE_TAKES_OLD_KEYWORDS)
             and option.name in changes.OLD_ENGINE_KEYWORDS
         )
-        return "deprecated" if is_mapped and reading.option_set.is_for_an_engine else None
+        return "deprecated" if is_mapped and option_set.is_for_an_engine else None
     use = whole.table("flags").get(option.flag, {}).get("use")
     if use == "ignored" and not whole.has(changes.UNUSED_FLAGS_ARE_IGNORED):
         return None
-    if use and reading.option_set.form == "keys" and reading.option_set.receiver == "sglang":
+    if use and isinstance(option_set, ConfigKeys) and option_set.receiver == "sglang":
         usable = (flag for flags in reading.release.flags_of.values() for flag in flags)
         return use if use == "ignored" or option.flag in usable else None
     return use
 
 
 def _effect_of_value(verdict: Verdict, typed: str, reading: Reading) -> tuple[Severity, str]:
-    release, is_a_keyword = reading.release, reading.option_set.form == "keywords"
+    release, is_a_keyword = reading.release, isinstance(reading.option_set, Keywords)
     if verdict.kind == "conflict":
         return "error", f"{release} will fail, or silently use only one of {typed}."
     is_a_choice = any(name in release.choices for name in verdict.names)

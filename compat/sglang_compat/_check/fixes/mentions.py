@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from ..._options.rules import setting_of
-from ..facts import OptionSet, Program, Variable
+from ..facts import Flags, Keywords, Program, Variable
 from ..findings import Option
 from ..snippets import without_comment_lines
 
@@ -35,16 +35,14 @@ class Mentions:
 
     @cached_property
     def _flags(self) -> Counter[str]:
-        words = {
-            word.place: word.text for each in self._program.all(OptionSet) for word in each.words
-        }
+        words = {word.place: word.text for each in self._program.all(Flags) for word in each.words}
         return Counter(_FLAG.findall(self._text)) - Counter(
             text.partition("=")[0] for text in words.values()
         )
 
     @cached_property
     def _keys(self) -> Counter[str]:
-        items = {item.place: item for each in self._program.all(OptionSet) for item in each.items}
+        items = {item.place: item for each in self._program.all(Keywords) for item in each.items}
         followed = Counter(item.name for item in items.values() if item.syntax.form == "dict")
         return Counter(_QUOTED.findall(self._text)) - followed
 

@@ -10,7 +10,7 @@ from ..._options.rules.setting import Values, is_variable
 from ..._options.translation.settings import identical
 from ..._releases import Release
 from ..branches import mentions_sglang
-from ..facts import Unknown
+from ..facts import Flags, Keywords, Unknown
 from ..findings import Reading, Rewrite
 from ..options.mismatches import rewritten, verdicts
 from ..options.reading import as_seen_by
@@ -73,23 +73,19 @@ def _among_options(rewrite: Rewrite, reading: Reading, mentions: Mentions) -> st
     old_names = {option.name for option in old}
     if not reading.values.keys().isdisjoint(rewrite.new.keys() - old_names):
         return "the new name is given too"
-    is_mentioned = mentions.has_flag if option_set.form == "flags" else mentions.has_key
+    is_mentioned = mentions.has_flag if isinstance(option_set, Flags) else mentions.has_key
     if any(map(is_mentioned, old)):
         return _MENTIONED
-    may_be_read = [
-        option for option in old if option_set.result_escapes or option.name in reading.release
-    ]
-    if (
-        option_set.form == "keywords"
-        and old_names != rewrite.new.keys()
-        and any(map(mentions.has_attribute, may_be_read))
-    ):
-        return _MENTIONED
+    escapes = isinstance(option_set, Keywords) and option_set.result_escapes
+    if isinstance(option_set, Keywords) and old_names != rewrite.new.keys():
+        may_be_read = [option for option in old if escapes or option.name in reading.release]
+        if any(map(mentions.has_attribute, may_be_read)):
+            return _MENTIONED
     if is_plain_rename(rewrite):
         return ""
     if reading.gap:
         return reading.gap
-    if option_set.result_escapes:
+    if escapes:
         return "other code may read or change this ServerArgs"
     return _unmovable_value(rewrite)
 
@@ -129,7 +125,7 @@ def _works_on(rewrite: Rewrite, release: Release) -> bool:
             if option.value is not False or not option.flag
         }
         return not rewritten(old, verdicts(old, release, release, as_variables=reading is None))
-    if reading and reading.option_set.form != "keywords":
+    if reading and not isinstance(reading.option_set, Keywords):
         release = as_seen_by(reading.option_set, release)
         for name in rewrite.new:
             if best_flag(name, rewrite.release) not in release.flags_of.get(name, ()):

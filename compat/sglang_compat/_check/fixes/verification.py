@@ -42,7 +42,7 @@ def means_the_same(
 
 def _outline(program: Program) -> object:
     sets = [
-        (each.form, each.receiver, each.gap, len(each.branch)) for each in program.all(OptionSet)
+        (type(each), each.receiver, each.gap, len(each.branch)) for each in program.all(OptionSet)
     ]
     counts = Counter(type(f) for f in program.facts if isinstance(f, (Import, RouteUse, Call)))
     return sets, counts, program.unchecked

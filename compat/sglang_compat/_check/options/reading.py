@@ -16,7 +16,7 @@ from ..._releases import Release, catalogue
 from ..._releases.catalogue.records import FlagRecord, implied_field, implied_flag
 from ..branches import Branch
 from ..conditions import may_run
-from ..facts import EXPANDED, Item, OptionSet, Unknown, Word
+from ..facts import EXPANDED, ConfigKeys, Flags, Item, Keywords, OptionSet, Unknown, Word
 from ..findings import Diagnostic, Option, Reading
 from ..project import Target
 from ..readers.vocabulary import SHORT_FLAGS
@@ -33,9 +33,9 @@ _UNREAD = "one of its flags cannot be read"
 
 def as_seen_by(option_set: OptionSet, release: Release) -> Release:
     """The release without the options that this form cannot set."""
-    if option_set.form == "keywords":
+    if isinstance(option_set, Keywords):
         return release
-    if option_set.form == "keys" and option_set.receiver == "sglang":
+    if isinstance(option_set, ConfigKeys) and option_set.receiver == "sglang":
         return release.in_config_file
     return release.on_command_line
 
@@ -44,11 +44,12 @@ def read_options(option_set: OptionSet, target: Target) -> tuple[Reading, Refusa
     release = as_seen_by(option_set, target.release)
     source = release if target.source is target.release else target.source
     reader = _flag_reader(source, release)
-    if option_set.form == "flags":
+    if isinstance(option_set, Flags):
         command = _CommandReader(option_set, reader, target)
         command.read([word for word in option_set.words if may_run(word.branch, release)])
         options, refused, gap = command.options, command.refused, command.gap
     else:
+        assert isinstance(option_set, (Keywords, ConfigKeys))
         options, refused = _items(option_set, reader, target)
         gap = option_set.gap or ("one of its keys cannot be read" if refused else "")
     options = [option for option in options if option.name not in target.passthrough]
@@ -57,7 +58,7 @@ def read_options(option_set: OptionSet, target: Target) -> tuple[Reading, Refusa
 
 
 def _items(
-    option_set: OptionSet, reader: FlagReader, target: Target
+    option_set: Keywords | ConfigKeys, reader: FlagReader, target: Target
 ) -> tuple[list[Option], Refusals]:
     options: list[Option] = []
     refused: Refusals = []
@@ -68,7 +69,7 @@ def _items(
             continue
         if option_set.prefix and implied_field(name) in target.project.declared.fields:
             continue
-        if option_set.form == "keywords":
+        if isinstance(option_set, Keywords):
             if is_certain or name in catalogue.table("fields"):
                 options.append(Option(name, item.value, typed, item))
             continue
@@ -149,7 +150,7 @@ def _flag_reader(source: Release, release: Release) -> FlagReader:
 
 
 class _CommandReader:
-    def __init__(self, option_set: OptionSet, reader: FlagReader, target: Target) -> None:
+    def __init__(self, option_set: Flags, reader: FlagReader, target: Target) -> None:
         self._set, self._reader, self._target = option_set, reader, target
         self.options: list[Option] = []
         self.refused: list[tuple[Diagnostic, Branch]] = []

@@ -11,7 +11,7 @@ from ..._options.rules.setting import Values, is_variable
 from ..._options.translation.argv_out import flag_words
 from ..._releases import Release
 from ..._releases.catalogue.records import implied_flag
-from ..facts import OptionSet, Syntax, Unknown
+from ..facts import Flags, Keywords, OptionSet, Syntax, Unknown
 from ..findings import Option
 
 _PLAIN = re.compile(r"[\w./-]+", re.ASCII)
@@ -29,16 +29,16 @@ class Speller:
     def __init__(self, model: Option, option_set: OptionSet | None, release: Release) -> None:
         self._model, self._release = model, release
         self._syntax: Syntax = model.item.syntax
-        self._form = option_set.form if option_set else "variable"
+        self._set = option_set
         self._prefix = option_set.prefix if option_set else ""
 
     def name(self, name: str) -> str | None:
-        if self._form in ("variable", "keywords"):
+        if self._set is None or isinstance(self._set, Keywords):
             return self._prefix + name
         flag = best_flag(name, self._release)
         if flag is None:
             return None
-        if self._form == "flags":
+        if isinstance(self._set, Flags):
             return f"--{self._prefix}{flag[2:]}"
         key = flag[2:].replace("-", "_") if "_" in self._model.typed else flag[2:]
         return self._prefix + key
@@ -47,9 +47,9 @@ class Speller:
         """`quote` is that of the value that it replaces."""
         if isinstance(value, Unknown):
             return value.source if value.is_simple else None
-        if self._form == "variable":
+        if self._set is None:
             return value if isinstance(value, str) and _PLAIN.fullmatch(value) else None
-        if self._form == "flags":
+        if isinstance(self._set, Flags):
             words = flag_words(name, value, self._release)
             is_one_word = words is not None and len(words) == 2 and _PLAIN.fullmatch(words[1])
             return f"{quote}{words[1]}{quote}" if words and is_one_word else None
@@ -70,7 +70,7 @@ class Speller:
 
     def item(self, name: str, value: object) -> str | None:
         """Empty if leaving it out says the same."""
-        if self._form == "flags":
+        if isinstance(self._set, Flags):
             return self._flag(name, value)
         quote, key = self._syntax.quote, self.name(name)
         written = self.value(name, value, quote if self._syntax.form == "dict" else "")
@@ -98,19 +98,19 @@ class Speller:
 
 def advice(new: Values, model: Option, option_set: OptionSet, release: Release) -> str:
     """What to write instead, for a person to read. It has no secrets."""
-    if option_set.form == "flags":
+    if isinstance(option_set, Flags):
         model = model._replace(item=model.item._replace(syntax=Syntax("shell")))
     speller, items = Speller(model, option_set, release), []
     for name, value in redact(new).items():
         item = None
         if is_variable(name):
             item = _assignment(name, value)
-        elif option_set.form == "flags" and isinstance(value, Unknown):
+        elif isinstance(option_set, Flags) and isinstance(value, Unknown):
             item = f"{speller.name(name) or implied_flag(name)} {value!r}"
-        elif option_set.form == "flags" or model.item.syntax.form in ("yaml", "json"):
+        elif isinstance(option_set, Flags) or model.item.syntax.form in ("yaml", "json"):
             item = speller.item(name, value)
         items.append(show({option_set.prefix + name: value}) if item is None else item)
-    return (" " if option_set.form == "flags" else ", ").join(filter(None, items))
+    return (" " if isinstance(option_set, Flags) else ", ").join(filter(None, items))
 
 
 def advice_for_variable(new: Values) -> str:

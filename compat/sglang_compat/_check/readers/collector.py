@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Literal
 
 from ..facts import Fact, OptionSet, Program, Token, Unchecked
@@ -36,7 +37,7 @@ class Collector:
                 self.use(Use(fragment, (), gap="nothing here shows how it is used"))
         found = sort_into_sets(self._uses)
         facts = [
-            fact._replace(gap=fact.gap or self.gap) if isinstance(fact, OptionSet) else fact
+            replace(fact, gap=fact.gap or self.gap) if isinstance(fact, OptionSet) else fact
             for fact in (*self.facts, *found.facts)
         ]
         uses_this_library = self.uses_this_library or found.runs_this_library

@@ -10,7 +10,17 @@ from typing import NamedTuple
 
 from ..._options.translation.argv_in import split
 from ..branches import Block, Branch
-from ..facts import UNKNOWN_RECEIVER, ConfigUse, Fact, Import, Item, OptionSet, Word
+from ..facts import (
+    UNKNOWN_RECEIVER,
+    ConfigUse,
+    Fact,
+    Flags,
+    Import,
+    Item,
+    Keywords,
+    OptionSet,
+    Word,
+)
 from ..snippets import Place
 from .fragments import EndOfCommand, Fragment, Gap, Piece, Use, mark_used_by_other_code
 from .launchers import Launch, find_launch
@@ -134,12 +144,11 @@ def _add_launch(found: Sorted, command: _Command, claims: _Claims) -> None:
         found.facts.append(_guess(doubtful, use.branch))
         words = tuple(word for word in words if launched_in.issubset(word.branch))
         gap = gap or "the program that it starts depends on a condition"
-    option_set = OptionSet(
+    option_set = Flags(
         position,
-        "flags",
         "tool" if launch and launch.kind == "tool" else use.receiver or "sglang",
         use.branch,
-        words=words,
+        words,
         gap=gap,
         is_prose=_is_prose(command),
     )
@@ -172,9 +181,7 @@ def _loose_flags(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
 def _guess(words: list[Word], branch: Branch) -> OptionSet:
     locked = tuple(word._replace(lock=UNKNOWN_RECEIVER) for word in words)
     position = words[0].place.position
-    return OptionSet(
-        position, "flags", "guess", branch, words=locked, gap=UNKNOWN_RECEIVER, is_prose=True
-    )
+    return Flags(position, "guess", branch, locked, gap=UNKNOWN_RECEIVER, is_prose=True)
 
 
 def _keywords(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
@@ -194,12 +201,11 @@ def _keywords(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
             is_shared = is_open or owner.is_used_by_other_code or item.place in claims.for_others
             is_locked = is_shared and owner is not use.fragment
             items.append(item._replace(lock=SHARED) if is_locked else item)
-        yield OptionSet(
+        yield Keywords(
             use.position,
-            "keywords",
             use.receiver,
             use.branch,
-            items=tuple(items),
+            items,
             gap=_gap(command),
             is_for_an_engine=use.is_for_an_engine,
             result_escapes=use.result_escapes,
@@ -208,11 +214,10 @@ def _keywords(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
     loose = [item for item, _ in pieces if item.place not in claims.for_sglang]
     is_hinted = bool(re.search("sglang|server_args|engine_kwargs", use.fragment.name.lower()))
     if (len(loose) > 2 or is_hinted) and look_like_options([item.name for item in loose]):
-        yield OptionSet(
+        yield Keywords(
             loose[0].place.position,
-            "keywords",
             "guess",
             use.branch,
-            items=tuple(item._replace(lock=UNKNOWN_RECEIVER) for item in loose),
+            [item._replace(lock=UNKNOWN_RECEIVER) for item in loose],
             gap=UNKNOWN_RECEIVER,
         )

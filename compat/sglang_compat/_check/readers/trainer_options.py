@@ -13,7 +13,9 @@ from ..facts import (
     EXPANDED,
     TRAINERS_CONFIG,
     UNKNOWN_RECEIVER,
+    Flags,
     Item,
+    Keywords,
     OptionSet,
     Syntax,
     Unknown,
@@ -44,12 +46,11 @@ def _prefixed_flags(words: list[Word], branch: Branch) -> Iterator[OptionSet]:
             taken = by_prefix.setdefault(prefixed[1], []) if prefixed else []
         taken.append(word)
     for prefix, own in by_prefix.items():
-        yield OptionSet(
+        yield Flags(
             words[0].place.position,
-            "flags",
             "trainer",
             branch,
-            words=tuple(own),
+            own,
             gap=_TRAINER_GAP,
             prefix=prefix,
             is_prose=True,
@@ -75,12 +76,11 @@ def _parser_flags(words: list[Word], branch: Branch) -> Iterator[OptionSet]:
                 value.branch,
                 UNKNOWN_RECEIVER,
             )
-            yield OptionSet(
+            yield Keywords(
                 flag.place.position,
-                "keywords",
                 "guess",
                 branch,
-                items=(item,),
+                [item],
                 gap=UNKNOWN_RECEIVER,
             )
 
@@ -109,12 +109,11 @@ def _overrides(words: list[Word], branch: Branch) -> Iterator[OptionSet]:
             )
             by_section.setdefault(section + key.removesuffix(name), []).append(item)
     for section, items in by_section.items():
-        yield OptionSet(
+        yield Keywords(
             items[0].place.position,
-            "keywords",
             "trainer",
             branch,
-            items=tuple(items),
+            items,
             gap=_TRAINER_GAP,
             prefix="sglang_" if section.endswith("sglang_") else "",
         )

@@ -14,7 +14,9 @@ from ..._releases import catalogue
 from ..branches import Block, Branch
 from ..facts import (
     TRAINERS_CONFIG,
+    ConfigKeys,
     Item,
+    Keywords,
     OptionSet,
     Receiver,
     Syntax,
@@ -250,14 +252,12 @@ def _config(snippet: Snippet, root: MappingNode, *, is_json: bool, is_loaded: bo
         items.append(_item(snippet, key, value, syntax))
     gap = "" if len(pairs) == len(root.value) else "it merges another mapping"
     position = place_of(snippet, root).position
-    return OptionSet(
+    return ConfigKeys(
         position,
-        "keys",
         "sglang",
         (),
-        items=tuple(items),
+        items,
         gap=gap,
-        knows_defaults=False,
         is_loaded=is_loaded,
     )
 
@@ -285,16 +285,9 @@ def _section(
             is_filled_in = isinstance(item.value, str) and _TEMPLATE.search(item.value)
             known = Unknown("...") if is_filled_in else item.value
             items.append(item._replace(name=name, value=known, lock=TRAINERS_CONFIG))
-    are_flags = any("-" in item.name for item in items)
-    return OptionSet(
-        place_of(snippet, mapping).position,
-        "keys" if are_flags else "keywords",
-        receiver,
-        (),
-        items=tuple(items),
-        gap="the program that reads it may add options",
-        prefix=prefix,
-    )
+    form = ConfigKeys if any("-" in item.name for item in items) else Keywords
+    position, gap = place_of(snippet, mapping).position, "the program that reads it may add options"
+    return form(position, receiver, (), items, gap=gap, prefix=prefix)
 
 
 def _item(snippet: Snippet, key: ScalarNode, value: Node, syntax: Syntax) -> Item:

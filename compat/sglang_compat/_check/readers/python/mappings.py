@@ -5,7 +5,15 @@ from __future__ import annotations
 import ast
 
 from ...._options.rules import is_sglang_variable
-from ...facts import UNKNOWN_RECEIVER, Item, OptionSet, Receiver, Syntax, Unknown, Variable
+from ...facts import (
+    UNKNOWN_RECEIVER,
+    Item,
+    Keywords,
+    Receiver,
+    Syntax,
+    Unknown,
+    Variable,
+)
 from ...snippets import Place
 from ..fragments import Fragment, Gap
 from ..variables import variable
@@ -147,12 +155,11 @@ def note_parser_name(
     place, lock = context.source.place(node), UNKNOWN_RECEIVER if receiver == "guess" else ""
     item = Item(option, value, place, None, place, Syntax("keyword"), context.branch, lock)
     context.collector.facts.append(
-        OptionSet(
+        Keywords(
             place.position,
-            "keywords",
             receiver,
             context.branch,
-            items=(item,),
+            [item],
             gap="it is not a ServerArgs",
         )
     )
