@@ -1,7 +1,7 @@
 """What the readers find in a file. No fact depends on a release.
 
-A `lock` says why something must not be edited, and is empty if it may be. A `gap` says why a set
-of options may be incomplete, and is empty if it is complete.
+An `objection` says why something must not be edited, and is empty if it may be. `unseen` says why a
+set may have more options than were found, and is empty if it is complete.
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ class Word(NamedTuple):
     syntax: Syntax
     branch: Branch
     is_spread: bool = False  # it stands for any number of words
-    lock: str = ""
+    objection: str = ""
 
 
 class Item(NamedTuple):
@@ -71,7 +71,7 @@ class Item(NamedTuple):
     value_place: Place | None
     syntax: Syntax
     branch: Branch
-    lock: str = ""
+    objection: str = ""
 
 
 # "sglang": SGLang's own parser or constructor. "tool": one that adds options of its own.
@@ -87,7 +87,7 @@ class OptionSet:
     receiver: Receiver
     branch: Branch
     _: KW_ONLY
-    gap: str = ""
+    unseen: str = ""
     prefix: str = ""  # "sglang-" in --sglang-tp-size
 
 
@@ -170,7 +170,7 @@ class OptionUse(NamedTuple):
     """An attribute of a `ServerArgs`, or `args.sglang_name`."""
 
     name: str  # without the prefix
-    access: Literal["read", "write", "call", "probe"]  # probe: getattr with a default
+    access: Literal["read", "write", "call", "get"]  # get: getattr with a default
     holder: Holder
     position: int
     branch: Branch

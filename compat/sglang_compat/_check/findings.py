@@ -41,7 +41,7 @@ class Reading(NamedTuple):
     source: Release
     options: tuple[Option, ...]
     values: Values  # the last value of each option, in whichever branch
-    gap: str
+    unseen: str
 
 
 class Rewrite(NamedTuple):
@@ -51,7 +51,7 @@ class Rewrite(NamedTuple):
     new: Values
     release: Release
     reading: Reading | None = None  # None for a variable
-    lock: str = ""
+    objection: str = ""
 
 
 class Edit(NamedTuple):

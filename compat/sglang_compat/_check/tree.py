@@ -130,10 +130,12 @@ def _read(file: File, loaders: Sequence[ConfigUse], text: str) -> list[Program]:
 
 def _as_loaded(config: OptionSet, loaders: Sequence[ConfigUse]) -> OptionSet:
     if any(use.has_other_options for use in loaders):
-        config = replace(config, gap="the command that loads it has options too")
+        config = replace(config, unseen="the command that loads it has options too")
     if any(use.is_shared for use in loaders) and isinstance(config, (ConfigKeys, Keywords)):
-        lock = "the script that loads it may read it too"
-        config = replace(config, items=tuple(item._replace(lock=lock) for item in config.items))
+        objection = "the script that loads it may read it too"
+        config = replace(
+            config, items=tuple(item._replace(objection=objection) for item in config.items)
+        )
     return config
 
 

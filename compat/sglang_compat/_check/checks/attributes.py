@@ -56,7 +56,7 @@ def _of_namespace(use: OptionUse, target: Target) -> tuple[Severity, str] | None
     )
     if use.access == "write":
         return "warning", f"{message} Setting it does not reach SGLang.{advice}"
-    if use.access == "probe":
+    if use.access == "get":
         return "warning", f"{message} This silently gives the default.{advice}"
     severity: Severity = "warning" if name in declared.assigned_fields else "error"
     return severity, f"{message} Reading it will raise AttributeError.{advice}"
@@ -73,7 +73,7 @@ def _of_server_args(use: OptionUse, release: Release) -> tuple[Severity, str] | 
         working = catalogue.releases_with("fields", name)
     else:
         working = releases_with(f"{_CLASS}.{name}")
-    if not working or (use.access == "probe" and not is_an_option):
+    if not working or (use.access == "get" and not is_an_option):
         return None
     message = f"ServerArgs has no {name} on {release}; it has on {catalogue.spans(working)}."
     if use.access == "write":
@@ -87,7 +87,7 @@ def _of_server_args(use: OptionUse, release: Release) -> tuple[Severity, str] | 
         advice = f"{_heirs(name, release)} Use sglang_compat.resolved(args, {name!r})."
     if name == "override":
         advice = " Use sglang_compat.replace(args, ...)."
-    if use.access == "probe":
+    if use.access == "get":
         return "warning", f"{message} This silently gives the default.{advice}"
     return "error", f"{message} It will raise AttributeError.{advice}"
 

@@ -11,7 +11,7 @@ from ..._releases import Release, changes
 from ..conditions import in_branch, may_run
 from ..facts import ConfigKeys, Flags, Keywords, OptionSet, Unchecked
 from ..findings import Diagnostic, Option, Reading, Rewrite, Severity
-from ..options.mismatches import CHANGES, Verdict, verdicts
+from ..options.mismatches import CHANGES, Mismatch, mismatches
 from ..options.reading import read_options, views
 from ..options.spelling import advice, best_flag
 from ..project import Target
@@ -36,11 +36,11 @@ def check_options(option_set: OptionSet, target: Target) -> Iterator[Diagnostic 
     reading, refused = read_options(option_set, target)
     for refusal, branch in refused:
         yield from in_branch(refusal, branch, target.release)
-    if reading.gap and option_set.receiver == "sglang" and not refused:
+    if reading.unseen and option_set.receiver == "sglang" and not refused:
         yield "command(s) or call(s) with options that are only known at run time"
     found = list(views(reading))
-    if len(found) > 1 and not reading.gap:
-        reading = reading._replace(gap="its options are in several branches, or given twice")
+    if len(found) > 1 and not reading.unseen:
+        reading = reading._replace(unseen="its options are in several branches, or given twice")
     for own, given in found:
         yield from _check_view(own, given, reading, target)
 
@@ -49,39 +49,39 @@ def _check_view(
     own: list[Option], given: dict[str, Option], reading: Reading, target: Target
 ) -> Iterator[Diagnostic | Unchecked]:
     values = {name: option.value for name, option in given.items()}
-    found = verdicts(values, reading.release, reading.source, as_variables=False)
-    unread = {name for v in found if v.kind in ("invalid", "unknown") for name in v.names}
+    found = mismatches(values, reading.release, reading.source, as_variables=False)
+    unread = {name for each in found if each.kind in ("invalid", "unknown") for name in each.names}
     if unread:
-        reading = reading._replace(gap=reading.gap or "one of its options cannot be read")
-    changed = {name for verdict in found for name in verdict.names}
+        reading = reading._replace(unseen=reading.unseen or "one of its options cannot be read")
+    changed = {name for mismatch in found for name in mismatch.names}
     for option in own:
         if option.is_stale and option.name not in changed:
             found.append(
-                Verdict((option.name,), {option.name: option.value}, "rewritten", True, "")
+                Mismatch((option.name,), {option.name: option.value}, "rewritten", True, "")
             )
     own_names = {option.name for option in own}
-    sees_all = not reading.gap and not isinstance(reading.option_set, ConfigKeys)
-    for verdict in found:
-        old = [given[name] for name in verdict.names if name in given]
+    sees_all = not reading.unseen and not isinstance(reading.option_set, ConfigKeys)
+    for mismatch in found:
+        old = [given[name] for name in mismatch.names if name in given]
         # Without sight of every option, one that is left out may well be given elsewhere.
-        if own_names.isdisjoint(verdict.names) and (verdict.names or not sees_all):
+        if own_names.isdisjoint(mismatch.names) and (mismatch.names or not sees_all):
             continue
-        if _changes_nothing(verdict, old, reading):
+        if _changes_nothing(mismatch, old, reading):
             continue
         is_accepted_as_written = all(_is_accepted(option, reading.release) for option in old)
-        if verdict.kind == "dynamic" and is_accepted_as_written:
+        if mismatch.kind == "dynamic" and is_accepted_as_written:
             yield "option(s) whose value is only known at run time"
             continue
         is_sglangs_parser = reading.option_set.receiver == "sglang"
         if (
-            verdict.kind in ("invalid", "unknown")
+            mismatch.kind in ("invalid", "unknown")
             and is_accepted_as_written
             and not is_sglangs_parser
         ):
             continue  # the other program may convert the value
         seen = {name: value for name, value in values.items() if name not in unread}
-        is_guessed = not sees_all and _assumes_defaults(verdict, seen)
-        diagnostic = _diagnostic(verdict, old, reading, target, is_guessed=is_guessed)
+        is_guessed = not sees_all and _assumes_defaults(mismatch, seen)
+        diagnostic = _diagnostic(mismatch, old, reading, target, is_guessed=is_guessed)
         branch = max(
             (option.item.branch for option in old), key=len, default=reading.option_set.branch
         )
@@ -89,33 +89,33 @@ def _check_view(
         yield from in_branch(diagnostic, branch, target.release, raises)
 
 
-def _changes_nothing(verdict: Verdict, old: list[Option], reading: Reading) -> bool:
+def _changes_nothing(mismatch: Mismatch, old: list[Option], reading: Reading) -> bool:
     """Some config loaders take only the old key of an option."""
-    if len(old) != 1 or len(verdict.new) != 1 or not isinstance(reading.option_set, ConfigKeys):
+    if len(old) != 1 or len(mismatch.new) != 1 or not isinstance(reading.option_set, ConfigKeys):
         return False
-    ((name, value),) = verdict.new.items()
+    ((name, value),) = mismatch.new.items()
     keeps_its_key = best_flag(name, reading.release) == old[0].flag
     return name != old[0].name and keeps_its_key and value == old[0].value
 
 
-def _assumes_defaults(verdict: Verdict, values: Values) -> bool:
+def _assumes_defaults(mismatch: Mismatch, values: Values) -> bool:
     """Whether a translation took the options that it did not see to be at their defaults."""
-    switches = [name for name in verdict.names if name in _SIZED_BY and values.get(name)]
+    switches = [name for name in mismatch.names if name in _SIZED_BY and values.get(name)]
     is_unsized = any(_SIZED_BY[name] not in values for name in switches)
-    is_split = any(isinstance(setting_of(name), ContextParallel) for name in verdict.names)
-    return (is_unsized or is_split) and verdict.kind in ("rewritten", "dropped")
+    is_split = any(isinstance(setting_of(name), ContextParallel) for name in mismatch.names)
+    return (is_unsized or is_split) and mismatch.kind in ("rewritten", "dropped")
 
 
 def _diagnostic(
-    verdict: Verdict, old: list[Option], reading: Reading, target: Target, *, is_guessed: bool
+    mismatch: Mismatch, old: list[Option], reading: Reading, target: Target, *, is_guessed: bool
 ) -> Diagnostic:
     option_set, release = reading.option_set, reading.release
     old = sorted(old, key=lambda option: option.position)
     refused = [option for option in old if not _is_accepted(option, release)]
     position = (refused or old)[0].position if old else option_set.position
-    severity, message = _effect_of(verdict, old, reading, target.release)
+    severity, message = _effect_of(mismatch, old, reading, target.release)
     replacement = rewrite = None
-    if is_guessed or verdict.kind == "dynamic":
+    if is_guessed or mismatch.kind == "dynamic":
         name = (refused or old)[0].name
         summary = setting_of(name).summary
         message += f" {_sentence(summary)}" if summary else ""
@@ -123,19 +123,19 @@ def _diagnostic(
             " The replacement depends on a value that is not known here; see: sglang-compat "
             f"explain {name}."
         )
-    elif verdict.kind in CHANGES:
-        if verdict.reason:
-            message += f" {_sentence(verdict.reason)}"
-        replacement = advice(verdict.new, (old or reading.options)[-1], option_set, release)
-        lock = "" if verdict.exact else "the replacement is not exact"
-        lock = lock or (reading.gap if verdict.kind == "pinned" else "")
+    elif mismatch.kind in CHANGES:
+        if mismatch.reason:
+            message += f" {_sentence(mismatch.reason)}"
+        replacement = advice(mismatch.new, (old or reading.options)[-1], option_set, release)
+        objection = "" if mismatch.exact else "the replacement is not exact"
+        objection = objection or (reading.unseen if mismatch.kind == "pinned" else "")
         if option_set.prefix and any(
             target.project.declared.has_field(option.typed.lstrip("-")) for option in old
         ):
-            lock = "the repository has a field with that name"
-        rewrite = Rewrite(tuple(old), verdict.new, release, reading, lock)
+            objection = "the repository has a field with that name"
+        rewrite = Rewrite(tuple(old), mismatch.new, release, reading, objection)
     else:
-        message += f" {verdict.reason}"
+        message += f" {mismatch.reason}"
     if option_set.receiver == "guess":
         severity, message = "warning", f"{message} {_GUESS}"
     elif option_set.prefix and isinstance(option_set, Flags):
@@ -143,10 +143,10 @@ def _diagnostic(
             " To take the flags of every release, use sglang_compat.add_arguments(parser, "
             f"prefix={option_set.prefix!r})."
         )
-    elif option_set.receiver == "sglang" and (is_guessed or verdict.kind == "dynamic"):
+    elif option_set.receiver == "sglang" and (is_guessed or mismatch.kind == "dynamic"):
         message += f" {_PORTABLE[type(option_set)]} translates it at run time."
     also_at = (option_set.position, *(option.position for option in old))
-    return Diagnostic(position, severity, verdict.kind, message, replacement, rewrite, also_at)
+    return Diagnostic(position, severity, mismatch.kind, message, replacement, rewrite, also_at)
 
 
 def _sentence(text: str) -> str:
@@ -159,7 +159,7 @@ def _is_accepted(option: Option, release: Release) -> bool:
 
 
 def _effect_of(
-    verdict: Verdict, old: list[Option], reading: Reading, whole: Release
+    mismatch: Mismatch, old: list[Option], reading: Reading, whole: Release
 ) -> tuple[Severity, str]:
     """`whole` is the release with all its options, in any form."""
     release, option_set = reading.release, reading.option_set
@@ -168,13 +168,13 @@ def _effect_of(
     refused = [option for option in old if not _is_accepted(option, release)]
     typed = " and ".join(dict.fromkeys(option.typed for option in refused or old))
     if not refused:
-        return _effect_of_value(verdict, typed, reading)
+        return _effect_of_value(mismatch, typed, reading)
     uses = {_use(option, reading, whole) for option in refused}
     if uses == {"ignored"}:
         return "warning", f"{release} ignores {typed}, and logs a warning."
     if uses == {"deprecated"}:
         fields = {release.table("flags").get(option.flag, {}).get("field") for option in refused}
-        if reading.source is release or not refused[0].flag or set(verdict.new) <= fields:
+        if reading.source is release or not refused[0].flag or set(mismatch.new) <= fields:
             return "warning", f"{typed} is deprecated in {release}, and still works."
         return "error", _changed_meaning(typed, reading)
     if option_set.receiver == "trainer":
@@ -205,12 +205,12 @@ def _use(option: Option, reading: Reading, whole: Release) -> str | None:
     return use
 
 
-def _effect_of_value(verdict: Verdict, typed: str, reading: Reading) -> tuple[Severity, str]:
+def _effect_of_value(mismatch: Mismatch, typed: str, reading: Reading) -> tuple[Severity, str]:
     release, is_a_keyword = reading.release, isinstance(reading.option_set, Keywords)
-    if verdict.kind == "conflict":
+    if mismatch.kind == "conflict":
         return "error", f"{release} will fail, or silently use only one of {typed}."
-    is_a_choice = any(name in release.choices for name in verdict.names)
-    if verdict.kind in ("invalid", "unsupported") or is_a_choice:
+    is_a_choice = any(name in release.choices for name in mismatch.names)
+    if mismatch.kind in ("invalid", "unsupported") or is_a_choice:
         outcome = "It may fail at start-up or later." if is_a_keyword else "The command will exit."
         return "error", f"{release} does not accept this value of {typed}. {outcome}"
     if reading.source is not release:

@@ -11,7 +11,7 @@ from ..._releases.variable_aliases import is_alias
 from ..conditions import in_branch
 from ..facts import Item, Program, Unchecked, Variable
 from ..findings import Diagnostic, Option, Rewrite, Severity
-from ..options.mismatches import CHANGES, Verdict, verdicts
+from ..options.mismatches import CHANGES, Mismatch, mismatches
 from ..options.spelling import advice_for_variable
 from ..project import Target
 from ..registry import check
@@ -44,9 +44,9 @@ def _conflicts(items: list[Item], target: Target) -> Iterator[Diagnostic]:
     values, last = {item.name: item.value for item in items}, items[-1]
     if len(values) < 2:
         return
-    for verdict in verdicts(values, target.release, target.source, as_variables=True):
-        if verdict.kind == "conflict":
-            message = f"{verdict.reason} Otherwise one of them is silently lost."
+    for mismatch in mismatches(values, target.release, target.source, as_variables=True):
+        if mismatch.kind == "conflict":
+            message = f"{mismatch.reason} Otherwise one of them is silently lost."
             conflict = Diagnostic(last.place.position, "error", "conflict", message)
             yield from in_branch(conflict, last.branch, target.release)
 
@@ -58,42 +58,44 @@ def _check(item: Item, target: Target) -> Iterator[Diagnostic | Unchecked]:
     with_new_prefix = name.replace("SGL_", "SGLANG_", 1)
     if name not in RULES and name not in catalogued and with_new_prefix not in catalogued:
         return
-    found = verdicts({name: item.value}, release, target.source, as_variables=True)
+    found = mismatches({name: item.value}, release, target.source, as_variables=True)
     if not found and (message := _unread(name, target)):
         yield Diagnostic(position, "warning", "unsupported", message)
-    for verdict in found:
-        if verdict.kind == "dynamic" and release.reads(name):
+    for mismatch in found:
+        if mismatch.kind == "dynamic" and release.reads(name):
             yield "option(s) whose value is only known at run time"
             continue
-        severity, message = _effect(name, verdict, release)
+        severity, message = _effect(name, mismatch, release)
         if not release.rejects(name) and name in target.project.declared.read_variables:
             severity = "warning"
-        if verdict.kind not in CHANGES:
+        if mismatch.kind not in CHANGES:
             unknown = (
                 f"The replacement depends on its value; see: sglang-compat explain {name}. "
                 f"{_PORTABLE}"
             )
             yield Diagnostic(
-                position, severity, verdict.kind, f"{message} {verdict.reason or unknown}"
+                position, severity, mismatch.kind, f"{message} {mismatch.reason or unknown}"
             )
             continue
-        if verdict.reason:
-            message += f" Reason: {verdict.reason}."
-        lock = "" if verdict.exact else "the replacement is not exact"
+        if mismatch.reason:
+            message += f" Reason: {mismatch.reason}."
+        objection = "" if mismatch.exact else "the replacement is not exact"
         if name in target.project.declared.used_variables:
-            lock = "other code uses it"
-        rewrite = Rewrite((Option(name, item.value, name, item),), verdict.new, release, None, lock)
-        advice = advice_for_variable(verdict.new)
-        yield Diagnostic(position, severity, verdict.kind, message, advice, rewrite)
+            objection = "other code uses it"
+        rewrite = Rewrite(
+            (Option(name, item.value, name, item),), mismatch.new, release, None, objection
+        )
+        advice = advice_for_variable(mismatch.new)
+        yield Diagnostic(position, severity, mismatch.kind, message, advice, rewrite)
 
 
-def _effect(name: str, verdict: Verdict, release: Release) -> tuple[Severity, str]:
+def _effect(name: str, mismatch: Mismatch, release: Release) -> tuple[Severity, str]:
     if release.rejects(name):
         return "error", f"{release} raises an error at start-up if {name} is set."
-    if verdict.kind == "dropped" and verdict.exact:
+    if mismatch.kind == "dropped" and mismatch.exact:
         return "warning", f"{name} has no effect on {release}, which does no harm."
     if release.reads(name):
-        if verdict.kind in CHANGES or release.checks_variables:
+        if mismatch.kind in CHANGES or release.checks_variables:
             return "error", f"{release} fails on this value of {name}, or silently misreads it."
         return "warning", f"{release} uses its default in place of this value of {name}."
     if is_alias(name, release):
@@ -101,7 +103,7 @@ def _effect(name: str, verdict: Verdict, release: Release) -> tuple[Severity, st
     has_an_heir = any(
         is_variable(other) and release.reads(other) for other in setting_of(name).names
     )
-    if verdict.kind == "dynamic" and not has_an_heir:
+    if mismatch.kind == "dynamic" and not has_an_heir:
         return "warning", f"{release} does not read {name}, so some values are silently lost."
     return "error", f"{release} does not read {name}, so the setting is silently lost."
 

@@ -94,7 +94,7 @@ def _add(anchor: Option, name: str, value: object, rewrite: Rewrite) -> list[Edi
     if isinstance(value, Unknown):
         return None
     item, written = anchor.item, _speller(anchor, rewrite).item(name, value)
-    if written is None or not item.syntax.between or not item.syntax.separator or item.lock:
+    if written is None or not item.syntax.between or not item.syntax.separator or item.objection:
         return None
     if not written:
         return []

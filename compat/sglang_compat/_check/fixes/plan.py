@@ -11,7 +11,7 @@ from ..findings import Diagnostic, Edit, Rewrite
 from ..project import Target
 from .edits import edits_for
 from .mentions import Mentions, excluding_all
-from .safety import objection
+from .safety import objection_to
 from .splice import Patch, in_file
 
 _TIED = "it is tied to another finding that cannot be fixed"
@@ -55,7 +55,7 @@ def _decide_alone(
     if isinstance(fix, Edit):
         edits, reason = [fix], _import_objection(diagnostic, fix, mentions, targets)
     else:
-        reason = objection(fix, mentions, targets)
+        reason = objection_to(fix, mentions, targets)
         edits = None if reason else edits_for(fix)
     if reason:
         return Decision(objection=reason)
@@ -82,7 +82,7 @@ def _ties(diagnostic: Diagnostic) -> list[Hashable]:
     ties: list[Hashable] = [diagnostic.position, *diagnostic.also_at[1:]]
     if isinstance(fix := diagnostic.fix, Rewrite):
         # What an incomplete set does not show may be any other incomplete set.
-        scope = fix.reading.option_set.position if fix.reading and not fix.reading.gap else None
+        scope = fix.reading.option_set.position if fix.reading and not fix.reading.unseen else None
         ties += [(scope, option.name) for option in fix.old]
     return ties
 

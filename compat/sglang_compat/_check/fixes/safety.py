@@ -12,7 +12,7 @@ from ..._releases import Release
 from ..branches import mentions_sglang
 from ..facts import Flags, Keywords, Unknown
 from ..findings import Reading, Rewrite
-from ..options.mismatches import rewritten, verdicts
+from ..options.mismatches import mismatches, rewritten
 from ..options.reading import as_seen_by
 from ..options.spelling import best_flag
 from ..project import Target
@@ -21,11 +21,13 @@ from .mentions import Mentions
 _MENTIONED = "other lines use that name"
 
 
-def objection(rewrite: Rewrite, mentions: Mentions, targets: Sequence[Target]) -> str:
+def objection_to(rewrite: Rewrite, mentions: Mentions, targets: Sequence[Target]) -> str:
     """Empty if there is none."""
     old, new, reading = rewrite.old, rewrite.new, rewrite.reading
-    if lock := next(filter(None, (rewrite.lock, *(option.item.lock for option in old))), ""):
-        return lock
+    if objection := next(
+        filter(None, (rewrite.objection, *(option.item.objection for option in old))), ""
+    ):
+        return objection
     if any(is_variable(name) != (reading is None) for name in new):
         return "it moves between options and variables"
     if any(REDACTED in str(value) for value in new.values()):
@@ -83,8 +85,8 @@ def _among_options(rewrite: Rewrite, reading: Reading, mentions: Mentions) -> st
             return _MENTIONED
     if is_plain_rename(rewrite):
         return ""
-    if reading.gap:
-        return reading.gap
+    if reading.unseen:
+        return reading.unseen
     if escapes:
         return "other code may read or change this ServerArgs"
     return _unmovable_value(rewrite)
@@ -124,13 +126,13 @@ def _works_on(rewrite: Rewrite, release: Release) -> bool:
             for option in rewrite.old
             if option.value is not False or not option.flag
         }
-        return not rewritten(old, verdicts(old, release, release, as_variables=reading is None))
+        return not rewritten(old, mismatches(old, release, release, as_variables=reading is None))
     if reading and not isinstance(reading.option_set, Keywords):
         release = as_seen_by(reading.option_set, release)
         for name in rewrite.new:
             if best_flag(name, rewrite.release) not in release.flags_of.get(name, ()):
                 return False
-    return not verdicts(rewrite.new, release, release, as_variables=reading is None)
+    return not mismatches(rewrite.new, release, release, as_variables=reading is None)
 
 
 def _meaning(rewrite: Rewrite, new: Values | None, source: Release) -> Values:
@@ -143,7 +145,7 @@ def _meaning(rewrite: Rewrite, new: Values | None, source: Release) -> Values:
     release = rewrite.release
     source = release if source.version == release.version else source
     meant = rewritten(
-        values, verdicts(values, release, source, as_variables=rewrite.reading is None)
+        values, mismatches(values, release, source, as_variables=rewrite.reading is None)
     )
     settings = {
         setting_of(name) for name in (*rewrite.new, *(option.name for option in rewrite.old))

@@ -10,7 +10,7 @@ from ..._options.rules.setting import Values
 from ..._options.translation.settings import identical
 from ..._releases import Release
 from ..facts import Call, Import, OptionSet, Program, RouteUse, Variable
-from ..options.mismatches import rewritten, verdicts
+from ..options.mismatches import mismatches, rewritten
 from ..options.reading import read_options, views
 from ..project import Target
 from .splice import Splice
@@ -42,7 +42,8 @@ def means_the_same(
 
 def _outline(program: Program) -> object:
     sets = [
-        (type(each), each.receiver, each.gap, len(each.branch)) for each in program.all(OptionSet)
+        (type(each), each.receiver, each.unseen, len(each.branch))
+        for each in program.all(OptionSet)
     ]
     counts = Counter(type(f) for f in program.facts if isinstance(f, (Import, RouteUse, Call)))
     return sets, counts, program.unchecked
@@ -67,7 +68,7 @@ def _options(option_set: OptionSet, target: Target) -> list[Values]:
     for _, given in list(views(reading)) or [([], {})]:
         values = {name: option.value for name, option in given.items()}
         meant = rewritten(
-            values, verdicts(values, reading.release, reading.source, as_variables=False)
+            values, mismatches(values, reading.release, reading.source, as_variables=False)
         )
         defaults = {name for name in meant if _is_default(name, meant[name], reading.release)}
         meanings.append({name: meant[name] for name in meant.keys() - defaults})
@@ -82,6 +83,6 @@ def _is_default(name: str, value: object, release: Release) -> bool:
 def _variables(program: Program, target: Target) -> Iterator[tuple[str, object, int]]:
     for item, _ in program.all(Variable):
         values = {item.name: item.value}
-        found = verdicts(values, target.release, target.source, as_variables=True)
+        found = mismatches(values, target.release, target.source, as_variables=True)
         for name, value in rewritten(values, found).items():
             yield name, value, len(item.branch)

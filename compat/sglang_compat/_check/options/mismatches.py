@@ -21,7 +21,7 @@ from ..facts import Unknown
 CHANGES = ("rewritten", "dropped", "pinned")
 
 
-class Verdict(NamedTuple):
+class Mismatch(NamedTuple):
     names: tuple[str, ...]  # the inputs concerned
     new: Values  # what replaces them; an Unknown stands for that input's own text
     kind: str  # a kind of change or of problem, or "dynamic"
@@ -29,34 +29,38 @@ class Verdict(NamedTuple):
     reason: str  # empty for a change that only uses another name or form
 
 
-def verdicts(
+def mismatches(
     values: Values, release: Release, source: Release, as_variables: bool
-) -> list[Verdict]:
+) -> list[Mismatch]:
     unknown = {name: value for name, value in values.items() if isinstance(value, Unknown)}
     samples = {name: _samples(name, index, release) for index, name in enumerate(unknown)}
     base = {name: tried[0] for name, tried in samples.items()}
 
-    def run(tried: Values) -> list[Verdict]:
+    def run(tried: Values) -> list[Mismatch]:
         found = _run({**values, **tried}, release, source, as_variables)
-        return [_abstracted(verdict, tried, unknown) for verdict in found]
+        return [_abstracted(mismatch, tried, unknown) for mismatch in found]
 
     runs = [run(base)]
     for name, tried in samples.items():
         if name in RULES or name not in release or runs[0]:
             runs += [run({**base, name: sample}) for sample in tried[1:]]
-    certain = [v for v in runs[0] if v.kind != "dynamic" and all(v in other for other in runs)]
-    doubtful = {name for found in runs for v in found if v not in certain for name in v.names}
+    certain = [
+        each for each in runs[0] if each.kind != "dynamic" and all(each in other for other in runs)
+    ]
+    doubtful = {
+        name for found in runs for each in found if each not in certain for name in each.names
+    }
     by_setting: dict[object, list[str]] = {}
     for name in sorted(doubtful):
         by_setting.setdefault(setting_of(name), []).append(name)
     return certain + [
-        Verdict(tuple(names), {}, "dynamic", False, "") for names in by_setting.values()
+        Mismatch(tuple(names), {}, "dynamic", False, "") for names in by_setting.values()
     ]
 
 
 def _run(
     values: Values, release: Release, source: Release, as_variables: bool
-) -> Iterator[Verdict]:
+) -> Iterator[Mismatch]:
     if as_variables:
         checked = checked_variables(values, frozenset())
         context = Context(release, source, None, checked.values)
@@ -65,22 +69,22 @@ def _run(
         context = Context(release, source, checked.values, {})
     outcome = translate_settings(context)
     for problem in (*checked.problems, *outcome.problems):
-        yield Verdict(problem.names, {}, problem.kind, False, problem.message)
+        yield Mismatch(problem.names, {}, problem.kind, False, problem.message)
     for change in outcome.changes:
         reason = "" if change.reason == equivalent_on(release) else change.reason
-        yield Verdict(tuple(change.old), change.new, change.kind, change.exact, reason)
+        yield Mismatch(tuple(change.old), change.new, change.kind, change.exact, reason)
 
 
-def _abstracted(verdict: Verdict, tried: Values, unknown: Values) -> Verdict:
-    if verdict.kind in ("conflict", "invalid", "unsupported") and unknown.keys() & verdict.names:
-        return Verdict(verdict.names, {}, "dynamic", False, "")  # its message quotes a sample
+def _abstracted(mismatch: Mismatch, tried: Values, unknown: Values) -> Mismatch:
+    if mismatch.kind in ("conflict", "invalid", "unsupported") and unknown.keys() & mismatch.names:
+        return Mismatch(mismatch.names, {}, "dynamic", False, "")  # its message quotes a sample
     new = {}
-    for name, value in verdict.new.items():
+    for name, value in mismatch.new.items():
         # Booleans all look alike, so only the inputs concerned can be their origin.
-        origins = [n for n in tried if n in verdict.names or not isinstance(value, bool)]
+        origins = [n for n in tried if n in mismatch.names or not isinstance(value, bool)]
         same = (n for n in origins if type(tried[n]) is type(value) and tried[n] == value)
         new[name] = unknown.get(next(same, ""), value)
-    return verdict._replace(new=new)
+    return mismatch._replace(new=new)
 
 
 def _samples(name: str, index: int, release: Release) -> Sequence[object]:
@@ -116,13 +120,13 @@ def _samples(name: str, index: int, release: Release) -> Sequence[object]:
     return next((samples for kind, samples in by_type.items() if kind in types), [{}, {word: 1}])
 
 
-def rewritten(values: Values, found: list[Verdict]) -> Values:
+def rewritten(values: Values, found: list[Mismatch]) -> Values:
     """The values as the release would have them."""
     result = dict(values)
-    changes = [verdict for verdict in found if verdict.kind in CHANGES]
-    for verdict in changes:
-        for name in verdict.names:
+    changes = [mismatch for mismatch in found if mismatch.kind in CHANGES]
+    for mismatch in changes:
+        for name in mismatch.names:
             result.pop(name, None)
-    for verdict in changes:
-        result.update(verdict.new)
+    for mismatch in changes:
+        result.update(mismatch.new)
     return result

@@ -47,14 +47,14 @@ def read_options(option_set: OptionSet, target: Target) -> tuple[Reading, Refusa
     if isinstance(option_set, Flags):
         command = _CommandReader(option_set, reader, target)
         command.read([word for word in option_set.words if may_run(word.branch, release)])
-        options, refused, gap = command.options, command.refused, command.gap
+        options, refused, unseen = command.options, command.refused, command.unseen
     else:
         assert isinstance(option_set, (Keywords, ConfigKeys))
         options, refused = _items(option_set, reader, target)
-        gap = option_set.gap or ("one of its keys cannot be read" if refused else "")
+        unseen = option_set.unseen or ("one of its keys cannot be read" if refused else "")
     options = [option for option in options if option.name not in target.passthrough]
     values = {option.name: option.value for option in options}
-    return Reading(option_set, release, source, tuple(options), values, gap), refused
+    return Reading(option_set, release, source, tuple(options), values, unseen), refused
 
 
 def _items(
@@ -154,7 +154,7 @@ class _CommandReader:
         self._set, self._reader, self._target = option_set, reader, target
         self.options: list[Option] = []
         self.refused: list[tuple[Diagnostic, Branch]] = []
-        self.gap = option_set.gap
+        self.unseen = option_set.unseen
 
     def read(self, words: Sequence[Word]) -> None:
         texts = [EXPANDED if _ELISION.fullmatch(word.text) else word.text for word in words]
@@ -167,7 +167,7 @@ class _CommandReader:
                 self._argument(argument, own, may_be_a_key)
             elif EXPANDED in "".join(argument.texts):
                 is_the_model = len(own) == 1 and not has_model and _names_a_model(own[0])
-                self.gap = self.gap or ("" if is_the_model else _HIDDEN)
+                self.unseen = self.unseen or ("" if is_the_model else _HIDDEN)
             may_be_a_key = not argument.texts and is_secret(argument.flag)
 
     def _argument(self, argument: Argument, words: Sequence[Word], may_be_a_key: bool) -> None:
@@ -175,18 +175,20 @@ class _CommandReader:
         if self._set.prefix:
             flag = "--" + flag[2:].removeprefix(self._set.prefix)
         if EXPANDED in flag or flag == "--config" or flag in _OF_THE_LAUNCHER:
-            self.gap = self.gap or (_HIDDEN if EXPANDED in flag else f"{flag} may add options")
+            self.unseen = self.unseen or (
+                _HIDDEN if EXPANDED in flag else f"{flag} may add options"
+            )
             return
         if implied_field(flag) in self._target.passthrough:
             if EXPANDED in "".join(argument.texts):
-                self.gap = self.gap or _HIDDEN
+                self.unseen = self.unseen or _HIDDEN
             return
         if self._set.receiver != "sglang" and not self._is_sglangs(flag, argument, words[0]):
             return
         try:
             self._options(flag, argument, words)
         except FlagError as error:
-            self.gap = self.gap or _UNREAD
+            self.unseen = self.unseen or _UNREAD
             if not may_be_a_key and self._is_certain(error.problem, flag, argument):
                 self._refuse(error.problem, words[0])
 
@@ -226,7 +228,7 @@ class _CommandReader:
         if problem.kind != "invalid" or flag not in catalogue.table("flags"):
             return True
         # The value may be added in a later step, or left out by a manual.
-        return bool(argument.texts) or not (self._set.gap or self._set.is_prose)
+        return bool(argument.texts) or not (self._set.unseen or self._set.is_prose)
 
     def _refuse(self, problem: Problem, word: Word) -> None:
         message = f"{problem.message} The command will exit."
@@ -241,7 +243,7 @@ class _CommandReader:
         takes_a_list = any(record.get("nargs") in ("*", "+") for _, record in readings)
         may_be_flags = argument.texts[1 if takes_a_list else count :]
         if EXPANDED in "".join(may_be_flags) or any(word.is_spread for word in words):
-            self.gap = self.gap or _HIDDEN
+            self.unseen = self.unseen or _HIDDEN
         item = _item(words, is_attached=bool(attached))
         if readings and any(_is_filled_in(readings[0][0], text) for text in texts):
             written = item.value_place.file_text if item.value_place else "..."
@@ -264,7 +266,9 @@ class _CommandReader:
         is_expanded = EXPANDED in "".join(texts[:1])
         taken = 0 if shapes == {0} or (shapes <= {0, "?"} and is_expanded) else 1
         has_strays = bool(texts[taken:]) and EXPANDED not in "".join(texts[taken:])
-        is_exact = self._set.receiver == "sglang" and not self._set.is_prose and not self._set.gap
+        is_exact = (
+            self._set.receiver == "sglang" and not self._set.is_prose and not self._set.unseen
+        )
         return len(texts) if has_strays and is_exact else min(taken, len(texts))
 
 
@@ -306,8 +310,8 @@ def _item(words: Sequence[Word], *, is_attached: bool) -> Item:
     )
     if place is None or not is_in_one_piece:
         place, syntax = first.place, syntax._replace(between="", separator="")
-    lock = next(filter(None, (word.lock for word in words)), "")
-    return Item(typed, None, place, name_place, value_place, syntax, first.branch, lock)
+    objection = next(filter(None, (word.objection for word in words)), "")
+    return Item(typed, None, place, name_place, value_place, syntax, first.branch, objection)
 
 
 def _is_taken_as_typed(argument: Argument, name: str, value: object, release: Release) -> bool:

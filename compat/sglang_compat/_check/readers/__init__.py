@@ -33,7 +33,7 @@ def read(
 
         read_yaml(collector, file, is_json=kind == "json", is_config=is_config, is_loaded=is_loaded)
     elif kind == "recipe":  # shell commands among lines of another language
-        collector.gap = "the program that reads this file may add options"
+        collector.unseen = "the program that reads this file may add options"
         _read_excerpt(collector, "shell", file)
     else:
         _read_code(collector, kind, file, is_prose=False)

@@ -17,7 +17,7 @@ class Collector:
         self.tokens: list[Token] = []
         self.unchecked: list[Unchecked] = []
         self.uses_this_library = False
-        self.gap = ""  # why no set of options in this program is known to be complete
+        self.unseen = ""  # why no set of options in this program is known to be complete
         # Text in another language, for `readers.read` to hand to its reader.
         self.embedded: list[tuple[Literal["python", "yaml"], Snippet]] = []
         self._fragments: list[Fragment] = []
@@ -34,10 +34,12 @@ class Collector:
     def program(self, region: Span) -> Program:
         for fragment in self._fragments:
             if not fragment.references:
-                self.use(Use(fragment, (), gap="nothing here shows how it is used"))
+                self.use(Use(fragment, (), unseen="nothing here shows how it is used"))
         found = sort_into_sets(self._uses)
         facts = [
-            replace(fact, gap=fact.gap or self.gap) if isinstance(fact, OptionSet) else fact
+            replace(fact, unseen=fact.unseen or self.unseen)
+            if isinstance(fact, OptionSet)
+            else fact
             for fact in (*self.facts, *found.facts)
         ]
         uses_this_library = self.uses_this_library or found.runs_this_library

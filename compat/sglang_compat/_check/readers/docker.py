@@ -115,4 +115,4 @@ def _add_start(collector: Collector, start: dict[str, Fragment], stage: Branch) 
     for part in filter(None, (entrypoint, arguments)):
         command.add(part)
     is_open = arguments is None or has_flags
-    collector.use(Use(command, stage, gap="`docker run` may add options" if is_open else ""))
+    collector.use(Use(command, stage, unseen="`docker run` may add options" if is_open else ""))

@@ -12,7 +12,7 @@ from ..facts import Item, Receiver, Word
 _MAX_EXPANSIONS = 12
 
 
-class Gap(NamedTuple):
+class Unseen(NamedTuple):
     """Words or keys that cannot be seen."""
 
     reason: str
@@ -32,22 +32,24 @@ class Fragment:
 
     def __init__(self, name: str = "") -> None:
         self.name = name  # of its variable, for messages
-        self.parts: list[tuple[Word | Item | Fragment | Gap | EndOfCommand, Branch]] = []
+        self.parts: list[tuple[Word | Item | Fragment | Unseen | EndOfCommand, Branch]] = []
         self.references = 0  # how often it is used, or put in another fragment
         self.is_used_by_other_code = False
         self.is_dict = False
         self.is_prose = False
         self._expansions = 0
 
-    def add(self, part: Word | Item | Fragment | Gap | EndOfCommand, branch: Branch = ()) -> None:
+    def add(
+        self, part: Word | Item | Fragment | Unseen | EndOfCommand, branch: Branch = ()
+    ) -> None:
         if isinstance(part, Fragment):
             part.references += 1
         self.parts.append((part, branch))
 
-    def add_step(self, part: Word | Item | Fragment | Gap, branch: Branch) -> None:
+    def add_step(self, part: Word | Item | Fragment | Unseen, branch: Branch) -> None:
         """Adds to a fragment that already exists, and may have been used."""
         if self.references:
-            self.add(Gap(f"{self.name or 'it'} changes after it is used"))
+            self.add(Unseen(f"{self.name or 'it'} changes after it is used"))
         self.add(part, branch)
 
     def flattened(self, branch: Branch) -> Iterator[Piece]:
@@ -67,7 +69,7 @@ class Fragment:
                 yield Piece(part, owner)
             elif part in seen or part._expansions >= _MAX_EXPANSIONS:
                 part.is_used_by_other_code = True
-                yield Piece(Gap(f"{part.name or 'a part of it'} is used many times"), owner)
+                yield Piece(Unseen(f"{part.name or 'a part of it'} is used many times"), owner)
             else:
                 seen.add(part)
                 part._expansions += 1
@@ -76,7 +78,7 @@ class Fragment:
 
     def _doubts(self) -> Iterator[Piece]:
         if self.references > 1 or self.is_used_by_other_code:
-            yield Piece(Gap(f"other code uses {self.name or 'these options'} too"), self)
+            yield Piece(Unseen(f"other code uses {self.name or 'these options'} too"), self)
 
 
 class Use(NamedTuple):
@@ -84,7 +86,7 @@ class Use(NamedTuple):
 
     fragment: Fragment
     branch: Branch
-    gap: str = ""
+    unseen: str = ""
     receiver: Receiver | None = None  # if there is none, its words must name one
     position: int | None = None
     result_escapes: bool = False
@@ -93,7 +95,7 @@ class Use(NamedTuple):
 
 
 class Piece(NamedTuple):
-    part: Word | Item | Gap | EndOfCommand
+    part: Word | Item | Unseen | EndOfCommand
     owner: Fragment
 
 

@@ -44,7 +44,7 @@ class Launch(NamedTuple):
     kind: Literal["sglang", "tool", "other", "library"]
     module: str  # empty for `sglang-compat`
     name_at: int  # the index of the word that names it
-    gap: str
+    unseen: str
 
 
 def find_launch(texts: Sequence[str]) -> Launch | None:
@@ -56,22 +56,22 @@ def find_launch(texts: Sequence[str]) -> Launch | None:
             return Launch("library", "", index, "")
         if program == "sglang" and list(texts[index + 1 : index + 2]) == ["serve"]:
             kind: Literal["other", "sglang"] = "other" if _is_diffusion(texts) else "sglang"
-            return Launch(kind, SERVE_MODULE, index + 1, _wrapper_gap(texts[: index + 1]))
+            return Launch(kind, SERVE_MODULE, index + 1, _added_by_wrapper(texts[: index + 1]))
         module = text.removeprefix("-m")
         is_run = module != text or (index > 0 and texts[index - 1] == "-m")
         if is_run and _MODULE.fullmatch(module):
-            return _module_launch(module, index, _wrapper_gap(texts[:index]))
+            return _module_launch(module, index, _added_by_wrapper(texts[:index]))
     return None
 
 
-def _module_launch(module: str, index: int, gap: str) -> Launch:
+def _module_launch(module: str, index: int, unseen: str) -> Launch:
     if module == "sglang.launch_server":
-        return Launch("sglang", module, index, gap)
+        return Launch("sglang", module, index, unseen)
     if module.startswith("sglang_compat"):
-        return Launch("library", module, index, gap)
+        return Launch("library", module, index, unseen)
     if module in _TOOLS:
         return Launch("tool", module, index, f"{module} also reads these flags itself")
-    return Launch("other", module, index, gap)
+    return Launch("other", module, index, unseen)
 
 
 def _is_diffusion(texts: Sequence[str]) -> bool:
@@ -80,7 +80,7 @@ def _is_diffusion(texts: Sequence[str]) -> bool:
     return "diffusion" in model_types or not _DIFFUSION_FLAGS.isdisjoint(words)
 
 
-def _wrapper_gap(texts: Sequence[str]) -> str:
+def _added_by_wrapper(texts: Sequence[str]) -> str:
     """A shell function or `xargs` in front of the launcher may add flags."""
     programs = [text for text in texts if not _ASSIGNMENT.match(text)]
     name = programs[0].rpartition("/")[2] if programs else "python"

@@ -22,7 +22,7 @@ from ..facts import (
     Word,
 )
 from ..snippets import Place
-from .fragments import EndOfCommand, Fragment, Gap, Piece, Use, mark_used_by_other_code
+from .fragments import EndOfCommand, Fragment, Piece, Unseen, Use, mark_used_by_other_code
 from .launchers import Launch, find_launch
 from .trainer_options import trainer_options
 from .vocabulary import ENGLISH, is_option, look_like_options
@@ -90,16 +90,16 @@ def _commands(use: Use) -> Iterator[_Command]:
             groups.append([])
         else:
             groups[-1].append(piece)
-    # A gap beside a text of several commands may belong to any of them.
-    gaps = [piece for group in groups for piece in group if isinstance(piece.part, Gap)]
+    # What is unseen beside a text of several commands may belong to any of them.
+    reasons = [piece for group in groups for piece in group if isinstance(piece.part, Unseen)]
     for pieces in groups:
         texts = [piece.part.text for piece in pieces if isinstance(piece.part, Word)]
-        yield _Command(use, [*pieces, *gaps[:1]], find_launch(texts))
+        yield _Command(use, [*pieces, *reasons[:1]], find_launch(texts))
 
 
-def _gap(command: _Command) -> str:
-    gaps = (piece.part.reason for piece in command.pieces if isinstance(piece.part, Gap))
-    return next(gaps, command.use.gap)
+def _unseen(command: _Command) -> str:
+    reasons = (piece.part.reason for piece in command.pieces if isinstance(piece.part, Unseen))
+    return next(reasons, command.use.unseen)
 
 
 def _words(command: _Command) -> list[Word]:
@@ -127,9 +127,9 @@ def _add_launch(found: Sorted, command: _Command, claims: _Claims) -> None:
             found.facts.append(Import(launch.module, "", at, named.branch, position, None, "exits"))
     if not command.reaches_sglang:
         return
-    gap = _gap(command) or (launch.gap if launch else "")
+    unseen = _unseen(command) or (launch.unseen if launch else "")
     if _is_prose(command) and (end := _start_of_sentence([word for word, _ in pieces])) is not None:
-        pieces, gap = pieces[:end], "it is a part of a sentence"
+        pieces, unseen = pieces[:end], "it is a part of a sentence"
     # Words that are written with the launcher can reach no other program.
     shared = {
         word.place
@@ -138,23 +138,23 @@ def _add_launch(found: Sorted, command: _Command, claims: _Claims) -> None:
         or (owner is not launcher and word.place in claims.for_others)
     }
     words = tuple(
-        word._replace(lock=SHARED) if word.place in shared else word for word, _ in pieces
+        word._replace(objection=SHARED) if word.place in shared else word for word, _ in pieces
     )
     if doubtful := [word for word in words if not launched_in.issubset(word.branch)]:
         found.facts.append(_guess(doubtful, use.branch))
         words = tuple(word for word in words if launched_in.issubset(word.branch))
-        gap = gap or "the program that it starts depends on a condition"
+        unseen = unseen or "the program that it starts depends on a condition"
     option_set = Flags(
         position,
         "tool" if launch and launch.kind == "tool" else use.receiver or "sglang",
         use.branch,
         words,
-        gap=gap,
+        unseen=unseen,
         is_prose=_is_prose(command),
     )
     found.facts.append(option_set)
     arguments = split([word.text for word in words])
-    has_others = bool(option_set.gap) or any(
+    has_others = bool(option_set.unseen) or any(
         each.flag not in _HARMLESS_BESIDE_A_CONFIG or len(each.texts) != 1 for each in arguments
     )
     for argument in arguments:
@@ -179,14 +179,14 @@ def _loose_flags(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
 
 
 def _guess(words: list[Word], branch: Branch) -> OptionSet:
-    locked = tuple(word._replace(lock=UNKNOWN_RECEIVER) for word in words)
+    protected = tuple(word._replace(objection=UNKNOWN_RECEIVER) for word in words)
     position = words[0].place.position
-    return Flags(position, "guess", branch, locked, gap=UNKNOWN_RECEIVER, is_prose=True)
+    return Flags(position, "guess", branch, protected, unseen=UNKNOWN_RECEIVER, is_prose=True)
 
 
 def _keywords(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
     use = command.use
-    removed = {part.removes for part, _ in command.pieces if isinstance(part, Gap)}
+    removed = {part.removes for part, _ in command.pieces if isinstance(part, Unseen)}
     pieces = [
         (part, owner)
         for part, owner in command.pieces
@@ -195,18 +195,18 @@ def _keywords(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
     if use.receiver is not None:
         assert use.position is not None
         # A dict that takes in unseen keys may get the old name back, beside the new one.
-        is_open = any(isinstance(part, Gap) and part.may_override for part, _ in command.pieces)
+        is_open = any(isinstance(part, Unseen) and part.may_override for part, _ in command.pieces)
         items = []
         for item, owner in pieces:
             is_shared = is_open or owner.is_used_by_other_code or item.place in claims.for_others
-            is_locked = is_shared and owner is not use.fragment
-            items.append(item._replace(lock=SHARED) if is_locked else item)
+            is_protected = is_shared and owner is not use.fragment
+            items.append(item._replace(objection=SHARED) if is_protected else item)
         yield Keywords(
             use.position,
             use.receiver,
             use.branch,
             items,
-            gap=_gap(command),
+            unseen=_unseen(command),
             is_for_an_engine=use.is_for_an_engine,
             result_escapes=use.result_escapes,
         )
@@ -218,6 +218,6 @@ def _keywords(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
             loose[0].place.position,
             "guess",
             use.branch,
-            [item._replace(lock=UNKNOWN_RECEIVER) for item in loose],
-            gap=UNKNOWN_RECEIVER,
+            [item._replace(objection=UNKNOWN_RECEIVER) for item in loose],
+            unseen=UNKNOWN_RECEIVER,
         )

@@ -13,7 +13,7 @@ from ..branches import Block, Branch, is_within
 from ..facts import EXPANDED, RouteUse, Syntax, Token, Variable, Word
 from ..snippets import Place, Snippet, without_comment_lines
 from .collector import Collector
-from .fragments import END_OF_COMMAND, Fragment, Gap, Use
+from .fragments import END_OF_COMMAND, Fragment, Unseen, Use
 from .launchers import MENTIONS_A_LAUNCHER
 from .shell_syntax import Command, ShellWord, split
 from .variables import unless_templated, variable, variables_in_json
@@ -70,7 +70,7 @@ class ShellReader:
 
     def script(self, snippet: Snippet, branch: Branch = (), *, is_prose: bool = False) -> None:
         """Raises `UnreadableError` if it is not shell."""
-        self._run(ShellText(snippet, is_prose, 0, {}), branch, gap="")
+        self._run(ShellText(snippet, is_prose, 0, {}), branch, unseen="")
 
     def finish(self, text: str) -> None:
         """A variable that `text` mentions in some other way may hold, or go, anywhere."""
@@ -80,7 +80,7 @@ class ShellReader:
         for name, fragments in self._ever_held.items():
             for fragment in fragments:
                 if mentions["IFS"]:
-                    fragment.add(Gap("the script sets IFS"))
+                    fragment.add(Unseen("the script sets IFS"))
                 if mentions[name] > self._followed[name]:
                     fragment.is_used_by_other_code = True
 
@@ -131,15 +131,15 @@ class ShellReader:
     def as_one_argument(self, fragment: Fragment, previous: str) -> Fragment:
         wrapped = self._collector.fragment()
         is_a_script = takes_a_script(previous)
-        wrapped.add(END_OF_COMMAND if is_a_script else Gap("one string holds several words"))
+        wrapped.add(END_OF_COMMAND if is_a_script else Unseen("one string holds several words"))
         wrapped.add(fragment)
         if is_a_script:
             wrapped.add(END_OF_COMMAND)
         return wrapped
 
-    def _run(self, text: ShellText, branch: Branch, gap: str) -> None:
+    def _run(self, text: ShellText, branch: Branch, unseen: str) -> None:
         for command in split(text.snippet, branch):
-            self._collector.use(Use(self._command(command, text), command.branch, gap=gap))
+            self._collector.use(Use(self._command(command, text), command.branch, unseen=unseen))
 
     def _joined(self, text: ShellText, branch: Branch) -> Fragment:
         joined = self._collector.fragment()
@@ -228,7 +228,7 @@ class ShellReader:
             first = place._replace(end=place.start + 1)
             before = text.inserted.pop(place.start, None)
             fragment.add(before or Word(EXPANDED, first, _SHELL, branch, is_spread=True), branch)
-            fragment.add(Gap("a flag follows other text without a space"))
+            fragment.add(Unseen("a flag follows other text without a space"))
             fragment.add(Word(word.text[1:], place._replace(start=first.end), _SHELL, branch))
             return
         if EXPANDED in word.text and self._add_held(fragment, place, branch, text):
@@ -259,7 +259,7 @@ class ShellReader:
             block.is_shell_function and block not in held.branch for block in branch
         )
         if is_in_a_function or is_one_word or text.quoting or held.sourced != self._sourced:
-            fragment.add(Gap(f"${name} may hold other options there"))
+            fragment.add(Unseen(f"${name} may hold other options there"))
         return True
 
     def _assign(
@@ -275,10 +275,10 @@ class ShellReader:
             return
         self._followed[name] += 1
         if earlier and appends:
-            earlier.fragment.add_step(added or Gap(f"more is added to ${name}"), branch)
+            earlier.fragment.add_step(added or Unseen(f"more is added to ${name}"), branch)
             return
         # A function or a loop may use any of its values, whatever the order in the text.
-        set_again = Gap(f"${name} is set more than once")
+        set_again = Unseen(f"${name} is set more than once")
         if name in self._ever_held:
             self._ever_held[name][-1].add(set_again)
         if added is None and earlier and is_within(earlier.branch, branch):
@@ -289,13 +289,13 @@ class ShellReader:
         if name in self._ever_held:
             fragment.add(set_again)
         if appends:
-            fragment.add(Gap(f"${name} may already hold options"))
+            fragment.add(Unseen(f"${name} may already hold options"))
         elif len(self._ever_held.get(name, ())) > _MAX_VALUES:
             branch = (*branch, Block())
         elif earlier and not is_within(earlier.branch, branch):  # either value may be there
             fragment.add(earlier.fragment, (Block(),))
             branch = (*branch, Block())
-        fragment.add(added or Gap(f"${name} may hold other options"), branch)
+        fragment.add(added or Unseen(f"${name} may hold other options"), branch)
         self._held[name] = _Held(fragment, command.branch, word.elements is not None, self._sourced)
         self._ever_held.setdefault(name, []).append(fragment)
 
@@ -321,7 +321,7 @@ class ShellReader:
         fragment = self._joined(ShellText(value, True, text.quoting + 1, {}), branch)
         appends = own or word.text.startswith(f"{name}+=")
         if appends and name in self._held and not value.text[:1].isspace():
-            fragment.add(Gap(f"text is added to the last word of ${name}"))
+            fragment.add(Unseen(f"text is added to the last word of ${name}"))
         return fragment, bool(own)
 
     def _assigned_array(
@@ -361,8 +361,8 @@ class ShellReader:
         elif re.search(r"\s", word.text) and HOLDS_A_COMMAND.search(word.text):
             is_run = program in ("ssh", "eval") and word is words[-1]
             is_whole = is_run or takes_a_script(previous)
-            gap = "" if is_whole else "the program that gets this text may add options"
-            self._run_inner(self._inside(word, text), command.branch, gap)
+            unseen = "" if is_whole else "the program that gets this text may add options"
+            self._run_inner(self._inside(word, text), command.branch, unseen)
 
     def _read_heredoc(
         self, heredoc: Snippet, program: str, command: Command, text: ShellText
@@ -375,13 +375,15 @@ class ShellReader:
             self._collector.facts += variables_in_json(heredoc, command.branch)
         elif HOLDS_A_COMMAND.search(heredoc.text):
             is_run = program in _SHELLS or program in ("ssh", "sbatch")
-            gap = "" if is_run else "the program that gets this text may add options"
-            self._run_inner(ShellText(heredoc, True, text.quoting + 1, {}), command.branch, gap)
+            unseen = "" if is_run else "the program that gets this text may add options"
+            self._run_inner(ShellText(heredoc, True, text.quoting + 1, {}), command.branch, unseen)
 
-    def _run_inner(self, text: ShellText, branch: Branch, gap: str) -> None:
+    def _run_inner(self, text: ShellText, branch: Branch, unseen: str) -> None:
         if text.quoting <= _MAX_QUOTING:
             for command in _commands_in_prose(text.snippet, (*branch, Block())):
-                self._collector.use(Use(self._command(command, text), command.branch, gap=gap))
+                self._collector.use(
+                    Use(self._command(command, text), command.branch, unseen=unseen)
+                )
 
 
 def _with_blanks(text: str) -> str:

@@ -14,7 +14,7 @@ from ..snippets import Snippet, SnippetBuilder, Span
 _MAX_NESTING = 50
 # Spaces after the backslash are forgiven, as editors leave them there.
 _CONTINUATION = r"\\[ \t]*(?:\r\n|\r|\n)"
-_GAP = re.compile(rf"(?:[ \t\xa0\ufeff]+|{_CONTINUATION}|`[ \t]*#[^`]*`)*(?:#[^\r\n]*)?")
+_SEPARATION = re.compile(rf"(?:[ \t\xa0\ufeff]+|{_CONTINUATION}|`[ \t]*#[^`]*`)*(?:#[^\r\n]*)?")
 _JOIN = re.compile(r"\\(?:\r\n|\r|\n)")
 _LITERAL = re.compile(r"""[^\s;&|()<>'"\\$`{]+""")
 _QUOTED_LITERAL = re.compile(r'[^"\\$`]+')
@@ -106,7 +106,7 @@ class _Lexer:
         self.descend()
         blocks: list[tuple[str, Branch]] = []  # each open keyword, and the branch around it
         command = self.new_command("\n")
-        while self.take(_GAP) and (char := self.peek()):
+        while self.take(_SEPARATION) and (char := self.peek()):
             ends_a_pattern = char == ")" and bool(blocks) and blocks[-1][0] == "case"
             if char == closer and not ends_a_pattern:
                 break
@@ -173,7 +173,7 @@ class _Lexer:
         elif written in _CLOSERS and blocks:
             _, self.branch = blocks.pop()
         elif written == "function":
-            self.take(_GAP)
+            self.take(_SEPARATION)
             self.take(_LITERAL)
         else:
             return written in ("then", "do", "!")
@@ -196,7 +196,7 @@ class _Lexer:
             return True
         if _BLANK.match(self.text, self.at) or not self.take(_REDIRECTION):
             return False
-        self.take(_GAP)
+        self.take(_SEPARATION)
         command.redirections.append(self.word(closer))
         return True
 
@@ -248,7 +248,7 @@ class _Lexer:
         start, elements = self.at, []
         self.descend()
         self.at += 1
-        while self.take(_GAP) and (char := self.peek()) != ")":
+        while self.take(_SEPARATION) and (char := self.peek()) != ")":
             if not char:
                 raise self.unclosed("a bracket", start)
             word = self.word(")")

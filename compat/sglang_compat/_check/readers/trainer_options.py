@@ -26,7 +26,7 @@ from .vocabulary import ENGLISH
 _PREFIXED = re.compile(rf"--((?:[a-z0-9]+-){{0,3}}sglang-)[a-z][\w{EXPANDED}-]*(=|$)")
 _OWN_PARSER = re.compile(r"--[\w-]+-(tool-call-parser|reasoning-parser)")
 _OVERRIDE = re.compile(r"\+{0,2}((?:[\w-]+\.){0,12})(\w+)=(.*)", re.DOTALL)
-_TRAINER_GAP = "the trainer may add options, or read these itself"
+_TRAINER_MAY_ADD = "the trainer may add options, or read these itself"
 
 
 def trainer_options(words: list[Word], branch: Branch, *, is_prose: bool) -> Iterator[OptionSet]:
@@ -51,7 +51,7 @@ def _prefixed_flags(words: list[Word], branch: Branch) -> Iterator[OptionSet]:
             "trainer",
             branch,
             own,
-            gap=_TRAINER_GAP,
+            unseen=_TRAINER_MAY_ADD,
             prefix=prefix,
             is_prose=True,
         )
@@ -81,7 +81,7 @@ def _parser_flags(words: list[Word], branch: Branch) -> Iterator[OptionSet]:
                 "guess",
                 branch,
                 [item],
-                gap=UNKNOWN_RECEIVER,
+                unseen=UNKNOWN_RECEIVER,
             )
 
 
@@ -114,7 +114,7 @@ def _overrides(words: list[Word], branch: Branch) -> Iterator[OptionSet]:
             "trainer",
             branch,
             items,
-            gap=_TRAINER_GAP,
+            unseen=_TRAINER_MAY_ADD,
             prefix="sglang_" if section.endswith("sglang_") else "",
         )
 

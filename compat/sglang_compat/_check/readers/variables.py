@@ -30,7 +30,7 @@ def variable(
     *,
     removal: Place | None = None,
     between: str = "space",
-    lock: str = "",
+    objection: str = "",
 ) -> Item:
     """`value` is None if it is unknown. `removal` is what to delete in order to delete it."""
     known = value is not None and EXPANDED not in value
@@ -45,7 +45,7 @@ def variable(
         value_place.without_quotes(),
         syntax,
         branch,
-        lock,
+        objection,
     )
 
 

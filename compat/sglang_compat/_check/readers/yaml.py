@@ -27,7 +27,7 @@ from ..facts import (
 )
 from ..snippets import Snippet
 from .collector import Collector
-from .fragments import Fragment, Gap, Use
+from .fragments import Fragment, Unseen, Use
 from .shell import HOLDS_A_COMMAND, HOLDS_FLAGS, ShellReader
 from .variables import unless_templated, variable, variables_in_json
 from .vocabulary import MENTIONS, is_option, look_like_options, takes_a_script
@@ -55,7 +55,7 @@ def read_yaml(
     """`is_config`: its top-level keys are options. `is_loaded`: a launch command names it."""
     text = snippet.text
     if "{" in text and _TEMPLATE_LINE.search(text):
-        collector.gap = "a template may add or remove options"
+        collector.unseen = "a template may add or remove options"
     if is_json:
         json_value(text)  # YAML's parser is laxer
     for root in yaml_documents(text.replace("\t", " ") if is_json else _without_templates(text)):
@@ -139,7 +139,7 @@ class _Walker:
                     place_of(self._snippet, value),
                     unless_templated(value.value),
                     (),
-                    lock="" if is_alone and node not in self._shared else _SHARED,
+                    objection="" if is_alone and node not in self._shared else _SHARED,
                 )
                 self._collector.facts.append(Variable(item, place_of(self._snippet, node).position))
 
@@ -160,7 +160,7 @@ class _Walker:
                 previous = part.value
         if any(node in self._shared for node in (*nodes, *scalars)):
             command.is_used_by_other_code = True
-            command.add(Gap(_SHARED))
+            command.add(Unseen(_SHARED))
         # Another Compose file may replace the command, and keep the flags of the entrypoint.
         is_kept = key == "entrypoint" and "--" in place_of(self._snippet, nodes[0]).text
         is_whole = (len(nodes) == 2 and not is_kept) or key in _RUN_AS_WRITTEN
@@ -168,9 +168,9 @@ class _Walker:
             "-sglang-" in item.value for item in scalars
         )
         is_for_sglang = holds_only_flags and (is_in_section or _SECTION.search(key))
-        gap = "" if is_whole else "the program that reads it may add options"
+        unseen = "" if is_whole else "the program that reads it may add options"
         self._collector.use(
-            Use(command, branch, gap=gap, receiver="tool" if is_for_sglang else None)
+            Use(command, branch, unseen=unseen, receiver="tool" if is_for_sglang else None)
         )
 
     def _words(
@@ -250,14 +250,14 @@ def _config(snippet: Snippet, root: MappingNode, *, is_json: bool, is_loaded: bo
         between = "strict comma" if root.flow_style else "space"
         syntax = Syntax("json" if is_json else "yaml", between, separator, key.style or "")  # type: ignore[arg-type]
         items.append(_item(snippet, key, value, syntax))
-    gap = "" if len(pairs) == len(root.value) else "it merges another mapping"
+    unseen = "" if len(pairs) == len(root.value) else "it merges another mapping"
     position = place_of(snippet, root).position
     return ConfigKeys(
         position,
         "sglang",
         (),
         items,
-        gap=gap,
+        unseen=unseen,
         is_loaded=is_loaded,
     )
 
@@ -284,10 +284,13 @@ def _section(
                 continue
             is_filled_in = isinstance(item.value, str) and _TEMPLATE.search(item.value)
             known = Unknown("...") if is_filled_in else item.value
-            items.append(item._replace(name=name, value=known, lock=TRAINERS_CONFIG))
+            items.append(item._replace(name=name, value=known, objection=TRAINERS_CONFIG))
     form = ConfigKeys if any("-" in item.name for item in items) else Keywords
-    position, gap = place_of(snippet, mapping).position, "the program that reads it may add options"
-    return form(position, receiver, (), items, gap=gap, prefix=prefix)
+    position, unseen = (
+        place_of(snippet, mapping).position,
+        "the program that reads it may add options",
+    )
+    return form(position, receiver, (), items, unseen=unseen, prefix=prefix)
 
 
 def _item(snippet: Snippet, key: ScalarNode, value: Node, syntax: Syntax) -> Item:

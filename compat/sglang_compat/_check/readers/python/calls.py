@@ -8,7 +8,7 @@ import re
 from ...._releases import catalogue
 from ...branches import UNDECIDED_VERSION, Imports
 from ...facts import Arguments, Call, Receiver, Reflection, RouteUse
-from ..fragments import Fragment, Gap, Use
+from ..fragments import Fragment, Unseen, Use
 from . import commands, conditions, mappings, members
 from .context import (
     NOT_SGLANGS,
@@ -24,8 +24,8 @@ from .context import (
 from .source import last_name, text_of
 
 _ENGINES = ("Engine", "RayEngine", "HttpServerEngineAdapter")
-_BUILDERS = (*_ENGINES, "ServerArgs", "Runtime")
-_LIBRARY_BUILDERS = ("apply_env", "engine", "server_args", "launch", "launch_target", "load_target")
+_CONSTRUCTORS = (*_ENGINES, "ServerArgs", "Runtime")
+_APPLY_VARIABLES = ("apply_env", "engine", "server_args", "launch", "launch_target", "load_target")
 _RUNS_A_COMMAND = re.compile(
     r"(subprocess\.|os\.|asyncio\.|sglang\.[\w.]+\.)?(run|Popen|call|check_call|check_output|system"
     r"|popen|getoutput|execvpe?|create_subprocess_(shell|exec)|execute_shell_command|launch_server_cmd)"
@@ -95,8 +95,12 @@ def _method(
     if method == "__init__" and owner_name == "super" and context.base_class:
         _sglang(context, node, context.base_class)
         return True, None
-    is_a_builder = isinstance(owner, Imported) and members.is_sglangs_class(owner, *_BUILDERS)
-    if isinstance(owner, Imported) and is_a_builder and method in ("options", "remote"):  # Ray's
+    is_a_constructor = isinstance(owner, Imported) and members.is_sglangs_class(
+        owner, *_CONSTRUCTORS
+    )
+    if (
+        isinstance(owner, Imported) and is_a_constructor and method in ("options", "remote")
+    ):  # Ray's
         return True, owner if method == "options" else _sglang(context, node, owner)
     if isinstance(owner, Fragment) and owner.is_dict and method == "pop" and arguments:
         mappings.remove(context, owner, arguments[0])
@@ -122,7 +126,7 @@ def _method(
             added = commands.sequence(context, arguments[-1:], is_list=False)
         owner.add_step(added, context.branch)
         if method == "insert":
-            owner.add(Gap("a word is inserted into it"))
+            owner.add(Unseen("a word is inserted into it"))
         return True, None
     return False, None
 
@@ -141,7 +145,7 @@ def _changes_mapping(
         key, value = node.args
         item = mappings.keyed_item(context, key, value, name if method == "setdefault" else "env")
         mapping.add_step(item, context.branch)
-        mapping.add(Gap("setdefault depends on the other keys"))
+        mapping.add(Unseen("setdefault depends on the other keys"))
         return True
     return False
 
@@ -168,8 +172,8 @@ def _arguments(
 
 def _sglang(context: Context, node: ast.Call, callee: Imported) -> Value:
     owner_path, _, name = callee.path.rpartition(".")
-    if members.is_sglangs_class(callee, *_BUILDERS):
-        _build(context, node, callee)
+    if members.is_sglangs_class(callee, *_CONSTRUCTORS):
+        _construct(context, node, callee)
         return members.instance_of(callee, "new")
     _note_call(context, node, callee)
     if _RUNS_A_COMMAND.fullmatch(callee.path):
@@ -202,9 +206,11 @@ def _note_call(context: Context, node: ast.Call, callee: Imported) -> None:
     )
 
 
-def _build(context: Context, node: ast.Call, callee: Imported, *, is_partial: bool = False) -> None:
+def _construct(
+    context: Context, node: ast.Call, callee: Imported, *, is_partial: bool = False
+) -> None:
     options = mappings.new_mapping(context)
-    gap = "later calls may add options" if is_partial else ""
+    unseen = "later calls may add options" if is_partial else ""
     arguments = node.args[1:] if is_partial else node.args
     for argument in arguments:
         context.pass_on(context.evaluate(argument))
@@ -212,17 +218,19 @@ def _build(context: Context, node: ast.Call, callee: Imported, *, is_partial: bo
         node.func, [], [keyword for keyword in node.keywords if keyword.arg != "server_args"]
     )
     if len(own.keywords) < len(node.keywords) or len(node.args) > 1:
-        gap = gap or "not all of its options are keywords"
+        unseen = unseen or "not all of its options are keywords"
     for keyword in node.keywords:
         if keyword.arg == "server_args":
             context.evaluate(keyword.value)
-    mappings.add_keywords(context, options, ast.copy_location(own, node), "", overrides=bool(gap))
+    mappings.add_keywords(
+        context, options, ast.copy_location(own, node), "", overrides=bool(unseen)
+    )
     receiver: Receiver = "tool" if callee.path.endswith(".Runtime") else "sglang"
     context.collector.use(
         Use(
             options,
             context.branch,
-            gap=gap,
+            unseen=unseen,
             receiver=receiver,
             position=context.source.position(node),
             is_for_an_engine=members.is_sglangs_class(callee, *_ENGINES),
@@ -249,12 +257,12 @@ def _pass_server_flags(context: Context, node: ast.Call, *, takes_only_flags: bo
         value = context.evaluate(argument, name)
         is_flags = takes_only_flags or not name or name in _SERVER_FLAGS
         if is_flags and isinstance(value, Fragment) and not value.is_dict:
-            gap = "" if takes_only_flags else "the test helper adds options"
+            unseen = "" if takes_only_flags else "the test helper adds options"
             is_certain = takes_only_flags or name or last_name(node.func).startswith("popen_launch")
             receiver: Receiver = (
                 "sglang" if is_certain and "bench" not in last_name(node.func) else "tool"
             )
-            context.collector.use(Use(value, context.branch, gap=gap, receiver=receiver))
+            context.collector.use(Use(value, context.branch, unseen=unseen, receiver=receiver))
         else:
             context.pass_on(value)
 
@@ -293,8 +301,8 @@ def _other(context: Context, node: ast.Call, path: str, hint: str) -> Value:
         return context.evaluate(first)
     if path == "functools.partial" and first:
         callee = context.evaluate(first)
-        if isinstance(callee, Imported) and members.is_sglangs_class(callee, *_BUILDERS):
-            _build(context, node, callee, is_partial=True)
+        if isinstance(callee, Imported) and members.is_sglangs_class(callee, *_CONSTRUCTORS):
+            _construct(context, node, callee, is_partial=True)
         else:
             _arguments(context, node, start=1)
         return None
@@ -393,7 +401,7 @@ def _this_library(context: Context, node: ast.Call, name: str) -> Value:
         value = context.evaluate(argument)
         if isinstance(value, Fragment):
             context.collector.use(Use(value, context.branch, is_translated=True))
-    context.collector.uses_this_library |= name in _LIBRARY_BUILDERS
+    context.collector.uses_this_library |= name in _APPLY_VARIABLES
     if name == "get_release" and not node.args:
         return InstalledVersion("release")
     return ServerArgs("new") if name in ("server_args", "replace") else NOT_SGLANGS

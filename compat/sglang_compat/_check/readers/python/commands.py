@@ -7,7 +7,7 @@ import re
 
 from ...facts import EXPANDED, RouteUse, Syntax, Word
 from ...snippets import SnippetBuilder
-from ..fragments import Fragment, Gap
+from ..fragments import Fragment, Unseen
 from ..shell import HOLDS_A_COMMAND, HOLDS_FLAGS
 from ..variables import variables_in_json
 from ..vocabulary import route_in
@@ -170,5 +170,5 @@ def appended(context: Context, node: ast.expr, value: Value) -> Fragment:
     step = context.collector.fragment()
     step.add(as_part(context, node, value), context.branch)
     if is_string(node) and not re.match(r"\s", outline_of(node)):
-        step.add(Gap("text may be added to its last word"))
+        step.add(Unseen("text may be added to its last word"))
     return step

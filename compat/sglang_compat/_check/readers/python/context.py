@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 from ...branches import AllOf, Block, Branch, Not, Test, any_of, is_within, mentions_sglang
 from ...facts import Holder, Import, Source
 from ..collector import Collector
-from ..fragments import Fragment, Gap, Use
+from ..fragments import Fragment, Unseen, Use
 from ..shell import ShellReader
 from .source import PythonSource, last_name
 
@@ -90,7 +90,7 @@ class Scope:
             return None
         if self._is_in_a_function_of(owner):
             for fragment in owner._fragments.pop(name, ()):
-                fragment.add(Gap(f"a function uses {name}, which may have changed by then"))
+                fragment.add(Unseen(f"a function uses {name}, which may have changed by then"))
                 # Other modules may import it, and look its keys up.
                 fragment.is_used_by_other_code |= fragment.is_dict and owner._parent is None
         return owner._bindings[name].value
@@ -130,9 +130,9 @@ def _either(earlier: Value, later: Value, branch: Branch) -> Value:
     if isinstance(earlier, Condition) and isinstance(later, Condition):
         return Condition(any_of(AllOf((test, later.test)), AllOf((Not(test), earlier.test))))
     if isinstance(later, Fragment):
-        later.add(Gap(f"{later.name or 'it'} depends on the branch that runs"))
+        later.add(Unseen(f"{later.name or 'it'} depends on the branch that runs"))
     if isinstance(earlier, Fragment):
-        earlier.add(Gap(f"{earlier.name or 'it'} depends on the branch that runs"))
+        earlier.add(Unseen(f"{earlier.name or 'it'} depends on the branch that runs"))
         if not isinstance(later, Fragment):
             return earlier
         if later.is_dict == earlier.is_dict:
@@ -181,7 +181,7 @@ class Context:
     def pass_on(self, value: Value) -> None:
         """The value goes to code that is not followed."""
         if isinstance(value, Fragment):
-            self.collector.use(Use(value, self.branch, gap=PASSED_ON))
+            self.collector.use(Use(value, self.branch, unseen=PASSED_ON))
 
     def import_module(
         self, module: str, position: int, failure: Literal["raises", "handled"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from ...branches import AllOf, Block, Not, Test, any_of
-from ..fragments import Fragment, Gap
+from ..fragments import Fragment, Unseen
 from . import calls, commands, conditions, mappings, members
 from .context import NOT_SGLANGS, OPTION_NAMES, Condition, Context, InstalledVersion, Scope, Value
 
@@ -108,7 +108,7 @@ def _choice(context: Context, node: ast.IfExp, hint: str) -> Value:
         return arms[0][0] if arms[0][0] == arms[1][0] else None
     either = context.collector.fragment(hint)
     either.is_dict = fragments[0][0].is_dict
-    either.add(Gap("its options depend on a condition", may_override=len(fragments) < 2))
+    either.add(Unseen("its options depend on a condition", may_override=len(fragments) < 2))
     for fragment, branch in fragments:
         either.add(fragment, branch)
     return either

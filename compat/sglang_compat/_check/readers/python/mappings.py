@@ -15,7 +15,7 @@ from ...facts import (
     Variable,
 )
 from ...snippets import Place
-from ..fragments import Fragment, Gap
+from ..fragments import Fragment, Unseen
 from ..variables import variable
 from ..vocabulary import PARSER_OPTIONS
 from .context import Context, Value
@@ -44,7 +44,7 @@ def literal(context: Context, node: ast.Dict, hint: str) -> Fragment:
             with context.without_routes():
                 context.pass_on(context.evaluate(key))
             context.pass_on(context.evaluate(value))
-            mapping.add(Gap("one of its keys is computed", may_override=True))
+            mapping.add(Unseen("one of its keys is computed", may_override=True))
         else:
             mapping.add(keyed_item(context, key, value, hint, container=node))
     return mapping
@@ -59,7 +59,7 @@ def merge(
         mapping.add_step(value, context.branch)
     else:
         context.pass_on(value)
-        mapping.add_step(Gap("**... may add options", may_override=overrides), context.branch)
+        mapping.add_step(Unseen("**... may add options", may_override=overrides), context.branch)
 
 
 def add_keywords(
@@ -113,9 +113,9 @@ def _note_variable(context: Context, item: Item, hint: str, only_for: int | None
     if item.value is None or (isinstance(item.value, str) and is_sglang_variable(item.value)):
         return  # a table of names
     text = None if isinstance(item.value, Unknown) else str(item.value)
-    lock = "" if is_environment(hint) else _NOT_AN_ENVIRONMENT
+    objection = "" if is_environment(hint) else _NOT_AN_ENVIRONMENT
     if text is not None and not isinstance(item.value, str):
-        lock = "its value is not a string"
+        objection = "its value is not a string"
     removal: Place | None = item.place if item.syntax.between else None
     found = variable(
         item.name_place,
@@ -124,7 +124,7 @@ def _note_variable(context: Context, item: Item, hint: str, only_for: int | None
         item.branch,
         removal=removal,
         between="comma",
-        lock=lock,
+        objection=objection,
     )
     context.collector.facts.append(Variable(found, only_for))
 
@@ -141,7 +141,7 @@ def remove(context: Context, mapping: Value, key: ast.expr) -> None:
     """For `pop` and `del`."""
     context.pass_on(context.evaluate(key))
     if isinstance(mapping, Fragment):
-        mapping.add(Gap("an item is removed from it", may_override=True, removes=text_of(key)))
+        mapping.add(Unseen("an item is removed from it", may_override=True, removes=text_of(key)))
 
 
 def note_parser_name(
@@ -152,14 +152,14 @@ def note_parser_name(
     if node is None or value is None or not name.endswith(PARSER_OPTIONS):
         return
     option = next(option for option in PARSER_OPTIONS if name.endswith(option))
-    place, lock = context.source.place(node), UNKNOWN_RECEIVER if receiver == "guess" else ""
-    item = Item(option, value, place, None, place, Syntax("keyword"), context.branch, lock)
+    place, objection = context.source.place(node), UNKNOWN_RECEIVER if receiver == "guess" else ""
+    item = Item(option, value, place, None, place, Syntax("keyword"), context.branch, objection)
     context.collector.facts.append(
         Keywords(
             place.position,
             receiver,
             context.branch,
             [item],
-            gap="it is not a ServerArgs",
+            unseen="it is not a ServerArgs",
         )
     )

@@ -112,11 +112,9 @@ def probe(
     """`hasattr`, or `getattr` with a default. Returns what `hasattr` would."""
     use = None
     if isinstance(owner, ServerArgs) or is_server_args_class(owner):
-        use = OptionUse(name, "probe", "any", position, context.branch)
+        use = OptionUse(name, "get", "any", position, context.branch)
     elif is_prefixed(owner_node, name) and owner is not NOT_SGLANGS:
-        use = OptionUse(
-            name.removeprefix("sglang_"), "probe", "namespace", position, context.branch
-        )
+        use = OptionUse(name.removeprefix("sglang_"), "get", "namespace", position, context.branch)
     if use:
         if has_default:
             context.collector.facts.append(use)

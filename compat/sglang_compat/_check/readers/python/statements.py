@@ -14,7 +14,7 @@ from ...._releases import catalogue
 from ...branches import UNDECIDED, AllOf, Block, Branch, Not, Test, mentions_sglang
 from ...snippets import Snippet
 from ..collector import Collector
-from ..fragments import Fragment, Gap
+from ..fragments import Fragment, Unseen
 from . import commands, conditions, expressions, imports, mappings, members
 from .context import NOT_SGLANGS, Context, Guard, Imported, Instance, Scope, Value
 from .source import PythonSource, last_name, text_of
@@ -259,10 +259,10 @@ class _StatementReader:
             named.is_dict = value.is_dict
             named.add(value)
             if len(targets) > 1 or isinstance(node, (ast.Name, ast.Attribute)):
-                named.add(Gap("it has a second name"))
-                value.add(Gap("it has a second name"))
+                named.add(Unseen("it has a second name"))
+                value.add(Unseen("it has a second name"))
             if context.scope is context.module_scope and named.name.isupper():
-                named.add(Gap(f"other modules may import {named.name}"))
+                named.add(Unseen(f"other modules may import {named.name}"))
                 named.is_used_by_other_code = named.is_dict
             value = named
         elif text_of(node) is not None and not (text_of(node) or "").strip():
@@ -286,7 +286,7 @@ class _StatementReader:
                 context.scope.bind(name, value, context.branch)
             case ast.Attribute(ast.Name("self" | "cls"), name):
                 if isinstance(value, Fragment):
-                    value.add(Gap(f"other methods may change self.{name}", may_override=True))
+                    value.add(Unseen(f"other methods may change self.{name}", may_override=True))
                 context.defined.add(name)
                 context.attributes.bind(name, value, context.branch)
             case ast.Attribute():
@@ -300,7 +300,7 @@ class _StatementReader:
                 context.pass_on(value)
                 context.evaluate(index)
                 if isinstance(owner := context.evaluate(owner_node), Fragment):
-                    owner.add(Gap("one of its items is computed", may_override=True))
+                    owner.add(Unseen("one of its items is computed", may_override=True))
             case _:
                 context.pass_on(value)
 
@@ -317,7 +317,7 @@ class _StatementReader:
             isinstance(value, Fragment) and isinstance(node.target, ast.Name) and not value.is_dict
         ):
             started = context.collector.fragment(node.target.id)
-            started.add(Gap(f"{node.target.id} may already hold options"))
+            started.add(Unseen(f"{node.target.id} may already hold options"))
             started.add(value, context.branch)
             context.scope.bind(node.target.id, started, ())
         else:
