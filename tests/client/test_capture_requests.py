@@ -9,8 +9,8 @@ import time
 import pytest
 
 import sglang_compat as sc
-from sglang_compat._capture.protocol import parse_spec
 from sglang_compat._capture.sinks import choose_sink
+from sglang_compat._capture.spec import parse_spec
 from sglang_compat._capture.writer import Job, Writer
 
 

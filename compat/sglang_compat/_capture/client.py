@@ -16,7 +16,7 @@ from .._client.connection import Connection
 from .._model import inputs
 from .._model.inputs import images_of
 from .._model.results import Capture, allocate
-from .protocol import FIELD, MOST_PROMPTS, Description, parse_spec
+from .spec import FIELD, MOST_PROMPTS, Description, parse_spec
 from .wire import (
     CAPTURE_ROUTE,
     IDENTITY_HEADER,

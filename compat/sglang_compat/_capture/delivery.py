@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from safetensors.torch import save
 
 from .._base.errors import refusal
-from .protocol import STATES, Description, Spec, parse_spec
+from .._model.protocols import ModelConfig
 from .sample import Sample
 from .sinks import Sink
+from .spec import STATES, Description, Spec, parse_spec
 from .states import HostStates
 from .writer import Job, Receipt, Writer
 
@@ -36,7 +37,7 @@ class Deliveries:
         timeout: float,
         description: Description,
         probe_states: dict[str, torch.Tensor],
-        model_config: Any,
+        model_config: ModelConfig,
     ) -> None:
         """`probe_states` are those of the start-up test's prompt, from the validated path."""
         self._sink, self._description, self._probe_states = sink, description, probe_states

@@ -14,10 +14,10 @@ from .._releases import ReleaseLike
 from .._runtime import environment
 from .._serving.launching import start
 from .._serving.process.plan import ServerPlan
-from .protocol import INFO_ROUTE
 from .sample import Sample
 from .server import CaptureServer
 from .settings import SINK_SECONDS, Settings, checked_settings, for_capture
+from .spec import INFO_ROUTE
 
 
 def launch_target(

@@ -17,9 +17,9 @@ from .._base.errors import CompatError, refusal
 from .._runtime.symbols import sglang
 from . import routes
 from .prompts import Prompts
-from .protocol import FIELD, INFO_ROUTE
 from .scheduler import require_hook_points, run_scheduler
 from .settings import Settings
+from .spec import FIELD, INFO_ROUTE
 from .wire import (
     CAPTURE_ROUTE,
     IDENTITY_HEADER,

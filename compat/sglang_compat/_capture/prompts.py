@@ -8,6 +8,7 @@ import uuid
 from typing import Any, NamedTuple
 
 from .._runtime.symbols import sglang
+from .protocols import Tokenizer, TokenizerManager
 from .wire import DESTINATION, IMAGES, RECEIPT, SALT
 from .writer import Receipt
 
@@ -31,14 +32,14 @@ class _Prompt(NamedTuple):
 class Prompts:
     """The prompts of one HTTP request. Whatever goes wrong is an error for that prompt only."""
 
-    def __init__(self, manager: Any) -> None:
+    def __init__(self, manager: TokenizerManager) -> None:
         self._manager = manager
         self._next_batch: list[_Prompt] = []
         self._running: set[str] = set()
         self._is_abandoned = False
 
     @property
-    def tokenizer(self) -> Any:
+    def tokenizer(self) -> Tokenizer | None:
         return self._manager.tokenizer
 
     async def run(

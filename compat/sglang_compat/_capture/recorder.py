@@ -10,7 +10,9 @@ from typing import Any
 
 from .._model.inputs import Limits
 from .._model.preparation import attach_images, logits_arguments
+from .._model.protocols import Runner
 from .delivery import Deliveries, Delivery
+from .protocols import ScheduledBatch, ScheduledRequest
 from .states import HostStates, Shape, states_of_pass
 from .wire import DESTINATION, IMAGES, RECEIPT, SALT, decode_images
 from .writer import Job, Receipt
@@ -30,7 +32,7 @@ class _Capture:
     result: Any = None  # of the batch with its last token, which is processed one batch later
 
 
-def mark_for_capture(request: Any, runner: Any, limits: Limits) -> None:
+def mark_for_capture(request: ScheduledRequest, runner: Runner, limits: Limits) -> None:
     """On every rank, for a request that has just been made."""
     params = request.sampling_params.custom_params
     if not isinstance(params, dict) or not isinstance(params.get(DESTINATION), str):
@@ -61,7 +63,7 @@ class Recorder:
         self._rows: list[tuple[_Capture, slice, int]] = []
         self._tokens = 0
 
-    def run(self, batch: Any, run_batch: Callable[[], Any]) -> Any:
+    def run(self, batch: ScheduledBatch, run_batch: Callable[[], Any]) -> Any:
         ending = self._find_rows(batch) if batch.forward_mode.is_extend() else []
         try:
             result = run_batch()
@@ -72,7 +74,7 @@ class Recorder:
             self._start_delivery(request, capture)
         return result
 
-    def _find_rows(self, batch: Any) -> list[tuple[Any, _Capture]]:
+    def _find_rows(self, batch: ScheduledBatch) -> list[tuple[ScheduledRequest, _Capture]]:
         """Notes which rows to copy. Returns the captures whose last token is in this batch."""
         ending, self._tokens = [], 0
         lengths = zip(batch.prefix_lens, batch.extend_lens, strict=True)
@@ -121,7 +123,7 @@ class Recorder:
             except (RuntimeError, MemoryError) as error:
                 _fail(capture, f"Cannot copy the states: {error}")
 
-    def _start_delivery(self, request: Any, capture: _Capture) -> None:
+    def _start_delivery(self, request: ScheduledRequest, capture: _Capture) -> None:
         delivery, states = capture.delivery, capture.states
         capture.states = None
         if delivery is None or states is None:
@@ -134,7 +136,7 @@ class Recorder:
             capture.job = delivery.writer.submit(delivery.job_for(states))
 
     @contextmanager
-    def with_receipts(self, batch: Any, result: Any) -> Iterator[None]:
+    def with_receipts(self, batch: ScheduledBatch, result: Any) -> Iterator[None]:
         """Waits for the batch's writes. So a slow sink delays new work, and fills no queue."""
         deadline = time.monotonic() + self._longest_wait
         receipts = {}

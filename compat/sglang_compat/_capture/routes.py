@@ -11,8 +11,10 @@ import torch
 from .._base.errors import CompatError, refusal
 from .._model.inputs import Limits, sequences_of
 from .prompts import Answer, Prompts
-from .protocol import FIELD, MOST_PROMPTS, parse_spec
+from .protocols import Tokenizer
+from .spec import FIELD, MOST_PROMPTS, parse_spec
 from .wire import decode_images, frame_header
+from .writer import Receipt
 
 # Limits on prompts that are running, or whose bytes a slow client has not read yet.
 _TOKENS_IN_FLIGHT = 65536
@@ -88,7 +90,7 @@ def split_capture(body: Any) -> list[Row]:
 async def stream_states(prompts: Prompts, rows: list[Row], limits: Limits) -> AsyncIterator[bytes]:
     """The reply to /capture: each row's frame, as soon as that row is done."""
 
-    async def capture(row: int) -> tuple[int, dict[str, Any]]:
+    async def capture(row: int) -> tuple[int, Receipt]:
         ids, images = rows[row]
         try:
             _check_row(ids, images, limits)
@@ -97,7 +99,7 @@ async def stream_states(prompts: Prompts, rows: list[Row], limits: Limits) -> As
         return row, (await prompts.run({"input_ids": ids}, {"to": "caller"}, images)).receipt
 
     lengths = [len(ids) if isinstance(ids, list) else 0 for ids, _ in rows]
-    running: set[asyncio.Task[tuple[int, dict[str, Any]]]] = set()
+    running: set[asyncio.Task[tuple[int, Receipt]]] = set()
     started = tokens = 0
     while running or started < len(rows):
         while started < len(rows):
@@ -115,7 +117,7 @@ async def stream_states(prompts: Prompts, rows: list[Row], limits: Limits) -> As
             tokens -= lengths[row]
 
 
-def _check_prompt(inputs: dict[str, Any], limits: Limits, tokenizer: Any) -> None:
+def _check_prompt(inputs: dict[str, Any], limits: Limits, tokenizer: Tokenizer | None) -> None:
     """Before SGLang gets it, since a bad prompt could end the scheduler and all other prompts."""
     with_images = bool(inputs.get("image_data"))
     if with_images and limits.vision is None:
@@ -128,7 +130,9 @@ def _check_prompt(inputs: dict[str, Any], limits: Limits, tokenizer: Any) -> Non
     has_exactly_one = ("text" in inputs) != ("input_ids" in inputs)
     if not has_exactly_one or not isinstance(inputs.get("text", ""), str):
         raise refusal("invalid", "input_ids", "Give either input_ids or text for each prompt.")
-    ids = _tokens_of(inputs["text"], tokenizer) if "text" in inputs else inputs["input_ids"]
+    ids = inputs.get("input_ids")
+    if tokenizer is not None and "text" in inputs:
+        ids = _tokens_of(inputs["text"], tokenizer)
     _check_ids(ids, limits, with_images)
 
 
@@ -139,7 +143,7 @@ def _check_row(ids: Any, images: Any, limits: Limits) -> None:
         decode_images(images, ids, limits)
 
 
-def _tokens_of(text: str, tokenizer: Any) -> Any:
+def _tokens_of(text: str, tokenizer: Tokenizer) -> list[int]:
     try:
         return tokenizer.encode(text)
     except (TypeError, ValueError):  # such as half of a surrogate pair

@@ -5,23 +5,25 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from .._base.errors import CompatWarning, refusal, warn
 from .._model import layers as layer_rules
 from .._model.preparation import Checked, Preparation, explained, warn_of_narrow_cache
+from .._model.protocols import Runner
 from .._model.safe_options import keep_fusion_off
 from .._releases import get_release
 from .._runtime.inspection import optional, parameters
 from .._runtime.resolution import lookup_in
 from .._runtime.symbols import sglang
 from .delivery import Deliveries
-from .protocol import WIRE_VERSION, Description
+from .protocols import ScheduledBatch, ScheduledRequest
 from .recorder import Recorder, mark_for_capture
 from .settings import Settings, refuse_unsupported
 from .sinks import open_sink
+from .spec import WIRE_VERSION, Description
 from .states import Shape
 from .wire import probe_ids
 
@@ -34,6 +36,8 @@ _METHODS = {
 }
 _REQUEST_ATTRIBUTES = ("extra_key", "customized_info", "to_finish", "origin_input_ids")
 _BATCH_FIELDS = ("reqs", "prefix_lens", "extend_lens", "forward_mode")
+
+Value = TypeVar("Value")
 
 
 def run_scheduler(settings: Settings, server_args: Any, *args: Any, **kwargs: Any) -> Any:
@@ -70,7 +74,9 @@ class _Hooks:
         _wrap(scheduler, "run_batch", self._run_batch)
         _wrap(scheduler, "process_batch_result", self._process_result)
 
-    def _load_model(self, load: Callable[..., Any], runner: Any, *args: Any, **kwargs: Any) -> Any:
+    def _load_model(
+        self, load: Callable[..., Any], runner: Runner, *args: Any, **kwargs: Any
+    ) -> Any:
         settings = self._settings
         refuse_unsupported(lookup_in(self._args), set_by_sglang=True)
         self._sends_replies = _attention_rank() == 0
@@ -85,7 +91,7 @@ class _Hooks:
         return result
 
     def _init_attention(
-        self, init: Callable[..., Any], runner: Any, *args: Any, **kwargs: Any
+        self, init: Callable[..., Any], runner: Runner, *args: Any, **kwargs: Any
     ) -> Any:
         result = init(runner, *args, **kwargs)
         self._preparation.on_attention(runner)
@@ -154,19 +160,29 @@ class _Hooks:
         }
 
     def _make_request(
-        self, make: Callable[..., None], request: Any, *args: Any, **kwargs: Any
+        self, make: Callable[..., None], request: ScheduledRequest, *args: Any, **kwargs: Any
     ) -> None:
         make(request, *args, **kwargs)
         mark_for_capture(request, self._runner, self._limits)
 
     def _run_batch(
-        self, run: Callable[..., Any], scheduler: Any, batch: Any, *args: Any, **kwargs: Any
+        self,
+        run: Callable[..., Any],
+        scheduler: Any,
+        batch: ScheduledBatch,
+        *args: Any,
+        **kwargs: Any,
     ) -> Any:
         run_batch = functools.partial(run, scheduler, batch, *args, **kwargs)
         return run_batch() if self._recorder is None else self._recorder.run(batch, run_batch)
 
     def _process_result(
-        self, process: Callable[..., Any], scheduler: Any, batch: Any, result: Any, **kwargs: Any
+        self,
+        process: Callable[..., Any],
+        scheduler: Any,
+        batch: ScheduledBatch,
+        result: Any,
+        **kwargs: Any,
     ) -> Any:
         if self._recorder is None:
             return process(scheduler, batch, result, **kwargs)
@@ -187,7 +203,7 @@ def _attention_rank() -> int:
     return int(sglang("runtime_context").get_parallel().attn_tp_rank)
 
 
-def _gather(value: Any) -> list[Any]:
+def _gather(value: Value) -> list[Value]:
     """Over SGLang's own group of this replica's ranks, at start-up only."""
     group = sglang("distributed.parallel_state").get_tp_group()
     return [value] if group.world_size == 1 else list(group.all_gather_object(value))

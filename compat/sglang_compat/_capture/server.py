@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from .._base.errors import RequestRefusedError, refusal
 from .._client.connection import Connection
 from .._client.server import Server, version_at
-from .protocol import FIELD, INFO_ROUTE, WIRE_VERSION, Description
 from .sample import importing_capture_extra
+from .spec import FIELD, INFO_ROUTE, WIRE_VERSION, Description
 
 if TYPE_CHECKING:
     import torch

@@ -42,7 +42,7 @@ class HostStates:
         self.length, self.filled = length, 0
         self._wanted, self._shape = wanted, shape
         self._tensors: dict[str, torch.Tensor] = {}
-        self._copy_event: Any = None
+        self._copy_event: torch.cuda.Event | None = None
 
     def add(self, states: PassStates, rows: slice, start: int) -> None:
         """Runs inside the pass, since SGLang reuses these tensors. On CUDA it does not wait."""
@@ -83,5 +83,5 @@ class HostStates:
 
 
 @cache
-def _copy_stream(device: torch.device) -> Any:
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)

@@ -19,7 +19,7 @@ from safetensors.torch import load, save
 
 from .._base.errors import refusal
 from .._model.inputs import IgnoredWindow, Image, Limits, Sequence, Vision, images_of
-from .protocol import Description
+from .spec import Description
 
 DESTINATION = "capture_destination"
 SALT = "capture_salt"

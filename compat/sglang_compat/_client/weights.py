@@ -17,7 +17,7 @@ from .updates import FROM_DISK, Fields
 if TYPE_CHECKING:
     import torch
 
-NamedTensors = Mapping[str, Any] | Iterable[tuple[str, Any]]  # torch need not be installed
+NamedTensors = Mapping[str, "torch.Tensor"] | Iterable[tuple[str, "torch.Tensor"]]
 
 
 class WeightPayloads:

@@ -85,15 +85,27 @@ class _Flag(argparse.Action):
         super().__init__(*args, **kwargs)
         self._flag, self._prefix, self._flags = flag, prefix, flags
 
-    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: str | Sequence[str] | None,
+        option_string: str | None = None,
+    ) -> None:
         texts = [values] if isinstance(values, str) else list(values or ())
         try:
-            add_flag(namespace, self._prefix, Typed(option_string, self._flag, texts), self._flags)
+            add_flag(
+                namespace, self._prefix, Typed(str(option_string), self._flag, texts), self._flags
+            )
         except CompatError as error:
             raise argparse.ArgumentError(None, str(error)) from None
 
 
-def _parse_known_args(parser: Any, args: Any = None, namespace: Any = None) -> Any:
+def _parse_known_args(
+    parser: argparse.ArgumentParser,
+    args: Sequence[str] | None = None,
+    namespace: argparse.Namespace | None = None,
+) -> tuple[object, list[str]]:
     """Argparse has no hook for the end of parsing, and only then is a conflict certain."""
     parsed, rest = type(parser).parse_known_args(parser, args, namespace)
     if message := " ".join(pending_problems(parsed)):
@@ -120,7 +132,7 @@ def _options_set_by(flag: str, reader: FlagReader) -> list[str]:
     return [option for option, _ in reader.records(flag)] or [implied_field(flag)]
 
 
-def _word_count(flag: str, reader: FlagReader) -> Any:
+def _word_count(flag: str, reader: FlagReader) -> int | str | None:
     """The likeliest reading's. A switch that took any number would swallow a positional."""
     records = [record for _, record in reader.records(flag)] or catalogue.history("flags", flag)
     return records[0].get("nargs") if records else "*"

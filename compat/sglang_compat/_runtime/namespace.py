@@ -34,12 +34,12 @@ def defaults_of(source: Release, skipped: Container[str]) -> dict[str, Any]:
     return {name: None if field.default is ... else field.default for name, field in fields}
 
 
-def pending_problems(namespace: Any) -> list[str]:
+def pending_problems(namespace: object) -> list[str]:
     records = (record for name, record in vars(namespace).items() if name.startswith(_RECORD))
     return [message for record in records for *_, message in record.get("problems", ())]
 
 
-def from_arguments(namespace: Any, *, prefix: str = "") -> dict[str, Any]:
+def from_arguments(namespace: object, *, prefix: str = "") -> dict[str, Any]:
     """The options that were typed, or assigned since. No untouched default is among them."""
     record = getattr(namespace, record_name(str(prefix)), None)
     if record is None:
@@ -53,7 +53,7 @@ def from_arguments(namespace: Any, *, prefix: str = "") -> dict[str, Any]:
     return _with_assignments(record, _assigned(namespace, prefix, record))
 
 
-def _assigned(namespace: Any, prefix: str, record: Mapping[str, Any]) -> dict[str, Any]:
+def _assigned(namespace: object, prefix: str, record: Mapping[str, Any]) -> dict[str, Any]:
     """Options in any release's spelling, whose attributes are not as parsing left them."""
     expected = defaults_of(release_meant(record["written_for"]), record["skipped"])
     expected.update(record.get("shown", {}))
@@ -76,7 +76,7 @@ def _with_assignments(record: Mapping[str, Any], assigned: Mapping[str, Any]) ->
     return laid_over(options, assigned, source)
 
 
-def add_flag(namespace: Any, prefix: str, typed: Typed, flags: TypedFlags) -> None:
+def add_flag(namespace: object, prefix: str, typed: Typed, flags: TypedFlags) -> None:
     """Brings the attributes up to date, since argparse does not always tell when it is done."""
     if flags.is_for_a_secret(typed):
         _set_attributes(namespace, prefix, flags.read([typed], {})[0])
@@ -108,7 +108,7 @@ def _append(record: dict[str, Any], typed: Typed, assigned: Mapping[str, Any]) -
 
 
 def _show(
-    namespace: Any,
+    namespace: object,
     prefix: str,
     view: Mapping[str, Any],
     before: Mapping[str, Any],
@@ -122,7 +122,7 @@ def _show(
     return shown | {name: value for name, value in before.items() if name not in defaults}
 
 
-def _set_attributes(namespace: Any, prefix: str, options: Mapping[str, Any]) -> None:
+def _set_attributes(namespace: object, prefix: str, options: Mapping[str, Any]) -> None:
     for name, value in options.items():
         setattr(namespace, attribute(prefix, name), copy.deepcopy(value))
 

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..._base.errors import refusal
 from ..sample import Sample
+
+if TYPE_CHECKING:
+    import torch
 
 _GIB = 1 << 30
 
@@ -57,7 +60,7 @@ class MooncakeSink:
         for key in _keys(sample):
             self._store.remove(key, force=True)
 
-    def _put(self, keys: list[str], tensors: list[Any]) -> list[int]:
+    def _put(self, keys: list[str], tensors: list[torch.Tensor]) -> list[int]:
         pointers, sizes = [t.data_ptr() for t in tensors], [t.nbytes for t in tensors]
         with ExitStack() as registered:
             for pointer, size in zip(pointers, sizes, strict=True):
