@@ -33,7 +33,7 @@ def is_secret(name: str) -> bool:
     return lowered.endswith(_SECRET_ENDINGS) or not _SECRET_WORDS.isdisjoint(lowered.split("_"))
 
 
-def redact(values: Mapping[str, Any], also: Container[str] = ()) -> dict[str, Any]:
+def redact(values: Mapping[str, object], also: Container[str] = ()) -> dict[str, object]:
     shown = {}
     for name, value in values.items():
         is_hidden = value is not None and (name in also or is_secret(name))
@@ -53,7 +53,7 @@ def without_passwords(value: Any) -> Any:
     return value
 
 
-def secrets_in(values: Mapping[str, Any]) -> list[str]:
+def secrets_in(values: Mapping[str, object]) -> list[str]:
     texts = {name: value for name, value in values.items() if isinstance(value, str) and value}
     return [value for name, value in texts.items() if is_secret(name)]
 
@@ -66,7 +66,7 @@ def scrub(text: str, secrets: Iterable[str]) -> str:
     return str(without_passwords(text))
 
 
-def show(values: Mapping[str, Any], joint: str = ", ") -> str:
+def show(values: Mapping[str, object], joint: str = ", ") -> str:
     """`a=1, b='x'`."""
     return joint.join(f"{name}={value!r}" for name, value in redact(values).items())
 

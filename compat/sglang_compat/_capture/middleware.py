@@ -7,7 +7,6 @@ import functools
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
 
 from starlette.middleware import Middleware
 from starlette.responses import Response
@@ -87,7 +86,7 @@ class CaptureMiddleware:
         except CompatError as error:
             await _error(400, str(error))(scope, receive, send)
 
-    async def _store(self, request: dict[str, Any], receive: Receive) -> Any:
+    async def _store(self, request: dict[str, object], receive: Receive) -> object:
         samples, layers = routes.split_generate(request), self._description["layers"]
         async with self._prompts(receive) as prompts:
             rows = await asyncio.gather(
@@ -134,14 +133,14 @@ async def _read_body(receive: Receive) -> bytes | None:
     return b"".join(parts) if size <= LARGEST_BODY else None
 
 
-def _parsed(body: bytes) -> Any:
+def _parsed(body: bytes) -> object:
     try:
         return json.loads(body)
     except (ValueError, RecursionError) as error:
         raise refusal("invalid", "body", f"The request is not JSON: {error}.") from None
 
 
-def _request_with_spec(body: bytes) -> dict[str, Any] | None:
+def _request_with_spec(body: bytes) -> dict[str, object] | None:
     if f'"{FIELD}"'.encode() not in body:
         return None
     request = _parsed(body)
@@ -157,7 +156,7 @@ def _replaying(body: bytes, receive: Receive) -> Receive:
     return replay
 
 
-def _json(content: Any, status: int = 200) -> Response:
+def _json(content: object, status: int = 200) -> Response:
     return Response(json.dumps(content, default=str), status, media_type="application/json")
 
 

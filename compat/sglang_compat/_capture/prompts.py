@@ -24,8 +24,8 @@ class Answer(NamedTuple):
 
 class _Prompt(NamedTuple):
     rid: str
-    inputs: dict[str, Any]
-    sampling: dict[str, Any]
+    inputs: dict[str, object]
+    sampling: dict[str, object]
     answer: asyncio.Future[Answer]
 
 
@@ -43,7 +43,7 @@ class Prompts:
         return self._manager.tokenizer
 
     async def run(
-        self, inputs: dict[str, Any], destination: dict[str, Any], images: str | None = None
+        self, inputs: dict[str, object], destination: dict[str, Any], images: str | None = None
     ) -> Answer:
         rid = uuid.uuid4().hex
         params = {DESTINATION: json.dumps(destination), SALT: rid}

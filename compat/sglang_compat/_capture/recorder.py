@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 from .._model.inputs import Limits
 from .._model.preparation import attach_images, logits_arguments
@@ -29,7 +28,7 @@ class _Capture:
     states: HostStates | None = None
     job: Job | None = None
     error: str | None = None
-    result: Any = None  # of the batch with its last token, which is processed one batch later
+    result: object = None  # of the batch with its last token, which is processed one batch later
 
 
 def mark_for_capture(request: ScheduledRequest, runner: Runner, limits: Limits) -> None:
@@ -63,7 +62,7 @@ class Recorder:
         self._rows: list[tuple[_Capture, slice, int]] = []
         self._tokens = 0
 
-    def run(self, batch: ScheduledBatch, run_batch: Callable[[], Any]) -> Any:
+    def run(self, batch: ScheduledBatch, run_batch: Callable[[], object]) -> object:
         ending = self._find_rows(batch) if batch.forward_mode.is_extend() else []
         try:
             result = run_batch()
@@ -109,7 +108,9 @@ class Recorder:
         except Exception as error:
             _fail(capture, str(error))
 
-    def copy_states(self, processor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def copy_states(
+        self, processor: object, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> None:
         """A pre-hook of `LogitsProcessor`."""
         if not self._rows:
             return
@@ -136,7 +137,7 @@ class Recorder:
             capture.job = delivery.writer.submit(delivery.job_for(states))
 
     @contextmanager
-    def with_receipts(self, batch: ScheduledBatch, result: Any) -> Iterator[None]:
+    def with_receipts(self, batch: ScheduledBatch, result: object) -> Iterator[None]:
         """Waits for the batch's writes. So a slow sink delays new work, and fills no queue."""
         deadline = time.monotonic() + self._longest_wait
         receipts = {}

@@ -23,7 +23,7 @@ _IGNORED = ("extra_key", "sampling_params")  # the server sets its own
 INPUTS = ("input_ids", "text", "image_data")
 
 
-def split_generate(body: dict[str, Any]) -> list[tuple[dict[str, Any], Any]]:
+def split_generate(body: dict[str, Any]) -> list[tuple[dict[str, object], object]]:
     """The inputs and the spec of each prompt. Raises only for a fault of the whole request."""
     given = {name: value for name, value in body.items() if value not in (None, False)}
     if unsupported := given.keys() - {FIELD, *INPUTS, *_IGNORED}:
@@ -47,15 +47,15 @@ def split_generate(body: dict[str, Any]) -> list[tuple[dict[str, Any], Any]]:
     ]
 
 
-def _check_rows(name: str, rows: Any, count: int) -> None:
+def _check_rows(name: str, rows: object, count: int) -> None:
     if not isinstance(rows, list) or len(rows) != count or not 0 < count <= MOST_PROMPTS:
         message = f"{name} must be a list with one entry for each of 1 to {MOST_PROMPTS} prompts."
         raise refusal("invalid", name, message)
 
 
 async def store_sample(
-    prompts: Prompts, inputs: dict[str, Any], given: Any, limits: Limits, layers: list[int]
-) -> dict[str, Any]:
+    prompts: Prompts, inputs: dict[str, object], given: object, limits: Limits, layers: list[int]
+) -> dict[str, object]:
     """One row of the reply to /generate."""
     try:
         spec = parse_spec(given)
@@ -136,7 +136,7 @@ def _check_prompt(inputs: dict[str, Any], limits: Limits, tokenizer: Tokenizer |
     _check_ids(ids, limits, with_images)
 
 
-def _check_row(ids: Any, images: Any, limits: Limits) -> None:
+def _check_row(ids: Any, images: object, limits: Limits) -> None:
     """For /capture, whose images have already been through the model's processor."""
     _check_ids(ids, limits, with_images=images is not None)
     if images is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 
@@ -40,26 +40,28 @@ _BATCH_FIELDS = ("reqs", "prefix_lens", "extend_lens", "forward_mode")
 Value = TypeVar("Value")
 
 
-def run_scheduler(settings: Settings, server_args: Any, *args: Any, **kwargs: Any) -> Any:
+def run_scheduler(
+    settings: Settings, server_args: object, *args: object, **kwargs: object
+) -> object:
     """Stands in for SGLang's `run_scheduler_process`."""
     keep_fusion_off(server_args)
     _Hooks(settings, server_args).install()
     return sglang("managers.scheduler").run_scheduler_process(server_args, *args, **kwargs)
 
 
-def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
+def _wrap(owner: type, name: str, wrapper: Callable[..., object]) -> None:
     """`wrapper` gets the original method, and then its arguments."""
     original = getattr(owner, name)
 
     @functools.wraps(original)
-    def method(*args: Any, **kwargs: Any) -> Any:
+    def method(*args: object, **kwargs: object) -> object:
         return wrapper(original, *args, **kwargs)
 
     setattr(owner, name, method)
 
 
 class _Hooks:
-    def __init__(self, settings: Settings, server_args: Any) -> None:
+    def __init__(self, settings: Settings, server_args: object) -> None:
         self._settings, self._args = settings, server_args
         self._recorder: Recorder | None = None
 
@@ -75,8 +77,8 @@ class _Hooks:
         _wrap(scheduler, "process_batch_result", self._process_result)
 
     def _load_model(
-        self, load: Callable[..., Any], runner: Runner, *args: Any, **kwargs: Any
-    ) -> Any:
+        self, load: Callable[..., object], runner: Runner, *args: object, **kwargs: object
+    ) -> object:
         settings = self._settings
         refuse_unsupported(lookup_in(self._args), set_by_sglang=True)
         self._sends_replies = _attention_rank() == 0
@@ -91,13 +93,13 @@ class _Hooks:
         return result
 
     def _init_attention(
-        self, init: Callable[..., Any], runner: Runner, *args: Any, **kwargs: Any
-    ) -> Any:
+        self, init: Callable[..., object], runner: Runner, *args: object, **kwargs: object
+    ) -> object:
         result = init(runner, *args, **kwargs)
         self._preparation.on_attention(runner)
         return result
 
-    def _start_scheduler(self, start: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    def _start_scheduler(self, start: Callable[..., None], *args: object, **kwargs: object) -> None:
         start(*args, **kwargs)
         runner, option = self._runner, lookup_in(self._args)
         with warnings.catch_warnings(record=True) as caught, torch.no_grad():
@@ -160,30 +162,30 @@ class _Hooks:
         }
 
     def _make_request(
-        self, make: Callable[..., None], request: ScheduledRequest, *args: Any, **kwargs: Any
+        self, make: Callable[..., None], request: ScheduledRequest, *args: object, **kwargs: object
     ) -> None:
         make(request, *args, **kwargs)
         mark_for_capture(request, self._runner, self._limits)
 
     def _run_batch(
         self,
-        run: Callable[..., Any],
-        scheduler: Any,
+        run: Callable[..., object],
+        scheduler: object,
         batch: ScheduledBatch,
-        *args: Any,
-        **kwargs: Any,
-    ) -> Any:
+        *args: object,
+        **kwargs: object,
+    ) -> object:
         run_batch = functools.partial(run, scheduler, batch, *args, **kwargs)
         return run_batch() if self._recorder is None else self._recorder.run(batch, run_batch)
 
     def _process_result(
         self,
-        process: Callable[..., Any],
-        scheduler: Any,
+        process: Callable[..., object],
+        scheduler: object,
         batch: ScheduledBatch,
-        result: Any,
-        **kwargs: Any,
-    ) -> Any:
+        result: object,
+        **kwargs: object,
+    ) -> object:
         if self._recorder is None:
             return process(scheduler, batch, result, **kwargs)
         with self._recorder.with_receipts(batch, result):

@@ -44,7 +44,7 @@ class Passthrough(NamedTuple):
     """A tensor of the client's own, to be stored beside the states."""
 
     name: str
-    data: list[Any]
+    data: list[object]
     shape: list[int]
     dtype: str
 
@@ -62,7 +62,7 @@ def _invalid(message: str) -> CompatError:
     return refusal("invalid", FIELD, message)
 
 
-def parse_spec(given: Any) -> Spec:
+def parse_spec(given: object) -> Spec:
     if not isinstance(given, dict):
         raise _invalid(f"{FIELD} must be an object, or a list with one for each prompt.")
     if unknown := [key[:50] for key in given if key not in _KEYS]:
@@ -99,14 +99,14 @@ def checked_name(what: str, name: Any) -> str:
     return str(name)
 
 
-def _features(given: Any) -> dict[str, str]:
+def _features(given: object) -> dict[str, str]:
     if not isinstance(given, dict) or not set(given) <= set(STATES):
         raise _invalid("features must map 'aux', 'last_hidden' or both to the names to store.")
     wanted = {state: name for state, name in given.items() if name is not None}
     return {state: checked_name("A feature's name", name) for state, name in wanted.items()}
 
 
-def _passthrough(given: Any) -> list[Passthrough]:
+def _passthrough(given: object) -> list[Passthrough]:
     if not isinstance(given, list) or len(given) > _MOST_TENSORS:
         raise _invalid(f"passthrough must be a list of at most {_MOST_TENSORS} tensors.")
     return [_tensor(item) for item in given]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from .._options.rules import RULES, SETTINGS, setting_of
 from .._options.rules.graphs import ALL_OFF, all_off_stops_prefill
@@ -82,7 +81,7 @@ def _route_differences(old: str, new: str) -> dict[str, list[str]]:
     }
 
 
-def _value_advice(name: str, value: Any, old: Release, new: Release) -> str:
+def _value_advice(name: str, value: object, old: Release, new: Release) -> str:
     try:
         context = Context(new, source=old, options={name: value}, env={})
         written = setting_of(name).translate({name: value}, context)

@@ -64,7 +64,7 @@ class Connection:
         self,
         method: str,
         target: str,
-        payload: Any = None,
+        payload: object = None,
         *,
         as_admin: bool = False,
         timeout: float | None = None,
@@ -116,7 +116,7 @@ class Connection:
             context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         return http.client.HTTPSConnection(parts.netloc, timeout=seconds, context=context)
 
-    def _failure(self, target: str, status: int, reply: Any) -> ServerError:
+    def _failure(self, target: str, status: int, reply: object) -> ServerError:
         message = printable(self._scrubbed(_message_in(reply))[:_LONGEST_MESSAGE]).strip()
         route = _route(target)
         text = f"{route} failed with status {status}: {message or 'no message'}"
@@ -137,8 +137,8 @@ def _headers(key: str | None) -> dict[str, str]:
     return {"Content-Type": "application/json", **authorization}
 
 
-def _encoded(target: str, payload: Any) -> bytes:
-    def as_list(value: object) -> Any:
+def _encoded(target: str, payload: object) -> bytes:
+    def as_list(value: object) -> object:
         if hasattr(value, "tolist"):  # tensors and arrays
             return value.tolist()
         raise TypeError(f"a {type(value).__name__} is not JSON")
@@ -150,7 +150,7 @@ def _encoded(target: str, payload: Any) -> bytes:
         raise refusal("invalid", "payload", message) from None
 
 
-def _decoded(response: http.client.HTTPResponse) -> Any:
+def _decoded(response: http.client.HTTPResponse) -> object:
     body = response.read()
     if "json" in response.getheader("Content-Type", ""):
         try:
@@ -161,7 +161,7 @@ def _decoded(response: http.client.HTTPResponse) -> Any:
     return body.decode(errors="replace") or None
 
 
-def _message_in(reply: Any) -> str:
+def _message_in(reply: object) -> str:
     if isinstance(reply, dict):
         for name in ("message", "error", "detail"):
             if reply.get(name):

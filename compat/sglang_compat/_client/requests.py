@@ -20,7 +20,7 @@ _SAMPLING = "sampling_params"
 class Request(NamedTuple):
     method: str
     target: str
-    payload: Any
+    payload: object
     as_admin: bool
 
 
@@ -31,7 +31,7 @@ class Requests:
         self,
         release: Release,
         is_published: bool,
-        read_schema: Callable[[], Any],
+        read_schema: Callable[[], object],
         own_generate_fields: Container[str],
     ) -> None:
         self._release, self._is_published, self._read_schema = release, is_published, read_schema
@@ -62,7 +62,7 @@ class Requests:
             return in_catalogue or known is None
         return name in reported.fields
 
-    def build(self, route: str, payload: Any, method: str | None) -> Request:
+    def build(self, route: str, payload: object, method: str | None) -> Request:
         given, _, query = _checked_route(route).partition("?")
         path = routes.declared_path(given)
         if routes.releases_with_route(path) and not self.has_route(path):
@@ -71,7 +71,7 @@ class Requests:
         if known is None:  # the server's answer will tell
             chosen = method or ("GET" if payload is None else "POST")
             return Request(chosen, _target(given, query), payload, as_admin=False)
-        in_query: dict[str, Any] = self._accepted(path, dict(parse_qsl(query)))
+        in_query: dict[str, object] = self._accepted(path, dict(parse_qsl(query)))
         if isinstance(payload, Mapping):
             payload = self._accepted(path, payload)
             for name in list(payload):
@@ -95,7 +95,7 @@ class Requests:
             return False
         return bool(routes.releases_with_route(path)) or path not in self._reported
 
-    def refuse_unknown_sampling(self, payload: Any) -> None:
+    def refuse_unknown_sampling(self, payload: object) -> None:
         """After a failure, since most releases answer 500 to these and do not say why."""
         given = payload.get(_SAMPLING) if isinstance(payload, Mapping) else None
         items = given if isinstance(given, list) else [given]
@@ -113,10 +113,10 @@ class Requests:
             return refusal("unsupported", path, f"{self._release} has no route {path}. {remedy}")
         return error_for([in_no_release("route", path, nearest(path, self._catalogued))])
 
-    def _accepted(self, path: str, fields: Mapping[str, Any]) -> dict[str, Any]:
+    def _accepted(self, path: str, fields: Mapping[str, object]) -> dict[str, object]:
         problems: list[Problem] = []
 
-        def kept(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+        def kept(values: Mapping[str, object], prefix: str) -> dict[str, object]:
             result = {}
             for name, value in values.items():
                 if self._takes(path, f"{prefix}{name}"):
@@ -125,7 +125,7 @@ class Requests:
                     problems.append(self._missing_field(path, f"{prefix}{name}"))
             return result
 
-        def sampling(value: Any) -> Any:
+        def sampling(value: object) -> object:
             if isinstance(value, (list, tuple)):
                 return [sampling(item) for item in value]
             return kept(value, SAMPLING_PREFIX) if isinstance(value, Mapping) else value
@@ -161,7 +161,7 @@ class Requests:
         return Problem("unknown", (name,), message)
 
 
-def _is_unset(path: str, name: str, value: Any) -> bool:
+def _is_unset(path: str, name: str, value: object) -> bool:
     if value is None:
         return bool(routes.releases_with_field(path, name))
     return value is False and routes.is_switch(path, name)

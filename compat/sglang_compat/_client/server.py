@@ -145,7 +145,7 @@ class Server:
     def info(self) -> dict[str, Any]:
         """The server's options and state, with its API keys hidden."""
         info = self._read_info("server_info")
-        safe: dict[str, Any] = _without_secrets(info, secrets_in(info))
+        safe: dict[str, object] = _without_secrets(info, secrets_in(info))
         return safe
 
     def weight_version(self) -> str | None:
@@ -400,7 +400,7 @@ def _checked_tags(tags: Sequence[str] | None) -> list[str] | None:
     return list(tags)
 
 
-def _without_secrets(value: Any, secrets: list[str]) -> Any:
+def _without_secrets(value: object, secrets: list[str]) -> Any:
     """Keys also appear in each scheduler's state, and in the launch command."""
     if isinstance(value, list):
         return [_without_secrets(item, secrets) for item in value]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from .._base.errors import (
     ServerError,
@@ -15,7 +14,7 @@ from .._base.errors import (
 from .fields import ControlReply
 
 Send = Callable[[str, Mapping[str, object]], ControlReply]
-Fields = dict[str, Any]
+Fields = dict[str, object]
 
 FROM_DISK = "/update_weights_from_disk"
 BEGIN, END = "/begin_weight_update", "/end_weight_update"

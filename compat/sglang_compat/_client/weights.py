@@ -123,7 +123,7 @@ def serialised(pairs: list[tuple[str, torch.Tensor]]) -> str:
 
 def broadcast_fields(
     names: Sequence[str], dtypes: Sequence[object], shapes: Sequence[Sequence[int]]
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """SGLang stops at the shortest list, and would leave the sender waiting."""
     if isinstance(names, str) or not len(names) == len(dtypes) == len(shapes):
         message = "names, dtypes and shapes must be lists of the same length."

@@ -20,19 +20,19 @@ def server_args(
     written_for: ReleaseLike | None = None,
     passthrough: Iterable[str] = (),
     strict: bool = True,
-    **options: Any,
+    **options: object,
 ) -> Any:
     """The installed release's `ServerArgs`. Also rewrites `os.environ`, if translation succeeds."""
     return build_server_args(options, written_for, passthrough, strict)
 
 
 def build_server_args(
-    options: dict[str, Any],
+    options: dict[str, object],
     written_for: ReleaseLike | None,
     passthrough: object,
     strict: bool,
     subclass: type | None = None,
-) -> Any:
+) -> object:
     arguments, origin = arguments_and_origin(options, written_for, passthrough, strict)
     with environment.tracking_sglangs_writes():
         args = (subclass or sglang("server_args").ServerArgs)(**arguments)
@@ -41,8 +41,8 @@ def build_server_args(
 
 
 def arguments_and_origin(
-    options: dict[str, Any], written_for: ReleaseLike | None, passthrough: object, strict: bool
-) -> tuple[dict[str, Any], Origin]:
+    options: dict[str, object], written_for: ReleaseLike | None, passthrough: object, strict: bool
+) -> tuple[dict[str, object], Origin]:
     patched = passthrough_names(passthrough)  # it is used twice, and may be an iterator
     result = _prepare_with_model(options, written_for, patched, strict)
     origin = origin_for(options, result, source_release(written_for, get_release()), patched)
@@ -51,7 +51,7 @@ def arguments_and_origin(
 
 
 def _prepare_with_model(
-    options: dict[str, Any], written_for: ReleaseLike | None, passthrough: object, strict: bool
+    options: dict[str, object], written_for: ReleaseLike | None, passthrough: object, strict: bool
 ) -> Translation:
     result = environment.prepare(options, written_for, passthrough, strict)
     require_model_path(result.kwargs)

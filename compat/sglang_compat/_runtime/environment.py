@@ -57,7 +57,10 @@ def apply_env(*, written_for: ReleaseLike | None = None) -> Translation:
 
 
 def prepare(
-    options: Mapping[str, Any], written_for: ReleaseLike | None, passthrough: object, strict: bool
+    options: Mapping[str, object],
+    written_for: ReleaseLike | None,
+    passthrough: object,
+    strict: bool,
 ) -> Translation:
     """Translate options and `os.environ` together. Nothing is changed until `commit`.
 
@@ -126,13 +129,13 @@ def _load_inherited_state() -> None:
             del _consumed[name]  # it was set again since
 
 
-def _secrets_in(table: Mapping[str, Any]) -> dict[str, Any]:
+def _secrets_in(table: Mapping[str, object]) -> dict[str, object]:
     return {
         n: value for n, value in table.items() if not inherited_state.is_safe_to_inherit(n, value)
     }
 
 
-def _refill(table: dict[str, Any], entries: Mapping[str, Any]) -> None:
+def _refill(table: dict[str, Any], entries: Mapping[str, object]) -> None:
     table.clear()
     table.update(entries)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
 
 from .._base.errors import refusal
 
@@ -13,7 +12,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _REMEDY = "Give a model's folder, or its name on the hub."
 
 
-def require_model_path(options: Mapping[str, Any]) -> None:
+def require_model_path(options: Mapping[str, object]) -> None:
     if options.get("model_path") is None:
         raise refusal("invalid", "model_path", f"model_path is required. {_REMEDY}")
 

@@ -66,7 +66,9 @@ def _assigned(namespace: object, prefix: str, record: Mapping[str, Any]) -> dict
     return assigned
 
 
-def _with_assignments(record: Mapping[str, Any], assigned: Mapping[str, Any]) -> dict[str, Any]:
+def _with_assignments(
+    record: Mapping[str, Any], assigned: Mapping[str, object]
+) -> dict[str, object]:
     """An assignment changes what the namespace showed, however that was typed."""
     options, shown = (copy.deepcopy(record.get(part, {})) for part in ("options", "shown"))
     source = release_meant(record["written_for"])
@@ -100,7 +102,7 @@ def add_flag(namespace: object, prefix: str, typed: Typed, flags: TypedFlags) ->
     record.update(options=options, shown=shown, problems=[])
 
 
-def _append(record: dict[str, Any], typed: Typed, assigned: Mapping[str, Any]) -> None:
+def _append(record: dict[str, Any], typed: Typed, assigned: Mapping[str, object]) -> None:
     """What `set_defaults`, or code after an earlier parse, has assigned lies under the flag."""
     if assigned and not record.get("problems"):
         record.update(preset=_with_assignments(record, assigned), typed=[])
@@ -110,10 +112,10 @@ def _append(record: dict[str, Any], typed: Typed, assigned: Mapping[str, Any]) -
 def _show(
     namespace: object,
     prefix: str,
-    view: Mapping[str, Any],
-    before: Mapping[str, Any],
-    defaults: Mapping[str, Any],
-) -> dict[str, Any]:
+    view: Mapping[str, object],
+    before: Mapping[str, object],
+    defaults: Mapping[str, object],
+) -> dict[str, object]:
     """Makes the attributes hold `view` in place of `before`, and returns what they hold."""
     shown = {name: value for name, value in view.items() if name in defaults}
     reset = {name: defaults[name] for name in before if name in defaults}
@@ -122,11 +124,11 @@ def _show(
     return shown | {name: value for name, value in before.items() if name not in defaults}
 
 
-def _set_attributes(namespace: object, prefix: str, options: Mapping[str, Any]) -> None:
+def _set_attributes(namespace: object, prefix: str, options: Mapping[str, object]) -> None:
     for name, value in options.items():
         setattr(namespace, attribute(prefix, name), copy.deepcopy(value))
 
 
-def _split_secrets(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _split_secrets(options: Mapping[str, object]) -> tuple[dict[str, object], dict[str, object]]:
     secrets = {name: value for name, value in options.items() if is_secret(name)}
     return secrets, {name: value for name, value in options.items() if name not in secrets}

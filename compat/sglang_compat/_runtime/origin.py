@@ -28,8 +28,8 @@ class Origin(NamedTuple):
     release: str
     written_for: str | None
     passthrough: list[str]
-    given: dict[str, Any]  # the options, as the caller spelt them
-    translated: dict[str, Any]  # the same, as the installed release means them
+    given: dict[str, object]  # the options, as the caller spelt them
+    translated: dict[str, object]  # the same, as the installed release means them
     fingerprints: dict[str, str]  # of the attributes that the builder left at no default
     variables: dict[str, str] | None = None  # those that stand for options
 
@@ -38,7 +38,7 @@ class Origin(NamedTuple):
 
 
 def origin_for(
-    options: Mapping[str, Any], result: Translation, source: Release, passthrough: Iterable[str]
+    options: Mapping[str, object], result: Translation, source: Release, passthrough: Iterable[str]
 ) -> Origin:
     """Call it before the constructor, which may change the values in `result`."""
     release = get_release()
@@ -71,7 +71,7 @@ def origin_for(
     return origin
 
 
-def remember(args: Any, origin: Origin) -> None:
+def remember(args: object, origin: Origin) -> None:
     objects = {name for name, value in origin.translated.items() if not _is_plain(value)}
     # What has no fingerprint is read back from its field, as if it had been assigned.
     fingerprints = {
@@ -87,7 +87,7 @@ def remember(args: Any, origin: Origin) -> None:
     )._asdict()
 
 
-def origin_of(args: Any) -> Origin | None:
+def origin_of(args: object) -> Origin | None:
     """None if no builder made `args`."""
     if not hasattr(args, _ATTRIBUTE):
         return None
@@ -101,7 +101,7 @@ def origin_of(args: Any) -> Origin | None:
     return origin
 
 
-def require_server_args(args: Any, function: str) -> None:
+def require_server_args(args: object, function: str) -> None:
     if "ServerArgs" not in (cls.__name__ for cls in type(args).__mro__):
         message = f"{function}() takes a ServerArgs, not {type(args).__name__}."
         raise refusal("invalid", "args", message)
@@ -113,7 +113,7 @@ def field_names(args: Any) -> list[str]:
     return list(args.__struct_fields__)
 
 
-def fields_not_at_default(args: Any) -> dict[str, Any]:
+def fields_not_at_default(args: object) -> dict[str, object]:
     fields = get_release().fields
     return {
         name: getattr(args, name)
@@ -122,13 +122,13 @@ def fields_not_at_default(args: Any) -> dict[str, Any]:
     }
 
 
-def extra_attributes(args: Any) -> dict[str, Any]:
+def extra_attributes(args: object) -> dict[str, object]:
     """Public attributes that are no fields, without those in which SGLang caches a result."""
     known = {*field_names(args), *dir(type(args)), _MODEL_CACHE}
     return {n: value for n, value in vars(args).items() if n not in known and n[0] != "_"}
 
 
-def fingerprint(value: Any) -> str:
+def fingerprint(value: object) -> str:
     """The same in every process, and another once the value is changed in place."""
     text = repr(sorted(map(repr, value)) if isinstance(value, (set, frozenset)) else value)
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]

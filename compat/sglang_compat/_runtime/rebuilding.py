@@ -25,7 +25,7 @@ from .recovery import recover_options
 from .resolution import lookup_in
 
 
-def options_of(args: Any) -> dict[str, Any]:
+def options_of(args: object) -> dict[str, Any]:
     """Every option of `args`, such that `server_args(**options_of(args))` means the same.
 
     It replaces `dataclasses.asdict`. What SGLang works out by itself is left to it again.
@@ -44,7 +44,7 @@ def options_of(args: Any) -> dict[str, Any]:
     return {name: plain_copy(value) for name, value in {**defaults, **options}.items()}
 
 
-def replace(args: Any, /, **changes: Any) -> Any:
+def replace(args: object, /, **changes: object) -> Any:
     """A new `ServerArgs` with these changes, in any release's spelling. `args` is unchanged."""
     require_server_args(args, "replace")
     origin = origin_of(args)
@@ -59,7 +59,9 @@ def replace(args: Any, /, **changes: Any) -> Any:
     return new
 
 
-def _from_fields(args: Any, origin: Origin | None, replaced: Container[str] = ()) -> dict[str, Any]:
+def _from_fields(
+    args: object, origin: Origin | None, replaced: Container[str] = ()
+) -> dict[str, object]:
     """The options that only the fields can tell: all of them, if no builder made `args`."""
     values = _assigned(args, origin) if origin else fields_not_at_default(args)
     values = {name: value for name, value in values.items() if name not in replaced}
@@ -69,7 +71,7 @@ def _from_fields(args: Any, origin: Origin | None, replaced: Container[str] = ()
     if holds_its_input or (origin and all(map(origin.is_hidden, values))):
         return {**values, **drawn}
 
-    def build(options: Mapping[str, Any]) -> Any:
+    def build(options: Mapping[str, object]) -> object:
         merged = laid_over(origin.translated if origin else {}, {**options, **drawn}, get_release())
         with environment.left_unchanged():
             return build_server_args(
@@ -83,7 +85,7 @@ def _from_fields(args: Any, origin: Origin | None, replaced: Container[str] = ()
     return {**recover_options(args, values, build, were_assigned=origin is not None), **drawn}
 
 
-def _assigned(args: Any, origin: Origin) -> dict[str, Any]:
+def _assigned(args: object, origin: Origin) -> dict[str, object]:
     set_now = fields_not_at_default(args)
     return {
         name: getattr(args, name)
@@ -93,14 +95,14 @@ def _assigned(args: Any, origin: Origin) -> dict[str, Any]:
     }
 
 
-def _passthrough(args: Any, origin: Origin | None) -> list[str]:
+def _passthrough(args: object, origin: Origin | None) -> list[str]:
     release = get_release()
     of_a_subclass = [name for name in field_names(args) if name not in release]
     return [*(origin.passthrough if origin else ()), *of_a_subclass]
 
 
 def _carry_extra_attributes(
-    args: Any, origin: Origin | None, new: Any, changes: Container[str]
+    args: object, origin: Origin | None, new: object, changes: Container[str]
 ) -> None:
     for name, value in extra_attributes(args).items():
         is_sglangs = (

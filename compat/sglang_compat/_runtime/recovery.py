@@ -22,12 +22,12 @@ _DP_ATTENTION_CONSERVATIVENESS = 0.3
 
 
 def recover_options(
-    args: Any,
-    values: Mapping[str, Any],
-    build: Callable[[Mapping[str, Any]], Any],
+    args: object,
+    values: Mapping[str, object],
+    build: Callable[[Mapping[str, object]], object],
     *,
     were_assigned: bool,
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """Options for which `build` gives these `values` of `args` again. That is tried, not assumed.
 
     Unless they `were_assigned`, the values may be SGLang's own, and some are best left to it.
@@ -48,7 +48,7 @@ def recover_options(
     return attempts[-1]
 
 
-def _before_resolution(args: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+def _before_resolution(args: Any, values: Mapping[str, Any]) -> dict[str, object]:
     options = dict(values)
     if hasattr(options.get(CONFIG), "to_dict"):
         options[CONFIG] = _graph_config(args, options[CONFIG].to_dict())
@@ -61,7 +61,7 @@ def _before_resolution(args: Any, values: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
-def _without_derived(args: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+def _without_derived(args: object, options: Mapping[str, object]) -> dict[str, object]:
     kept = {name: value for name, value in options.items() if name not in _USUALLY_DERIVED}
     if CONFIG in options and (locked := _graph_config(args, {})):
         kept[CONFIG] = locked
@@ -76,11 +76,11 @@ def _graph_config(args: Any, phases: Mapping[str, Mapping[str, Any]]) -> dict[st
     return config
 
 
-def _differing(values: Mapping[str, Any], built: Any) -> list[str]:
+def _differing(values: Mapping[str, object], built: object) -> list[str]:
     return [name for name, value in values.items() if not _same(value, getattr(built, name))]
 
 
-def _same(wanted: Any, got: Any) -> bool:
+def _same(wanted: object, got: object) -> bool:
     if isinstance(wanted, float) and isinstance(got, float):
         return math.isclose(wanted, got)
     # None leaves the value to SGLang.

@@ -17,7 +17,7 @@ from . import environment
 from .symbols import sglang
 
 
-def resolved(args: Any, name: str, *, written_for: ReleaseLike | None = None) -> Any:
+def resolved(args: object, name: str, *, written_for: ReleaseLike | None = None) -> Any:
     """The effective value of the option `name`, in any release's spelling. `args` is unchanged.
 
     With `written_for`, the answer is the one that that release would give.
@@ -49,14 +49,14 @@ def resolved(args: Any, name: str, *, written_for: ReleaseLike | None = None) ->
         raise refusal("unsupported", name, message) from None
 
 
-def lookup_in(args: Any) -> Lookup:
+def lookup_in(args: object) -> Lookup:
     """Reads resolved fields. From 0.5.19 they lie beside the input, not in it."""
     if not hasattr(args, "resolve_once"):
         return lambda name: getattr(args, name, None)
     return partial(sglang("arg_groups.overrides").resolution_result, args)
 
 
-def _resolved_copy(args: Any) -> Any:
+def _resolved_copy(args: object) -> object:
     if not hasattr(args, "resolve_once") or getattr(args, "_resolution_finished", False):
         return args
     duplicate = copy.deepcopy(args)

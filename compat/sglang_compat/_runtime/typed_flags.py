@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._base.errors import CompatError, Problem, error_for
 from .._base.redaction import is_secret
@@ -30,8 +30,8 @@ class TypedFlags:
         return any(is_secret(option) for option, _ in self._reader.records(typed.flag))
 
     def read(
-        self, typed: Sequence[Typed], preset: Mapping[str, Any]
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        self, typed: Sequence[Typed], preset: Mapping[str, object]
+    ) -> tuple[dict[str, object], dict[str, object]]:
         """The options as they were typed, and as far as `written_for` can spell them."""
         try:
             return self._read(typed, preset)
@@ -39,8 +39,8 @@ class TypedFlags:
             raise error_for(self._as_typed(p, typed) for p in error.problems) from None
 
     def _read(
-        self, typed: Sequence[Typed], preset: Mapping[str, Any]
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        self, typed: Sequence[Typed], preset: Mapping[str, object]
+    ) -> tuple[dict[str, object], dict[str, object]]:
         source = self.source
         arguments = [Argument(flag, texts) for _, flag, texts in typed]
         if any(argument.flag == "--config" for argument in arguments):
@@ -56,7 +56,7 @@ class TypedFlags:
         self._refuse_skipped(parsed.options, view)
         return options, view
 
-    def _refuse_skipped(self, typed: Mapping[str, Any], view: Mapping[str, Any]) -> None:
+    def _refuse_skipped(self, typed: Mapping[str, object], view: Mapping[str, object]) -> None:
         """Another spelling, or a config file, can reach an option that is the framework's."""
         reached_by = {name: self._reached_by(name, value) for name, value in typed.items()}
         if taken := sorted(set(view).union(*reached_by.values()) & self._skipped):
@@ -65,12 +65,12 @@ class TypedFlags:
             message = f"this program sets {', '.join(taken)} itself. Use its own flags for that."
             raise error_for([Problem("conflict", tuple(related), message)])
 
-    def _reached_by(self, name: str, value: Any) -> set[str]:
+    def _reached_by(self, name: str, value: object) -> set[str]:
         nested = split_config(value, newest_release())[0] if name == CONFIG else {}
         return {name, *nested, *setting_of(name).options_read(name, value, self.source)}
 
     def _unlisted(
-        self, name: str, options: Mapping[str, Any], view: Mapping[str, Any]
+        self, name: str, options: Mapping[str, object], view: Mapping[str, object]
     ) -> Problem | None:
         """A keyword may hold a value that a plugin adds. SGLang's own parser takes none."""
         choices = self.source.choices.get(name) or self._reader.release.choices.get(name)

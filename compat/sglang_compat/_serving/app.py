@@ -62,7 +62,9 @@ def _prepare_lifespan(server: Any, args: Any) -> None:
     server._wait_and_warmup = lambda: None
 
 
-def _add_middleware(server: Any, options: dict[str, Any], has_metrics: bool, manager: Any) -> None:
+def _add_middleware(
+    server: Any, options: dict[str, object], has_metrics: bool, manager: object
+) -> None:
     app, release = server.app, get_release()
     app.add_middleware(_EventLoopCheck, manager=manager)
     if has_metrics and not release.has(changes.LIFESPAN_ADDS_METRICS):
@@ -80,7 +82,7 @@ def _add_middleware(server: Any, options: dict[str, Any], has_metrics: bool, man
 class _EventLoopCheck:
     """An engine reads its replies on the first event loop that uses it. On another, calls hang."""
 
-    def __init__(self, app: ASGIApp, manager: Any) -> None:
+    def __init__(self, app: ASGIApp, manager: object) -> None:
         self._app, self._manager = app, manager
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

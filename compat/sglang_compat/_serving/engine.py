@@ -15,11 +15,11 @@ from .._runtime.symbols import sglang
 
 def engine(
     *,
-    server_args: Any = None,
+    server_args: object = None,
     written_for: ReleaseLike | None = None,
     passthrough: Iterable[str] = (),
     strict: bool = True,
-    **options: Any,
+    **options: object,
 ) -> Any:
     """A running `sglang.Engine`, from options or from a `ServerArgs` that is already built."""
     origin = None

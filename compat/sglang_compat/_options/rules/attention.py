@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .setting import Context, Replacement, Values
 from .single_value import SingleValue
 from .spellings import Choice
@@ -26,7 +24,7 @@ class AttentionBackend(SingleValue):
         )
         super().__init__(choice)
 
-    def drop_or_refuse(self, value: Any, given: Values, context: Context) -> Replacement:
+    def drop_or_refuse(self, value: object, given: Values, context: Context) -> Replacement:
         if value != "tokenspeed_mla" or not context.release.since("0.5.23"):
             return super().drop_or_refuse(value, given, context)
         # What 0.5.23 does with the old name, which it keeps as an alias.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..._releases import Release
 from .setting import (
@@ -90,7 +90,7 @@ class ContextParallel(ValueSetting):
         names = [name for name in given if given[name]]
         raise RefusedError("unsupported", names, "it lacks this strategy for this kind of model")
 
-    def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
+    def effective(self, name: str, lookup: Lookup, context: Context) -> object:
         switches = (SWITCH, *(switch for switch, _ in _PAIRS))
         if name in switches:
             if name != SWITCH and name in context.release:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .setting import Context, Lookup, RefusedError, Replacement, Values, ValueSetting, equivalent_on
 
@@ -51,7 +51,7 @@ class DataParallel(ValueSetting):
             raise RefusedError("unsupported", given)
         return Replacement({SIZE: value.attention, SWITCH: True}, reason)
 
-    def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
+    def effective(self, name: str, lookup: Lookup, context: Context) -> object:
         size, width = lookup(SIZE), lookup(WIDTH) or 1
         if lookup(SWITCH) and width == 1:
             width = size

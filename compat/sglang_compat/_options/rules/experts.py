@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ..._releases import Release
 from . import text
 from .setting import (
@@ -24,7 +22,7 @@ class ExpertParallel(ValueSetting):
     names = ("ep_size", "enable_ep_moe")
     summary = "enable_ep_moe=True means ep_size=tp_size"
 
-    def read(self, given: Values, context: Context) -> Any:
+    def read(self, given: Values, context: Context) -> object:
         size = given.get("ep_size")
         whole = context.option("tp_size", 1) if given.get("enable_ep_moe") else None
         claims = {"enable_ep_moe": whole, "ep_size": None if size == 1 else size}
@@ -36,10 +34,10 @@ class ExpertParallel(ValueSetting):
         values = {"ep_size": value} if value != 1 else {}
         return Replacement(values, "it has no effect with this value")
 
-    def options_read(self, name: str, value: Any, release: Release) -> tuple[str, ...]:
+    def options_read(self, name: str, value: object, release: Release) -> tuple[str, ...]:
         return ("tp_size",) if name == "enable_ep_moe" and value and name not in release else ()
 
-    def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
+    def effective(self, name: str, lookup: Lookup, context: Context) -> object:
         return lookup(name) if name == "ep_size" else lookup("ep_size") > 1
 
 
@@ -52,7 +50,7 @@ class ExpertReport(ValueSetting):
     names = (_MODE, _SWITCH, _EXPORT)
     summary = f"{_SWITCH}=True means 'server_log', or 'prometheus' if the variable is also set"
 
-    def read(self, given: Values, context: Context) -> Any:
+    def read(self, given: Values, context: Context) -> object:
         exported = text.parse(_EXPORT, given.get(_EXPORT, ""), "bool")
         mode = None if given.get(_MODE) == "off" else given.get(_MODE)
         implied = None
@@ -65,7 +63,7 @@ class ExpertReport(ValueSetting):
             return _SWITCH in context.release or not given.get(_SWITCH)
         return super().accepts(name, given, context)
 
-    def write(self, value: Any, given: Values, context: Context) -> Replacement:
+    def write(self, value: object, given: Values, context: Context) -> Replacement:
         reason = equivalent_on(context.release)
         if value is None:
             return Replacement(NOTHING, "the report is off, which is the default")
@@ -79,7 +77,7 @@ class ExpertReport(ValueSetting):
             raise needs_variable(given, _EXPORT)
         return Replacement({_SWITCH: True, _EXPORT: "1"}, reason)
 
-    def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
+    def effective(self, name: str, lookup: Lookup, context: Context) -> object:
         current = {**(context.env or {}), _MODE: lookup(_MODE), _SWITCH: lookup(_SWITCH)}
         mode = self.read(current, context)
         if name == _MODE:

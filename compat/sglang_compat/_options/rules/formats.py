@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import Any
 
 from .setting import NOTHING, Context, RefusedError, Replacement, Setting, Values
 from .single_value import SingleValue
@@ -82,16 +81,16 @@ class GrpcMode(SingleValue):
             given[name], context
         )
 
-    def read(self, given: Values, context: Context) -> Any:
+    def read(self, given: Values, context: Context) -> object:
         return any(given.values()) or None
 
-    def write(self, value: Any, given: Values, context: Context) -> Replacement:
+    def write(self, value: object, given: Values, context: Context) -> Replacement:
         if self._is_unavailable(value, context):
             raise RefusedError("unsupported", [n for n in given if given[n]], self.summary)
         return super().write(value, given, context)
 
     @staticmethod
-    def _is_unavailable(on: Any, context: Context) -> bool:
+    def _is_unavailable(on: object, context: Context) -> bool:
         return bool(on) and context.release.since("1.0.1") and not context.option("encoder_only")
 
 

@@ -47,13 +47,13 @@ class GraphSize(SingleValue):
     def _place(self) -> tuple[str, str]:
         return next(place for place in reversed(_FLAT) if _FLAT[place] == self.names[0])
 
-    def drop_or_refuse(self, value: Any, given: Values, context: Context) -> Replacement:
+    def drop_or_refuse(self, value: object, given: Values, context: Context) -> Replacement:
         graphs = context.value_of(SWITCHES)
         if self in PREFILL_SIZES and graphs and graphs.prefill == "off":
             return Replacement(NOTHING, "it applies only to prefill graphs, which are off")
         return super().drop_or_refuse(value, given, context)
 
-    def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
+    def effective(self, name: str, lookup: Lookup, context: Context) -> object:
         if CONFIG not in context.release:
             return super().effective(name, lookup, context)
         phase, key = self._place()
@@ -112,12 +112,12 @@ class GraphConfig(Setting):
         )
 
 
-def split_config(config: Any, release: Release) -> tuple[dict[str, Any], dict[str, Any]]:
+def split_config(config: Any, release: Release) -> tuple[dict[str, object], dict[str, object]]:
     """The per-phase options that a config stands for, and what only a config can hold."""
     phases = config.to_dict() if type(config).__name__ == "CudaGraphConfig" else config or {}
     if not isinstance(phases, Mapping) or not all(isinstance(p, Mapping) for p in phases.values()):
         raise RefusedError("invalid", [CONFIG], "expected a dict like {'decode': {'max_bs': 64}}")
-    flat: dict[str, Any] = {}
+    flat: dict[str, object] = {}
     nested: dict[str, Any] = {}
     for phase in sorted(phases, key=str):  # prefill last: its compiler is the one that is used
         for key, raw in phases[phase].items():

@@ -152,7 +152,7 @@ class GraphSwitches(ValueSetting):
         decode = ", decode graphs off" if value.decode == "disabled" else ""
         return Replacement(values, f"{equivalent_on(release)} (prefill graphs {state}{decode})")
 
-    def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
+    def effective(self, name: str, lookup: Lookup, context: Context) -> object:
         release = context.release
         if "cuda_graph_config" in release:
             config = resolved_config(name, lookup)
@@ -179,7 +179,7 @@ class GraphSwitches(ValueSetting):
         return {PREFILL_OFF: not _on_by_default(release)}
 
 
-def _decode(graphs: Graphs, given: Values, release: Release) -> dict[str, Any]:
+def _decode(graphs: Graphs, given: Values, release: Release) -> dict[str, object]:
     backend = graphs.decode
     if backend is None or (backend == "full" and DECODE_BACKEND not in release):
         return {}
@@ -192,14 +192,14 @@ def _decode(graphs: Graphs, given: Values, release: Release) -> dict[str, Any]:
     return {ALL_OFF if stays or DECODE_OFF not in release else DECODE_OFF: True}
 
 
-def _prefill_off(release: Release) -> dict[str, Any]:
+def _prefill_off(release: Release) -> dict[str, object]:
     for name, off in ((PREFILL_OFF, True), (DISABLE, True), (ENABLE, False)):
         if name in release:
             return {name: off}
     return {}  # the release has no prefill graphs
 
 
-def _prefill_on(graphs: Graphs, given: Values, release: Release) -> tuple[dict[str, Any], str]:
+def _prefill_on(graphs: Graphs, given: Values, release: Release) -> tuple[dict[str, object], str]:
     """The options that select the runner, and the reason if they only approximate the input."""
     prefill, runner = graphs.prefill, graphs.runner
     doubt = ""

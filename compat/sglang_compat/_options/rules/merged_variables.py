@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from . import text
 from .setting import (
@@ -20,7 +19,7 @@ from .setting import (
 from .single_value import needs_variable
 
 
-def _on(name: str, given: Values) -> Any:
+def _on(name: str, given: Values) -> object:
     raw = given.get(name)
     return text.parse(name, raw, "bool") if is_variable(name) and raw is not None else raw
 
@@ -78,7 +77,7 @@ class Engram(_FromVariables):
     names = (_CONFIG, _HOST, _LAYOUT, _PEERS)
     summary = "the variables can select only a host table (shared or per rank) or peer reads"
 
-    def read(self, given: Values, context: Context) -> Any:
+    def read(self, given: Values, context: Context) -> object:
         config = given.get(_CONFIG) or {}
         if not isinstance(config, Mapping):
             raise RefusedError("invalid", [_CONFIG], "expected a dict like {'placement': 'cpu'}")
@@ -93,7 +92,7 @@ class Engram(_FromVariables):
             claims[_HOST] = dict(shared if given.get(_LAYOUT, "shared") == "shared" else per_rank)
         return agreed(claims)
 
-    def write(self, value: Any, given: Values, context: Context) -> Replacement:
+    def write(self, value: object, given: Values, context: Context) -> Replacement:
         if value is None:
             return Replacement(NOTHING, "the table is on the GPU, which is the default")
         if _CONFIG in context.release:

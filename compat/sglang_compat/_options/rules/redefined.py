@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from ..._releases import Release
 from .setting import NOTHING, Context, Lookup, RefusedError, Replacement, Values, ValueSetting
@@ -25,14 +24,14 @@ class HostReceiveThreshold(ValueSetting):
     def _off(release: Release) -> float:
         return 1.0 if release.since("0.5.22") else 0.0
 
-    def read(self, given: Values, context: Context) -> Any:
+    def read(self, given: Values, context: Context) -> object:
         (name,) = self.names
         raw = given.get(name)
         author = next((r for r in (context.source, context.release) if name in r), None)
         means_off = (0, 1) if author is None else (self._off(author),)  # each was a default
         return _NEVER if raw is None or raw in means_off else raw
 
-    def write(self, value: Any, given: Values, context: Context) -> Replacement:
+    def write(self, value: object, given: Values, context: Context) -> Replacement:
         (name,), release = self.names, context.release
         if value == _NEVER and name not in release:
             return Replacement(NOTHING, f"{release} lacks this feature, so it is always off")
@@ -44,7 +43,7 @@ class HostReceiveThreshold(ValueSetting):
             raise RefusedError("unsupported", given, "on that release, this value turns it off")
         return Replacement({name: value})
 
-    def for_source(self, name: str, value: Any, context: Context) -> Any:
+    def for_source(self, name: str, value: object, context: Context) -> object:
         return self.translate({name: value}, context.backwards()).values[name]
 
     def change_of_meaning(self, old: Release, new: Release) -> str | None:
@@ -125,7 +124,7 @@ class MambaPathCap(Redefined):
         written = super().translate(given, context)
         return Replacement(given) if is_unlimited and written.values == given else written
 
-    def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
+    def effective(self, name: str, lookup: Lookup, context: Context) -> object:
         cap = super().effective(name, lookup, context)
         if cap is not None:
             return cap

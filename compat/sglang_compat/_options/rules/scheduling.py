@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .setting import NOTHING, Context, Lookup, Replacement, Values
 from .single_value import SingleValue
 from .spellings import Spelling
@@ -13,7 +11,7 @@ _MAMBA, _OLD_MAMBA = "mamba_radix_cache_strategy", "mamba_scheduler_strategy"
 
 
 class MambaStrategy(SingleValue):
-    def write(self, value: Any, given: Values, context: Context) -> Replacement:
+    def write(self, value: object, given: Values, context: Context) -> Replacement:
         written = super().write(value, given, context)
         if not written.values or context.option("disable_radix_cache"):
             return written
@@ -30,7 +28,7 @@ class MambaStrategy(SingleValue):
 
 
 class OverlappedSpeculation(SingleValue):
-    def write(self, value: Any, given: Values, context: Context) -> Replacement:
+    def write(self, value: object, given: Values, context: Context) -> Replacement:
         idle = context.options is not None and not context.option("speculative_algorithm")
         always_on = context.release.since("0.5.14")
         if value is False and idle and (always_on or context.env is None):
@@ -42,7 +40,7 @@ class OverlappedSpeculation(SingleValue):
         reason = "the V1 speculative worker was removed; the closest match is to turn overlap off"
         return Replacement(NOTHING, reason, exact=False, needs=_NO_OVERLAP)
 
-    def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
+    def effective(self, name: str, lookup: Lookup, context: Context) -> object:
         if context.release.since("0.5.14"):
             return not lookup("disable_overlap_schedule")
         return super().effective(name, lookup, context)

@@ -36,7 +36,7 @@ class Context(NamedTuple):
     options: Values | None  # None if only variables are being translated
     env: Values | None  # None if variables cannot be written
 
-    def option(self, name: str, default: Any = None) -> Any:
+    def option(self, name: str, default: object = None) -> Any:
         value = self.options.get(name) if self.options else None
         return default if value is None else value
 
@@ -81,17 +81,17 @@ class Setting:
     def translate(self, given: Values, context: Context) -> Replacement:
         raise NotImplementedError
 
-    def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
+    def effective(self, name: str, lookup: Lookup, context: Context) -> object:
         """The value of `name`, given the resolved fields of the release."""
         if name not in context.release:
             raise RefusedError("unsupported", [name])
         return lookup(name)
 
-    def options_read(self, name: str, value: Any, release: Release) -> tuple[str, ...]:
+    def options_read(self, name: str, value: object, release: Release) -> tuple[str, ...]:
         """Options of other settings, without whose values `release` cannot translate this input."""
         return ()
 
-    def for_source(self, name: str, value: Any, context: Context) -> Any:
+    def for_source(self, name: str, value: object, context: Context) -> object:
         """An effective value of the release, as `context.source` would hold it in `name`."""
         return value
 
@@ -105,7 +105,7 @@ class Setting:
 
 
 class ValueSetting(Setting):
-    def read(self, given: Values, context: Context) -> Any:
+    def read(self, given: Values, context: Context) -> object:
         """The neutral value, as `context.source` means it."""
         raise NotImplementedError
 
@@ -135,7 +135,7 @@ class ValueSetting(Setting):
                 values[name] = given[name]
         return written._replace(values=values)
 
-    def _means(self, values: Values, meaning: Any, context: Context) -> bool:
+    def _means(self, values: Values, meaning: object, context: Context) -> bool:
         try:
             return bool(self.read(values, context) == meaning)
         except RefusedError:

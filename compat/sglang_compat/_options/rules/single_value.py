@@ -34,8 +34,8 @@ class SingleValue(ValueSetting):
     def __init__(
         self,
         *spellings: str | Spelling,
-        unset: tuple[Any, ...] = ("auto",),
-        built_in: tuple[Any, ...] = (),
+        unset: tuple[object, ...] = ("auto",),
+        built_in: tuple[object, ...] = (),
         no_op: bool = False,
         summary: str = "",
     ) -> None:
@@ -59,7 +59,7 @@ class SingleValue(ValueSetting):
                 return Replacement(given)
         return super().translate(given, context)
 
-    def read(self, given: Values, context: Context) -> Any:
+    def read(self, given: Values, context: Context) -> object:
         if len(given) == 1:
             (name,) = given
             return self.spellings[name].read(self._raw(name, given))
@@ -81,7 +81,7 @@ class SingleValue(ValueSetting):
             return self.variable_type(name) != "bool" or text.understands(release, name, raw)
         return _takes_none(name, release) if raw is None else spelling.takes(raw, release)
 
-    def write(self, value: Any, given: Values, context: Context) -> Replacement:
+    def write(self, value: object, given: Values, context: Context) -> Replacement:
         release = context.release
         if value is None and self._is_empty_but_on_by_default(given):
             reason = (
@@ -106,7 +106,7 @@ class SingleValue(ValueSetting):
             return Replacement(NOTHING, f"it is the default of {release}")
         raise needs_variable(given, variable)
 
-    def drop_or_refuse(self, value: Any, given: Values, context: Context) -> Replacement:
+    def drop_or_refuse(self, value: object, given: Values, context: Context) -> Replacement:
         """No spelling of the release holds the value: drop it if that is harmless, else refuse."""
         release = context.release
         if self.no_op:
@@ -135,7 +135,7 @@ class SingleValue(ValueSetting):
                 return str(spelling.removed[value])
         return self.summary
 
-    def effective(self, name: str, lookup: Lookup, context: Context) -> Any:
+    def effective(self, name: str, lookup: Lookup, context: Context) -> object:
         release, env = context.release, context.env or NOTHING
         current = [
             spelling.read(self._current_raw(spelling.name, lookup, env, release))
@@ -149,7 +149,7 @@ class SingleValue(ValueSetting):
         values = [value for value in current or self.built_in if value is not None]
         return self.spellings[name].express(values[0] if values else None)
 
-    def for_source(self, name: str, value: Any, context: Context) -> Any:
+    def for_source(self, name: str, value: object, context: Context) -> object:
         try:
             return self.translate({name: value}, context.backwards()).values.get(name, value)
         except RefusedError:
@@ -165,19 +165,19 @@ class SingleValue(ValueSetting):
         plain = [n for n, spelling in self.spellings.items() if spelling.variable_type() is None]
         return self.spellings[name].variable_type() or text.declared_type(name, *plain)
 
-    def _current_raw(self, name: str, lookup: Lookup, env: Values, release: Release) -> Any:
+    def _current_raw(self, name: str, lookup: Lookup, env: Values, release: Release) -> object:
         if not is_variable(name):
             return lookup(name)
         return self._raw(name, env) if name in env else release.variable(name).get("default")
 
-    def _raw(self, name: str, given: Values) -> Any:
+    def _raw(self, name: str, given: Values) -> object:
         if is_variable(name):
             return text.parse(name, given[name], self.variable_type(name))
         return given[name]
 
     def _usable_spellings(
-        self, value: Any, given: Values, release: Release
-    ) -> Iterator[tuple[Spelling, Any]]:
+        self, value: object, given: Values, release: Release
+    ) -> Iterator[tuple[Spelling, object]]:
         # A variable stays a variable where it can, so that it reaches code that builds no options.
         names = list(self.names)
         if all(map(is_variable, given)):
@@ -188,13 +188,13 @@ class SingleValue(ValueSetting):
             if raw is not CANNOT:
                 yield spelling, raw
 
-    def _text(self, spelling: Spelling, raw: Any, given: Values) -> str:
+    def _text(self, spelling: Spelling, raw: object, given: Values) -> str:
         same = (given[n] for n in sorted(given) if is_variable(n) and self._raw(n, given) == raw)
         original = None if isinstance(spelling, Digit) else next(same, None)
         return text.spell(raw, self.variable_type(spelling.name), original)
 
     def _replacement(
-        self, given: Values, spelling: Spelling, *, raw: Any, value: Any, release: Release
+        self, given: Values, spelling: Spelling, *, raw: object, value: object, release: Release
     ) -> Replacement:
         name = spelling.name
         doubts = []
@@ -226,7 +226,7 @@ def _takes_none(name: str, release: Release) -> bool:
     return "None" in field.type and not _is_a_default(name, None)
 
 
-def _is_a_default(name: str, raw: Any) -> bool:
+def _is_a_default(name: str, raw: object) -> bool:
     records = catalogue.history("variables" if is_variable(name) else "fields", name)
     defaults = [record["default"] for record in records if "default" in record]
     if is_variable(name):

@@ -8,7 +8,7 @@ from typing import Any
 from ..._releases import Release, catalogue
 from .setting import NOTHING, Values, is_variable
 
-CANNOT: Any = object()  # what `write` returns for a value that the name cannot hold
+CANNOT: object = object()  # what `write` returns for a value that the name cannot hold
 
 
 class Spelling:
@@ -24,18 +24,18 @@ class Spelling:
         self.name, self.until, self.inexact = name, until, inexact
         self.siblings: tuple[str, ...] = ()  # the setting's other names, which share its values
 
-    def read(self, raw: Any) -> Any:
+    def read(self, raw: object) -> object:
         """The neutral value, or None for "not set"."""
         return raw
 
-    def write(self, value: Any, release: Release) -> Any:
+    def write(self, value: object, release: Release) -> object:
         """The raw value, or CANNOT."""
         return value if self.takes(value, release) else CANNOT
 
-    def takes(self, raw: Any, release: Release) -> bool:
+    def takes(self, raw: object, release: Release) -> bool:
         return listed(self.name, raw, release, self.siblings)
 
-    def express(self, value: Any) -> Any:
+    def express(self, value: object) -> object:
         """What this name would hold for a neutral value, whatever the release."""
         return value
 
@@ -58,7 +58,7 @@ class Spelling:
         return twin
 
 
-def listed(field: str, raw: Any, release: Release, siblings: tuple[str, ...] = ()) -> bool:
+def listed(field: str, raw: object, release: Release, siblings: tuple[str, ...] = ()) -> bool:
     """False for a value that other releases list and this one does not."""
     choices = release.choices.get(field)
     if choices is None or (type(raw) is str and raw in choices):
@@ -94,10 +94,10 @@ class Choice(Spelling):
         self.successors = {**renamed, **merged}
         self.broken, self.choices_of = broken, choices_of or name
 
-    def read(self, raw: Any) -> Any:
+    def read(self, raw: object) -> object:
         return self.successors.get(raw, raw) if isinstance(raw, str) else raw
 
-    def write(self, value: Any, release: Release) -> Any:
+    def write(self, value: object, release: Release) -> object:
         old = [old for old, new in self.renamed.items() if new == value]
         choices = release.choices.get(self.choices_of, ())
         usable = [raw for raw in (value, *old) if self.takes(raw, release)]
@@ -105,7 +105,7 @@ class Choice(Spelling):
             return CANNOT
         return next((raw for raw in usable if raw in choices), usable[0])
 
-    def takes(self, raw: Any, release: Release) -> bool:
+    def takes(self, raw: object, release: Release) -> bool:
         if not isinstance(raw, str):
             return True
         if raw in self.broken and release.since(self.broken[raw]):
@@ -117,13 +117,13 @@ class Choice(Spelling):
 
 
 class Inverted(Spelling):
-    def read(self, raw: Any) -> Any:
+    def read(self, raw: object) -> object:
         return None if raw is None else not raw
 
-    def write(self, value: Any, release: Release) -> Any:
+    def write(self, value: object, release: Release) -> object:
         return not value
 
-    def express(self, value: Any) -> Any:
+    def express(self, value: object) -> object:
         return not value
 
     def variable_type(self) -> str:
@@ -139,10 +139,10 @@ class Switch(Spelling):
     def __init__(
         self,
         name: str,
-        on: Any,
+        on: object,
         *,
-        off: Any = None,
-        also: tuple[Any, ...] = (),
+        off: object = None,
+        also: tuple[object, ...] = (),
         weak: bool = False,
         until: str = "",
         inexact: str = "",
@@ -150,17 +150,17 @@ class Switch(Spelling):
         super().__init__(name, until=until, inexact=inexact)
         self.on, self.off, self.also, self.weak = on, off, also, weak
 
-    def read(self, raw: Any) -> Any:
+    def read(self, raw: object) -> object:
         if raw is None:
             return None
         return self.on if raw else self.off
 
-    def write(self, value: Any, release: Release) -> Any:
+    def write(self, value: object, release: Release) -> object:
         if value == self.on or value in self.also:
             return True
         return False if value == self.off else CANNOT
 
-    def express(self, value: Any) -> Any:
+    def express(self, value: object) -> Any:
         return value == self.on or value in self.also or (self.weak and value is not None)
 
     def variable_type(self) -> str:
@@ -170,10 +170,10 @@ class Switch(Spelling):
 class Milliseconds(Spelling):
     """Whole milliseconds, for a value in seconds. Zero or less means "off" in both units."""
 
-    def read(self, raw: Any) -> Any:
+    def read(self, raw: Any) -> object:
         return raw / 1000 if raw and raw > 0 else raw
 
-    def write(self, value: Any, release: Release) -> Any:
+    def write(self, value: Any, release: Release) -> object:
         if value <= 0:
             return -1 if value else 0
         whole = round(min(value, 1e15) * 1000)
@@ -190,10 +190,10 @@ class Prefixed(Spelling):
         super().__init__(name, until=until)
         self.prefix, self.values = prefix, values
 
-    def read(self, raw: Any) -> Any:
+    def read(self, raw: Any) -> object:
         return self.prefix + raw.removeprefix(self.prefix) if raw else None
 
-    def write(self, value: Any, release: Release) -> Any:
+    def write(self, value: Any, release: Release) -> object:
         bare = value.removeprefix(self.prefix)
         return bare if bare != value and bare in self.values else CANNOT
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ..._releases import Release, catalogue
 from .setting import RefusedError
 
@@ -22,7 +20,7 @@ def declared_type(*names: str) -> str:
     return next(filter(None, types), "str")
 
 
-def parse(name: str, text: str, kind: str) -> Any:
+def parse(name: str, text: str, kind: str) -> object:
     if kind == "str":
         return text
     try:
@@ -37,7 +35,7 @@ def parse(name: str, text: str, kind: str) -> Any:
     return number
 
 
-def spell(value: Any, kind: str, original: str | None) -> str:
+def spell(value: object, kind: str, original: str | None) -> str:
     """Keeps the user's own text wherever every release reads it alike."""
     if kind == "bool":
         if original and original.lower() in _READ_EVERYWHERE:

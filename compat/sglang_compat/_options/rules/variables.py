@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from . import text
 from .setting import Context, RefusedError, Replacement, Setting, Values, agreed, equivalent_on
 from .single_value import SingleValue
@@ -24,7 +22,7 @@ class Retired(SingleValue):
 class ContextParallelVersion(Retired):
     """0 is not just the default: if the variable is unset, SGLang sets it to 1 for some models."""
 
-    def drop_or_refuse(self, value: Any, given: Values, context: Context) -> Replacement:
+    def drop_or_refuse(self, value: object, given: Values, context: Context) -> Replacement:
         if value is False:
             raise RefusedError("unsupported", given, f"{self.summary}; unset it")
         return super().drop_or_refuse(value, given, context)
@@ -51,7 +49,7 @@ class Unruled(Setting):
             return Replacement({new: kept}, equivalent_on(release))
         return Replacement(given)
 
-    def _comparable(self, name: str, raw: str) -> Any:
+    def _comparable(self, name: str, raw: str) -> object:
         try:
             return text.parse(name, raw, text.declared_type(self.names[0]))
         except RefusedError:

@@ -18,7 +18,7 @@ from .settings import Outcome, changed_defaults, translate_settings
 
 
 def translate(
-    kwargs: Mapping[str, Any] | None = None,
+    kwargs: Mapping[str, object] | None = None,
     *,
     argv: Iterable[str] | None = None,
     env: Mapping[str, str] | None = None,
@@ -46,7 +46,7 @@ def translate(
     return result
 
 
-def adapt_sglang_server_args_kwargs(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+def adapt_sglang_server_args_kwargs(kwargs: Mapping[str, object]) -> dict[str, Any]:
     """`kwargs` as the installed `ServerArgs` takes them."""
     return translate(kwargs).kwargs
 

@@ -49,7 +49,7 @@ def write_argv(
     return argv
 
 
-def flag_words(name: str, value: Any, release: Release) -> list[str] | None:
+def flag_words(name: str, value: object, release: Release) -> list[str] | None:
     """No words if leaving the flag out says it; None if nothing does."""
     for flag in release.flags_of.get(name, ()):
         words = _words_with(flag, release.table("flags")[flag], value)
@@ -60,7 +60,7 @@ def flag_words(name: str, value: Any, release: Release) -> list[str] | None:
     return [] if field and (plain is field.default or plain == field.default) else None
 
 
-def _words_with(flag: str, record: FlagRecord, value: Any) -> list[str] | None:
+def _words_with(flag: str, record: FlagRecord, value: object) -> list[str] | None:
     nargs, parser = record.get("nargs"), record.get("parser")
     if nargs in (0, "?") and value is not None and value == record.get("const"):
         return [flag]
@@ -102,14 +102,14 @@ def _text(value: Any, parser: str | None) -> str | None:
         return None
 
 
-def _patched_flag(name: str, value: Any) -> list[str] | None:
+def _patched_flag(name: str, value: object) -> list[str] | None:
     if value is None or isinstance(value, bool):
         return [implied_flag(name)] if value else []
     nargs = "*" if isinstance(value, (list, tuple)) else None
     return _words_with(implied_flag(name), {"nargs": nargs}, value)
 
 
-def no_flag(name: str, value: Any, release: Release) -> Problem:
+def no_flag(name: str, value: object, release: Release) -> Problem:
     working = [r.basis for r in every_release() if flag_words(name, value, r) is not None]
     elsewhere = f" A flag can set it on {catalogue.spans(working)}." if working else ""
     message = f"No flag of {release} can set {name} to this value. Pass it as a keyword argument."

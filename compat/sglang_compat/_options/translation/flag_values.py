@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from ..._releases.catalogue.records import FlagRecord
 
@@ -50,12 +49,12 @@ def _boolean(text: str) -> bool:
     return text.lower() == "true"
 
 
-def _lora(text: str) -> Any:
+def _lora(text: str) -> object:
     text = text.strip()
     return json.loads(text) if text.startswith("{") and text.endswith("}") else text
 
 
-_PARSERS: dict[str, Callable[[str], Any]] = {
+_PARSERS: dict[str, Callable[[str], object]] = {
     "int": int,
     "float": float,
     "size": _size,
@@ -76,7 +75,7 @@ def _count_fits(count: int, nargs: int | str | None) -> bool:
     return nargs in ("*", count)
 
 
-def parse_values(record: FlagRecord, texts: Sequence[str]) -> Any:
+def parse_values(record: FlagRecord, texts: Sequence[str]) -> object:
     """Raises a ValueError that says what was expected, and never quotes the input."""
     nargs, parser = record.get("nargs"), record.get("parser", "")
     noun = _EXPECTED.get(parser, "a value")

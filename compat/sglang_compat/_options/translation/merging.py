@@ -28,14 +28,14 @@ _PREFILL = (
 
 
 def merge_options(
-    *layers: Mapping[str, Any] | None, written_for: ReleaseLike | None = None
+    *layers: Mapping[str, object] | None, written_for: ReleaseLike | None = None
 ) -> dict[str, Any]:
     """Like `{**a, **b}`, but a later option also replaces other spellings of itself.
 
     Nothing is translated. Give the result to a builder, with the same `written_for`.
     """
     source = release_meant(written_for)
-    merged: dict[str, Any] = {}
+    merged: dict[str, object] = {}
     for layer in layers:
         merged = laid_over(merged, {} if layer is None else as_dict("a layer", layer), source)
     return merged
@@ -57,7 +57,7 @@ def newest_release() -> Release:
     return get_release(catalogue.versions()[-1])
 
 
-def laid_over(earlier: Values, later: Values, source: Release) -> dict[str, Any]:
+def laid_over(earlier: Values, later: Values, source: Release) -> dict[str, object]:
     kept, overrides = dict(earlier), dict(later)
     try:
         if CONFIG in later:
@@ -92,7 +92,7 @@ def _what_stays(setting: Setting, under: Values, over: Values, source: Release) 
     return others
 
 
-def _survives(setting: SingleValue, name: str, value: Any, over: Values) -> bool:
+def _survives(setting: SingleValue, name: str, value: object, over: Values) -> bool:
     """Turning off a switch for one backend says nothing about another backend."""
     meaning = setting.spellings[name].read(value)
     for later, raw in over.items():
@@ -162,7 +162,7 @@ def _graphs(under: Values, over: Values, source: Release) -> Values:
     return stays
 
 
-def _turns_on(name: str, value: Any) -> bool | None:
+def _turns_on(name: str, value: object) -> bool | None:
     """None for a value that leaves the phase at its default."""
     if value is None:
         return None

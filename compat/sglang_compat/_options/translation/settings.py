@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..._base.errors import Problem
 from ..._base.redaction import redact
@@ -19,7 +19,7 @@ _NO_INPUT = ""
 
 
 class Outcome(NamedTuple):
-    values: dict[str, Any]  # options and variables together, in the order of the input
+    values: dict[str, object]  # options and variables together, in the order of the input
     changes: list[Change]
     problems: list[Problem]
 
@@ -56,10 +56,10 @@ def translate_settings(context: Context) -> Outcome:
     return outcome
 
 
-def _grouped(inputs: Values, context: Context) -> dict[Setting, dict[str, Any]]:
+def _grouped(inputs: Values, context: Context) -> dict[Setting, dict[str, object]]:
     release = context.release
     fields, choices = release.fields, release.choices
-    groups: dict[Setting, dict[str, Any]] = {}
+    groups: dict[Setting, dict[str, object]] = {}
     for name, value in inputs.items():
         needs_no_rule = name not in RULES and name in fields and name not in choices
         if value is None or not needs_no_rule:
@@ -72,7 +72,7 @@ def _grouped(inputs: Values, context: Context) -> dict[Setting, dict[str, Any]]:
     return groups
 
 
-def identical(first: Any, second: Any) -> bool:
+def identical(first: object, second: object) -> bool:
     return first is second or (type(first) is type(second) and first == second)
 
 

@@ -39,7 +39,7 @@ def types_of(name: str, release: Release) -> frozenset[str]:
     return frozenset(types)
 
 
-def checked(name: str, value: Any, types: frozenset[str]) -> Any:
+def checked(name: str, value: object, types: frozenset[str]) -> object:
     if value is None or _SCALARS.get(type(value)) in types:
         return value
     kind = type(value).__name__
@@ -56,7 +56,7 @@ def checked(name: str, value: Any, types: frozenset[str]) -> Any:
     raise RefusedError("invalid", [name], f"expected {expected}, got {kind}")
 
 
-def plain_copy(value: Any) -> Any:
+def plain_copy(value: object) -> object:
     """New built-in containers, around the same objects."""
     return _plain(value, _MAX_DEPTH)
 
@@ -73,7 +73,7 @@ def _fits(value: Any, wanted: str) -> bool:
     return isinstance(value, containers.get(wanted, ()))
 
 
-def _plain(value: Any, depth: int) -> Any:
+def _plain(value: Any, depth: int) -> object:
     if depth == 0:
         raise RecursionError
     if isinstance(value, (str, bytes, bytearray, int, float)):

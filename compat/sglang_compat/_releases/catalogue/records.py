@@ -11,7 +11,7 @@ from typing import Any, Literal, TypedDict
 TableName = Literal[
     "releases", "fields", "flags", "choices", "variables", "routes", "request_fields"
 ]
-AnyRecord = Mapping[str, Any]
+AnyRecord = Mapping[str, object]
 # "admin_if_set" needs the admin key if the server has one, and otherwise the API key. "admin"
 # answers with an error on a server that has no admin key.
 RequiredKey = Literal["none", "api", "admin_if_set", "admin"]
@@ -24,7 +24,7 @@ class _HasType(TypedDict):
 class FieldRecord(_HasType, total=False):
     """One keyword of `ServerArgs`, in the table `fields`."""
 
-    default: Any  # missing if the field is required, or its default depends on the machine
+    default: object  # missing if the field is required, or its default depends on the machine
 
 
 class FlagRecord(TypedDict, total=False):
@@ -32,7 +32,7 @@ class FlagRecord(TypedDict, total=False):
 
     field: str  # the option that it sets, if that is not `implied_field(flag)`
     nargs: int | str | None  # as in argparse: 0, "?", "*" or "+"
-    const: Any  # what it sets when it is given no value
+    const: object  # what it sets when it is given no value
     parser: (
         str  # how each value is read: a key of `_PARSERS` in `_options/translation/flag_values.py`
     )

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-_OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
+_OPERATORS: dict[type, Callable[[object, object], object]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -67,7 +67,7 @@ class Scope:
 
     def __init__(self, package: Package, body: list[ast.stmt], outer: Scope | None = None) -> None:
         self.package, self.body, self.outer = package, body, outer
-        self.known: dict[str, Any] = {}
+        self.known: dict[str, object] = {}
         self._bindings: dict[str, ast.AST | tuple[str, str]] = {}
         self._starred: list[str] = []
         for node in body:
@@ -84,13 +84,13 @@ class Scope:
                 if isinstance(target, ast.Name):
                     self._bindings.setdefault(target.id, node.value)
 
-    def lookup(self, name: str) -> Any:
+    def lookup(self, name: str) -> object:
         if name not in self.known:
             self.known[name] = Opaque(name)  # ends a cycle
             self.known[name] = self._bound(name)
         return self.known[name]
 
-    def _bound(self, name: str) -> Any:
+    def _bound(self, name: str) -> object:
         binding = self._bindings.get(name)
         if isinstance(binding, (ast.ClassDef, ast.FunctionDef)):
             return Definition(binding, self)
@@ -111,7 +111,7 @@ class Scope:
         except (TypeError, IndexError):
             return Opaque(last_word(node))
 
-    def _evaluate(self, node: ast.expr) -> Any:
+    def _evaluate(self, node: ast.expr) -> object:
         match node:
             case ast.Constant(value):
                 return value
@@ -144,8 +144,8 @@ class Scope:
             raise TypeError(value.name)
         return value
 
-    def _items(self, nodes: Iterable[ast.expr]) -> list[Any]:
-        items: list[Any] = []
+    def _items(self, nodes: Iterable[ast.expr]) -> list[object]:
+        items: list[object] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
                 items += self._plain(node.value)
@@ -153,7 +153,7 @@ class Scope:
                 items.append(self.evaluate(node))
         return items
 
-    def _call(self, node: ast.Call) -> Any:
+    def _call(self, node: ast.Call) -> object:
         name = last_word(node)
         if name in _COLLECTORS:
             return self.evaluate(node.args[0]) if node.args else []
@@ -169,7 +169,7 @@ class Scope:
                 return function.inner().evaluate(last.value)
         return Opaque(name)
 
-    def _field_default(self, keywords: dict[str | None, ast.expr]) -> Any:
+    def _field_default(self, keywords: dict[str | None, ast.expr]) -> object:
         match keywords:
             case {"default": value} | {"default_factory": ast.Lambda(body=value)}:
                 return self.evaluate(value)

@@ -26,7 +26,7 @@ _ACTIONS = {
 }
 
 
-def read_class(server_args: Any) -> OptionTables:
+def read_class(server_args: object) -> OptionTables:
     try:
         hints = typing.get_type_hints(server_args)
     except (NameError, TypeError):  # an annotation names something imported for type checkers only
@@ -55,7 +55,7 @@ def read_class(server_args: Any) -> OptionTables:
     return tables
 
 
-def _defaults(server_args: Any) -> dict[str, Any]:
+def _defaults(server_args: object) -> dict[str, object]:
     if dataclasses.is_dataclass(server_args):
         fields: Any = [field for field in dataclasses.fields(server_args) if field.init]
     else:
@@ -66,7 +66,7 @@ def _defaults(server_args: Any) -> dict[str, Any]:
     }
 
 
-def _types(hint: Any) -> list[str]:
+def _types(hint: object) -> list[str]:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
         return [kind for argument in arguments for kind in _types(argument)]

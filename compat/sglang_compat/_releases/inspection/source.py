@@ -89,8 +89,8 @@ def _types(node: ast.expr) -> list[str]:
     return [name if name in _SCALARS else _CONTAINERS.get(name.lower(), "object")]
 
 
-def _keywords(pairs: Iterator[tuple[str | None, ast.expr]], scope: Scope) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def _keywords(pairs: Iterator[tuple[str | None, ast.expr]], scope: Scope) -> dict[str, object]:
+    found: dict[str, object] = {}
     for name, value in pairs:
         if name in _NAMED:
             found[name] = value.value if isinstance(value, ast.Constant) else last_word(value)
@@ -124,7 +124,7 @@ def _add_annotated_flag(tables: OptionTables, node: ast.AnnAssign, scope: Scope)
     add_argument(tables, names, argument)
 
 
-def _infer_syntax(argument: dict[str, Any], annotation: ast.expr, scope: Scope) -> None:
+def _infer_syntax(argument: dict[str, object], annotation: ast.expr, scope: Scope) -> None:
     name, inner = _subscript(annotation)
     others = [item for item in inner if _types(item) != ["None"]]
     if name in ("Union", "Optional") and len(others) == 1:

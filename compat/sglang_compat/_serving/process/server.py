@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 import warnings
-from typing import IO, Any
+from typing import IO
 
 from ..._base.errors import CompatError
 from ..._runtime.model_path import refuse_missing_model
@@ -44,7 +44,7 @@ def _end_with_supervisor(pipe_from_supervisor: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _server_args(options: dict[str, Any]) -> Any:
+def _server_args(options: dict[str, object]) -> object:
     level = str(options.get("log_level") or "info").upper()
     logging.basicConfig(level=level, format="[%(asctime)s] %(message)s", force=True)
     server_args = sglang("server_args").ServerArgs
