@@ -100,7 +100,7 @@ class Prompts:
 
 
 def _request(prompts: list[_Prompt]) -> Any:
-    request = sglang("managers.io_struct").GenerateReqInput
+    request = sglang("managers.io_struct.GenerateReqInput")
     if len(prompts) == 1:
         rid, inputs, sampling, _ = prompts[0]
         return request(**inputs, rid=rid, sampling_params=sampling)

@@ -15,9 +15,9 @@ from .._model.preparation import Checked, Preparation, explained, warn_of_narrow
 from .._model.protocols import Runner
 from .._model.safe_options import keep_fusion_off
 from .._releases import get_release
-from .._runtime.inspection import optional, parameters
+from .._runtime.inspection import parameters
 from .._runtime.resolution import lookup_in
-from .._runtime.symbols import sglang
+from .._runtime.symbols import optional, sglang
 from .delivery import Deliveries
 from .protocols import ScheduledBatch, ScheduledRequest
 from .recorder import Recorder, mark_for_capture
@@ -30,9 +30,9 @@ from .wire import probe_ids
 # SGLang's watchdog ends a scheduler that starts no pass between two of its checks.
 _SHARE_OF_WATCHDOG = 0.4
 _METHODS = {
-    ("model_executor.model_runner", "ModelRunner"): ("load_model",),
-    ("managers.scheduler", "Scheduler"): ("run_batch", "process_batch_result"),
-    ("managers.tokenizer_manager", "TokenizerManager"): ("generate_request", "abort_request"),
+    "model_executor.model_runner.ModelRunner": ("load_model",),
+    "managers.scheduler.Scheduler": ("run_batch", "process_batch_result"),
+    "managers.tokenizer_manager.TokenizerManager": ("generate_request", "abort_request"),
 }
 _REQUEST_ATTRIBUTES = ("extra_key", "customized_info", "to_finish", "origin_input_ids")
 _BATCH_FIELDS = ("reqs", "prefix_lens", "extend_lens", "forward_mode")
@@ -46,7 +46,7 @@ def run_scheduler(
     """Stands in for SGLang's `run_scheduler_process`."""
     keep_fusion_off(server_args)
     _Hooks(settings, server_args).install()
-    return sglang("managers.scheduler").run_scheduler_process(server_args, *args, **kwargs)
+    return sglang("managers.scheduler.run_scheduler_process")(server_args, *args, **kwargs)
 
 
 def _wrap(owner: type, name: str, wrapper: Callable[..., object]) -> None:
@@ -66,8 +66,8 @@ class _Hooks:
         self._recorder: Recorder | None = None
 
     def install(self) -> None:
-        runner = sglang("model_executor.model_runner").ModelRunner
-        scheduler = sglang("managers.scheduler").Scheduler
+        runner = sglang("model_executor.model_runner.ModelRunner")
+        scheduler = sglang("managers.scheduler.Scheduler")
         _wrap(runner, "load_model", self._load_model)
         for name in ("init_attention_backend", "init_attention_backends"):
             if hasattr(runner, name):
@@ -81,7 +81,8 @@ class _Hooks:
     ) -> object:
         settings = self._settings
         refuse_unsupported(lookup_in(self._args), set_by_sglang=True)
-        self._sends_replies = _attention_rank() == 0
+        # From SGLang itself, since it uses this number to choose the ranks that send replies.
+        self._sends_replies = sglang("layers.dp_attention.get_attention_tp_rank")() == 0
         # Before the weights, so that a wrong sink fails at once.
         self._sink = open_sink(settings.sink) if settings.sink and self._sends_replies else None
         choose = functools.partial(layer_rules.select, settings.layers, settings.num_draft_layers)
@@ -110,7 +111,7 @@ class _Hooks:
             probe_states = _probe_states(checked)
         self._limits = checked.limits
         # Not earlier: `Preparation` inspects the original.
-        _wrap(sglang("managers.schedule_batch").Req, "__init__", self._make_request)
+        _wrap(sglang("managers.schedule_batch.Req"), "__init__", self._make_request)
         if not self._sends_replies:
             return
         notes = [str(item.message) for item in caught if item.category is CompatWarning]
@@ -141,7 +142,7 @@ class _Hooks:
             longest_wait=option("watchdog_timeout") * _SHARE_OF_WATCHDOG,
         )
         for module in runner.model.modules():
-            if isinstance(module, sglang("layers.logits_processor").LogitsProcessor):
+            if isinstance(module, sglang("layers.logits_processor.LogitsProcessor")):
                 module.register_forward_pre_hook(self._recorder.copy_states, with_kwargs=True)
 
     def _description(self, checked: Checked, notes: list[str]) -> Description:
@@ -198,35 +199,28 @@ def _probe_states(checked: Checked) -> dict[str, torch.Tensor]:
     return {"aux": states.aux.to("cpu", torch.float32, copy=True), "last_hidden": last_hidden.cpu()}
 
 
-def _attention_rank() -> int:
-    """From SGLang itself, since it uses this number to choose the ranks that send replies."""
-    if rank := optional("layers.dp_attention", "get_attention_tp_rank"):
-        return int(rank())
-    return int(sglang("runtime_context").get_parallel().attn_tp_rank)
-
-
 def _gather(value: Value) -> list[Value]:
     """Over SGLang's own group of this replica's ranks, at start-up only."""
-    group = sglang("distributed.parallel_state").get_tp_group()
+    group = sglang("distributed.parallel_state.get_tp_group")()
     return [value] if group.world_size == 1 else list(group.all_gather_object(value))
 
 
 def require_hook_points() -> None:
     """Checked before a model loads."""
     missing = [
-        f"{name}.{method}"
-        for (module, name), methods in _METHODS.items()
+        f"{path.rpartition('.')[2]}.{method}"
+        for path, methods in _METHODS.items()
         for method in methods
-        if not hasattr(optional(module, name), method)
+        if not hasattr(optional(path), method)
     ]
-    request = optional("managers.schedule_batch", "Req")
+    request = optional("managers.schedule_batch.Req")
     # They are set in `__init__`, so only its code shows them.
     assigned = request.__init__.__code__.co_names if request else ()
     missing += [f"Req.{name}" for name in _REQUEST_ATTRIBUTES if name not in assigned]
-    batch = optional("managers.schedule_batch", "ScheduleBatch")
+    batch = optional("managers.schedule_batch.ScheduleBatch")
     fields = getattr(batch, "__annotations__", ())
     missing += [f"ScheduleBatch.{name}" for name in _BATCH_FIELDS if name not in fields]
-    launch = optional("entrypoints.http_server", "launch_server")
+    launch = optional("entrypoints.http_server.launch_server")
     if launch is None or "run_scheduler_process_func" not in parameters(launch):
         missing.append("launch_server(run_scheduler_process_func=)")
     if missing:

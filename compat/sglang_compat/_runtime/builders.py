@@ -35,7 +35,7 @@ def build_server_args(
 ) -> object:
     arguments, origin = arguments_and_origin(options, written_for, passthrough, strict)
     with environment.tracking_sglangs_writes():
-        args = (subclass or sglang("server_args").ServerArgs)(**arguments)
+        args = (subclass or sglang("server_args.ServerArgs"))(**arguments)
     remember(args, origin)
     return args
 

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from .._base.errors import CompatError, refusal
 from .._releases import get_release
-from . import symbols
 
 Variant = TypeVar("Variant")
 
@@ -28,11 +27,6 @@ def unknown_internals(part: str, evidence: str) -> CompatError:
         "Upgrade sglang-compat, or install a release that it supports."
     )
     return refusal("unsupported", part, message)
-
-
-def optional(module: str, name: str) -> Any:
-    """`name` from exactly this module of `sglang.srt`, or None. It follows no move."""
-    return getattr(symbols.optional(module), name, None)
 
 
 def parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:

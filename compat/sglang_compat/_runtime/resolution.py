@@ -53,7 +53,7 @@ def lookup_in(args: object) -> Lookup:
     """Reads resolved fields. From 0.5.19 they lie beside the input, not in it."""
     if not hasattr(args, "resolve_once"):
         return lambda name: getattr(args, name, None)
-    return partial(sglang("arg_groups.overrides").resolution_result, args)
+    return partial(sglang("arg_groups.overrides.resolution_result"), args)
 
 
 def _resolved_copy(args: object) -> object:

@@ -39,7 +39,7 @@ def engine(
             environment.restore_variables_for_options(built_from.variables)
         arguments = {"server_args": server_args}
     with environment.tracking_sglangs_writes():
-        started = sglang("entrypoints.engine").Engine(**arguments)
+        started = sglang("entrypoints.engine.Engine")(**arguments)
     if origin is not None:
         remember(started.server_args, origin)
     return started

@@ -47,7 +47,7 @@ def _end_with_supervisor(pipe_from_supervisor: int) -> None:
 def _server_args(options: dict[str, object]) -> object:
     level = str(options.get("log_level") or "info").upper()
     logging.basicConfig(level=level, format="[%(asctime)s] %(message)s", force=True)
-    server_args = sglang("server_args").ServerArgs
+    server_args = sglang("server_args.ServerArgs")
     if "radix_eviction_policy" in options and hasattr(server_args, _POLICY_WAS_GIVEN):
         options = {**options, _POLICY_WAS_GIVEN: True}
     return server_args(**options)
