@@ -4,7 +4,7 @@ import pytest
 
 import sglang_compat as sc
 from sglang_compat._runtime import symbols
-from sglang_compat._runtime.symbols import home_of, optional, sglang, symbol
+from sglang_compat._runtime.symbols import home_of, imported, optional, sglang, symbol
 from tests.builds import server_args_source
 
 OLD = "sglang.srt.patch_torch.monkey_patch_torch_reductions"
@@ -122,3 +122,10 @@ def test_a_private_method_is_followed_to_the_class_that_has_it(build, name):
             home_of(newest)
     else:
         assert home_of(newest) == (sglang("model_executor.model_runner.ModelRunner"), name)
+
+
+def test_a_moved_module_is_looked_at_only_once_it_is_imported(build):
+    build("0.5.1", {"patch_torch.py": PATCH})
+    assert imported("utils.patch_torch") is None
+    module = sglang("patch_torch")
+    assert imported("utils.patch_torch") is module

@@ -1,11 +1,12 @@
 """Imports an object of the installed SGLang by the path that it has in any release.
 
-`symbol` is for programs. The library itself uses `sglang`, `optional` and `home_of`.
+`symbol` is for programs. The library itself uses `sglang`, `optional`, `imported` and `home_of`.
 """
 
 from __future__ import annotations
 
 import importlib
+import sys
 from types import MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -48,6 +49,15 @@ def optional(path: str) -> Any:
     """Like `sglang`, but None if this release has no such thing."""
     value = _resolve(f"{_SRT}.{path}")
     return None if value is _MISSING else value
+
+
+def imported(module: str) -> Any:
+    """Like `optional` for a module, but None unless something has imported it already."""
+    path = f"{_SRT}.{module}"
+    if path in sys.modules:
+        return sys.modules[path]
+    place = whereabouts(meanings(path)).get(get_release().basis)
+    return sys.modules.get(place.module) if place else None
 
 
 def home_of(method: str) -> tuple[type, str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,14 +15,14 @@ from .._base.errors import refusal
 from .._model.parallel import tensor_parallel
 from .._model.protocols import Coordinator
 from .._runtime.inspection import parameters, replaced, unknown_internals
-from .._runtime.symbols import sglang
+from .._runtime.symbols import imported, sglang
 from .rank_sync import RankSync
 
 _STATE = "distributed.parallel_state"
 
 
 def refuse_second_model() -> None:
-    state = sys.modules.get(f"sglang.srt.{_STATE}")
+    state = imported(_STATE)
     if state is not None and state.model_parallel_is_initialized():
         message = "SGLang keeps one model per process, and one is loaded. Close it first."
         raise refusal("unsupported", "target", message)

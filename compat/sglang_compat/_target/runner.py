@@ -14,7 +14,7 @@ from .._model.protocols import ModelConfig, Runner
 from .._model.safe_options import keep_fusion_off
 from .._runtime.inspection import call, choose, parameters, taken_by
 from .._runtime.resolution import lookup_in
-from .._runtime.symbols import optional, sglang
+from .._runtime.symbols import imported, optional, sglang
 from .groups import Groups
 
 # The scheduler calls these before it builds a runner; without them the backend options are ignored.
@@ -24,7 +24,6 @@ _KERNEL_CHOICES = (
     "layers.quantization.fp4_utils.initialize_fp4_gemm_config",
     "layers.quantization.unquant.initialize_bf16_gemm_config",
 )
-_DEEP_GEMM = "sglang.srt.layers.deep_gemm_wrapper.compile_utils"
 _EXECUTION = "configs.model_execution"
 _PRECOMPILE = "SGLANG_JIT_DEEPGEMM_PRECOMPILE"
 _START_UP = ("alloc_memory_pool", "init_attention_backends", "init_cuda_graphs")
@@ -135,7 +134,7 @@ class Builder:
                 on_attention(self)
 
         # One GPU would compile 65,536 sizes of each FP8 product while the other ranks wait.
-        deep_gemm = sys.modules.get(_DEEP_GEMM)
+        deep_gemm = imported("layers.deep_gemm_wrapper.compile_utils")
         if deep_gemm is not None and _PRECOMPILE not in os.environ:
             vars(deep_gemm)["_ENABLE_JIT_DEEPGEMM_PRECOMPILE"] = False
         for path in _KERNEL_CHOICES:
@@ -179,7 +178,7 @@ def forget_model() -> None:
     if reset := optional("runtime_context.reset_context"):
         reset()
     # Deterministic inference replaces torch's matrix products, the trainer's too.
-    invariant = sys.modules.get("sglang.srt.batch_invariant_ops.batch_invariant_ops")
+    invariant = imported("batch_invariant_ops.batch_invariant_ops")
     if invariant is not None and invariant.is_batch_invariant_mode_enabled():
         invariant.disable_batch_invariant_mode()
 
