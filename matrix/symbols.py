@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from sglang_compat._releases.symbols.records import OPEN, Binding, Place
+from sglang_compat._releases.symbols.records import DIFFUSION, OPEN, Binding, Place
 from sglang_compat._releases.symbols.shards import ITSELF
 from sglang_compat._releases.symbols.signatures import Parameter, Signature
 
@@ -40,6 +40,9 @@ def source_file(root: Path, module: str) -> Path:
 
 
 def _read_modules(folder: Path, package: str) -> Iterator[tuple[str, ModuleSource]]:
+    if package == DIFFUSION:
+        yield package, ModuleSource(is_open=True)
+        return
     initialiser = folder / "__init__.py"
     yield package, _read_file(initialiser, package) if initialiser.is_file() else ModuleSource()
     for path in sorted(folder.iterdir()):

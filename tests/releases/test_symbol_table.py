@@ -32,7 +32,7 @@ def find(path, release):
         ("benchmark.serving.run_benchmark", "1.0.1", "benchmark.server_traffic:run_benchmark", "function"),
         ("srt.managers", "0.5.1", "srt.managers", "module"),
         ("srt.utils.torch", "0.5.1", "srt.utils:torch", "external"),
-        ("multimodal_gen.envs.anything", "1.0.1", "multimodal_gen.envs:anything", "unknown"),
+        ("multimodal_gen.envs.anything", "1.0.1", "multimodal_gen:envs.anything", "unknown"),
         ("srt.models.llama.LlamaModel.eval", "0.5.9", "srt.models.llama:LlamaModel.eval", "unknown"),
     ],
 )  # fmt: skip
@@ -136,3 +136,9 @@ def test_translating_reads_no_shard_and_a_look_up_reads_few():
         "print(shards._shard.cache_info().currsize)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1\n"
+
+
+def test_the_diffusion_package_is_unknown_and_never_missing():
+    module = "sglang.multimodal_gen.runtime.server_args"
+    assert lookup.find_in(module, "ServerArgs", "1.0.1").kind == "unknown"
+    assert lookup.find_in(module, "ServerArgs", "0.5.1") is None  # it has no such package

@@ -8,7 +8,7 @@ from typing import cast
 
 from .. import catalogue
 from . import shards
-from .records import OPEN, Binding, Kind, Place, Symbol
+from .records import DIFFUSION, OPEN, Binding, Kind, Place, Symbol
 from .signatures import Signature
 
 _CALLABLE = ("function", "method", "classmethod", "staticmethod")
@@ -32,7 +32,7 @@ def find(path: str, version: str) -> Symbol | None:
 def find_in(module: str, name: str, version: str) -> Symbol | None:
     """What `from module import name` gives, or `import module` if `name` is empty."""
     if not has_module(module, version):
-        return _compiled(module, version)
+        return _unread(module, version)
     owner = Symbol(Place(module), "module")
     return _attribute(owner, name, version) if name else owner
 
@@ -94,11 +94,13 @@ def _module_attribute(module: str, name: str, version: str) -> Symbol | None:
     is_open = shards.binding(Place(module), version) == Binding("module", OPEN)
     if is_open or name.startswith("__"):
         return Symbol(place, "unknown")
-    return _compiled(place.path, version)
+    return _unread(place.path, version)
 
 
-def _compiled(module: str, version: str) -> Symbol | None:
-    """Only Python source is read, so these may be there without the table knowing."""
+def _unread(module: str, version: str) -> Symbol | None:
+    """Compiled modules and the diffusion package may be there without the table knowing."""
+    if module.startswith(f"{DIFFUSION}.") and has_module(DIFFUSION, version):
+        return Symbol(Place(module), "unknown")
     if _COMPILED.fullmatch(module) and has_module(module.rpartition(".")[0], version):
         return Symbol(Place(module), "unknown")
     return None

@@ -21,6 +21,8 @@ Kind = Literal[
 ]
 # In place of a module's or a class's details: it may have names that its source does not show.
 OPEN = "open"
+# It would be a third of the table, and no trainer of language models imports it.
+DIFFUSION = "sglang.multimodal_gen"
 
 
 class Place(NamedTuple):
