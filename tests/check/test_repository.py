@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -182,10 +183,11 @@ def test_utf_16_and_utf_32_are_refused_by_name(check, encoding):
     assert (report["status"], report["fixed"]) == (2, 0)
 
 
-@pytest.mark.parametrize("paths", [["."], ["program", "._a.sh", "installer.sh"]])
+@pytest.mark.parametrize("paths", [["."], ["program", "._a.sh", "installer.sh", "tokens.bin"]])
 def test_binary_files_are_passed_over(check, paths):
     files = {
         "program": Path(sys.executable).read_bytes()[:100_000],
+        "tokens.bin": struct.pack("<6I", 1, 65, 80, 99, 101, 70000),
         "._a.sh": b"\0\5\x16\7\0\2\0\0Mac OS X        \0\2\0\0\0\t",
         "installer.sh": b"#!/bin/sh\n# sglang\nexit\n" + gzip.compress(BROKEN.encode(), mtime=0),
     }

@@ -121,5 +121,5 @@ def _check_limits(text: str) -> None:
             raise UnreadableError(
                 f"it is over the limits for YAML ({MAX_YAML_DEPTH} levels of nesting, "
                 f"{MAX_YAML_ALIASES} aliases, {MAX_YAML_NODES} values); flatten or split it",
-                event.start_mark.line + 1,
+                event.start_mark.line + 1 if event.start_mark else 1,
             )

@@ -28,7 +28,6 @@ _MENTIONS = [word.encode() for word in MENTIONS.pattern.split("|")]
 _SHEBANG = re.compile(r"#![^\r\n]*\b(python|(?:ba|z|da)?sh\b)")
 # Most JSON that mentions SGLang is data.
 _IN_JSON = re.compile(r'"SGL\w+"\s*:|launch_server|sglang serve|"sglang(_\w+)?"\s*:\s*\{|--sglang-')
-# UTF-16 and UTF-32 text is refused by name, while a binary file is passed over.
 _WIDE_TEXT = re.compile(rb"\A\xff\xfe|\A\0*\xfe\xff|(?:[A-Za-z]\0{1,3}){4}")
 _FOREIGN = (".git", "site-packages", "node_modules")
 _UNLISTED = re.compile(rb"could not open directory '(.*?)/?':")
@@ -68,36 +67,39 @@ def load(path: str, *, is_named: bool) -> File | None:
         if is_named or (kind and kind != "json") or _starts_as_config(path):
             raise
         return None  # data and programs are often large
-    if not (kind or is_named or b"#!" in data[:12].replace(b"\0", b"")):
-        return None
-    is_data = kind in ("yaml", "json")
-    if b"\0" in data:
-        is_worth_decoding = bool(_WIDE_TEXT.search(data, 0, 1000))
-    else:
-        is_always_read = is_named or is_data or kind == "markdown"
-        is_worth_decoding = is_always_read or any(word in data for word in _MENTIONS)
-    if not is_worth_decoding:
+    if not _is_worth_decoding(data, kind, is_named=is_named):
         return None
     text = decode(data)
     content = text.content
-    if kind and is_data:
+    if kind in ("yaml", "json"):
         head = (os.path.basename(path) + content[:2000]).lower()
         is_others = "vllm" in head and "sglang" not in head
         is_config = not is_others and looks_like_config(content, is_hinted="sglang" in head)
         mentions = _IN_JSON if kind == "json" else MENTIONS
-        return (
-            File(kind, text, is_config)
-            if is_config or is_named or mentions.search(content)
-            else None
-        )
+        is_wanted = is_config or is_named or mentions.search(content)
+        return File(kind, text, is_config) if is_wanted else None
     if not kind:
         shebang = _SHEBANG.match(content)
-        if not shebang and not (is_named and MENTIONS.search(content)):
+        if not shebang and not is_named:
             return None
         kind = "python" if shebang and shebang[1] == "python" else "shell"
     has_configs = kind == "markdown" and ("```yaml" in content or "```json" in content)
     is_wanted = has_configs or (is_named and kind == "python") or MENTIONS.search(content)
     return File(kind, text) if is_wanted else None
+
+
+def _is_worth_decoding(data: bytes, kind: str | None, *, is_named: bool) -> bool:
+    """UTF-16 and UTF-32 text is, so that `decode` refuses it. A binary file is not."""
+    has_a_kind = kind or b"#!" in data[:12].replace(b"\0", b"")
+    if not has_a_kind and not (is_named and _mentions_sglang(data.replace(b"\0", b""))):
+        return False
+    if b"\0" in data:
+        return bool(_WIDE_TEXT.search(data, 0, 1000))
+    return is_named or kind in ("yaml", "json", "markdown") or _mentions_sglang(data)
+
+
+def _mentions_sglang(data: bytes) -> bool:
+    return any(word in data for word in _MENTIONS)
 
 
 def _starts_as_config(path: str) -> bool:
