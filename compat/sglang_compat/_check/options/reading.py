@@ -77,12 +77,12 @@ def _items(
             options += _key(item, typed, reader)
         except FlagError as error:
             if is_certain:
-                refused.append((_exit(error.problem, item, option_set), item.branch))
+                refused.append(_refusal(error.problem, item, option_set))
             continue
         if option_set.is_loaded and "_" in name and _becomes_a_flag(item):
             message = f"SGLang's config loader takes only dashes. Write {name.replace('_', '-')}."
             problem = Problem("invalid", (name,), message)
-            refused.append((_exit(problem, item, option_set), item.branch))
+            refused.append(_refusal(problem, item, option_set))
     return options, refused
 
 
@@ -91,10 +91,10 @@ def _becomes_a_flag(item: Item) -> bool:
     return item.value is not False and item.value != []
 
 
-def _exit(problem: Problem, item: Item, option_set: OptionSet) -> Diagnostic:
+def _refusal(problem: Problem, of: Word | Item, option_set: OptionSet) -> tuple[Diagnostic, Branch]:
     message = f"{problem.message} The command will exit."
     also_at = (option_set.position,)
-    return Diagnostic(item.place.position, "error", problem.kind, message, also_at=also_at)
+    return Diagnostic(of.place.position, "error", problem.kind, message, also_at=also_at), of.branch
 
 
 def _key(item: Item, typed: str, reader: FlagReader) -> Iterator[Option]:
@@ -153,7 +153,7 @@ class _CommandReader:
     def __init__(self, option_set: Flags, reader: FlagReader, target: Target) -> None:
         self._set, self._reader, self._target = option_set, reader, target
         self.options: list[Option] = []
-        self.refused: list[tuple[Diagnostic, Branch]] = []
+        self.refused: Refusals = []
         self.unseen = option_set.unseen
 
     def read(self, words: Sequence[Word]) -> None:
@@ -190,7 +190,7 @@ class _CommandReader:
         except FlagError as error:
             self.unseen = self.unseen or _UNREAD
             if not may_be_a_key and self._is_certain(error.problem, flag, argument):
-                self._refuse(error.problem, words[0])
+                self.refused.append(_refusal(error.problem, words[0], self._set))
 
     def _is_sglangs(self, flag: str, argument: Argument, word: Word) -> bool:
         """Another program has flags of its own, and need not take abbreviations."""
@@ -229,11 +229,6 @@ class _CommandReader:
             return True
         # The value may be added in a later step, or left out by a manual.
         return bool(argument.texts) or not (self._set.unseen or self._set.is_prose)
-
-    def _refuse(self, problem: Problem, word: Word) -> None:
-        message = f"{problem.message} The command will exit."
-        refusal = Diagnostic(word.place.position, "error", problem.kind, message)
-        self.refused.append((refusal._replace(also_at=(self._set.position,)), word.branch))
 
     def _options(self, flag: str, argument: Argument, words: Sequence[Word]) -> None:
         readings = self._reader.records(self._reader.full_name(flag))

@@ -50,7 +50,9 @@ def _read_code(collector: Collector, kind: str, snippet: Snippet, *, is_prose: b
         if is_config or MENTIONS.search(snippet.text):
             from .yaml import read_yaml
 
-            read_yaml(collector, snippet, is_json=kind == "json", is_config=is_config)
+            read_yaml(
+                collector, snippet, is_json=kind == "json", is_config=is_config, is_loaded=False
+            )
     else:
         readers = {"python": read_python, "dockerfile": read_dockerfile, "dotenv": read_dotenv}
         readers[kind](collector, snippet)

@@ -60,29 +60,12 @@ def _prefixed_flags(words: list[Word], branch: Branch) -> Iterator[OptionSet]:
 def _parser_flags(words: list[Word], branch: Branch) -> Iterator[OptionSet]:
     """A trainer's own `--generate-tool-call-parser NAME` usually names one of SGLang's parsers."""
     for flag, value in pairwise(words):
-        if (
-            "-parser" in flag.text
-            and "sglang-" not in flag.text
-            and (own := _OWN_PARSER.fullmatch(flag.text))
-        ):
+        own = _OWN_PARSER.fullmatch(flag.text)
+        if own and "sglang-" not in flag.text:
             name = own[1].replace("-", "_")
-            item = Item(
-                name,
-                value.text,
-                value.place,
-                None,
-                None,
-                value.syntax,
-                value.branch,
-                UNKNOWN_RECEIVER,
-            )
-            yield Keywords(
-                flag.place.position,
-                "guess",
-                branch,
-                [item],
-                unseen=UNKNOWN_RECEIVER,
-            )
+            item = Item(name, value.text, value.place, None, None, value.syntax, value.branch)
+            items = [item._replace(objection=UNKNOWN_RECEIVER)]
+            yield Keywords(flag.place.position, "guess", branch, items, unseen=UNKNOWN_RECEIVER)
 
 
 def _overrides(words: list[Word], branch: Branch) -> Iterator[OptionSet]:

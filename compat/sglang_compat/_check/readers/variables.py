@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import Literal
 
 from ..._options.rules import is_sglang_variable
 from ..branches import Branch
@@ -11,7 +12,6 @@ from ..facts import EXPANDED, Item, Syntax, Unknown, Variable
 from ..snippets import Place, Snippet
 from .collector import Collector
 
-FIXED_IN_PLACE = Syntax("variable")
 _IN_JSON = re.compile(r"""["']([A-Z][A-Z0-9_]*)["']\s{0,8}:\s{0,8}("[^"\n]*"|'[^'\n]*'|[\w$]+)""")
 _TEMPLATE = re.compile(r"\$[\w{(]|\{\{")
 _ASSIGNMENT = re.compile(
@@ -29,24 +29,14 @@ def variable(
     branch: Branch,
     *,
     removal: Place | None = None,
-    between: str = "space",
+    between: Literal["space", "comma"] = "space",
     objection: str = "",
 ) -> Item:
     """`value` is None if it is unknown. `removal` is what to delete in order to delete it."""
-    known = value is not None and EXPANDED not in value
-    syntax = FIXED_IN_PLACE
-    if removal:
-        syntax = Syntax("variable", "comma" if between == "comma" else "space")
-    return Item(
-        name.text,
-        value if known else Unknown(value_place.file_text),
-        removal or name,
-        name,
-        value_place.without_quotes(),
-        syntax,
-        branch,
-        objection,
-    )
+    known = value if value is not None and EXPANDED not in value else Unknown(value_place.file_text)
+    syntax = Syntax("variable", between if removal else "")
+    value_place = value_place.without_quotes()
+    return Item(name.text, known, removal or name, name, value_place, syntax, branch, objection)
 
 
 def unless_templated(text: str) -> str | None:

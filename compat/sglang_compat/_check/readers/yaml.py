@@ -25,13 +25,12 @@ from ..facts import (
     Variable,
     Word,
 )
-from ..snippets import Snippet
+from ..snippets import Place, Snippet, SnippetBuilder
 from .collector import Collector
 from .fragments import Fragment, Unseen, Use
 from .shell import HOLDS_A_COMMAND, HOLDS_FLAGS, ShellReader
 from .variables import unless_templated, variable, variables_in_json
 from .vocabulary import MENTIONS, is_option, look_like_options, takes_a_script
-from .yaml_scalars import contents_of, place_of
 
 # The second continues the first: Kubernetes, Compose, and an editor's launch file.
 _COMMAND_KEYS = (("command", "args"), ("entrypoint", "command"), ("module", "args"))
@@ -42,15 +41,15 @@ _TEMPLATE_LINE = re.compile(r"^[ \t]*\{[{%][^\n]*[}%]\}[ \t]*(?=\r?$)", re.MULTI
 _TEMPLATE_VALUE = re.compile(r"(?<!\$)\{\{[^{}\n]*\}\}")
 _TEMPLATE = re.compile(r"\$[{(\w]|\{\{|^<.*>$|^\?\?\?$")
 _Pairs = list[tuple[ScalarNode, Node]]
+_PROPERTIES = re.compile(r"(?:[&!]\S*\s+)*")
+_PIECES = re.compile(r"\s+|[^\s'\"\\]+|.", re.DOTALL)
+_SPACE = re.compile(r"\s+")
+_ESCAPED_SPACE = re.compile(r"(?:\s|\\[nrt \r\n])+")
+_ESCAPE = re.compile(r"\\(?:x..|u....|U........|.)")
 
 
 def read_yaml(
-    collector: Collector,
-    snippet: Snippet,
-    *,
-    is_json: bool,
-    is_config: bool,
-    is_loaded: bool = False,
+    collector: Collector, snippet: Snippet, *, is_json: bool, is_config: bool, is_loaded: bool
 ) -> None:
     """`is_config`: its top-level keys are options. `is_loaded`: a launch command names it."""
     text = snippet.text
@@ -62,7 +61,7 @@ def read_yaml(
         if is_config and isinstance(root, MappingNode):
             collector.facts.append(_config(snippet, root, is_json=is_json, is_loaded=is_loaded))
         elif not is_config:
-            _Walker(collector, snippet, root, is_json).node(root, "", is_in_section=False)
+            _Walker(collector, snippet, root).node(root, "", is_in_section=False)
 
 
 def _without_templates(text: str) -> str:
@@ -74,8 +73,8 @@ def _without_templates(text: str) -> str:
 
 
 class _Walker:
-    def __init__(self, collector: Collector, snippet: Snippet, root: Node, is_json: bool) -> None:
-        self._collector, self._snippet, self._is_json = collector, snippet, is_json
+    def __init__(self, collector: Collector, snippet: Snippet, root: Node) -> None:
+        self._collector, self._snippet = collector, snippet
         self._visited: set[Node] = set()
         self._shared = _shared_nodes(root)
         self._shell = ShellReader(collector)
@@ -86,9 +85,7 @@ class _Walker:
         self._visited.add(node)
         if isinstance(node, MappingNode):
             self._mapping(node, key, is_in_section or bool(_SECTION.search(key)))
-        elif isinstance(node, SequenceNode) and any(
-            not isinstance(item, ScalarNode) for item in node.value
-        ):
+        elif not _is_words(node):
             for item in node.value:
                 self.node(item, key, is_in_section=is_in_section)
         else:
@@ -98,17 +95,15 @@ class _Walker:
         pairs = _named_pairs(node)
         values = {name.value: value for name, value in pairs}
         for name, _ in pairs:
-            self._collector.tokens.append(Token(place_of(self._snippet, name), name.value))
+            self._collector.tokens.append(Token(_place_of(self._snippet, name), name.value))
         self._variables(node, pairs, values)
         is_named = bool(_SECTION.search(key))
-        if is_in_section and look_like_options(list(values), is_hinted=is_named):
-            self._collector.facts.append(_section(self._snippet, node, pairs, "trainer"))
-        elif is_named or (key == "overrides" and look_like_options(list(values))):
-            self._collector.facts.append(
-                _section(self._snippet, node, pairs, "trainer" if is_named else "guess")
-            )
+        if is_named or (is_in_section and look_like_options(list(values))):
+            self._collector.facts.append(_section(self._snippet, node, "trainer"))
+        elif key == "overrides" and look_like_options(list(values)):
+            self._collector.facts.append(_section(self._snippet, node, "guess"))
         if any(name.startswith("sglang_") for name in values):
-            self._collector.facts.append(_section(self._snippet, node, pairs, "trainer", "sglang_"))
+            self._collector.facts.append(_section(self._snippet, node, "trainer", "sglang_"))
         for first, second in _COMMAND_KEYS:
             parts = [values[name] for name in (first, second) if name in values]
             if len(parts) == 2 and all(map(_is_words, parts)):
@@ -130,18 +125,20 @@ class _Walker:
             if not isinstance(name, ScalarNode) or not isinstance(value, ScalarNode):
                 continue
             if is_sglang_variable(name.value) and value.value:
-                name_place = place_of(self._snippet, name).find(name.value)
+                name_place = _place_of(self._snippet, name).find(name.value)
                 if name_place is None:
                     continue
                 is_alone = value not in self._shared and value.style not in ("|", ">")
                 item = variable(
                     name_place,
-                    place_of(self._snippet, value),
+                    _place_of(self._snippet, value),
                     unless_templated(value.value),
                     (),
                     objection="" if is_alone and node not in self._shared else _SHARED,
                 )
-                self._collector.facts.append(Variable(item, place_of(self._snippet, node).position))
+                self._collector.facts.append(
+                    Variable(item, _place_of(self._snippet, node).position)
+                )
 
     def _command(self, nodes: list[Node], key: str, is_in_section: bool) -> None:
         scalars = [scalar for node in nodes for scalar in _scalars_of(node)]
@@ -153,7 +150,7 @@ class _Walker:
         command = self._collector.fragment()
         previous = ""
         if key == "module":
-            command.add(Word("-m", place_of(self._snippet, nodes[0]), Syntax("list"), branch))
+            command.add(Word("-m", _place_of(self._snippet, nodes[0]), Syntax("list"), branch))
         for node in nodes:
             for part in _scalars_of(node):
                 command.add(self._words(part, node, branch, previous))
@@ -162,7 +159,7 @@ class _Walker:
             command.is_used_by_other_code = True
             command.add(Unseen(_SHARED))
         # Another Compose file may replace the command, and keep the flags of the entrypoint.
-        is_kept = key == "entrypoint" and "--" in place_of(self._snippet, nodes[0]).text
+        is_kept = key == "entrypoint" and "--" in _place_of(self._snippet, nodes[0]).text
         is_whole = (len(nodes) == 2 and not is_kept) or key in _RUN_AS_WRITTEN
         holds_only_flags = scalars[0].value.lstrip().startswith("--") and not any(
             "-sglang-" in item.value for item in scalars
@@ -176,7 +173,7 @@ class _Walker:
     def _words(
         self, scalar: ScalarNode, parent: Node, branch: Branch, previous: str
     ) -> Word | Fragment:
-        contents, place = contents_of(self._snippet, scalar), place_of(self._snippet, scalar)
+        contents, place = _contents_of(self._snippet, scalar), _place_of(self._snippet, scalar)
         if not isinstance(parent, CollectionNode):
             if contents.text.lstrip().startswith("{"):
                 self._collector.facts += variables_in_json(contents, branch)
@@ -242,7 +239,7 @@ def _config(snippet: Snippet, root: MappingNode, *, is_json: bool, is_loaded: bo
     pairs = _named_pairs(root)
     foreign = (key.value for key, _ in pairs if not is_option(key.value))
     if not is_loaded and not all(map(_is_a_typo, foreign)):
-        return _section(snippet, root, pairs, "guess")
+        return _section(snippet, root, "guess")
     ending = "\r\n" if "\r\n" in snippet.text else "\n"
     items = []
     for key, value in pairs:
@@ -251,7 +248,7 @@ def _config(snippet: Snippet, root: MappingNode, *, is_json: bool, is_loaded: bo
         syntax = Syntax("json" if is_json else "yaml", between, separator, key.style or "")  # type: ignore[arg-type]
         items.append(_item(snippet, key, value, syntax))
     unseen = "" if len(pairs) == len(root.value) else "it merges another mapping"
-    position = place_of(snippet, root).position
+    position = _place_of(snippet, root).position
     return ConfigKeys(
         position,
         "sglang",
@@ -266,16 +263,10 @@ def _is_a_typo(key: str) -> bool:
     return len(key) < 100 and nearest(key.replace("-", "_"), catalogue.table("fields")) is not None
 
 
-def _section(
-    snippet: Snippet,
-    mapping: Node,
-    pairs: _Pairs,
-    receiver: Receiver,
-    prefix: str = "",
-) -> OptionSet:
+def _section(snippet: Snippet, mapping: Node, receiver: Receiver, prefix: str = "") -> OptionSet:
     """Options that another program reads, and hands on as keywords or as flags."""
     items = []
-    for key, value in pairs:
+    for key, value in _named_pairs(mapping):
         name = key.value.removeprefix(prefix)
         if is_option(name) and key.value.startswith(prefix):
             try:
@@ -287,25 +278,59 @@ def _section(
             items.append(item._replace(name=name, value=known, objection=TRAINERS_CONFIG))
     form = ConfigKeys if any("-" in item.name for item in items) else Keywords
     position, unseen = (
-        place_of(snippet, mapping).position,
+        _place_of(snippet, mapping).position,
         "the program that reads it may add options",
     )
     return form(position, receiver, (), items, unseen=unseen, prefix=prefix)
 
 
 def _item(snippet: Snippet, key: ScalarNode, value: Node, syntax: Syntax) -> Item:
-    key_place, value_place = place_of(snippet, key), place_of(snippet, value)
+    key_place, value_place = _place_of(snippet, key), _place_of(snippet, value)
     loaded = json.loads(value_place.text) if syntax.form == "json" else yaml_value(value)
     name = key_place.without_quotes()
     whole = key_place.through(value_place)
     if whole is None or value_place.text.startswith("&"):  # an alias or anchor shares the value
         return Item(key.value, loaded, key_place, name, None, syntax._replace(between=""), ())
-    return Item(
-        key.value,
-        loaded,
-        whole._replace(end=max(whole.end, key_place.end)),
-        name,
-        value_place,
-        syntax,
-        (),
-    )
+    whole = whole._replace(end=max(whole.end, key_place.end))
+    return Item(key.value, loaded, whole, name, value_place, syntax, ())
+
+
+def _place_of(snippet: Snippet, node: Node) -> Place:
+    """A block ends at its last value, and not at the comments after it."""
+    last = node
+    while isinstance(last, CollectionNode) and not last.flow_style and last.value:
+        last = last.value[-1][1] if isinstance(last, MappingNode) else last.value[-1]
+    return snippet.place(node.start_mark.index, max(last.end_mark.index, node.start_mark.index))
+
+
+def _contents_of(snippet: Snippet, node: ScalarNode) -> Snippet:
+    text, end = snippet.text, node.end_mark.index
+    properties = _PROPERTIES.match(text, node.start_mark.index, end)
+    at = properties.end() if properties else node.start_mark.index
+    if node.style in ("|", ">"):
+        at = text.find("\n", at, end) + 1 or end
+    elif node.style:
+        at += 1
+    builder = SnippetBuilder(snippet)
+    if node.style in ("|", ">") and not node.value[:1].isspace():
+        at = indentation.end() if (indentation := _SPACE.match(text, at, end)) else at
+    for piece in _PIECES.finditer(node.value):
+        after = _end_of(piece[0], text, at, end, node.style)
+        if after is None:  # the rest can be read, but not edited
+            builder.put(node.value[piece.start() :], at, at)
+            break
+        builder.put(piece[0], at, after)
+        at = after
+    return builder.build()
+
+
+def _end_of(piece: str, text: str, at: int, end: int, style: str | None) -> int | None:
+    """Where this piece of the value ends in the text."""
+    if piece.isspace():
+        space = (_ESCAPED_SPACE if style == '"' else _SPACE).match(text, at, end)
+        return space.end() if space else None
+    if style == "'" and piece == "'":
+        return at + 2
+    if style == '"' and len(piece) == 1 and (escape := _ESCAPE.match(text, at, end)):
+        return escape.end()
+    return at + len(piece) if text.startswith(piece, at, end) else None
