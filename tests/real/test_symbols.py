@@ -9,6 +9,7 @@ import pytest
 
 import sglang_compat as sc
 from sglang_compat._releases.symbols import lookup, shards
+from sglang_compat._releases.symbols.lineage import meanings, whereabouts
 from sglang_compat._releases.symbols.renames import RENAMES
 from sglang_compat._runtime.symbols import symbol
 
@@ -123,7 +124,9 @@ def test_old_and_new_paths_give_one_object(paths):
 @pytest.mark.parametrize("paths", RENAMES, ids=lambda paths: paths[0].rpartition(".")[2])
 def test_a_rename_gives_the_name_that_the_release_has(paths):
     present = [path for path in paths if lookup.is_known(lookup.find(path, VERSION))]
-    if not present:
+    if not present and VERSION in whereabouts(meanings(paths[1])):  # it moved after the rename
+        assert symbol(paths[0]).__name__ == paths[1].rpartition(".")[2]
+    elif not present:
         with pytest.raises(sc.UnsupportedError, match=paths[0].rpartition(".")[2]):
             symbol(paths[0])
     elif len(present) == 1:
