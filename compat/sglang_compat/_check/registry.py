@@ -26,7 +26,10 @@ _CHECKS: dict[str, Check] = {}
 
 
 def check(name: str, *, on: type[_Subject]) -> Callable[[_Function[_Subject]], _Function[_Subject]]:
-    """The function gets each fact of the kind `on`. To compare facts, take the whole `Program`."""
+    """The function gets each fact of the kind `on`. To compare facts, take the whole `Program`.
+
+    Yield a finding through `conditions.in_branch`, which drops it if the code never runs.
+    """
 
     def register(function: _Function[_Subject]) -> _Function[_Subject]:
         if name in _CHECKS:
