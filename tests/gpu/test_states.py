@@ -1,5 +1,6 @@
 """What `capture` returns on a GPU, against Transformers."""
 
+import copy
 import json
 
 import pytest
@@ -10,7 +11,7 @@ from sglang_compat._cli import main
 from tests import emulation
 from tests.gpu import setup
 from tests.gpu.setup import IDS, MASK, TOLERANCES, error, model
-from tests.models import damaged, token_ids
+from tests.models import damaged, reference, token_ids
 
 
 def test_outputs_are_on_the_device_and_outlive_the_next_call(load, device):
@@ -35,9 +36,12 @@ def test_outputs_are_on_the_device_and_outlive_the_next_call(load, device):
         ("GptOss", "bfloat16", {"sliding_window": 8}),
     ],
 )
-def test_families(load, architecture, dtype, changes):
+def test_families(load, tmp_path, architecture, dtype, changes):
     emulation.require({"Gemma3": "0.5.12", "Glm4Moe": "0.5.5"}.get(architecture, "0.5.4"))
-    path = model(architecture, **changes)
+    path = str(tmp_path)
+    # SGLang builds parts of gpt-oss in the checkpoint's dtype, whichever it is asked for.
+    weights = copy.deepcopy(reference(model(architecture, **changes)))
+    weights.to(getattr(torch, dtype)).save_pretrained(path)
     assert error(path, load(path, dtype=dtype)) < TOLERANCES[dtype]
     assert torch.get_float32_matmul_precision() == "highest"
 
