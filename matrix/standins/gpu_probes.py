@@ -16,16 +16,23 @@ from packaging.version import Version
 _MEMORY = 80 << 30
 
 
-def _answer_torch() -> None:
+def answer_torch(devices: int = 8) -> None:
     import torch
 
-    torch.version.cuda = "12.9"
+    torch.version.cuda = torch.version.cuda or "12.9"
     properties = SimpleNamespace(
-        name="NVIDIA H100", major=9, minor=0, total_memory=_MEMORY, multi_processor_count=132
+        name="NVIDIA H100",
+        major=9,
+        minor=0,
+        total_memory=_MEMORY,
+        multi_processor_count=132,
+        is_integrated=False,
+        warp_size=32,
+        max_threads_per_block=1024,
     )
     for name, answer in {
         "is_available": True,
-        "device_count": 8,
+        "device_count": devices,
         "current_device": 0,
         "get_device_name": properties.name,
         "get_device_capability": (properties.major, properties.minor),
@@ -43,10 +50,10 @@ def import_sglang_on_h100() -> None:
         importlib.import_module(module)  # these would try to use the device
     if decides_at_import:
         cpu_standins.IMPORT_ONLY.add("flashinfer")
-        _answer_torch()
+        answer_torch()
     for module in ("server_args", "configs.model_config"):
         importlib.import_module(f"sglang.srt.{module}")
-    _answer_torch()
+    answer_torch()
     utils = importlib.import_module("sglang.srt.utils")
     for holder in (utils, getattr(utils, "common", utils), getattr(utils, "device", utils)):
         vars(holder)["get_nvgpu_memory_capacity"] = lambda: _MEMORY >> 20
