@@ -3,9 +3,13 @@
 import pytest
 import torch
 
+from tests.gpu.setup import IS_FAKED
 from tests.models import saved, token_ids
 
-pytestmark = pytest.mark.usefixtures("cuda")
+pytestmark = [
+    pytest.mark.usefixtures("cuda"),
+    pytest.mark.skipif(IS_FAKED, reason="a faked GPU has no memory to measure"),
+]
 GB = 1e9
 _QWEN3 = {"vocab_size": 151936, "num_key_value_heads": 8, "head_dim": 128, "max_position_embeddings": 40960}  # fmt: skip
 _SIZES = {
