@@ -2,7 +2,8 @@ PYTHON ?= python3
 SGLANG ?=
 ONE_RELEASE = $(or $(SGLANG),newest)
 JOBS ?= 2
-REPORT ?= gpu-report.xml
+REPORTS ?= gpu-reports
+REHEARSE ?= h100
 
 USERS_PATH := $(PATH)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
@@ -29,16 +30,16 @@ release: tools
 # PYTHON must have a full install of SGLang, and pytest. It is looked up outside of .venv.
 gpu: PATH := $(USERS_PATH)
 gpu:
-	PYTHONPATH="$(CURDIR)/compat$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m pytest tests/gpu --junitxml="$(REPORT)"
+	PYTHONPATH="$(CURDIR)/compat$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m pytest tests/gpu --report="$(REPORTS)/all.json"
 
 gpu-pack: tools
 	.venv/bin/python -m matrix pack $(ONE_RELEASE)
 
 gpu-rehearsal: tools
-	.venv/bin/python -m matrix pack $(ONE_RELEASE) --rehearse
+	.venv/bin/python -m matrix pack $(ONE_RELEASE) --rehearse $(REHEARSE)
 
 gpu-record: tools
-	.venv/bin/python -m matrix record-gpu "$(REPORT)"
+	.venv/bin/python -m matrix record-gpu "$(REPORTS)"
 
 add: tools
 	.venv/bin/python -m matrix add $(VERSION)

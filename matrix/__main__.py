@@ -132,14 +132,14 @@ def pack(arguments: argparse.Namespace) -> int:
     packing.build(version, destination)
     print(f"Wrote {destination} ({destination.stat().st_size / 1e6:.1f} MB).")
     if arguments.rehearse:
-        return packing.rehearse(destination)
-    print(f"On the GPU machine, run: python3 {destination.name}")
+        return packing.rehearse(destination, [f"--rehearse={arguments.rehearse}"])
+    print(f"On the GPU machine, run: python3 {destination.name} --help")
     return 0
 
 
 def record_gpu(arguments: argparse.Namespace) -> int:
-    """Take the report of a run of the GPU tests into the support tables."""
-    gpu_results.record_gpu(arguments.report)
+    """Join the reports of the GPU tests, and take them into the support tables."""
+    gpu_results.record_gpu(arguments.reports)
     return generate(arguments)
 
 
@@ -165,8 +165,8 @@ def main() -> int:
     for action in (everything, release):
         parsers[action].add_argument("--jobs", type=int, default=2)
     parsers[pack].add_argument("version")
-    parsers[pack].add_argument("--rehearse", action="store_true", help="then run it on the CPU")
-    parsers[record_gpu].add_argument("report", type=Path)
+    parsers[pack].add_argument("--rehearse", choices=("cpu", "h100"), help="then run it here")
+    parsers[record_gpu].add_argument("reports", type=Path, help="the folder of the reports")
     parsers[prepare].add_argument("environment", help="such as sglang-0.5.9")
     parsers[run].add_argument("--release", action="append", required=True, help="or 'newest'")
     parsers[run].add_argument(

@@ -8,28 +8,52 @@ import subprocess
 import tarfile
 import tempfile
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from .paths import CACHE, MATRIX, REQUIREMENTS, ROOT
 
 PYTHON = "3.12"
+SIZE_LIMIT = 40_000_000
 # The machine's image has these packages and what they require.
-_IMAGE = ("torch==2.11.0", "triton==3.6.0", "transformers==5.17.0")
+_IMAGE = (
+    "torch==2.11.0",
+    "torchvision==0.26.0",
+    "triton==3.6.0",
+    "transformers==5.17.0",
+    "tokenizers==0.23.2",
+    "safetensors==0.8.0",
+    "sentencepiece==0.2.2",
+    "pillow",
+    "uvloop",
+)
+# Not needed, but the image that we use has them, and SGLang or Transformers then imports them.
+_ALSO_IN_THE_IMAGE = ("accelerate==1.15.0", "torchaudio==2.11.0", "nvidia-ml-py")
 _FOR_THE_INTERPRETER = "numpy<2.4"  # only on a CPU: that of Triton 3.6 fails with later ones
-SIZE_LIMIT = 60_000_000
-# Torch was built against these, so the image's own are used.
-_FROM_THE_IMAGE = {"triton", "numpy", "sympy", "mpmath", "networkx", "setuptools"}
-# Large, and used only to serve, to download or to complete code.
-_NOT_NEEDED = {"uvloop", "zstandard", "hf-xet", "jedi", "parso", "xgrammar"}
-_FOR_THE_IMAGES_TORCH = {"torchvision": "torchvision==0.26.0"}
+_FROM_THE_IMAGE = {
+    *("torchvision", "triton", "numpy", "sympy", "mpmath", "networkx", "setuptools"),
+    *("regex", "pyyaml", "tokenizers", "safetensors", "sentencepiece", "pillow", "uvloop"),
+}
+# Large, and used only for compressed requests, to download or to complete code.
+_NOT_NEEDED = {"zstandard", "hf-xet", "jedi", "parso"}
 _LEFT_OUT = (
     "*/__pycache__",
     "bin",
     "sglang/multimodal_gen/*/*",
-    "sglang/srt/rust_extensions/*.so",
-    "torchvision/*.so",
-    "torchvision.libs",
+    "sglang/srt/*.so",
 )
+# Python imports this by itself, so it also reaches the processes that the tests start.
+_SITECUSTOMIZE = """\
+import os
+
+import bare_image
+
+bare_image.install()
+if "GPU_TESTS_FAKE_H100" in os.environ:
+    import fake_h100
+
+    fake_h100.install()
+"""
 
 
 def build(version: str, destination: Path) -> None:
@@ -48,22 +72,22 @@ def build(version: str, destination: Path) -> None:
         size = pack.stat().st_size
         if size > SIZE_LIMIT:
             raise SystemExit(
-                f"The pack has {size / 1e6:.0f} MB, and the limit is {SIZE_LIMIT / 1e6:.0f}. "
+                f"The pack has {size / 1e6:.1f} MB, and the limit is {SIZE_LIMIT / 1e6:.0f}. "
                 "Leave more out, in matrix/packing.py."
             )
         pack.replace(destination)
 
 
-def rehearse(pack: Path) -> int:
-    """Runs the pack on the CPU, with only the image's packages, and with only loopback."""
+def rehearse(pack: Path, arguments: Sequence[str]) -> int:
+    """Runs the pack without a GPU, with only the image's packages and only loopback."""
     python = CACHE / "image" / "bin" / "python"
     if not python.exists():
         subprocess.run(["uv", "venv", "-q", f"--python={PYTHON}", python.parents[1]], check=True)
     install = ["uv", "pip", "install", "-q", f"--python={python}"]
-    subprocess.run([*install, *_IMAGE, _FOR_THE_INTERPRETER], check=True)
+    subprocess.run([*install, *_IMAGE, *_ALSO_IN_THE_IMAGE, _FOR_THE_INTERPRETER], check=True)
     offline = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"']
     with tempfile.TemporaryDirectory() as scratch:
-        command = [*offline, "sh", str(python), str(pack), "--cpu"]
+        command = [*offline, "sh", str(python), str(pack), *arguments]
         return subprocess.run(command, cwd=scratch, check=False).returncode
 
 
@@ -74,7 +98,6 @@ def _requirements(version: str) -> list[str]:
         for line in (REQUIREMENTS / name).read_text().splitlines():
             if not line.startswith("#"):
                 pins[line.partition("==")[0]] = line
-    pins.update(_FOR_THE_IMAGES_TORCH)
     return [pin for name, pin in pins.items() if name not in _FROM_THE_IMAGE | _NOT_NEEDED]
 
 
@@ -89,8 +112,7 @@ def _add_project(folder: Path) -> None:
     shutil.copytree(MATRIX / "standins", folder, dirs_exist_ok=True)
     shutil.copytree(ROOT / "tests", folder / "project" / "tests")
     shutil.copy(ROOT / "pyproject.toml", folder / "project")
-    # Python imports this by itself, so it also reaches the processes that the tests start.
-    (folder / "sitecustomize.py").write_text("import bare_image\n\nbare_image.install()\n")
+    (folder / "sitecustomize.py").write_text(_SITECUSTOMIZE)
 
 
 def _kept(member: tarfile.TarInfo) -> tarfile.TarInfo | None:

@@ -1,38 +1,42 @@
-"""The tests of the CUDA path. With --device=cpu they are rehearsed, and count for nothing."""
+"""The tests of the CUDA path. On a CPU or a faked GPU they are rehearsed, and count for nothing."""
 
 import importlib.metadata
+from pathlib import Path
 
 import pytest
 import torch
 
 import sglang_compat as sc
 from tests.gpu import setup
+from tests.gpu.report import Report
 
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=("cuda", "cpu"), default="cuda")
+    parser.addoption("--report", type=Path, help="a JSON file, for `make gpu-record`")
+
+
+def pytest_configure(config):
+    on_cuda = config.getoption("--device") == "cuda"
+    if on_cuda and not torch.cuda.is_available():
+        raise pytest.UsageError("These tests need a CUDA device, and torch sees none.")
+    description = {
+        "tested": sc.__version__,
+        "sglang": sc.get_release().version,
+        "rehearsal": setup.IS_FAKED or not on_cuda,
+        "device": torch.cuda.get_device_name() if on_cuda else "cpu",
+        "devices": torch.cuda.device_count(),
+        "torch": torch.__version__,
+        "transformers": importlib.metadata.version("transformers"),
+        "kernels": "all" if setup.HAS_ALL_KERNELS else "Triton and native",
+    }
+    if path := config.getoption("--report"):
+        config.pluginmanager.register(Report(path.resolve(), description))
 
 
 @pytest.fixture(scope="session")
 def device(request):
     return request.config.getoption("--device")
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _described(device, record_testsuite_property):
-    """The support table is made from these, through the JUnit report."""
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.exit("These tests need a CUDA device, and torch sees none.", returncode=2)
-    on_gpu = device == "cuda"
-    for name, value in {
-        "sglang": sc.get_release().version,
-        "device": torch.cuda.get_device_name() if on_gpu else "cpu",
-        "devices": torch.cuda.device_count(),
-        "torch": torch.__version__,
-        "transformers": importlib.metadata.version("transformers"),
-        "kernels": "all" if setup.HAS_ALL_KERNELS else "Triton and native",
-    }.items():
-        record_testsuite_property(name, value)
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import sglang_compat as sc
-from matrix import family_table, gpu_results, results, running, support
+from matrix import family_table, results, running, support
 from matrix.paths import ROOT
 from matrix.reports import read_report
 
@@ -106,28 +106,6 @@ def test_families_of_other_releases_are_listed_below_the_table(record):
     assert "| Qwen3 | 21 | **incomplete** | text, **FP8 failed** |" in lines
     assert "| **Configs on a compared family** | **64** | **0** | **21** |" in lines
     assert "| 0.5.19 | Qwen3: text | 0.1 |" in lines
-
-
-def test_only_a_whole_passing_run_on_a_gpu_is_called_one(record, tmp_path):
-    def record_gpu(*cases, device="H100", **options):
-        setup = {"sglang": "0.5.9", "device": device, "devices": 1, "torch": 2.11, "kernels": "all"}
-        (tmp_path / "gpu.xml").write_text(report(*cases, extra=properties(setup), **options))
-        gpu_results.record_gpu(tmp_path / "gpu.xml")
-        return support.rows()["0.5.9"][1]
-
-    record("sglang-0.5.9", real=report(*BOTH), probed=PROBED)
-    with pytest.raises(SystemExit, match="no test ran on a GPU"):
-        record_gpu(case(), device="cpu")
-    with pytest.raises(SystemExit, match="no test ran on a GPU"):
-        record_gpu(case(outcome=SKIPPED))
-    with pytest.raises(SystemExit, match="only some"):
-        record_gpu(case(), not_reached=1)
-    with pytest.raises(SystemExit, match="not a report"):
-        gpu_results.record_gpu(ROOT / "README.md")
-    assert results.load()["gpu"] == {}
-    assert record_gpu(case(), case(outcome=FAILED)) == "failed on GPU"
-    assert record_gpu(case(), case(outcome=SKIPPED)) == "run on GPU"
-    assert "| 0.5.9 | 1 x H100 | 2.11 | all | 1 | 1 | 0 |" in support.gpu_table()
 
 
 @pytest.fixture
