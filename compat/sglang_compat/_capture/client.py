@@ -14,7 +14,6 @@ from .._base.errors import (
 )
 from .._client.connection import Connection
 from .._model import inputs
-from .._model.inputs import images_of
 from .._model.results import Capture, allocate
 from .spec import FIELD, MOST_PROMPTS, Description, parse_spec
 from .wire import (
@@ -45,14 +44,10 @@ class CaptureClient:
         pixel_values: torch.Tensor | None,
         image_grid_thw: torch.Tensor | None,
     ) -> Capture:
-        with_images = pixel_values is not None or image_grid_thw is not None
-        sequences = inputs.sequences_of(
-            input_ids, attention_mask, self._limits, with_images=with_images
+        sequences, images = inputs.batch_of(
+            input_ids, attention_mask, pixel_values, image_grid_thw, self._limits
         )
-        encoded_images = {}
-        if with_images:
-            by_row = images_of(sequences, pixel_values, image_grid_thw, self._limits.vision)
-            encoded_images = {row: encode_images(images) for row, images in by_row.items()}
+        encoded_images = {row: encode_images(of_row) for row, of_row in images.items()}
         hidden = self._description["hidden_size"]
         dtype = getattr(torch, self._description["dtype"])
         widths = {"aux": len(self._description["layers"]) * hidden, "last_hidden": hidden}
