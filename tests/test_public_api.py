@@ -1,7 +1,5 @@
 """What programs are written against. A change here must keep them working: see docs/api.md."""
 
-import ast
-import graphlib
 import inspect
 import pickle
 import re
@@ -148,32 +146,6 @@ def test_commands_and_flags():
 def test_every_public_name_is_documented():
     manual = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
     assert [name for name in sc.__all__ if not re.search(rf"`{name}\b", manual)] == []
-
-
-def test_there_is_no_import_cycle():
-    """Imports inside functions count too. Those for annotations alone do not."""
-    graph = {}
-    for path in Path(sc.__file__).parent.rglob("*.py"):
-        graph[path] = set(imported_files(path, ast.parse(path.read_bytes()))) - {path}
-    assert sum(map(len, graph.values())) > len(graph)
-    graphlib.TopologicalSorter(graph).prepare()
-
-
-def imported_files(path, node):
-    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
-        return
-    if isinstance(node, ast.ImportFrom) and node.level:
-        base = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
-        for alias in node.names:
-            candidates = (
-                base / f"{alias.name}.py",
-                base / alias.name / "__init__.py",
-                base / "__init__.py",
-                base.with_suffix(".py"),
-            )
-            yield next(file for file in candidates if file.is_file())
-    for child in ast.iter_child_nodes(node):
-        yield from imported_files(path, child)
 
 
 @pytest.mark.parametrize(

@@ -18,10 +18,8 @@ from ._base.errors import (
     UnknownOptionError,
     UnsupportedError,
 )
-from ._options.translation import adapt_sglang_server_args_kwargs, translate
-from ._options.translation.result import Change, Translation
-from ._releases import get_release
-from ._releases.release import Release
+from ._options import Change, Translation, adapt_sglang_server_args_kwargs, translate
+from ._releases import Release, get_release
 
 if TYPE_CHECKING:
     from ._capture.launching import launch_target

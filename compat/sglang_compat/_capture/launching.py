@@ -9,7 +9,7 @@ from functools import partial
 from .._base.errors import warn
 from .._client.connection import checked_timeout
 from .._model.layers import Method
-from .._options.translation.inputs import passthrough_names
+from .._options import passthrough_names
 from .._releases import ReleaseLike
 from .._runtime import environment
 from .._serving.launching import start

@@ -12,10 +12,9 @@ from .._model import layers as layer_rules
 from .._model import safe_options
 from .._model.layers import Method
 from .._model.safe_options import Features, graphs_in, unsupported_features
+from .._options import Translation, Translator
+from .._options.rules import Lookup
 from .._options.rules.graphs import PREFILL_BACKEND, PREFILL_OFF
-from .._options.rules.setting import Lookup
-from .._options.translation import Translator
-from .._options.translation.result import Translation
 from .._releases import changes, get_release
 from .sinks import SinkChoice, choose_sink
 

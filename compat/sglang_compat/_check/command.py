@@ -8,8 +8,7 @@ from collections.abc import Sequence
 
 from .._base.files import UnreadableError
 from .._base.redaction import printable
-from .._options.translation import source_release
-from .._options.translation.inputs import passthrough_names
+from .._options import passthrough_names, source_release
 from .._releases import get_release
 from .files import MissingGitError
 from .findings import Finding

@@ -9,8 +9,7 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from .._releases import Release
-from .._releases.symbols import lookup
-from .._releases.symbols.records import Symbol
+from .._releases.symbols import Symbol, lookup
 from .branches import (
     AllOf,
     Branch,

@@ -6,7 +6,7 @@ import re
 from bisect import bisect_right
 from typing import Literal, NamedTuple
 
-from .._options.rules.setting import Values
+from .._options.rules import Values
 from .._releases import Release
 from .facts import Item, OptionSet
 from .snippets import Place

@@ -5,12 +5,9 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterator, Mapping
 
-from .._options.rules import RULES, SETTINGS, setting_of
+from .._options import Change, default_changes, for_command_line
+from .._options.rules import RULES, SETTINGS, Context, RefusedError, setting_of
 from .._options.rules.graphs import ALL_OFF, all_off_stops_prefill
-from .._options.rules.setting import Context, RefusedError
-from .._options.translation.argv_out import for_command_line
-from .._options.translation.result import Change
-from .._options.translation.settings import default_changes
 from .._releases import Release, get_release, routes
 from .._releases.routes import Route
 from .common import Commands

@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from .._base.errors import CompatError
 from .._base.redaction import printable
 from .._base.suggestions import did_you_mean, nearest
-from .._options.rules import RULES, is_sglang_variable
-from .._options.rules.variables import OUTPUT_ONLY
-from .._options.translation import Translator
+from .._options import Translator
+from .._options.rules import OUTPUT_ONLY, RULES, is_sglang_variable
 from .._releases import Release, catalogue, changes, get_release
 from .common import Commands
 

@@ -8,16 +8,27 @@ from collections.abc import Callable, Iterator
 from .._base.errors import error_for
 from .._base.redaction import show
 from .._base.suggestions import in_no_release, nearest
-from .._options.rules import RULES, setting_of
+from .._options import FlagError, FlagReader, unknown_option
+from .._options.rules import (
+    OUTPUT_ONLY,
+    RULES,
+    Context,
+    RefusedError,
+    Setting,
+    SingleValue,
+    is_variable,
+    setting_of,
+)
 from .._options.rules.graphs import SWITCHES
-from .._options.rules.setting import Context, RefusedError, Setting, is_variable
-from .._options.rules.single_value import SingleValue
-from .._options.rules.variables import OUTPUT_ONLY
-from .._options.translation.argv_in import FlagError, FlagReader
-from .._options.translation.problems import unknown_option
-from .._releases import Release, catalogue, routes
-from .._releases.catalogue.records import FlagRecord, implied_field
-from .._releases.named import catalogued, every_release
+from .._releases import (
+    FlagRecord,
+    Release,
+    catalogue,
+    catalogued,
+    every_release,
+    implied_field,
+    routes,
+)
 from .common import Commands
 
 _KEYS = {

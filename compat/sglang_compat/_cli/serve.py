@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from .._base.errors import refusal
 from .._model.layers import HOOKS
-from .._options.translation import Translator, announce
+from .._options import Translator, announce
 from .._releases import get_release
 from .common import Commands, input_flags, say
 

@@ -6,7 +6,7 @@ import argparse
 import json
 import shlex
 
-from .._options.translation import Translator
+from .._options import Translator
 from .._releases import get_release
 from .common import RELEASE_HELP, Commands, input_flags, say
 

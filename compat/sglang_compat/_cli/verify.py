@@ -7,7 +7,7 @@ import os
 
 from .._base.errors import refusal
 from .._model.layers import HOOKS
-from .._options.translation import Translator, announce
+from .._options import Translator, announce
 from .common import Commands, input_flags
 
 

@@ -9,8 +9,7 @@ from urllib.parse import parse_qsl, quote, urlencode
 
 from .._base.errors import CompatError, Problem, ServerError, error_for, refusal
 from .._base.suggestions import did_you_mean, in_no_release, nearest
-from .._releases import Release, catalogue, routes
-from .._releases.catalogue.records import RequestFieldRecord
+from .._releases import Release, RequestFieldRecord, catalogue, routes
 from .._releases.routes import SAMPLING_PREFIX, Route
 
 # SGLang's schema gives it no type, so only the catalogue knows its fields.

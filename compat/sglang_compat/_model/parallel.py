@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import torch.distributed as dist
 
 from .._base.errors import refusal
-from .._options.rules.setting import Lookup
+from .._options.rules import Lookup
 from .._runtime.resolution import lookup_in
 from .._runtime.symbols import sglang
 from .protocols import Coordinator, Runner

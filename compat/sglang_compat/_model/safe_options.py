@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._base.errors import Problem, warn_once
+from .._options.rules import Context, Lookup
 from .._options.rules.graph_config import CONFIG, split_config
 from .._options.rules.graphs import SWITCHES, Graphs
-from .._options.rules.setting import Context, Lookup
 from .._releases import Release
 
 _FUSION_OFF = "enforce_disable_flashinfer_allreduce_fusion"

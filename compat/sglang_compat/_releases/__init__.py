@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from packaging.version import Version
 
-from .named import named_release
+from .catalogue.records import FlagRecord, RequestFieldRecord, implied_field, implied_flag
+from .named import catalogued, every_release, named_release
 from .release import Release
-
-__all__ = ["Release", "ReleaseLike", "get_release"]
 
 ReleaseLike = str | Version | Release
 

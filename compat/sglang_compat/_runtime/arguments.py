@@ -9,15 +9,10 @@ from types import MethodType
 from typing import Any
 
 from .._base.errors import CompatError, NotInstalledError, refusal, warn
-from .._options.rules import setting_of
-from .._options.rules.options import FLAGS_WITHOUT_OPTION
-from .._options.rules.single_value import SingleValue
-from .._options.rules.spellings import Switch
-from .._options.translation.argv_in import FlagReader
-from .._options.translation.inputs import as_words
+from .._options import FlagReader, as_words
+from .._options.rules import FLAGS_WITHOUT_OPTION, SingleValue, Switch, setting_of
 from .._options.translation.merging import release_meant
-from .._releases import Release, ReleaseLike, catalogue, get_release
-from .._releases.catalogue.records import implied_field
+from .._releases import Release, ReleaseLike, catalogue, get_release, implied_field
 from .namespace import add_flag, attribute, defaults_of, pending_problems, record_name
 from .typed_flags import Typed, TypedFlags
 

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from .._options.translation import source_release
-from .._options.translation.inputs import passthrough_names
-from .._options.translation.result import Translation
+from .._options import Translation, passthrough_names, source_release
 from .._releases import ReleaseLike, get_release
 from . import environment
 from .model_path import require_model_path

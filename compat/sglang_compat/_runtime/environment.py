@@ -11,10 +11,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from .._base.errors import warn_once
-from .._options.rules import is_sglang_variable, setting_of
-from .._options.rules.setting import is_variable
-from .._options.translation import Translator, announce
-from .._options.translation.result import Change, Translation
+from .._options import Change, Translation, Translator, announce
+from .._options.rules import is_sglang_variable, is_variable, setting_of
 from .._releases import Release, ReleaseLike, changes, get_release
 from . import inherited_state
 

@@ -13,10 +13,8 @@ from typing import Any, NamedTuple
 
 from .._base.errors import refusal
 from .._base.redaction import is_secret
-from .._options.rules.setting import is_variable
-from .._options.translation.result import Translation
-from .._options.translation.settings import identical
-from .._options.translation.value_types import plain_copy
+from .._options import Translation, identical, plain_copy
+from .._options.rules import is_variable
 from .._releases import Release, get_release
 from . import environment
 

@@ -6,9 +6,9 @@ from collections.abc import Container, Mapping
 from typing import Any
 
 from .._base.errors import warn
+from .._options import plain_copy
 from .._options.rules import RULES
 from .._options.translation.merging import laid_over, release_meant
-from .._options.translation.value_types import plain_copy
 from .._releases import catalogue, get_release
 from . import environment
 from .builders import build_server_args

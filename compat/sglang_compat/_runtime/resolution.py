@@ -8,10 +8,8 @@ from functools import partial
 from typing import Any
 
 from .._base.errors import error_for, refusal
-from .._options.rules import setting_of
-from .._options.rules.setting import Context, Lookup, RefusedError
-from .._options.translation import source_release
-from .._options.translation.problems import unknown_option
+from .._options import source_release, unknown_option
+from .._options.rules import Context, Lookup, RefusedError, setting_of
 from .._releases import ReleaseLike, catalogue, get_release
 from . import environment
 from .symbols import sglang

@@ -11,12 +11,17 @@ from types import MemberDescriptorType, ModuleType
 from typing import Any
 
 from .._base.errors import CompatError, refusal
-from .._releases import Release, ReleaseLike, catalogue, get_release
-from .._releases.named import named_release
-from .._releases.symbols import lookup
-from .._releases.symbols.lineage import Meaning, are_rivals, meanings, whereabouts
-from .._releases.symbols.records import Place
-from .._releases.symbols.renames import RETIRED, SUCCESSORS
+from .._releases import Release, ReleaseLike, catalogue, get_release, named_release
+from .._releases.symbols import (
+    RETIRED,
+    SUCCESSORS,
+    Meaning,
+    Place,
+    are_rivals,
+    lookup,
+    meanings,
+    whereabouts,
+)
 
 _MISSING: Any = object()
 _SRT = "sglang.srt"

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from .._base.errors import CompatError, Problem, error_for
 from .._base.redaction import is_secret
+from .._options import Argument, FlagError, FlagReader, Translator, read_arguments
 from .._options.rules import setting_of
 from .._options.rules.graph_config import CONFIG, split_config
-from .._options.translation import Translator
-from .._options.translation.argv_in import Argument, FlagError, FlagReader, read_arguments
 from .._options.translation.config_file import expand
 from .._options.translation.merging import laid_over, newest_release
 from .._releases import catalogue

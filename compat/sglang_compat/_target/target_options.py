@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .._base.errors import Problem, error_for, refusal, warn_once
 from .._model import safe_options
 from .._model.safe_options import Features, graphs_in, unsupported_features
-from .._options.rules import setting_of
+from .._options import Translation, Translator, passthrough_names
+from .._options.rules import Lookup, setting_of
 from .._options.rules.graph_config import PREFILL_SIZES
 from .._options.rules.graphs import (
     ALL_OFF,
@@ -20,10 +21,6 @@ from .._options.rules.graphs import (
     PREFILL_OFF,
     all_off_stops_prefill,
 )
-from .._options.rules.setting import Lookup
-from .._options.translation import Translator
-from .._options.translation.inputs import passthrough_names
-from .._options.translation.result import Translation
 from .._releases import Release, ReleaseLike, changes, get_release
 from .._runtime import environment
 from . import memory

@@ -6,10 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from ..._releases import Release, catalogue
-from ..._releases.symbols import lookup
-from ..._releases.symbols.lineage import are_rivals, meanings, whereabouts
-from ..._releases.symbols.records import Place
-from ..._releases.symbols.renames import RETIRED
+from ..._releases.symbols import RETIRED, Place, are_rivals, lookup, meanings, whereabouts
 from ..branches import mentions_sglang
 from ..conditions import in_branch, may_run
 from ..facts import SERVE_MODULE, Import, Unchecked

@@ -7,9 +7,7 @@ from functools import lru_cache
 
 from ..._releases import Release, catalogue
 from ..._releases.instance_attributes import releases_that_set
-from ..._releases.symbols import lookup
-from ..._releases.symbols.records import Symbol
-from ..._releases.symbols.renames import RETIRED
+from ..._releases.symbols import RETIRED, Symbol, lookup
 from ..conditions import in_branch, resolved
 from ..facts import MemberUse, Program
 from ..findings import Diagnostic

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._options.rules import setting_of
-from ..._options.rules.context_parallel import ContextParallel
-from ..._options.rules.setting import Values
+from ..._options.rules import ContextParallel, Values, setting_of
 from ..._releases import Release, changes
 from ..conditions import in_branch, may_run
 from ..facts import ConfigKeys, Flags, Keywords, OptionSet, Unchecked

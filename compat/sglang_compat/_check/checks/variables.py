@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._options.rules import RULES, setting_of
-from ..._options.rules.setting import is_variable
+from ..._options.rules import RULES, is_variable, setting_of
 from ..._releases import Release, catalogue
 from ..._releases.variable_aliases import is_alias
 from ..conditions import in_branch

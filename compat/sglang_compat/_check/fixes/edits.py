@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..._options.translation.flag_values import parse_values
-from ..._options.translation.settings import identical
+from ..._options import identical, parse_values
 from ..._releases import Release
 from ..facts import Unknown
 from ..findings import Edit, Option, Rewrite

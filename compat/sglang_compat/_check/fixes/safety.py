@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..._base.redaction import REDACTED
-from ..._options.rules import setting_of
-from ..._options.rules.setting import Values, is_variable
-from ..._options.translation.settings import identical
+from ..._options import identical
+from ..._options.rules import Values, is_variable, setting_of
 from ..._releases import Release
 from ..branches import mentions_sglang
 from ..facts import Flags, Keywords, Unknown

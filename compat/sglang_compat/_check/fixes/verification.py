@@ -6,8 +6,8 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ..._options.rules.setting import Values
-from ..._options.translation.settings import identical
+from ..._options import identical
+from ..._options.rules import Values
 from ..._releases import Release
 from ..facts import Call, Import, OptionSet, Program, RouteUse, Variable
 from ..options.mismatches import mismatches, rewritten

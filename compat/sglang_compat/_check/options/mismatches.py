@@ -8,13 +8,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..._options.rules import RULES, setting_of
-from ..._options.rules.setting import Context, Values, equivalent_on, is_variable
-from ..._options.rules.single_value import SingleValue
-from ..._options.rules.text import declared_type
-from ..._options.translation.inputs import checked_options, checked_variables
-from ..._options.translation.settings import translate_settings
-from ..._options.translation.value_types import types_of
+from ..._options import checked_options, checked_variables, translate_settings, types_of
+from ..._options.rules import (
+    RULES,
+    Context,
+    SingleValue,
+    Values,
+    declared_type,
+    equivalent_on,
+    is_variable,
+    setting_of,
+)
 from ..._releases import Release, catalogue
 from ..facts import Unknown
 

@@ -10,10 +10,8 @@ from functools import lru_cache
 from ..._base.errors import Problem
 from ..._base.redaction import is_secret
 from ..._base.suggestions import nearest
-from ..._options.translation.argv_in import Argument, FlagError, FlagReader, split
-from ..._options.translation.flag_values import parse_values
-from ..._releases import Release, catalogue
-from ..._releases.catalogue.records import FlagRecord, implied_field, implied_flag
+from ..._options import Argument, FlagError, FlagReader, parse_values, split
+from ..._releases import FlagRecord, Release, catalogue, implied_field, implied_flag
 from ..branches import Branch
 from ..conditions import may_run
 from ..facts import EXPANDED, ConfigKeys, Flags, Item, Keywords, OptionSet, Unknown, Word

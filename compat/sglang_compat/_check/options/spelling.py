@@ -7,10 +7,9 @@ import re
 import shlex
 
 from ..._base.redaction import redact, show
-from ..._options.rules.setting import Values, is_variable
-from ..._options.translation.argv_out import flag_words
-from ..._releases import Release
-from ..._releases.catalogue.records import implied_flag
+from ..._options import flag_words
+from ..._options.rules import Values, is_variable
+from ..._releases import Release, implied_flag
 from ..facts import Flags, Keywords, OptionSet, Syntax, Unknown
 from ..findings import Option
 

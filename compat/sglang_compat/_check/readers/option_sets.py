@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
-from ..._options.translation.argv_in import split
+from ..._options import split
 from ..branches import Block, Branch
 from ..facts import (
     UNKNOWN_RECEIVER,

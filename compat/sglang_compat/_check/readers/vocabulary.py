@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from ..._releases import catalogue
-from ..._releases.catalogue.records import implied_field, implied_flag
+from ..._releases import catalogue, implied_field, implied_flag
 from ..._releases.routes import declared_path
 from ..facts import EXPANDED
 

@@ -17,8 +17,12 @@ from . import (
 from .context_parallel import ContextParallel
 from .data_parallel import DataParallel
 from .experts import ExpertParallel, ExpertReport
-from .setting import Setting, is_variable
+from .options import FLAGS_WITHOUT_OPTION
+from .setting import Context, Lookup, RefusedError, Setting, Values, equivalent_on, is_variable
 from .single_value import SingleValue
+from .spellings import Switch
+from .text import declared_type
+from .variables import OUTPUT_ONLY
 
 SETTINGS: tuple[Setting, ...] = (
     *graph_config.SETTINGS,

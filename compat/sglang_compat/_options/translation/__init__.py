@@ -8,8 +8,7 @@ from typing import Any, Literal
 
 from ..._base.errors import Problem, error_for, refusal, warn, warn_once
 from ..._base.redaction import REDACTED, redact
-from ..._releases import Release, ReleaseLike, get_release
-from ..._releases.named import named_release
+from ..._releases import Release, ReleaseLike, get_release, named_release
 from ..rules.setting import Context, Values, is_variable
 from . import argv_in, inputs
 from .argv_out import for_command_line, write_argv

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from ..._base.errors import Problem
 from ..._base.redaction import is_secret, redact
-from ..._releases import Release, catalogue
-from ..._releases.catalogue.records import FlagRecord, implied_field
+from ..._releases import FlagRecord, Release, catalogue, implied_field
 from ..rules.options import FLAGS_WITHOUT_OPTION
 from .flag_values import is_flag, parse_values
 from .problems import unknown_flag

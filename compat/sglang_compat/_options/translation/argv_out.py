@@ -7,9 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..._base.errors import Problem, error_for
-from ..._releases import Release, catalogue
-from ..._releases.catalogue.records import FlagRecord, implied_flag
-from ..._releases.named import every_release
+from ..._releases import FlagRecord, Release, catalogue, every_release, implied_flag
 from ..rules import RULES
 from ..rules.setting import Context, Values
 from .flag_values import is_flag

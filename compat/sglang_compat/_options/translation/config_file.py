@@ -14,8 +14,7 @@ from ..._base.files import (
     yaml_documents,
     yaml_value,
 )
-from ..._releases import catalogue
-from ..._releases.catalogue.records import FlagRecord, implied_field, implied_flag
+from ..._releases import FlagRecord, catalogue, implied_field, implied_flag
 from .argv_in import Argument, FlagError, FlagReader
 
 

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Callable, Sequence
 
-from ..._releases.catalogue.records import FlagRecord
+from ..._releases import FlagRecord
 
 _DECIMAL_SIZE = re.compile(r"(\d+)(?:\.(\d+))?([kMGT])")
 _BINARY_SIZE = re.compile(r"(\d+)([KMGT])i")

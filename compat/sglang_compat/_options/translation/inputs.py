@@ -8,8 +8,7 @@ from typing import Any
 
 from ..._base.errors import Problem, refusal
 from ..._base.redaction import redact
-from ..._releases import Release
-from ..._releases.catalogue.records import implied_field
+from ..._releases import Release, implied_field
 from ..rules import is_sglang_variable
 from ..rules.setting import RefusedError, Values
 from .problems import unknown_option

@@ -7,8 +7,7 @@ from typing import Any
 
 from ..._base.errors import NotInstalledError, Problem, error_for
 from ..._base.redaction import show
-from ..._releases import Release, ReleaseLike, catalogue, get_release
-from ..._releases.named import named_release
+from ..._releases import Release, ReleaseLike, catalogue, get_release, named_release
 from ..rules import RULES, context_parallel, data_parallel, experts, graphs
 from ..rules.graph_config import CONFIG, SIZES, split_config
 from ..rules.setting import RefusedError, Setting, Values

@@ -5,9 +5,7 @@ from __future__ import annotations
 from ..._base.errors import Problem
 from ..._base.redaction import show
 from ..._base.suggestions import in_no_release, nearest
-from ..._releases import Release, catalogue
-from ..._releases.catalogue.records import implied_field, implied_flag
-from ..._releases.named import every_release
+from ..._releases import Release, catalogue, every_release, implied_field, implied_flag
 from ..rules.setting import Context, RefusedError, Setting, Values
 
 _IF_PATCHED = "If your SGLang is patched to have it, add it to passthrough."
