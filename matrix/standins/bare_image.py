@@ -87,7 +87,7 @@ def _no_shapes_for_missing_kernels(library: ModuleType) -> None:
 
 
 _EXPERTS = "sglang.srt.layers.moe.moe_runner.triton_utils"
-_AFTER_IMPORT: dict[str, Callable[[ModuleType], None]] = {
+AFTER_IMPORT: dict[str, Callable[[ModuleType], None]] = {
     "torch.library": _no_shapes_for_missing_kernels,
     # Where each release chooses an operator's implementation.
     "sglang.srt.custom_op": _not_cuda,
@@ -107,14 +107,14 @@ class _NativeOperators:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: object = None
     ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in _AFTER_IMPORT else None
+        spec = PathFinder.find_spec(name, path) if name in AFTER_IMPORT else None
         if spec is None or spec.loader is None:
             return None
         execute = spec.loader.exec_module
 
         def execute_and_choose(module: ModuleType) -> None:
             execute(module)
-            _AFTER_IMPORT[name](module)
+            AFTER_IMPORT[name](module)
 
         spec.loader.exec_module = execute_and_choose  # type: ignore[method-assign]
         return spec

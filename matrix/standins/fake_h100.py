@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import importlib
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
+import bare_image
 import fake_tensors
 import fake_triton
 import gpu_probes
 import torch
 import torch.distributed as dist
+
+_PYNCCL = "sglang.srt.distributed.device_communicators.pynccl"
 
 
 class _InOrder:
@@ -81,7 +84,6 @@ def _answer_runtime() -> None:
 
 
 def _gloo_for_nccl() -> None:
-    os.environ["SGLANG_NCCL_SO_PATH"] = os.devnull  # SGLang then leaves all of it to torch
     c10d = dist.distributed_c10d
     make_group, initialise = c10d._new_process_group_helper, dist.init_process_group
 
@@ -96,11 +98,17 @@ def _gloo_for_nccl() -> None:
     dist.init_process_group = initialise_unbound
 
 
+def _no_own_communicator(pynccl: ModuleType) -> None:
+    """Without one, SGLang leaves every collective to torch."""
+    pynccl.PyNcclCommunicator.__new__ = lambda *_, **__: None
+
+
 def install() -> None:
     for module in ("torch._dynamo", "torchvision"):
         importlib.import_module(module)  # these would try to use the device
     gpu_probes.answer_torch(devices=1)
     _answer_runtime()
     _gloo_for_nccl()
+    bare_image.AFTER_IMPORT[_PYNCCL] = _no_own_communicator
     fake_triton.install()
     fake_tensors.install()
