@@ -41,6 +41,8 @@ _LEFT_OUT = (
     "bin",
     "sglang/multimodal_gen/*/*",
     "sglang/srt/*.so",
+    "sglang/kernels/jit/csrc/*",
+    "tvm_ffi/lib/*_testing.so",
 )
 # Python imports this by itself, so it also reaches the processes that the tests start.
 _SITECUSTOMIZE = """\
