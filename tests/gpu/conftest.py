@@ -22,7 +22,7 @@ def pytest_configure(config):
         raise pytest.UsageError("These tests need a CUDA device, and torch sees none.")
     description = {
         "tested": sc.__version__,
-        "sglang": sc.get_release().version,
+        "sglang": str(sc.get_release().version),
         "rehearsal": setup.IS_FAKED or not on_cuda,
         "device": torch.cuda.get_device_name() if on_cuda else "cpu",
         "devices": torch.cuda.device_count(),
