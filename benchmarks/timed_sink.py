@@ -27,4 +27,4 @@ LlamaModel.forward = _timed_forward
 
 
 def write(sample: Sample) -> None:
-    _sink.write(sample, replace=True)
+    _sink.write(sample, replace=True, is_late=lambda: False)

@@ -5,11 +5,13 @@ import pickle
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
 import sglang_compat as sc
 from sglang_compat._capture.sinks import choose_sink
+from sglang_compat._capture.sinks.function import FunctionSink
 from sglang_compat._capture.spec import parse_spec
 from sglang_compat._capture.writer import Job, Writer
 
@@ -66,23 +68,37 @@ def test_choosing_a_sink(tmp_path, monkeypatch):
         choose_sink(None, {"MOONCAKE_MASTER_SERVER_ADDR": "127.0.0.1:1"})
 
 
-def test_a_write_that_ends_after_its_deadline_is_undone():
-    writer, started, released, undone = Writer(60), *(threading.Event() for _ in range(3))
+def test_a_write_that_ends_after_its_deadline_is_told_so():
+    writer, started, released = Writer(60), threading.Event(), threading.Event()
+    answers = []
 
-    def deliver():
+    def deliver(is_late):
         started.set()
         released.wait(60)
+        answers.append(is_late())
         return {}
 
-    ran = []
-    late = writer.submit(Job(deliver, undone.set))
-    queued = writer.submit(Job(lambda: ran.append(1), undone.set))
+    late, queued = writer.submit(Job(deliver)), writer.submit(Job(deliver))
     started.wait(60)
     assert all("too slow" in writer.wait(job, deadline=0)["error"] for job in (late, queued))
     released.set()
-    assert undone.wait(60)
-    assert writer.wait(writer.submit(Job(dict, undone.set)), time.monotonic() + 60) == {}
-    assert ran == []
+    assert writer.wait(writer.submit(Job(deliver)), time.monotonic() + 60) == {}
+    assert answers == [True, False]  # the queued one never ran
+
+
+@pytest.mark.parametrize(("replace", "is_late", "kept"), [(True, True, 1), (False, True, 0), (False, False, 1)])  # fmt: skip
+def test_a_function_discards_only_a_late_sample_that_replaced_none(
+    monkeypatch, replace, is_late, kept
+):
+    samples = []
+
+    def keep(sample):
+        samples.append(sample)
+
+    keep.discard = samples.remove
+    monkeypatch.setitem(sys.modules, "users_sink", SimpleNamespace(keep=keep))
+    FunctionSink("users_sink:keep").write("sample", replace, lambda: is_late)
+    assert len(samples) == kept
 
 
 def test_a_server_that_does_not_capture(connected):

@@ -11,4 +11,4 @@ emulation.dp_attention(pytest.MonkeyPatch())
 
 
 def keep(sample):
-    FolderSink(os.environ["SINK_FOLDER"]).write(sample, replace=False)
+    FolderSink(os.environ["SINK_FOLDER"]).write(sample, replace=False, is_late=lambda: False)

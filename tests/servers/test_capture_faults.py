@@ -3,13 +3,19 @@
 The sink tests compare no values, so their server also serves the test of bfloat16.
 """
 
+import math
+import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
 
 import sglang_compat as sc
+from sglang_compat._capture.sinks.folder import FolderSink
+from sglang_compat._capture.writer import Job, Writer
 from tests import models
 from tests.servers import sink
 from tests.servers.capturing import CAPTURE_OPTIONS, CHUNK, post, spec, store_one
@@ -73,6 +79,21 @@ def test_a_sink_that_fails_hangs_or_is_slow(server, folder):
         (folder / "go").touch()
         assert [result for result in storing.result() if "error" in result] == []
         assert later.result().aux.any()
+
+
+def test_a_replacement_that_a_stalled_disk_makes_late_changes_nothing(tmp_path, monkeypatch):
+    folder, writer, recovered = FolderSink(str(tmp_path)), Writer(0.1), threading.Event()
+
+    def write(value, is_late):
+        folder.write(sc.Sample("a", None, 1, {"aux": torch.tensor([value])}, {}), True, is_late)
+        return {}
+
+    write(1, lambda: False)
+    monkeypatch.setattr(os, "fsync", lambda file: recovered.wait(60))
+    assert "within 0.1 s" in writer.wait(writer.submit(Job(partial(write, 2))), math.inf)["error"]
+    recovered.set()
+    wait_until(lambda: not list(tmp_path.glob(".*.part")))
+    assert sc.read_sample(tmp_path / "a.safetensors").tensors["aux"].tolist() == [1]
 
 
 def test_it_does_not_start_on_a_model_that_lacks_a_weight(tmp_path):

@@ -30,6 +30,11 @@ json.dump(found, open(sys.argv[1], "w"))
 NAMES = ("hidden_state", "target", "loss_mask")
 
 
+def test_writes_that_fail_half_way(mooncake):
+    command = [sys.executable, "-m", "tests.servers.mooncake_faults"]
+    subprocess.run(command, env={**os.environ, **mooncake[1]}, check=True, timeout=120)
+
+
 def test_specforges_protocol_with_its_failures(mooncake, tmp_path):
     master, variables = mooncake
     sizes = {"MOONCAKE_GLOBAL_SEGMENT_SIZE": str(32 << 20), "MOONCAKE_LOCAL_BUFFER_SIZE": "1048576"}
@@ -47,10 +52,17 @@ def test_specforges_protocol_with_its_failures(mooncake, tmp_path):
     command = [
         *("-m", "sglang_compat.launch_server", *as_flags(options)),
         *("--enable-spec-capture", "--spec-capture-method", "dflash"),
-        *("--spec-capture-aux-layer-ids", *layers, "--spec-capture-sink-timeout", "10"),
+        *("--spec-capture-aux-layer-ids", *layers, "--spec-capture-sink-timeout", "5"),
     ]
     with running(command, port, tmp_path / "log"):
         server, ids = sc.connect(f"http://127.0.0.1:{port}"), models.token_ids(1, 60)
+        server.timeout = 20  # the first write connects, and Mooncake waits longer than this
+        master.send_signal(signal.SIGSTOP)
+        assert "within 5 s" in store_one(server, "stuck")["error"]
+        assert server.generate(input_ids=[1], sampling_params=GREEDY)
+        master.send_signal(signal.SIGCONT)
+        wait_until(lambda: "error" not in store_one(server, "connected", replace=True))
+
         (result,) = post(server, ids.tolist(), [spec("r:0", 60)])
         assert result["aux_layer_ids"] == layers
         aux, last_hidden, mask = objects_of("r:0")
@@ -62,19 +74,22 @@ def test_specforges_protocol_with_its_failures(mooncake, tmp_path):
 
         assert "exists" in store_one(server, "r:0")["error"]
         assert "error" not in store_one(server, "r:0", replace=True)
-        assert len(objects_of("r:0")[2]) == 4 * 8
+        stored = objects_of("r:0")
+        assert len(stored[2]) == 4 * 8
 
         count = 5_000_000  # more than the store holds
         huge = [{"name": "loss_mask", "data": [1] * count, "shape": [count], "dtype": "int64"}]
         assert "refused the write" in store_one(server, "full", passthrough=huge)["error"]
         assert objects_of("full") == []
+        assert "refused" in store_one(server, "r:0", passthrough=huge, replace=True)["error"]
 
         master.send_signal(signal.SIGSTOP)
-        assert "within 10 s" in store_one(server, "stuck")["error"]
+        assert "within 5 s" in store_one(server, "r:0", 9, replace=True)["error"]
         assert server.generate(input_ids=[1], sampling_params=GREEDY)
         master.send_signal(signal.SIGCONT)
         wait_until(lambda: "error" not in store_one(server, "recovered", replace=True))
         assert (objects_of("stuck"), len(objects_of("recovered"))) == ([], 3)
+        assert objects_of("r:0") == stored
 
         master.kill()
         assert "error" in store_one(server, "dead")

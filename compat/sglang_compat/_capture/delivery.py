@@ -80,7 +80,7 @@ class Deliveries:
         metadata["features"] = spec.features
         sample = Sample(spec.sample_id, spec.store_id, spec.gen, {}, metadata)
 
-        def deliver() -> Receipt:
+        def deliver(is_late: Callable[[], bool]) -> Receipt:
             for state, tensor in states.tensors().items():
                 sample.tensors[spec.features[state]] = tensor
             for name, data, shape, dtype in spec.passthrough:
@@ -90,10 +90,10 @@ class Deliveries:
                 name: {"shape": list(t.shape), "dtype": str(t.dtype).removeprefix("torch.")}
                 for name, t in sample.tensors.items()
             }
-            sink.write(sample, spec.replace)
+            sink.write(sample, spec.replace, is_late)
             return {"features": features}
 
-        return Job(deliver, undo=lambda: sink.discard(sample))
+        return Job(deliver)
 
 
 def _as_bytes(states: HostStates) -> Receipt:
@@ -101,4 +101,4 @@ def _as_bytes(states: HostStates) -> Receipt:
 
 
 def _reply_job(deliver: Callable[[HostStates], Receipt], states: HostStates) -> Job:
-    return Job(lambda: deliver(states), undo=lambda: None)
+    return Job(lambda _is_late: deliver(states))

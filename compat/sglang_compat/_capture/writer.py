@@ -14,8 +14,10 @@ _POLL_SECONDS = 0.05
 
 
 class Job:
-    def __init__(self, deliver: Callable[[], Receipt], undo: Callable[[], None]) -> None:
-        self.deliver, self.undo = deliver, undo
+    """`deliver` gets a function that says whether the job has been given up meanwhile."""
+
+    def __init__(self, deliver: Callable[[Callable[[], bool]], Receipt]) -> None:
+        self.deliver = deliver
         self.receipt: Receipt | None = None
         self.done = threading.Event()
 
@@ -59,14 +61,12 @@ class Writer:
         )
         return {"error": error}
 
-    def _finish(self, job: Job, receipt: Receipt) -> bool:
-        """Only a job's first receipt counts. Returns whether this one was the first."""
+    def _finish(self, job: Job, receipt: Receipt) -> None:
+        """Only a job's first receipt counts."""
         with self._lock:
-            if job.done.is_set():
-                return False
-            job.receipt = receipt
-            job.done.set()
-            return True
+            if not job.done.is_set():
+                job.receipt = receipt
+                job.done.set()
 
     def _work(self) -> None:
         while True:
@@ -77,8 +77,7 @@ class Writer:
             return
         self._busy_since = time.monotonic()
         try:
-            if not self._finish(job, job.deliver()):
-                job.undo()
+            self._finish(job, job.deliver(job.done.is_set))
         except BaseException as error:  # even a sink that calls sys.exit
             logging.getLogger(__name__).warning("A sample was not stored: %r", error)
             self._finish(job, {"error": f"Not stored: {type(error).__name__}: {error}"})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple, Protocol
 
 from ..._base.errors import refusal
@@ -19,11 +19,12 @@ _MOONCAKE_VARIABLES = ("MOONCAKE_MASTER_SERVER_ADDR", "MOONCAKE_METADATA_SERVER"
 
 
 class Sink(Protocol):
-    def write(self, sample: Sample, replace: bool) -> None:
-        """Stores all of the sample, or raises and leaves none of it."""
+    def write(self, sample: Sample, replace: bool, is_late: Callable[[], bool]) -> None:
+        """Stores all of the sample, or raises and leaves what was there.
 
-    def discard(self, sample: Sample) -> None:
-        """Removes a sample whose write ended after its client was told that it had failed."""
+        `is_late` says whether the caller has been told of a timeout. A sink asks just before its
+        first visible change, and then makes none: a retry may have stored that name since.
+        """
 
 
 class SinkChoice(NamedTuple):

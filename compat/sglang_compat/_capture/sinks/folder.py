@@ -6,6 +6,7 @@ import errno
 import os
 import tempfile
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 
 from ..._base.errors import refusal
@@ -24,7 +25,7 @@ class FolderSink:
             message = f"Cannot write to the sink {folder}: {error.strerror}. Give another folder."
             raise refusal("invalid", "sink", message) from None
 
-    def write(self, sample: Sample, replace: bool) -> None:
+    def write(self, sample: Sample, replace: bool, is_late: Callable[[], bool]) -> None:
         path = self._path(sample)
         path.parent.mkdir(exist_ok=True)
         temporary = path.with_name(f".{uuid.uuid4().hex}.part")
@@ -33,15 +34,14 @@ class FolderSink:
                 file.write(to_bytes(sample))
                 file.flush()
                 os.fsync(file.fileno())  # some file systems report a full disk only here
+            if is_late():
+                return
             if replace:
                 temporary.replace(path)
             else:
                 _publish_new(temporary, path)
         finally:
             temporary.unlink(missing_ok=True)
-
-    def discard(self, sample: Sample) -> None:
-        self._path(sample).unlink(missing_ok=True)
 
     def _path(self, sample: Sample) -> Path:
         store, name = _escaped(sample.store_id or ""), _escaped(sample.sample_id)

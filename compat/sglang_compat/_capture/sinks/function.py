@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import pkgutil
+from collections.abc import Callable
 
 from ..._base.errors import refusal
 from ..sample import Sample
@@ -26,9 +27,9 @@ class FunctionSink:
             message = f"The sink {name} must be an ordinary function that takes a Sample."
             raise refusal("invalid", "sink", message)
 
-    def write(self, sample: Sample, replace: bool) -> None:
+    def write(self, sample: Sample, replace: bool, is_late: Callable[[], bool]) -> None:
         self._function(sample)
-
-    def discard(self, sample: Sample) -> None:
-        if discard := getattr(self._function, "discard", None):
+        discard = getattr(self._function, "discard", None)
+        # A replacement has overwritten the old sample, so discarding it would leave none.
+        if discard and is_late() and not replace:
             discard(sample)

@@ -1,26 +1,32 @@
-"""A Mooncake store, with one object of raw bytes for each tensor, as SpecForge reads them."""
+"""A Mooncake store, with one object of raw bytes for each tensor, as SpecForge reads them.
+
+Mooncake's client runs in a process of its own. It holds the GIL while it connects, so in the
+scheduler's process a master that hangs would stop every request.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from multiprocessing import Pipe
 
 from ..._base.errors import refusal
 from ..sample import Sample
-
-if TYPE_CHECKING:
-    import torch
+from . import mooncake_client
+from .mooncake_client import IS_LATE, Options
 
 _GIB = 1 << 30
+_BOOTSTRAP = (
+    "import sys; sys.path[:] = sys.argv[3:]; "
+    f"from {mooncake_client.__name__} import main; main(*map(int, sys.argv[1:3]))"
+)
 
 
 class MooncakeSink:
     def __init__(self, env: Mapping[str, str]) -> None:
-        from mooncake import store
-
-        self._module = store
-        self._options = {
+        self._options: Options = {
             "local_hostname": env.get("MOONCAKE_LOCAL_HOSTNAME", "localhost"),
             "metadata_server": env.get(
                 "MOONCAKE_METADATA_SERVER", "http://localhost:8080/metadata"
@@ -31,53 +37,43 @@ class MooncakeSink:
             "rdma_devices": env.get("MOONCAKE_RDMA_DEVICES", ""),
             "master_server_addr": env.get("MOONCAKE_MASTER_SERVER_ADDR", "localhost:50051"),
         }
-        self._placement = store.ReplicateConfig()
-        self._placement.replica_num = 1
-        self._placement.with_hard_pin = True  # the trainer deletes; nothing may be evicted
-        self._store: Any = None
+        # Every sample passes through the same pages. New ones would cost more than the copy.
+        self._memory = os.fdopen(os.memfd_create("sample"), "wb")
+        self._start_client()
 
-    def write(self, sample: Sample, replace: bool) -> None:
-        store, keys = self._connected(), _keys(sample)
-        if replace:
-            self.discard(sample)
-        # Mooncake answers a put to an existing key with success, and keeps the old bytes.
-        exists = store.batch_is_exist(keys)
-        if min(exists) < 0:
-            raise ConnectionError(f"Mooncake's master does not answer (code {min(exists)})")
-        if any(exists):
-            raise FileExistsError(
-                "a sample with this name exists; use another name, or set replace"
-            )
+    def write(self, sample: Sample, replace: bool, is_late: Callable[[], bool]) -> None:
+        import torch
+
+        tensors = sample.tensors.values()
+        sizes = dict(zip(_keys(sample), (tensor.nbytes for tensor in tensors), strict=True))
+        if not all(sizes.values()):
+            raise ValueError("Mooncake cannot store an empty tensor; leave it out")
+        self._memory.seek(0)
+        for tensor in tensors:
+            self._memory.write(tensor.flatten().view(torch.uint8).numpy())
+        self._memory.flush()
+        if self._client.poll() is not None:
+            self._start_client()
+        self._ask((sizes, replace), is_late)
+
+    def _start_client(self) -> None:
+        self._pipe, theirs = Pipe()
+        with theirs:
+            files = (theirs.fileno(), self._memory.fileno())
+            command = [sys.executable, "-c", _BOOTSTRAP, *map(str, files), *sys.path]
+            self._client = subprocess.Popen(command, pass_fds=files)
+        self._ask(self._options, is_late=lambda: False)
+
+    def _ask(self, request: object, is_late: Callable[[], bool]) -> None:
         try:
-            codes = self._put(keys, list(sample.tensors.values()))
-            if any(codes):
-                raise OSError(f"Mooncake refused the write (code {min(codes)}); is it full?")
-        except BaseException:
-            self.discard(sample)
-            raise
-
-    def discard(self, sample: Sample) -> None:
-        for key in _keys(sample):
-            self._store.remove(key, force=True)
-
-    def _put(self, keys: list[str], tensors: list[torch.Tensor]) -> list[int]:
-        pointers, sizes = [t.data_ptr() for t in tensors], [t.nbytes for t in tensors]
-        with ExitStack() as registered:
-            for pointer, size in zip(pointers, sizes, strict=True):
-                if code := self._store.register_buffer(pointer, size):
-                    raise OSError(f"Mooncake cannot register {size} bytes (code {code})")
-                registered.callback(self._store.unregister_buffer, pointer)
-            return list(self._store.batch_put_from(keys, pointers, sizes, self._placement))
-
-    def _connected(self) -> Any:
-        """At the first write, since a trainer may start its master after the server."""
-        if self._store is None:
-            store = self._module.MooncakeDistributedStore()
-            if code := store.setup(**self._options):
-                master = self._options["master_server_addr"]
-                raise ConnectionError(f"cannot connect to Mooncake at {master} (code {code})")
-            self._store = store
-        return self._store
+            self._pipe.send(request)
+            while (reply := self._pipe.recv()) == IS_LATE:
+                self._pipe.send(is_late())
+        except (EOFError, ConnectionError):
+            message = f"Mooncake's client ended with status {self._client.wait()}; see the log"
+            raise ConnectionError(message) from None
+        if reply is not None:
+            raise reply
 
 
 def _keys(sample: Sample) -> list[str]:
