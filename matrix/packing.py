@@ -42,7 +42,6 @@ _LEFT_OUT = (
     "sglang/multimodal_gen/*/*",
     "sglang/srt/*.so",
     "sglang/kernels/jit/csrc/*",
-    "tvm_ffi/lib/*_testing.so",
 )
 # Python imports this by itself, so it also reaches the processes that the tests start.
 _SITECUSTOMIZE = """\
