@@ -56,7 +56,6 @@ def _answer_runtime() -> None:
     for name, answer in {
         "current_stream": _InOrder(),
         "default_stream": _InOrder(),
-        "memory_stats": {},
         "graph_pool_handle": (0, 1),
         "is_bf16_supported": True,
         "memory_allocated": 0,
@@ -73,6 +72,7 @@ def _answer_runtime() -> None:
         device=_InOrder,
         CUDAGraph=fake_tensors.Graph,
         graph=_capture,
+        memory_stats=lambda device=None: {},
         is_current_stream_capturing=lambda: fake_tensors.Graph.capturing is not None,
         manual_seed=generator.manual_seed,
         manual_seed_all=generator.manual_seed,
@@ -106,7 +106,7 @@ def _no_own_communicator(pynccl: ModuleType) -> None:
 def install() -> None:
     for module in ("torch._dynamo", "torchvision"):
         importlib.import_module(module)  # these would try to use the device
-    gpu_probes.answer_torch(devices=1)
+    gpu_probes.answer_torch(devices=1, cuda=torch.version.cuda)
     _answer_runtime()
     _gloo_for_nccl()
     bare_image.AFTER_IMPORT[_PYNCCL] = _no_own_communicator

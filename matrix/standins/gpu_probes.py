@@ -16,10 +16,10 @@ from packaging.version import Version
 _MEMORY = 80 << 30
 
 
-def answer_torch(devices: int = 8) -> None:
+def answer_torch(devices: int = 8, cuda: str = "12.9") -> None:
     import torch
 
-    torch.version.cuda = torch.version.cuda or "12.9"
+    torch.version.cuda = cuda
     properties = SimpleNamespace(
         name="NVIDIA H100",
         major=9,
