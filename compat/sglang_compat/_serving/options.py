@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._base.errors import refusal
+from .._base.redaction import secrets_in
 from .._client.connection import check_key
 from .._releases import Release, changes, routes
 from .._runtime.model_path import require_model_path
@@ -32,6 +33,12 @@ def check_options(options: Mapping[str, Any], release: Release) -> None:
                 f"tokenizer worker, or {changes.TOKENIZER_WORKERS_CHECK_KEYS.since} or later."
             )
             raise refusal("conflict", name, message)
+
+
+def secrets_of(options: Mapping[str, Any], env: Mapping[str, str]) -> list[str]:
+    """What the log of a server or an engine must not show."""
+    variables = {name: value for name, value in env.items() if name.endswith("_API_KEY")}
+    return secrets_in({**variables, **options})
 
 
 def admin_key_for(

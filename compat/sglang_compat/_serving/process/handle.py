@@ -18,7 +18,7 @@ from ..._base.errors import (
     ServerTimeoutError,
     refusal,
 )
-from ..._base.redaction import secrets_in
+from ..options import secrets_of
 from . import plan as plans
 
 # After a dropped connection, the supervisor may still be ending the server's other processes.
@@ -115,8 +115,7 @@ def _plan_file(
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         message = f"The options cannot be pickled for the server: {error}. Use plain values."
         raise refusal("invalid", "options", message) from None
-    keys = {name: value for name, value in env.items() if name.endswith("_API_KEY")}
-    secrets = secrets_in({**keys, **plan.options})
+    secrets = secrets_of(plan.options, env)
     # Elastic expert parallelism is made to lose schedulers.
     watches_workers = plan.options.get("elastic_ep_backend") in (None, "none")
     file = tempfile.TemporaryFile()  # noqa: SIM115

@@ -13,8 +13,10 @@ import warnings
 from typing import IO
 
 from ..._base.errors import CompatError
+from ..._base.redaction import secrets_in
 from ..._runtime.model_path import refuse_missing_model
 from ..._runtime.symbols import sglang
+from .. import keys
 from .log import ERROR_PREFIX
 from .plan import ServerPlan
 
@@ -31,6 +33,8 @@ def main(source: IO[bytes]) -> None:
         sys.exit(f"{ERROR_PREFIX}{error}")
     if plan.plugin is not None:
         plan.plugin()
+    if secrets_in(plan.options):
+        keys.hide_in_replies()
     sys.argv[1:] = plan.argv or []
     if plan.argv is None:
         sglang("server_args").prepare_server_args = lambda argv: _server_args(plan.options)

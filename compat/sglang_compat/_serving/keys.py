@@ -1,0 +1,102 @@
+"""Keeps keys out of what SGLang answers, and out of an engine's log."""
+
+from __future__ import annotations
+
+import functools
+import json
+import logging
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from .._base.redaction import REDACTED, is_secret, scrub, secrets_in
+from .._releases import changes, get_release
+from .._runtime.symbols import sglang
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_ROUTES_WITH_OPTIONS = ("/server_info", "/get_server_info")
+_hidden_in_log: list[str] = []
+
+
+def without_keys(info: dict[str, Any]) -> dict[str, Any]:
+    """By name, since a key such as "test" may also be a model's name, which a router needs."""
+    safe: dict[str, Any] = _hidden_by_name(info)
+    if info.get("launch_command"):
+        safe["launch_command"] = scrub(info["launch_command"], secrets_in(info))
+    return safe
+
+
+def _hidden_by_name(value: Any, name: object = None) -> Any:
+    if isinstance(value, dict):
+        return {key: _hidden_by_name(item, key) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_hidden_by_name, value))
+    is_key = isinstance(value, str) and value and isinstance(name, str) and is_secret(name)
+    return REDACTED if is_key else value
+
+
+def hide_in_replies() -> None:
+    """Call it before SGLang's app starts."""
+    if get_release().has(changes.SERVER_INFO_HIDES_KEYS):
+        return
+    from starlette.middleware import Middleware
+
+    # Last is innermost, so it gets the reply before anything can compress it.
+    sglang("entrypoints.http_server").app.user_middleware.append(Middleware(_RepliesWithoutKeys))
+
+
+class _RepliesWithoutKeys:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # By its end, since the app may be mounted below a prefix.
+        if scope["type"] != "http" or not scope["path"].endswith(_ROUTES_WITH_OPTIONS):
+            await self._app(scope, receive, send)
+            return
+        messages: list[Message] = []
+
+        async def hold(message: Message) -> None:
+            messages.append(message)
+
+        await self._app(scope, receive, hold)
+        start, *parts = messages
+        body = b"".join(part.get("body", b"") for part in parts)
+        if start["status"] == 200:
+            body = json.dumps(without_keys(json.loads(body))).encode()
+        headers = [header for header in start["headers"] if header[0] != b"content-length"]
+        await send({**start, "headers": [*headers, (b"content-length", b"%d" % len(body))]})
+        await send({"type": "http.response.body", "body": body})
+
+
+def hide_in_log(secrets: Iterable[str]) -> None:
+    """From now on, in what SGLang logs in this process."""
+    _hidden_in_log.extend(secrets)
+    if _hidden_in_log:
+        _scrub_new_records()
+
+
+@functools.cache
+def _scrub_new_records() -> None:
+    """Not a filter on a handler: SGLang replaces the handlers, and the caller may add more."""
+    make_record = logging.getLogRecordFactory()
+
+    def make_scrubbed_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = make_record(*args, **kwargs)
+        if str(record.name).partition(".")[0] == "sglang":
+            _scrub_record(record)
+        return record
+
+    logging.setLogRecordFactory(make_scrubbed_record)
+
+
+def _scrub_record(record: logging.LogRecord) -> None:
+    try:
+        text = record.getMessage()
+    except (TypeError, ValueError):  # a wrong format, which must not raise in the code that logs
+        text = f"{record.msg} {record.args}"
+    record.msg, record.args = scrub(text, _hidden_in_log), ()
+    if record.exc_info:
+        traceback = logging.Formatter().formatException(record.exc_info)
+        record.exc_text = scrub(traceback, _hidden_in_log)
