@@ -60,7 +60,9 @@ if __name__ == "__main__":
         engine = sc.engine(**options)
     sampling = {"temperature": 0, "max_new_tokens": 12, "ignore_eos": True}
     reply = engine.generate(input_ids=[5, 17, 99, 3], sampling_params=sampling)
-    print("TOKENS", json.dumps(reply["output_ids"][-12:]), type(engine).__module__)
+    from sglang.srt.entrypoints.engine import Engine
+
+    print("TOKENS", json.dumps(reply["output_ids"][-12:]), isinstance(engine, Engine))
     engine.shutdown()
 """
 
@@ -81,7 +83,7 @@ def test_an_engine_generates_the_tokens_that_transformers_does(tmp_path, given):
         ids.append(
             models.reference(models.saved())(torch.tensor([ids])).logits[0, -1].argmax().item()
         )
-    assert f"TOKENS {json.dumps(ids[4:])} sglang.srt.entrypoints.engine" in output
+    assert f"TOKENS {json.dumps(ids[4:])} True" in output
 
 
 @pytest.mark.target

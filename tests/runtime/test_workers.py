@@ -19,7 +19,11 @@ TRANSPORT = "SGLANG_USE_CUDA_IPC_TRANSPORT"
 ENGINE = """
 import os
 
+kill_process_tree = None
+
 class Engine:
+    tokenizer_manager = None
+
     def __init__(self, server_args):
         self.environment = dict(os.environ)
 """

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import asyncio
+import functools
+import os
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from .._base.errors import refusal
 from .._releases import ReleaseLike
 from .._runtime import environment
 from .._runtime.builders import arguments_and_origin
-from .._runtime.origin import origin_of, remember
+from .._runtime.origin import field_names, origin_of, remember
 from .._runtime.symbols import sglang
+from . import keys
+from .engine_processes import EngineProcesses
+from .options import secrets_of
+
+# Up to 0.5.9 these do not start the task that reads replies, so as a first call they hang.
+_FIRST_CALLS = ("flush_cache", "get_internal_state", "set_internal_state")
 
 
 def engine(
@@ -26,6 +35,7 @@ def engine(
     if server_args is None:
         options = {"log_level": "error", **options}  # Engine's own default
         arguments, origin = arguments_and_origin(options, written_for, passthrough, strict)
+        secrets = secrets_of(arguments, os.environ)
     elif options:
         message = (
             f"SGLang ignores {', '.join(options)} when it gets server_args. "
@@ -38,8 +48,43 @@ def engine(
         if built_from is not None and built_from.variables is not None:
             environment.restore_variables_for_options(built_from.variables)
         arguments = {"server_args": server_args}
-    with environment.tracking_sglangs_writes():
-        started = sglang("entrypoints.engine.Engine")(**arguments)
+        fields = {name: getattr(server_args, name) for name in field_names(server_args)}
+        secrets = secrets_of(fields, os.environ)
+    keys.hide_in_log(secrets)
+    processes = EngineProcesses(secrets)
+    with environment.tracking_sglangs_writes(), processes.starting():
+        started = _engine_class(processes)(**arguments)
+    processes.tokenizer_manager = started.tokenizer_manager
+    _prepare_first_call(started)
     if origin is not None:
         remember(started.server_args, origin)
     return started
+
+
+def _engine_class(processes: EngineProcesses) -> Any:
+    class Engine(sglang("entrypoints.engine.Engine")):  # type: ignore[misc]
+        def shutdown(self) -> None:
+            """Ends the processes that this engine started. SGLang also calls it at exit."""
+            with processes.stopping():
+                super().shutdown()
+
+        def get_server_info(self) -> dict[str, Any]:
+            return keys.without_keys(super().get_server_info())
+
+    return Engine
+
+
+def _prepare_first_call(started: Any) -> None:
+    try:
+        asyncio.get_event_loop()
+    except RuntimeError:  # up to 0.5.3, SGLang expects that the thread has one
+        asyncio.set_event_loop(asyncio.new_event_loop())
+    manager = started.tokenizer_manager
+
+    async def with_replies_read(call: Callable[..., Awaitable[Any]], *args: Any, **kw: Any) -> Any:
+        manager.auto_create_handle_loop()
+        return await call(*args, **kw)
+
+    for name in _FIRST_CALLS:
+        if hasattr(manager, name):  # the other nodes have no manager
+            setattr(manager, name, functools.partial(with_replies_read, getattr(manager, name)))
