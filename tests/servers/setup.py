@@ -38,13 +38,22 @@ def bind_two_ranks():
     os.environ["SGLANG_CPU_OMP_THREADS_BIND"] = f"{first}|{(others or [first])[0]}"
 
 
-def status_of(url, key=None, body=b"{}"):
+def _call(url, key, body):
     """With no help from the package."""
     headers = {"Content-Type": "application/json"}
     headers |= {"Authorization": f"Bearer {key}"} if key else {}
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    return opener.open(urllib.request.Request(url, body, headers), timeout=60)
+
+
+def text_of(url, key=None, body=None):
+    with _call(url, key, body) as response:
+        return response.read().decode()
+
+
+def status_of(url, key=None, body=b"{}"):
     try:
-        with opener.open(urllib.request.Request(url, body, headers), timeout=60) as response:
+        with _call(url, key, body) as response:
             return response.status
     except urllib.error.HTTPError as error:
         return error.code

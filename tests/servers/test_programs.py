@@ -21,6 +21,7 @@ from tests.servers.setup import (
     free_port,
     running,
     status_of,
+    text_of,
     tree_of,
 )
 
@@ -46,7 +47,7 @@ def test_the_launcher_takes_old_flags_and_hides_its_key(tmp_path):
         assert status_of(server.url + "/generate") == 401
         tree = tree_of(process.pid)
         assert not any("k3y" in " ".join(member.cmdline()) for member in tree)
-        assert "k3y" not in repr(server.info())
+        assert "k3y" not in text_of(server.url + "/get_server_info", "users-k3y")
         process.send_signal(signal.SIGTERM)
         process.wait(120)
         assert alive(tree) == []
@@ -64,7 +65,10 @@ if __name__ == "__main__":
     import uvicorn
 
     start_up.fork_workers_of_engines()
-    args = sc.server_args(model_path=sys.argv[1], api_key="users-k3y", enable_metrics=True, **OPTIONS)
+    keys = {"api_key": "users-k3y"}
+    if "admin_api_key" in sc.get_release():
+        keys["admin_api_key"] = "admins-k3y"
+    args = sc.server_args(model_path=sys.argv[1], enable_metrics=True, **keys, **OPTIONS)
     engine = sc.engine(server_args=args)
     assert sc.http_app(engine) is sc.http_app(engine)
     uvicorn.run(sc.http_app(engine), host="127.0.0.1", port=int(sys.argv[2]))
@@ -76,11 +80,15 @@ def test_http_app_serves_an_engine_with_its_key(tmp_path):
     (tmp_path / "app.py").write_text(APP)
     port = free_port()
     with running([tmp_path / "app.py", models.saved(), port], port, tmp_path / "log"):
-        server = sc.connect(f"http://127.0.0.1:{port}", api_key="users-k3y")
+        admin_key = "admins-k3y" if "admin_api_key" in sc.get_release() else None
+        url = f"http://127.0.0.1:{port}"
+        server = sc.connect(url, api_key="users-k3y", admin_api_key=admin_key)
         assert rollout.rollout(server) == tokens_of_transformers()
+        assert "k3y" not in text_of(url + "/get_server_info", "users-k3y")
         assert status_of(server.url + "/generate") == 401
         assert status_of(server.url + "/metrics/", body=None) == 200
         assert server.request("/v1/models")["data"][0]["id"] == models.saved()
+    assert "k3y" not in (tmp_path / "log").read_text()
 
 
 @pytest.mark.slow

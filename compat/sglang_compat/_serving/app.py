@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+import os
 from typing import TYPE_CHECKING, Any
 
 from .._base.errors import refusal
@@ -11,7 +12,8 @@ from .._releases import changes, get_release
 from .._runtime.inspection import parameters
 from .._runtime.resolution import resolved
 from .._runtime.symbols import sglang
-from .options import check_options
+from . import keys
+from .options import admin_key_for, check_options, secrets_of
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send
@@ -20,7 +22,11 @@ _CHECKED_OPTIONS = ("model_path", "api_key", "admin_api_key", "tokenizer_worker_
 
 
 def http_app(engine: Any) -> Any:
-    """SGLang's ASGI app, with the engine's keys. The caller runs it, with its lifespan on."""
+    """SGLang's ASGI app, with the engine's keys. The caller runs it, with its lifespan on.
+
+    Where updates need an admin key and the engine has none, the app gets a random one.
+    Either way, it is `app.state.admin_api_key`.
+    """
     manager = getattr(engine, "tokenizer_manager", None)
     if manager is None:
         message = "http_app needs a running sglang.Engine, on the node with node_rank 0."
@@ -39,9 +45,20 @@ def http_app(engine: Any) -> Any:
         raise refusal("conflict", "engine", message)
     server.set_global_state(_global_state(server, engine))
     _prepare_lifespan(server, args)
+    options["admin_api_key"] = server.app.state.admin_api_key = _admin_key(options)
+    keys.hide_in_log(secrets_of(options, os.environ))
+    keys.hide_in_replies()
     _add_middleware(server, options, resolved(args, "enable_metrics"), manager)
     manager.server_status = server.ServerStatus.Up
     return server.app
+
+
+def _admin_key(options: dict[str, Any]) -> str | None:
+    key = admin_key_for(options, {}, get_release())
+    if key and not options["admin_api_key"]:
+        # `ServerArgs` is read-only by now. The app looks here for the key, at each request.
+        sglang("runtime_context.get_context")().override("http_app", admin_api_key=key)
+    return key
 
 
 def _global_state(server: Any, engine: Any) -> Any:
@@ -74,15 +91,15 @@ def _add_middleware(
         server.add_prometheus_track_response_middleware(app)
     auth = sglang("utils.auth") if "admin_api_key" in release else server
     accepted = parameters(auth.add_api_key_middleware)
-    keys = {name: options[name] for name in ("api_key", "admin_api_key") if name in accepted}
-    if any(keys.values()):  # from 1.0.1 it takes none, since the app always has it
-        auth.add_api_key_middleware(app, **keys)
+    given = {name: options[name] for name in ("api_key", "admin_api_key") if name in accepted}
+    if any(given.values()):  # from 1.0.1 it takes none, since the app always has it
+        auth.add_api_key_middleware(app, **given)
 
 
 class _EventLoopCheck:
     """An engine reads its replies on the first event loop that uses it. On another, calls hang."""
 
-    def __init__(self, app: ASGIApp, manager: object) -> None:
+    def __init__(self, app: ASGIApp, manager: Any) -> None:
         self._app, self._manager = app, manager
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -95,5 +112,7 @@ class _EventLoopCheck:
                 "or call the engine only through the app."
             )
             await JSONResponse({"message": message}, status_code=500)(scope, receive, send)
-        else:
-            await self._app(scope, receive, send)
+            return
+        if scope["type"] == "http":  # up to 0.5.9, some routes wait for a reply that nothing reads
+            self._manager.auto_create_handle_loop()
+        await self._app(scope, receive, send)
