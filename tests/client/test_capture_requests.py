@@ -119,9 +119,9 @@ def test_connect_gives_a_capture_server_and_so_does_its_pickle(connected):
     assert recorder.calls[-1].body["spec_capture"] == {"sample_id": "a"}
 
 
-def test_connect_does_not_guess_whether_a_failing_server_captures(connected):
-    with pytest.raises(sc.RequestRefusedError, match="502"):
-        connected("0.5.14", {"/capture_info": (502, {})})
+def test_connect_works_behind_a_gateway_that_hides_unknown_routes(connected):
+    server, _ = connected("0.5.14", {"/capture_info": (502, {})})
+    assert type(server) is sc.Server
 
 
 def test_reading_a_sample_names_the_extra_that_is_missing(monkeypatch):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from .._base.errors import RequestRefusedError, refusal
+from .._base.errors import RequestRefusedError, ServerStoppedError, refusal
 from .._client.connection import Connection
 from .._client.server import Server, version_at
 from .sample import importing_capture_extra
@@ -38,9 +38,7 @@ def connect(
 def _captures(connection: Connection) -> bool:
     try:
         description = connection.call("GET", INFO_ROUTE)
-    except RequestRefusedError as error:
-        if (error.status or 0) >= 500:  # that does not tell whether the route exists
-            raise
+    except (RequestRefusedError, ServerStoppedError):  # a gateway may also drop the route
         return False
     return isinstance(description, dict) and "wire_version" in description
 
