@@ -13,6 +13,7 @@ server = sc.launch("m")
 one = server.generate(input_ids=[1, 2], sampling_params={"max_new_tokens": 8})
 ids: list[int] = one["output_ids"]
 texts: list[str] = [reply["text"] for reply in server.generate(text=["a", "b"])]
+server.generate(text="a", input_ids=None, stream=False)["meta_info"]["output_token_ids_logprobs"]
 server.pause_generation(mode="in_place")
 server.update_weights_from_disk("folder", weight_version="7")
 server.layers  # wrong

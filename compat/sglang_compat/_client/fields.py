@@ -19,6 +19,7 @@ class GenerateFields(TypedDict, total=False):
     """In a batch, most fields may also be a list with one value for each prompt."""
 
     sampling_params: Mapping[str, object] | Sequence[Mapping[str, object]] | None
+    stream: Literal[False]
     rid: str | Sequence[str] | None
     return_logprob: bool | Sequence[bool] | None
     logprob_start_len: int | Sequence[int] | None
@@ -91,6 +92,8 @@ class MetaInfo(TypedDict, total=False):
     output_token_logprobs: list[TokenLogprob]
     input_top_logprobs: list[list[TokenLogprob] | None]
     output_top_logprobs: list[list[TokenLogprob]]
+    input_token_ids_logprobs: list[list[TokenLogprob] | None]
+    output_token_ids_logprobs: list[list[TokenLogprob]]
     hidden_states: list[Any]
     routed_experts: str
     spec_verify_ct: int

@@ -154,22 +154,32 @@ class Server:
         return version
 
     @overload
-    def generate(self, *, text: str, **fields: Unpack[GenerateFields]) -> GenerateReply: ...
-    @overload
     def generate(
-        self, *, text: list[str], **fields: Unpack[GenerateFields]
-    ) -> list[GenerateReply]: ...
-    @overload
-    def generate(
-        self, *, input_ids: Sequence[int], **fields: Unpack[GenerateFields]
+        self, *, text: str, input_ids: None = None, **fields: Unpack[GenerateFields]
     ) -> GenerateReply: ...
     @overload
     def generate(
-        self, *, input_ids: Sequence[Sequence[int]], **fields: Unpack[GenerateFields]
+        self, *, text: list[str], input_ids: None = None, **fields: Unpack[GenerateFields]
     ) -> list[GenerateReply]: ...
     @overload
     def generate(
-        self, *, input_ids: torch.Tensor | None = None, **fields: Unpack[GenerateFields]
+        self, *, input_ids: Sequence[int], text: None = None, **fields: Unpack[GenerateFields]
+    ) -> GenerateReply: ...
+    @overload
+    def generate(
+        self,
+        *,
+        input_ids: Sequence[Sequence[int]],
+        text: None = None,
+        **fields: Unpack[GenerateFields],
+    ) -> list[GenerateReply]: ...
+    @overload
+    def generate(
+        self,
+        *,
+        input_ids: object = None,
+        text: str | list[str] | None = None,
+        **fields: Unpack[GenerateFields],
     ) -> GenerateReply | list[GenerateReply]: ...
     def generate(self, **fields: object) -> object:
         """SGLang's reply, unchanged. It is a list for a batch, and also if `n` is above 1."""
