@@ -176,3 +176,18 @@ class TestOneTarget:
         # Keeping the outputs would take over 40 MB, and keeping one object a call 500 objects.
         assert later_memory - memory < 8e6
         assert later_objects - objects < 250
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "remedy"),
+    [("float16", 1e5, "bfloat16"), ("float32", torch.nan, "checkpoint")],
+)
+def test_states_that_are_not_finite_raise(load, tmp_path, dtype, value, remedy):
+    target = load(models.poisoned(tmp_path, 249, value), dtype=dtype)
+    ids, mask = torch.tensor([[5, 6, 7], [0, 249, 7]]), torch.tensor([[1, 1, 1], [0, 1, 1]])
+    with pytest.raises(sc.CompatError, match=f"Row 1 has NaN .* aux, .* position 1.*{remedy}"):
+        target.capture(ids, mask)
+    assert target.capture(ids[:1], logits=True).logits.isfinite().all()
+    runner_of(target).model.lm_head.weight.data[3] = torch.nan
+    with pytest.raises(sc.CompatError, match="Row 0 has NaN or infinity in logits"):
+        target.capture(ids[:1], logits=True)

@@ -88,6 +88,24 @@ def test_a_pass_that_fails_on_one_rank(tmp_path, world):
     on_ranks(world, work, tmp_path)
 
 
+def test_a_state_that_is_nan_on_one_rank(tmp_path):
+    path = saved()
+
+    def work(rank):
+        target = sc.load_target(path, tp_group=dist.group.WORLD, **OPTIONS)
+        norm = runner_of(target).model.model.norm.weight.data
+        original = norm.clone()
+        for failing in ([1], [0, 1]):
+            if rank in failing:
+                norm[0] = torch.nan
+            with pytest.raises(sc.CompatError, match="Row 0 has NaN or infinity in last_hidden"):
+                target.capture(IDS)
+            norm.copy_(original)
+            assert distance(path, target.layers, target.capture(IDS), IDS) < 1e-4
+
+    on_ranks(2, work, tmp_path)
+
+
 @pytest.mark.parametrize("closes", [False, True])
 def test_a_refused_batch_does_not_wait_for_the_other_rank(tmp_path, closes):
     path = saved()

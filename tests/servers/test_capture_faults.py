@@ -22,6 +22,7 @@ from tests.servers.capturing import CAPTURE_OPTIONS, CHUNK, post, spec, store_on
 from tests.servers.setup import GREEDY, wait_until
 
 pytestmark = [pytest.mark.capture, pytest.mark.slow, pytest.mark.on("0.5.14", "newest")]
+NAN_TOKEN = 249
 
 
 @pytest.fixture(scope="module")
@@ -30,17 +31,18 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(folder):
+def server(folder, tmp_path_factory):
+    path = models.poisoned(tmp_path_factory.mktemp("model"), NAN_TOKEN, torch.nan)
     options = {**CAPTURE_OPTIONS, "dtype": "bfloat16", "sink": sink.keep, "sink_timeout": 8}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SINK_FOLDER", str(folder))
-        server = sc.launch_target(models.saved(), **options)
+        server = sc.launch_target(path, **options)
     with server:
         yield server
 
 
 def test_bfloat16(server):
-    ids, layers = models.token_ids(2, 80), server.layers
+    ids, layers = models.token_ids(2, 80) % NAN_TOKEN, server.layers
     captured = server.capture(ids)
     with torch.no_grad():
         expected = models.reference(models.saved())(ids, output_hidden_states=True).hidden_states
@@ -48,6 +50,18 @@ def test_bfloat16(server):
     found = [*captured.aux.chunk(len(layers), -1), captured.last_hidden]
     for states, index in zip(found, [*(layer + 1 for layer in layers), -1], strict=True):
         assert (states - expected[index]).norm() / expected[index].norm() < 0.05
+
+
+def test_states_that_are_not_finite_are_neither_returned_nor_stored(server, folder):
+    ids = torch.tensor([[5, 6, 7], [NAN_TOKEN, 6, 7]])
+    with pytest.raises(sc.RequestRefusedError, match=r"Row 1 .* NaN .* position 0.*checkpoint"):
+        server.capture(ids)
+    good, bad = post(server, ids.tolist(), [spec("finite", 3), spec("nan", 3)])
+    assert "error" not in good
+    assert "NaN or infinity" in bad["error"]
+    with pytest.raises(sc.RequestRefusedError, match="nan: It has NaN"):
+        server.store(["nan"], ids[1:])
+    assert not (folder / "started-nan").exists()
 
 
 def test_a_sink_that_fails_hangs_or_is_slow(server, folder):

@@ -11,6 +11,7 @@ from safetensors.torch import save
 
 from .._base.errors import refusal
 from .._model.protocols import ModelConfig
+from .._model.validation.finite import require_finite
 from .sample import Sample
 from .sinks import Sink
 from .spec import STATES, Description, Spec, parse_spec
@@ -81,7 +82,7 @@ class Deliveries:
         sample = Sample(spec.sample_id, spec.store_id, spec.gen, {}, metadata)
 
         def deliver(is_late: Callable[[], bool]) -> Receipt:
-            for state, tensor in states.tensors().items():
+            for state, tensor in _finite_tensors(states).items():
                 sample.tensors[spec.features[state]] = tensor
             for name, data, shape, dtype in spec.passthrough:
                 values = torch.tensor(data, dtype=getattr(torch, dtype), device="cpu")
@@ -97,7 +98,14 @@ class Deliveries:
 
 
 def _as_bytes(states: HostStates) -> Receipt:
-    return {"bytes": save(states.tensors())}
+    return {"bytes": save(_finite_tensors(states))}
+
+
+def _finite_tensors(states: HostStates) -> dict[str, torch.Tensor]:
+    """On a writer's thread, and in host memory, so that the scheduler spends nothing on it."""
+    tensors = states.tensors()
+    require_finite(tensors, name_row=False)
+    return tensors
 
 
 def _reply_job(deliver: Callable[[HostStates], Receipt], states: HostStates) -> Job:

@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from .._base.errors import CompatError
+
 Receipt = dict[str, Any]
 _POLL_SECONDS = 0.05
 
@@ -78,6 +80,8 @@ class Writer:
         self._busy_since = time.monotonic()
         try:
             self._finish(job, job.deliver(job.done.is_set))
+        except CompatError as error:
+            self._finish(job, {"error": str(error)})
         except BaseException as error:  # even a sink that calls sys.exit
             logging.getLogger(__name__).warning("A sample was not stored: %r", error)
             self._finish(job, {"error": f"Not stored: {type(error).__name__}: {error}"})

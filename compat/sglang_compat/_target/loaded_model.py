@@ -17,6 +17,7 @@ from .._model.adapters.prefill import Head
 from .._model.inputs import Image
 from .._model.preparation import Preparation, warn_of_narrow_cache
 from .._model.results import Capture, allocate
+from .._model.validation.finite import require_finite
 from .._runtime.environment import commit, tracking_sglangs_writes
 from .._runtime.symbols import sglang
 from . import memory, trainer_state
@@ -133,7 +134,10 @@ class LoadedModel:
             scores = self._logits(result.last_hidden, sequences, chosen) if logits else None
             if self._prefill.last_hidden_scale != 1:
                 result.last_hidden.mul_(self._prefill.last_hidden_scale)
-            return Capture(result.aux.flatten(2), result.last_hidden, scores)
+            capture = Capture(result.aux.flatten(2), result.last_hidden, scores)
+            tensors = {name: t for name, t in capture._asdict().items() if t is not None}
+            self._sync.prepare_step(lambda: (require_finite(tensors), 0))
+            return capture
 
     def _logits(
         self,

@@ -176,6 +176,9 @@ class Target:
             vocabulary: A 1-D tensor of token ids, to get the logits of these tokens only.
             pixel_values: The images, as a Qwen vision model's processor returns them.
             image_grid_thw: Their sizes, from the same processor.
+
+        Raises:
+            CompatError: The batch is wrong, or a result holds NaN or infinity.
         """
         logits = bool(logits) or vocabulary is not None
         with self._lock:
