@@ -45,6 +45,38 @@ def torchrun(ranks):
     return ["-m", "torch.distributed.run", *address, f"--nproc-per-node={ranks}"]
 
 
+PLUGIN = """
+def register():
+    from sglang.srt.plugins.hook_registry import HookRegistry
+
+    HookRegistry.register("sglang.srt.models.llama.LlamaModel.forward", doubled)
+
+def doubled(result, *args, **kwargs):
+    last_hidden, aux = result
+    return last_hidden.mul_(2), aux
+
+if __name__ == "__main__":
+    import sglang_compat as sc
+    from tests import models
+
+    ids = models.token_ids(1, 5)
+    with sc.load_target(models.saved(), **models.CPU) as target:
+        aux, last_hidden, _ = target.capture(ids)
+    assert models.distance(models.saved(), target.layers, (aux, last_hidden / 2), ids) < 1e-4
+"""
+
+
+@pytest.mark.target
+@pytest.mark.on("0.5.14", "newest")
+def test_a_plugin_that_changes_the_model_applies_to_a_target(tmp_path):
+    package = tmp_path / "doubling-1.dist-info"
+    package.mkdir()
+    (package / "METADATA").write_text("Name: doubling\nVersion: 1\n")
+    (package / "entry_points.txt").write_text("[sglang.srt.plugins]\ndoubling = doubling:register")
+    (tmp_path / "doubling.py").write_text(PLUGIN)
+    run(tmp_path / "doubling.py")
+
+
 ENGINE = """
 import json, sys
 import sglang_compat as sc

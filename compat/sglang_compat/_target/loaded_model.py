@@ -19,7 +19,7 @@ from .._model.preparation import Preparation, warn_of_narrow_cache
 from .._model.results import Capture, allocate
 from .._model.validation.finite import require_finite
 from .._runtime.environment import commit, tracking_sglangs_writes
-from .._runtime.symbols import sglang
+from .._runtime.symbols import optional, sglang
 from . import memory, trainer_state
 from .groups import Groups, refuse_second_model
 from .logits import Shard, fill_chosen_logits, fill_logits, fill_whole, shard_of
@@ -65,6 +65,8 @@ class LoadedModel:
             trainer_state.loading_variables(options.variables, options.ignored_variables),
             tracking_sglangs_writes(),
         ):
+            if load_plugins := optional("plugins.load_plugins"):
+                load_plugins()  # as in a server, or the draft would be served other states
             self._groups = Groups(self._sync, options.timeout)
             server_args = sglang("server_args.ServerArgs")(**options.translation.kwargs)
             builder = Builder(server_args, self._groups)
