@@ -112,11 +112,6 @@ def states(path, ids, **inputs):
     return by_layer, result.hidden_states[-1][0], result.logits[0]
 
 
-def poisoned(folder, token, value):
-    """A model whose embedding of `token` holds `value`."""
-    return damaged(saved(), folder, lambda w: w["model.embed_tokens.weight"][token].fill_(value))
-
-
 def damaged(path, folder, damage):
     """A copy of the model at `path`, after `damage` has changed its dict of weights."""
     file = Path(shutil.copytree(path, folder / "model"), "model.safetensors")

@@ -5,7 +5,8 @@ import pytest
 import sglang_compat as sc
 from sglang_compat._model import safe_options
 from sglang_compat._model.parallel import Layout
-from sglang_compat._target.target_options import target_options
+from sglang_compat._runtime.resolution import lookup_in
+from sglang_compat._target.target_options import refuse_unsupported, target_options
 from tests.models import saved
 
 pytestmark = [pytest.mark.target, pytest.mark.runs]
@@ -26,3 +27,21 @@ def test_the_all_reduce_fusion_that_sglang_turns_on_is_off():
     safe_options.keep_fusion_off(args)
     assert not fuses(args)
     assert args.disable_custom_all_reduce
+
+
+def test_float32_is_refused_where_the_gpus_attention_cannot_run_it():
+    from sglang.srt.server_args import ServerArgs
+
+    def check(**given):
+        given["model_path"] = saved()
+        options = target_options(given, Layout((0,), 0), None, (), True)
+        args = ServerArgs(**options.translation.kwargs)
+        if hasattr(args, "resolve_once"):
+            args.resolve_once()
+        refuse_unsupported(lookup_in(args), set_by_sglang=True)
+        return sc.resolved(args, "dtype")
+
+    with pytest.raises(sc.UnsupportedError, match=r"float32.*Give dtype='bfloat16'"):
+        check()
+    assert check(dtype="bfloat16") == "bfloat16"
+    assert check(attention_backend="triton") == "float32"

@@ -183,7 +183,9 @@ class TestOneTarget:
     [("float16", 1e5, "bfloat16"), ("float32", torch.nan, "checkpoint")],
 )
 def test_states_that_are_not_finite_raise(load, tmp_path, dtype, value, remedy):
-    target = load(models.poisoned(tmp_path, 249, value), dtype=dtype)
+    embedding = "model.embed_tokens.weight"
+    path = models.damaged(saved(), tmp_path, lambda weights: weights[embedding][249].fill_(value))
+    target = load(path, dtype=dtype)
     ids, mask = torch.tensor([[5, 6, 7], [0, 249, 7]]), torch.tensor([[1, 1, 1], [0, 1, 1]])
     with pytest.raises(sc.CompatError, match=f"Row 1 has NaN .* aux, .* position 1.*{remedy}"):
         target.capture(ids, mask)

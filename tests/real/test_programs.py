@@ -47,13 +47,12 @@ def torchrun(ranks):
 
 PLUGIN = """
 def register():
-    from sglang.srt.plugins.hook_registry import HookRegistry
+    from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 
-    HookRegistry.register("sglang.srt.models.llama.LlamaModel.forward", doubled)
+    HookRegistry.register("sglang.srt.models.llama.LlamaModel.forward", halved, HookType.BEFORE)
 
-def doubled(result, *args, **kwargs):
-    last_hidden, aux = result
-    return last_hidden.mul_(2), aux
+def halved(model, ids, *args, **kwargs):
+    return (model, ids // 2, *args), kwargs
 
 if __name__ == "__main__":
     import sglang_compat as sc
@@ -61,20 +60,19 @@ if __name__ == "__main__":
 
     ids = models.token_ids(1, 5)
     with sc.load_target(models.saved(), **models.CPU) as target:
-        aux, last_hidden, _ = target.capture(ids)
-    assert models.distance(models.saved(), target.layers, (aux, last_hidden / 2), ids) < 1e-4
+        assert models.distance(models.saved(), target.layers, target.capture(ids), ids // 2) < 1e-4
 """
 
 
 @pytest.mark.target
 @pytest.mark.on("0.5.14", "newest")
 def test_a_plugin_that_changes_the_model_applies_to_a_target(tmp_path):
-    package = tmp_path / "doubling-1.dist-info"
+    package = tmp_path / "halving-1.dist-info"
     package.mkdir()
-    (package / "METADATA").write_text("Name: doubling\nVersion: 1\n")
-    (package / "entry_points.txt").write_text("[sglang.srt.plugins]\ndoubling = doubling:register")
-    (tmp_path / "doubling.py").write_text(PLUGIN)
-    run(tmp_path / "doubling.py")
+    (package / "METADATA").write_text("Name: halving\nVersion: 1\n")
+    (package / "entry_points.txt").write_text("[sglang.srt.plugins]\nhalving = halving:register")
+    (tmp_path / "halving.py").write_text(PLUGIN)
+    run(tmp_path / "halving.py")
 
 
 ENGINE = """

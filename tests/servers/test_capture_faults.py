@@ -3,12 +3,14 @@
 The sink tests compare no values, so their server also serves the test of bfloat16.
 """
 
+import json
 import math
 import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -32,8 +34,15 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(folder, tmp_path_factory):
-    path = models.poisoned(tmp_path_factory.mktemp("model"), NAN_TOKEN, torch.nan)
-    options = {**CAPTURE_OPTIONS, "dtype": "bfloat16", "sink": sink.keep, "sink_timeout": 8}
+    def in_bfloat16_with_a_nan(weights):
+        weights["model.embed_tokens.weight"][NAN_TOKEN] = torch.nan
+        weights.update({name: weight.bfloat16() for name, weight in weights.items()})
+
+    path = models.damaged(models.saved(), tmp_path_factory.mktemp("model"), in_bfloat16_with_a_nan)
+    config = json.loads(Path(path, "config.json").read_text())
+    config |= {"dtype": None, "torch_dtype": None}  # by itself, SGLang would choose float16
+    Path(path, "config.json").write_text(json.dumps(config))
+    options = {**CAPTURE_OPTIONS, "dtype": None, "sink": sink.keep, "sink_timeout": 8}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SINK_FOLDER", str(folder))
         server = sc.launch_target(path, **options)
@@ -41,7 +50,7 @@ def server(folder, tmp_path_factory):
         yield server
 
 
-def test_bfloat16(server):
+def test_the_checkpoints_bfloat16(server):
     ids, layers = models.token_ids(2, 80) % NAN_TOKEN, server.layers
     captured = server.capture(ids)
     with torch.no_grad():

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from .._base.errors import error_for, refusal
 from .._client.connection import checked_timeout
+from .._model import dtypes, safe_options
 from .._model import layers as layer_rules
-from .._model import safe_options
 from .._model.layers import Method
 from .._model.safe_options import Features, graphs_in, unsupported_features
 from .._options import Translation, Translator
@@ -67,6 +67,7 @@ def for_capture(translation: Translation, passthrough: Iterable[str]) -> Transla
     refuse_unsupported(translation.kwargs.get)
     _refuse_rust_server(translation.env)
     options = safe_options.without_fusion(translation.kwargs, release)
+    options = dtypes.with_checkpoints_dtype(options, translation.env)
     flat, graphs = graphs_in(options, release)
     if graphs.runner is not None:
         message = f"{_NAME} cannot read hidden states from a prefill graph. Turn those graphs off."
@@ -86,6 +87,8 @@ def refuse_unsupported(option: Lookup, *, set_by_sglang: bool = False) -> None:
     remedy = "SGLang sets it automatically for this model" if set_by_sglang else "Remove it"
     if problems := unsupported_features(option, _NAME, _REFUSED_IN_A_SERVER, remedy):
         raise error_for(problems)
+    if set_by_sglang:
+        dtypes.refuse_float32_without_kernels(option)
 
 
 def _refuse_rust_server(env: Mapping[str, str]) -> None:

@@ -9,10 +9,12 @@ from typing import NamedTuple
 from torch.nn import Module
 
 from .._base.errors import warn_once
+from .._runtime.resolution import lookup_in
 from .._runtime.symbols import sglang
 from .adapters.batches import Batches
 from .adapters.prefill import Prefill, logits_arguments
 from .adapters.requests import attach_images, request_maker
+from .dtypes import refuse_narrowed
 from .families import hooks, repairs
 from .families.configs import complete_config, complete_rope_overrides, expose_rotary
 from .families.hooks import capture_last_layer
@@ -100,6 +102,7 @@ class Preparation:
 
     def check(self, runner: Runner, gather: Gather) -> Checked:
         """Runs passes, on every rank."""
+        refuse_narrowed(runner.model_config, lookup_in(runner.server_args))
         architecture.check_built_as_configured(runner.model, self._text_config, self._rotary)
         shape = (len(self.layers), self.hidden_size)
         prefill = Prefill(runner, self._make_request, self._batches.maker(runner), shape)

@@ -44,6 +44,11 @@ class _Batch(NamedTuple):
         return digest
 
 
+def _finite(capture: Capture) -> Capture:
+    require_finite({name: part for name, part in capture._asdict().items() if part is not None})
+    return capture
+
+
 class LoadedModel:
     def __init__(self, sync: RankSync) -> None:
         self._sync = sync
@@ -137,9 +142,8 @@ class LoadedModel:
             if self._prefill.last_hidden_scale != 1:
                 result.last_hidden.mul_(self._prefill.last_hidden_scale)
             capture = Capture(result.aux.flatten(2), result.last_hidden, scores)
-            tensors = {name: t for name, t in capture._asdict().items() if t is not None}
-            self._sync.prepare_step(lambda: (require_finite(tensors), 0))
-            return capture
+            # As a step of its own, so that one rank's NaN raises on all of them.
+            return self._sync.prepare_step(lambda: (_finite(capture), 0))
 
     def _logits(
         self,

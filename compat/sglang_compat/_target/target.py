@@ -53,6 +53,7 @@ def load_target(
         passthrough: Names of options that only your patched SGLang has.
         strict: If false, unsupported and unknown options are dropped with a warning.
         **options: SGLang's options, with the names of any release, such as `dtype="bfloat16"`.
+            Without a `dtype`, the model runs in its checkpoint's.
 
     Raises:
         UnsupportedError: The release, the model or an option would not give correct states.

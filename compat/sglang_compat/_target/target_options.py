@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._base.errors import Problem, error_for, refusal, warn_once
-from .._model import safe_options
+from .._model import dtypes, safe_options
 from .._model.safe_options import Features, graphs_in, unsupported_features
 from .._options import Translation, Translator, passthrough_names
 from .._options.rules import Lookup, setting_of
@@ -88,7 +88,8 @@ def target_options(
     result = environment.prepare({**fixed, **given}, written_for, passthrough, strict)
     refuse_unsupported(result.kwargs.get)
     user_options = result.kwargs
-    completed = {**user_options, **_graph_defaults(user_options, release)}
+    completed = dtypes.with_checkpoints_dtype(user_options, result.env)
+    completed |= _graph_defaults(user_options, release)
     completed = _with_safe_collectives(safe_options.without_fusion(completed, release), layout)
     for name, default in memory.DEFAULTS.items():
         if completed.get(name) is None:
@@ -163,6 +164,8 @@ def refuse_unsupported(option: Lookup, *, set_by_sglang: bool = False) -> None:
         problems.append(Problem("unsupported", ("dp_size",), message))
     if problems:
         raise error_for(problems)
+    if set_by_sglang:
+        dtypes.refuse_float32_without_kernels(option)
 
 
 def _graph_defaults(options: Mapping[str, object], release: Release) -> dict[str, object]:
