@@ -167,6 +167,36 @@ def test_without_git_nothing_is_edited(check, capsys, monkeypatch, path, is_a_re
     assert {name: Path(name).read_text() for name in files} == files
 
 
+@pytest.mark.parametrize("path", [".", "sub", "sub/a.sh"])
+@pytest.mark.parametrize(
+    ("variable", "value", "reason"),
+    [
+        ("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1", "--add safe.directory"),
+        ("GIT_CONFIG_GLOBAL", "{}/broken", "bad config line 1"),
+    ],
+)
+def test_when_git_refuses_its_reason_is_the_error(
+    check, capsys, monkeypatch, path, variable, value, reason
+):
+    subprocess.run(["git", "init", "-q"], check=True)
+    files = {".gitignore": "b.sh\n", "sub/a.sh": PREFIXED, "sub/b.sh": BROKEN, "broken": "[user"}
+    check(files)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")  # CI machines may trust every repository
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv(variable, value.format(Path.cwd()))
+    assert main(["check", path, "--release=1.0.1", "--fix", "--format=json"]) == 2
+    out, error = capsys.readouterr()
+    assert (out, reason in error) == ("", True)
+    assert {name: Path(name).read_text() for name in files} == files
+
+
+def test_a_failure_of_git_outside_a_repository_is_an_error(tmp_path, capsys, monkeypatch):
+    (tmp_path / "broken").write_text("[user")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "broken"))
+    assert main(["check", str(tmp_path), "--release=1.0.1"]) == 2
+    assert "bad config line 1" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
 def test_utf_16_and_utf_32_are_refused_by_name(check, encoding):
     texts = {

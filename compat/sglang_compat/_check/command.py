@@ -10,7 +10,7 @@ from .._base.files import UnreadableError
 from .._base.redaction import printable
 from .._options import passthrough_names, source_release
 from .._releases import get_release
-from .files import MissingGitError
+from .files import ListingError
 from .findings import Finding
 from .fixes.splice import spliced
 from .fixes.writing import replace_file, unified_diff
@@ -23,7 +23,7 @@ from .tree import Checked, TreeChecker, unreadable
 def run(arguments: argparse.Namespace) -> int:
     try:
         return _run(arguments, settings_for(arguments.paths[0]))
-    except (UnreadableError, MissingGitError) as error:
+    except (UnreadableError, ListingError) as error:
         print(printable(f"error: {error}"), file=sys.stderr)
         return 2
 

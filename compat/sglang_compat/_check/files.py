@@ -110,7 +110,7 @@ def _starts_as_config(path: str) -> bool:
         return False
 
 
-class MissingGitError(Exception):
+class ListingError(Exception):
     """Without git's ignore rules, `--fix` would edit files that are not the project's."""
 
 
@@ -145,22 +145,31 @@ def files_under(folder: str, skipped: list[str]) -> Iterator[str]:
 
 def _listing(folder: str) -> subprocess.CompletedProcess[bytes]:
     arguments = [*_LIST, *(f"--exclude={name}/" for name in _FOREIGN)]
+    if repository_of(os.path.realpath(folder)) and not _is_ignored(folder):
+        return _git(folder, *arguments)
+    # Outside a repository, or in an ignored folder, an empty one lends git's rules.
     with tempfile.TemporaryDirectory() as scratch:
-        if _git(folder, "check-ignore", "-q", ".").returncode != 1:
-            # Outside a repository, or in an ignored folder, an empty one lends git's rules.
-            _git(scratch, "init", "-q", "--bare", "--template=")
-            arguments = [f"--git-dir={scratch}", "--work-tree=.", *arguments]
-        listing = _git(folder, *arguments)
-    if listing.returncode:
-        raise OSError("git could not list it")
-    return listing
+        _git(folder, "init", "-q", "--bare", "--template=", scratch)
+        return _git(folder, f"--git-dir={scratch}", "--work-tree=.", *arguments)
 
 
-def _git(folder: str, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+def _is_ignored(folder: str) -> bool:
+    return _git(folder, "check-ignore", "-q", ".", statuses=(0, 1)).returncode == 0
+
+
+def _git(
+    folder: str, *arguments: str, statuses: tuple[int, ...] = (0,)
+) -> subprocess.CompletedProcess[bytes]:
     if not shutil.which("git"):
-        raise MissingGitError(
+        raise ListingError(
             f"check needs git to list the files in {folder}, and git is not on PATH. Install git."
         )
     env = {name: value for name, value in os.environ.items() if name not in _SET_BY_A_HOOK}
     command = ["git", "-c", "core.fsmonitor=false", *arguments]  # it would run a repository's code
-    return subprocess.run(command, cwd=folder, env={**env, "LC_ALL": "C"}, capture_output=True)
+    done = subprocess.run(command, cwd=folder, env={**env, "LC_ALL": "C"}, capture_output=True)
+    if done.returncode not in statuses:
+        reason = " ".join(os.fsdecode(done.stderr).split()) or f"exit status {done.returncode}"
+        raise ListingError(
+            f"git cannot list the files in {folder}. Fix what it reports, and run again: {reason}"
+        )
+    return done

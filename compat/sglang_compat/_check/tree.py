@@ -13,7 +13,7 @@ from typing import NamedTuple
 from .._base.files import Text, UnreadableError
 from . import readers
 from .facts import ConfigKeys, ConfigUse, Keywords, OptionSet, Program, Unchecked
-from .files import File, files_under, load
+from .files import File, ListingError, files_under, load
 from .findings import Finding
 from .one_file import Result, check_text
 from .project import Target
@@ -71,8 +71,8 @@ class TreeChecker:
             for name in files_under(path, skipped) if os.path.isdir(path) else [path]:
                 if not self._is_excluded(name):
                     yield name
-        except OSError:
-            skipped.append(path)
+        except OSError as error:
+            raise ListingError(f"cannot list the files in {path}: {error}") from None
 
     def _check(
         self, path: str, *, is_named: bool, loaders: Sequence[ConfigUse] = ()
