@@ -47,7 +47,7 @@ train --sglang-server-concurrency 4 MY_SGL_DG_CACHE_DIR=1
     "package.json": '{"name": "sglang", "config": {"cuda-graph-bs": [1]}}',
     "notes.md": f"Once, `{LAUNCH} --cuda-graph-bs 1`.\n```diff\n- {LAUNCH} --cuda-graph-bs 1\n```\n",
     "notes.txt": BROKEN,
-    "binary.sh": b"\x7fELF\0\0\1\0sglang\xff" * 9,
+    "binary": b"\x7fELF\0\0\1\0sglang\xff" * 9,
     "broken.py": "def (",
 }  # fmt: skip
 

@@ -12,6 +12,7 @@ import pytest
 from sglang_compat._cli import main
 
 BROKEN = "sglang serve --cuda-graph-max-bs 8\n"
+CONFIG = "cuda-graph-max-bs: 8\n"
 PREFIXED = "python train.py --sglang-cuda-graph-max-bs 8\n"
 
 
@@ -213,15 +214,33 @@ def test_utf_16_and_utf_32_are_refused_by_name(check, encoding):
     assert (report["status"], report["fixed"]) == (2, 0)
 
 
-@pytest.mark.parametrize("paths", [["."], ["program", "._a.sh", "installer.sh", "tokens.bin"]])
-def test_binary_files_are_passed_over(check, paths):
+@pytest.mark.parametrize(
+    ("name", "content", "path"),
+    [
+        ("a.sh", f"# {'я' * 500}\n{BROKEN}".encode("utf-16-le"), "."),
+        ("a.sh", b"# padding\n" * 200 + BROKEN.encode("utf-16-le"), "."),
+        ("script", b"#!/bin/sh\n" * 200 + BROKEN.encode("utf-16-le"), "."),
+        ("c.conf", CONFIG.encode("utf-16"), "c.conf"),
+        ("c.conf", CONFIG.encode("utf-16"), "."),
+        ("c.yaml", CONFIG.encode("utf-16"), "."),
+    ],
+    ids=["late ASCII", "appended", "appended, no suffix", "named", "loaded", "listed and loaded"],
+)
+def test_a_zero_byte_where_text_is_expected_is_one_error(check, name, content, path):
+    loader = "sglang serve --config c.conf\nsglang serve --config c.yaml\n"
+    report = check({name: content, "run.sh": loader}, paths=[path])
+    refused = [f["file"] for f in report["findings"] if "zero bytes" in f["message"]]
+    assert (refused, report["status"]) == ([name], 2)
+
+
+def test_other_binary_files_are_passed_over(check):
     files = {
         "program": Path(sys.executable).read_bytes()[:100_000],
         "tokens.bin": struct.pack("<6I", 1, 65, 80, 99, 101, 70000),
         "._a.sh": b"\0\5\x16\7\0\2\0\0Mac OS X        \0\2\0\0\0\t",
-        "installer.sh": b"#!/bin/sh\n# sglang\nexit\n" + gzip.compress(BROKEN.encode(), mtime=0),
+        "installer": b"#!/bin/sh\nexit\n" + gzip.compress(b"payload", mtime=0),
     }
-    report = check(files, paths=paths)
+    report = check(files)
     assert (report["findings"], report["status"]) == ([], 0)
 
 

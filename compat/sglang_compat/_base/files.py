@@ -51,7 +51,7 @@ def read_bytes(path: str) -> bytes:
 def decode(data: bytes) -> Text:
     """Bytes that are not UTF-8 survive as surrogates."""
     if b"\0" in data:
-        raise UnreadableError("it has zero bytes, as UTF-16 and UTF-32 do; save it as UTF-8")
+        raise UnreadableError("it has zero bytes, as UTF-16 and binary files do; save it as UTF-8")
     text = data.decode("utf-8", "surrogateescape")
     mark = _BYTE_ORDER_MARK if text.startswith(_BYTE_ORDER_MARK) else ""
     return Text(text.removeprefix(mark), mark)

@@ -28,7 +28,6 @@ _MENTIONS = [word.encode() for word in MENTIONS.pattern.split("|")]
 _SHEBANG = re.compile(r"#![^\r\n]*\b(python|(?:ba|z|da)?sh\b)")
 # Most JSON that mentions SGLang is data.
 _IN_JSON = re.compile(r'"SGL\w+"\s*:|launch_server|sglang serve|"sglang(_\w+)?"\s*:\s*\{|--sglang-')
-_WIDE_TEXT = re.compile(rb"\A\xff\xfe|\A\0*\xfe\xff|(?:[A-Za-z]\0{1,3}){4}")
 _FOREIGN = (".git", "site-packages", "node_modules")
 _UNLISTED = re.compile(rb"could not open directory '(.*?)/?':")
 _LIST = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"]
@@ -44,6 +43,8 @@ class File(NamedTuple):
 def _kind_by_name(path: str) -> str | None:
     """Empty for a file without a suffix, whose first line may tell."""
     name = os.path.basename(path).lower()
+    if name.startswith("._"):  # macOS keeps another file's attributes in it
+        return None
     dot = name.rfind(".")
     if dot >= 0 and name[dot:] in _BY_SUFFIX:
         return _BY_SUFFIX[name[dot:]]
@@ -89,13 +90,13 @@ def load(path: str, *, is_named: bool) -> File | None:
 
 
 def _is_worth_decoding(data: bytes, kind: str | None, *, is_named: bool) -> bool:
-    """UTF-16 and UTF-32 text is, so that `decode` refuses it. A binary file is not."""
-    has_a_kind = kind or b"#!" in data[:12].replace(b"\0", b"")
-    if not has_a_kind and not (is_named and _mentions_sglang(data.replace(b"\0", b""))):
-        return False
-    if b"\0" in data:
-        return bool(_WIDE_TEXT.search(data, 0, 1000))
-    return is_named or kind in ("yaml", "json", "markdown") or _mentions_sglang(data)
+    """A file with zero bytes is, if it should be text, so that `decode` refuses it."""
+    if is_named or kind in ("yaml", "json", "markdown"):
+        return True
+    if kind:
+        return b"\0" in data or _mentions_sglang(data)
+    # Most files without a suffix are not scripts.
+    return b"#!" in data[:12].replace(b"\0", b"") and _mentions_sglang(data.replace(b"\0", b""))
 
 
 def _mentions_sglang(data: bytes) -> bool:

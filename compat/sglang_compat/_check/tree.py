@@ -42,8 +42,8 @@ class TreeChecker:
                 is_named = name == path
                 try:
                     file = load(name, is_named=is_named)
-                except UnreadableError as error:
-                    yield unreadable(name, error)
+                except UnreadableError:  # the second reading reports it, once
+                    wanted.setdefault(os.path.realpath(name), (name, is_named))
                     continue
                 if file:
                     self._targets[0].project.seen.add(name, file.kind, file.text.content)
