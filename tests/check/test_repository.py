@@ -96,6 +96,17 @@ def test_a_config_that_its_script_reads_keeps_its_keys(check):
     assert check({"c.yaml": "cuda-graph-max-bs: 8\n", "a.sh": script}, "--fix")["fixed"] == 0
 
 
+@pytest.mark.parametrize("is_a_repository", [True, False])
+def test_an_ignored_config_is_fixed_only_if_it_is_named(check, is_a_repository):
+    if is_a_repository:
+        subprocess.run(["git", "init", "-q"], check=True)
+    files = {".gitignore": "c.yaml\n", "c.yaml": CONFIG, "a.sh": "sglang serve --config c.yaml"}
+    (finding,) = check(files, "--fix")["findings"]
+    assert "Not fixed: git ignores this file" in finding["message"]
+    assert (finding["fixable"], Path("c.yaml").read_text()) == (False, CONFIG)
+    assert check({}, "--fix", paths=[".", "c.yaml"])["fixed"] == 1
+
+
 def test_a_flag_that_only_says_the_default_is_removed(check):
     check(
         {"a.sh": "sglang serve --port 1 --disable-piecewise-cuda-graph\n"}, "--fix", release="0.5.9"

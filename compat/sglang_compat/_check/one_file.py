@@ -17,7 +17,7 @@ from .fixes.verification import means_the_same
 from .project import Target
 from .registry import run_checks
 
-_UNVERIFIED = Decision(objection="the fixed file would not read as intended")
+_UNVERIFIED = "the fixed file would not read as intended"
 
 
 class Result(NamedTuple):
@@ -45,9 +45,12 @@ def check_text(
     programs: list[Program],
     targets: Sequence[Target],
     read_again: Callable[[str], list[Program]] | None,
+    objection: str = "",
 ) -> Result:
-    """With `read_again`, the fixes are worked out and verified too."""
+    """With `read_again`, the fixes are worked out and verified too. `objection` stops them all."""
     judged, unchecked = _judge(text, programs, targets)
+    if objection:
+        judged = [_without_fix(each, objection) for each in judged]
     if read_again is None:
         return Result(_findings(path, text, judged), unchecked)
     renames = [each if _is_a_rename(each) else _without_fix(each) for each in judged]
@@ -63,8 +66,9 @@ def _is_a_rename(judged: _Judged) -> bool:
     return not isinstance(fix, Rewrite) or is_plain_rename(fix)
 
 
-def _without_fix(judged: _Judged) -> _Judged:
-    return judged._replace(decision=_UNVERIFIED) if judged.decision.patches else judged
+def _without_fix(judged: _Judged, objection: str = _UNVERIFIED) -> _Judged:
+    refused = Decision(objection=objection)
+    return judged._replace(decision=refused) if judged.decision.patches else judged
 
 
 def _fix(

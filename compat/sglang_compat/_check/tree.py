@@ -36,19 +36,21 @@ class TreeChecker:
         """Reads twice: a file's findings depend on what the other files declare."""
         wanted: dict[str, tuple[str, bool]] = {}  # by real path: the path, and if it was named
         data: dict[str, tuple[str, bool]] = {}  # YAML and JSON wait for the commands that load them
+        listed: set[str] = set()  # the real paths of the files that are named, or that git lists
         for path in paths:
             skipped: list[str] = []
             for name in self._files(path, skipped):
-                is_named = name == path
+                is_named, real = name == path, os.path.realpath(name)
+                listed.add(real)
                 try:
                     file = load(name, is_named=is_named)
                 except UnreadableError:  # the second reading reports it, once
-                    wanted.setdefault(os.path.realpath(name), (name, is_named))
+                    wanted.setdefault(real, (name, is_named))
                     continue
                 if file:
                     self._targets[0].project.seen.add(name, file.kind, file.text.content)
                     group = data if file.kind in ("yaml", "json") and file.is_config else wanted
-                    group.setdefault(os.path.realpath(name), (name, is_named))
+                    group.setdefault(real, (name, is_named))
             for folder in skipped:
                 if not self._is_excluded(folder):
                     yield _skipped(
@@ -64,7 +66,9 @@ class TreeChecker:
             if os.path.join(real, "").startswith(roots) and not self._is_excluded(real):
                 data.setdefault(real, (os.path.relpath(real), True))
         for real, (name, is_named) in data.items():
-            yield from self._check(name, is_named=is_named, loaders=self._loaders.get(real, ()))
+            loaders = self._loaders.get(real, ())
+            objection = "" if real in listed else "git ignores this file; name it to have it fixed"
+            yield from self._check(name, is_named=is_named, loaders=loaders, objection=objection)
 
     def _files(self, path: str, skipped: list[str]) -> Iterator[str]:
         try:
@@ -75,7 +79,7 @@ class TreeChecker:
             raise ListingError(f"cannot list the files in {path}: {error}") from None
 
     def _check(
-        self, path: str, *, is_named: bool, loaders: Sequence[ConfigUse] = ()
+        self, path: str, *, is_named: bool, loaders: Sequence[ConfigUse] = (), objection: str = ""
     ) -> Iterator[Checked]:
         file = None
         try:
@@ -89,7 +93,12 @@ class TreeChecker:
             target = self._targets[0]
             verifies = self._fixes or len(self._targets) > 1 or target.source is not target.release
             result = check_text(
-                path, file.text.content, programs, self._targets, read if verifies else None
+                path,
+                file.text.content,
+                programs,
+                self._targets,
+                read if verifies else None,
+                objection,
             )
             yield Checked(path, result, file.text)
         except RecursionError:
