@@ -154,7 +154,9 @@ def test_the_summary_says_what_was_skipped(check, capsys):
     assert "1 command(s) or call(s)" in summary
 
 
-@pytest.mark.parametrize("name", ["compose.yaml", "docker-compose.gpu.yml"])
+@pytest.mark.parametrize(
+    "name", ["compose.yaml", "compose-gpu.yaml", "Docker-Compose.yml", "stack.yml"]
+)
 @pytest.mark.parametrize(("rest", "status"), [("", 1), ("    ports: [1\n", 2)])
 def test_a_broken_compose_file_is_an_error(check, name, rest, status):
     report = check({name: f"services:\n  a:\n    command: {BROKEN}{rest}"})
@@ -264,8 +266,15 @@ def test_a_pyproject_that_only_requires_this_package_is_passed_over(check):
     assert check(files, paths=["sub"])["findings"] == []
 
 
-def test_another_programs_broken_yaml_is_a_note(check):
-    report = check({"a.yaml": "image: sglang\nx: [1\n"})
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image: sglang\nx: [1\n",
+        "services:\n{{ if .gpu }}\n  - sglang\n{{ else }}\n  a: b\n{{ end }}\n",
+    ],
+)
+def test_a_template_or_another_programs_broken_yaml_is_a_note(check, text):
+    report = check({"a.yaml": text})
     assert ([f["severity"] for f in report["findings"]], report["status"]) == (["note"], 0)
 
 

@@ -18,6 +18,10 @@ from .findings import Finding
 from .one_file import Result, check_text
 from .project import Target
 
+_SERVICES = re.compile(r"""^["']?services["']?[ \t]*:""", re.MULTILINE)
+# Only at the start of a line: Docker has {{.Name}} in its own values.
+_TEMPLATE_TAG = re.compile(r"^[ \t]*(?:\{\{|\{%|<%)", re.MULTILINE)
+
 
 class Checked(NamedTuple):
     path: str
@@ -156,7 +160,9 @@ def unreadable(path: str, error: UnreadableError, action: str = "check") -> Chec
 
 def _may_be_a_template(path: str, file: File) -> bool:
     """Other programs take files that are only nearly YAML or JSON. SGLang and Compose do not."""
-    is_compose = os.path.basename(path).startswith(("compose.", "docker-compose"))
+    text = file.text.content
+    has_services = _SERVICES.search(text) and not _TEMPLATE_TAG.search(text)
+    is_compose = has_services or os.path.basename(path).startswith(("compose.", "docker-compose"))
     return file.kind in ("yaml", "json") and not file.is_config and not is_compose
 
 
