@@ -163,6 +163,20 @@ def test_a_broken_compose_file_is_an_error(check, name, rest, status):
     assert ([f["severity"] for f in report["findings"]], report["status"]) == (["error"], status)
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("compose.yaml", "services:\n  a:\n    command: sglang serve %s\n"),
+        ("compose.yaml", "services:\n  a:\n    entrypoint: sglang serve\n    command: %s\n"),
+        ("a.sh", "ssh node 'sglang serve %s'\n"),
+        ("a.py", "os.system('sglang serve %s')\n"),
+    ],
+)
+def test_a_command_with_an_unclosed_quote_is_counted(check, name, text):
+    report = check({name: text % '--model-path "m --cuda-graph-max-bs 8'})
+    assert report["not_checked"]["command(s) that cannot be parsed"] == 1
+
+
 def test_yaml_is_never_skipped_for_want_of_its_parser(check, monkeypatch):
     monkeypatch.setitem(sys.modules, "yaml", None)
     with pytest.raises(ImportError):

@@ -213,6 +213,7 @@ Unchecked = Literal[
     "command(s) or call(s) with options that are only known at run time",
     "option(s) whose value is only known at run time",
     "import(s) that SGLang's source does not decide",
+    "command(s) that cannot be parsed",
     "code block(s) or cell(s) that cannot be parsed",
     "YAML or JSON file(s) that cannot be parsed",
     "unreadable folder(s)",
