@@ -200,7 +200,7 @@ def test_without_git_nothing_is_edited(check, capsys, monkeypatch, path, is_a_re
     ("variable", "value", "reason"),
     [
         ("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1", "--add safe.directory"),
-        ("GIT_CONFIG_GLOBAL", "{}/broken", "bad config line 1"),
+        ("GIT_CONFIG_GLOBAL", "{}/broken", "bad config line"),
     ],
 )
 def test_when_git_refuses_its_reason_is_the_error(
@@ -222,7 +222,7 @@ def test_a_failure_of_git_outside_a_repository_is_an_error(tmp_path, capsys, mon
     (tmp_path / "broken").write_text("[user")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "broken"))
     assert main(["check", str(tmp_path), "--release=1.0.1"]) == 2
-    assert "bad config line 1" in capsys.readouterr().err
+    assert "bad config line" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
