@@ -218,6 +218,14 @@ def test_when_git_refuses_its_reason_is_the_error(
     assert {name: Path(name).read_text() for name in files} == files
 
 
+@pytest.mark.parametrize("path", [".", "sub"])
+def test_rules_that_ignore_all_but_a_few_files_are_followed(check, path):
+    subprocess.run(["git", "init", "-q"], check=True)
+    files = {".git/info/exclude": "*\n!/sub\n!a.sh\n", "sub/a.sh": BROKEN, "sub/b.sh": BROKEN}
+    files[".gitignore"] = "/*\n!/sub\n"
+    assert [f["file"] for f in check(files, paths=[path])["findings"]] == ["sub/a.sh"]
+
+
 def test_a_failure_of_git_outside_a_repository_is_an_error(tmp_path, capsys, monkeypatch):
     (tmp_path / "broken").write_text("[user")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "broken"))

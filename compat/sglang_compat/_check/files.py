@@ -146,7 +146,7 @@ def files_under(folder: str, skipped: list[str]) -> Iterator[str]:
 
 def _listing(folder: str) -> subprocess.CompletedProcess[bytes]:
     arguments = [*_LIST, *(f"--exclude={name}/" for name in _FOREIGN)]
-    if repository_of(os.path.realpath(folder)) and not _is_ignored(folder):
+    if _is_part_of_a_repository(os.path.realpath(folder)):
         return _git(folder, *arguments)
     # Outside a repository, or in an ignored folder, an empty one lends git's rules.
     with tempfile.TemporaryDirectory() as scratch:
@@ -154,8 +154,12 @@ def _listing(folder: str) -> subprocess.CompletedProcess[bytes]:
         return _git(folder, f"--git-dir={scratch}", "--work-tree=.", *arguments)
 
 
-def _is_ignored(folder: str) -> bool:
-    return _git(folder, "check-ignore", "-q", ".", statuses=(0, 1)).returncode == 0
+def _is_part_of_a_repository(folder: str) -> bool:
+    root = repository_of(folder)
+    if root is None or root == folder:
+        return root == folder
+    # Asked from inside, git would say that the rule `folder/*` ignores the folder itself.
+    return _git(root, "check-ignore", "-q", folder, statuses=(0, 1)).returncode == 1
 
 
 def _git(
