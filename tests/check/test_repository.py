@@ -177,6 +177,11 @@ def test_a_command_with_an_unclosed_quote_is_counted(check, name, text):
     assert report["not_checked"]["command(s) that cannot be parsed"] == 1
 
 
+def test_a_message_with_an_apostrophe_is_not_counted(check):
+    report = check({"a.py": 'import sglang\nmessage = "--tp is the model\'s size"\n'})
+    assert report["not_checked"] == {}
+
+
 def test_yaml_is_never_skipped_for_want_of_its_parser(check, monkeypatch):
     monkeypatch.setitem(sys.modules, "yaml", None)
     with pytest.raises(ImportError):

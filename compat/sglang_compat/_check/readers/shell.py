@@ -143,7 +143,7 @@ class ShellReader:
 
     def _joined(self, text: ShellText, branch: Branch) -> Fragment:
         joined = self._collector.fragment()
-        for index, command in enumerate(_commands_in_prose(self._collector, text.snippet, branch)):
+        for index, command in enumerate(_commands_in_prose(self._collector, text, branch)):
             if index:
                 joined.add(END_OF_COMMAND)
             joined.add(self._command(command, text))
@@ -380,7 +380,7 @@ class ShellReader:
 
     def _run_inner(self, text: ShellText, branch: Branch, unseen: str) -> None:
         if text.quoting <= _MAX_QUOTING:
-            for command in _commands_in_prose(self._collector, text.snippet, (*branch, Block())):
+            for command in _commands_in_prose(self._collector, text, (*branch, Block())):
                 self._collector.use(
                     Use(self._command(command, text), command.branch, unseen=unseen)
                 )
@@ -392,8 +392,9 @@ def _with_blanks(text: str) -> str:
     return text[: blank.start()] + EXPANDED if blank else text
 
 
-def _commands_in_prose(collector: Collector, snippet: Snippet, branch: Branch) -> list[Command]:
+def _commands_in_prose(collector: Collector, text: ShellText, branch: Branch) -> list[Command]:
     """Text around a command need not be shell, so each paragraph is tried alone too."""
+    snippet = text.snippet
     try:
         return split(snippet, branch)
     except UnreadableError:
@@ -403,7 +404,8 @@ def _commands_in_prose(collector: Collector, snippet: Snippet, branch: Branch) -
         try:
             found = split(snippet.part(*paragraph.span()), branch)
         except UnreadableError:
-            if HOLDS_A_COMMAND.search(paragraph[0]) or paragraph[0].startswith("--"):
+            # A string with only flags is most often a message with an apostrophe.
+            if (MENTIONS_A_LAUNCHER if text.quoting else HOLDS_FLAGS).search(paragraph[0]):
                 collector.unchecked.append("command(s) that cannot be parsed")
             continue
         if MENTIONS.search(paragraph[0]):
