@@ -48,6 +48,14 @@ def test_a_mistyped_written_for_warns(typo, words):
         sc.translate({}, release="1.0.1", written_for=typo)
 
 
+@pytest.mark.parametrize("version", ["1", "1.0", "1.0.0", "1.0.0rc1"])
+def test_a_version_before_the_first_of_its_series_gets_the_rules_of_that_series(version):
+    with pytest.warns(sc.CompatWarning, match=r"not a published release, so the rules for 1\.0\.1"):
+        assert sc.get_release(version).fields == sc.get_release("1.0.1").fields
+    assert sc.translate({}, release="1.0.1", written_for=version).changes == ()
+    assert sc.get_release("0.5.24").fields == sc.get_release("0.5.23").fields
+
+
 def test_written_for_may_be_older_than_the_catalogue():
     with warnings.catch_warnings():
         warnings.simplefilter("error")

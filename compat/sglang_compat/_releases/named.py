@@ -28,7 +28,7 @@ def warn_if_uncatalogued(release: Release) -> None:
     basis = catalogue.parse_version(release.basis)
     if release.version is basis or release.version == basis:
         return
-    if release.basis == catalogue.versions()[-1]:
+    if release.basis == catalogue.versions()[-1] and release.version > basis:
         warn_once(
             f"{release} is newer than {basis}, the newest release that sglang-compat knows. The "
             f"rules for {basis} are used, and some may be out of date. Check the version, or "
@@ -59,9 +59,17 @@ def _from_text(text: str, argument: str) -> Release:
     basis = catalogue.at_or_before(version)
     if basis is None and argument == "release":
         raise too_old(version)
-    basis = basis or catalogue.versions()[0]
+    basis = _in_its_series(version, basis or catalogue.versions()[0])
     published = catalogued(basis)
     return published if version == published.version else Release(version, basis)
+
+
+def _in_its_series(version: Version, before: str) -> str:
+    """`1.0` is nearer to the first release of 1.0 than to the last one of 0.5."""
+    series = (version.major, version.minor)
+    later = catalogue.versions()[catalogue.versions().index(before) :]
+    in_series = (text for text in later if catalogue.parse_version(text).release[:2] == series)
+    return next(in_series, before)
 
 
 @cache
