@@ -29,6 +29,7 @@ def test_untouched_defaults_are_in_the_namespace_and_not_in_the_options(written_
     args = parser_for(written_for).parse_args([])
     fields = sc.get_release(written_for).fields
     held = {n.removeprefix("sglang_"): v for n, v in vars(args).items() if n.startswith("sglang")}
+    held = {n: v for n, v in held.items() if not n.endswith("_parallel_size")}
     assert held == {name: None if f.default is ... else f.default for name, f in fields.items()}
     assert options(args) == {}
 
@@ -50,6 +51,39 @@ def test_the_namespace_holds_the_meaning_of_what_was_typed(written_for, line, at
     assert options(args) == typed
     assert options(pickle.loads(pickle.dumps(args))) == typed
     assert options(argparse.Namespace(**json.loads(json.dumps(vars(args))))) == typed
+
+
+@pytest.mark.parametrize("written_for", ["0.5.9", "0.5.15"])
+def test_an_assignment_to_a_long_name_counts(written_for):
+    parser = parser_for(written_for)
+    args = parser.parse_args(["--sglang-tp-size", "2"])
+    args.sglang_tensor_parallel_size = 8
+    assert options(args) == {"tp_size": 8}
+    args.sglang_tp_size = 4
+    with pytest.raises(
+        sc.ConflictError, match="sglang_tensor_parallel_size=8 and sglang_tp_size=4"
+    ):
+        options(args)
+    parser.set_defaults(sglang_tensor_parallel_size=8)
+    assert options(parser.parse_args([])) == {"tp_size": 8}
+    assert options(parser.parse_args(["--sglang-page-size", "4"])) == {"tp_size": 8, "page_size": 4}
+    assert options(parser.parse_args(["--sglang-tp-size", "2"])) == {"tp_size": 2}
+
+
+def test_long_names_exist_where_sglangs_parser_had_them():
+    args = parser_for("0.5.13.post1").parse_args(["--sglang-attn-dp-size", "4"])
+    assert (args.sglang_data_parallel_size, args.sglang_expert_parallel_size) == (4, 1)
+    args.sglang_ep_size = 2
+    assert options(args) == {"attn_dp_size": 4, "ep_size": 2}
+    assert not hasattr(parser_for("0.5.14").parse_args([]), "sglang_data_parallel_size")
+
+
+def test_a_long_name_of_the_framework_is_not_sglangs():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--replicas", dest="sglang_data_parallel_size", default=3)
+    args = parser_for("0.5.9", parser, skip=["tp_size"]).parse_args(["--sglang-dp-size", "2"])
+    args.sglang_tensor_parallel_size = 8
+    assert (args.sglang_data_parallel_size, options(args)) == (3, {"dp_size": 2})
 
 
 def test_every_flag_of_every_release_is_known():

@@ -24,6 +24,10 @@ UNUSED_FLAGS_ARE_IGNORED = DatedChange("0.5.8", "a flag that is no longer used o
 CONFIG_REFUSES_KEYS = DatedChange("0.5.8", "--config refuses flags that have an own action")
 CONFIG_JUDGES_BY_FLAG = DatedChange("0.5.23", "--config judges a key by its flag, not its option")
 
+PARSER_KEEPS_LONG_NAMES = DatedChange(
+    "0.5.1", "its parser stores --tp-size as tensor_parallel_size, and so on", until="0.5.14"
+)
+
 OLD_PREFIX_IS_COPIED = DatedChange("0.5.3", "SGL_X is copied to SGLANG_X, unless it is rejected")
 IMBALANCE_CHECK_IS_COPIED = DatedChange(
     "0.5.7", "the old name of the memory imbalance check is copied, not negated", until="0.5.18"

@@ -12,8 +12,8 @@ from .._base.errors import CompatError, NotInstalledError, refusal, warn
 from .._options import FlagReader, as_words
 from .._options.rules import FLAGS_WITHOUT_OPTION, SingleValue, Switch, setting_of
 from .._options.translation.merging import release_meant
-from .._releases import Release, ReleaseLike, catalogue, get_release, implied_field
-from .namespace import add_flag, attribute, defaults_of, pending_problems, record_name
+from .._releases import Release, ReleaseLike, catalogue, changes, get_release, implied_field
+from .namespace import add_flag, attribute, defaults_of, long_names, pending_problems, record_name
 from .typed_flags import Typed, TypedFlags
 
 
@@ -66,7 +66,15 @@ def add_arguments(
             flags=typed_flags,
         )
     version = None if written_for is None else str(source.version)
-    record = {"written_for": version, "skipped": sorted(skipped), "typed": []}
+    aliases = _long_names(parser, prefix, skipped)
+    record = {
+        "written_for": version,
+        "skipped": sorted(skipped),
+        "long_names": aliases,
+        "typed": [],
+    }
+    if source.has(changes.PARSER_KEEPS_LONG_NAMES):
+        defaults |= {alias: defaults[name] for alias, name in aliases.items() if name in defaults}
     attributes = {attribute(prefix, name): value for name, value in defaults.items()}
     ours = {**copy.deepcopy(attributes), record_name(prefix): record}
     parser.set_defaults(**{n: value for n, value in ours.items() if n not in parser._defaults})
@@ -156,6 +164,16 @@ def _skipped(
     whole = (setting_of(name) for name in skipped if not _selects_one_value(name))
     return skipped | {
         n for setting in whole if isinstance(setting, SingleValue) for n in setting.names
+    }
+
+
+def _long_names(parser: argparse.ArgumentParser, prefix: str, skipped: set[str]) -> dict[str, str]:
+    """Those that are not the framework's."""
+    destinations = {action.dest for action in parser._actions}
+    return {
+        long_name: name
+        for long_name, name in long_names().items()
+        if name not in skipped and attribute(prefix, long_name) not in destinations
     }
 
 

@@ -13,7 +13,7 @@ from .._base.errors import CompatError, Problem, error_for, refusal
 from .._base.redaction import is_secret
 from .._options.rules import setting_of
 from .._options.translation.merging import laid_over, release_meant
-from .._releases import Release, catalogue
+from .._releases import Release, catalogue, implied_field
 from .typed_flags import Typed, TypedFlags
 
 # It does not start with a framework's prefix, since frameworks collect the attributes that do.
@@ -32,6 +32,13 @@ def record_name(prefix: str) -> str:
 def defaults_of(source: Release, skipped: Container[str]) -> dict[str, Any]:
     fields = (item for item in source.fields.items() if item[0] not in skipped)
     return {name: None if field.default is ... else field.default for name, field in fields}
+
+
+def long_names() -> dict[str, str]:
+    """Such as `tensor_parallel_size` for `tp_size`. Older parsers stored the value under these."""
+    flags = (flag for flag in catalogue.table("flags") if flag.endswith("-parallel-size"))
+    records = ((flag, record) for flag in flags for record in catalogue.history("flags", flag))
+    return {implied_field(flag): record["field"] for flag, record in records if "field" in record}
 
 
 def pending_problems(namespace: object) -> list[str]:
@@ -63,6 +70,16 @@ def _assigned(namespace: object, prefix: str, record: Mapping[str, Any]) -> dict
         is_ours = value is not _ABSENT and name not in record["skipped"]
         if is_ours and value != expected.get(name, _ABSENT):
             assigned[name] = value
+    for long_name, name in record["long_names"].items():
+        value = getattr(namespace, attribute(prefix, long_name), _ABSENT)
+        if value is _ABSENT or value == expected.get(name, _ABSENT):
+            continue
+        if assigned.setdefault(name, value) != value:
+            message = (
+                f"{attribute(prefix, long_name)}={value!r} and {attribute(prefix, name)}="
+                f"{assigned[name]!r} are the same option. Assign only one of them."
+            )
+            raise error_for([Problem("conflict", (long_name, name), message)])
     return assigned
 
 
@@ -100,6 +117,10 @@ def add_flag(namespace: object, prefix: str, typed: Typed, flags: TypedFlags) ->
     defaults = defaults_of(flags.source, record["skipped"])
     shown = _show(namespace, prefix, _split_secrets(view)[1], before, defaults)
     record.update(options=options, shown=shown, problems=[])
+    held = {**defaults, **shown}
+    for long_name, name in record["long_names"].items():
+        if name in held and hasattr(namespace, attribute(prefix, long_name)):
+            setattr(namespace, attribute(prefix, long_name), held[name])
 
 
 def _append(record: dict[str, Any], typed: Typed, assigned: Mapping[str, object]) -> None:
