@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 import sglang_compat as sc
+from sglang_compat._options.rules.kept import KEPT_OPTIONS
 from sglang_compat._releases import catalogue
 from tests.samples import RELEASES
 
@@ -272,7 +273,10 @@ def test_case(kwargs, expected):
     ],
 )
 def test_written_for(kwargs, written_for, release, expected):
-    assert outcome(kwargs, release, written_for=written_for) == expected
+    result = outcome(kwargs, release, written_for=written_for)
+    if isinstance(result, dict):  # test_kept.py has those
+        result = {name: value for name, value in result.items() if name not in KEPT_OPTIONS}
+    assert result == expected
 
 
 @pytest.mark.parametrize(
@@ -403,9 +407,7 @@ def test_every_option_at_its_default_works_on_every_release():
         }
         result = sc.translate(defaults, env={}, release=release, written_for=source, strict=False)
         refused = {name for c in result.changes if not c.exact and not c.new for name in c.old}
-        # These defaults name kernels and layouts that the oldest releases lack.
-        assert refused <= {"lora_backend", "hicache_mem_layout", "fp4_gemm_runner_backend"}, (
-            source,
-            release,
-        )
+        # These defaults name kernels, layouts and behaviours that the oldest releases lack.
+        refused -= {"lora_backend", "hicache_mem_layout", "fp4_gemm_runner_backend"}
+        assert refused <= {"sampling_defaults", "trust_request_chat_template"}, (source, release)
         assert result.kwargs.keys() <= catalogue.snapshot("fields", release).keys()

@@ -99,7 +99,7 @@ def test_a_flag_that_is_ignored_still_takes_its_value():
 
 
 def test_prefixes_resolve_against_written_for():
-    assert translated("--pp 2", "0.5.9", written_for="0.5.3").kwargs == {"pp_size": 2}
+    assert translated("--pp 2", "0.5.9", written_for="0.5.3").kwargs["pp_size"] == 2
     with pytest.raises(sc.CompatError, match=r"--pp-size.*write it in full"):
         translated("--pp 2", "0.5.9")
 

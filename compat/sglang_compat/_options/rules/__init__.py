@@ -17,6 +17,7 @@ from . import (
 from .context_parallel import ContextParallel
 from .data_parallel import DataParallel
 from .experts import ExpertParallel, ExpertReport
+from .kept import KEPT_VARIABLES
 from .options import FLAGS_WITHOUT_OPTION
 from .setting import Context, Lookup, RefusedError, Setting, Values, equivalent_on, is_variable
 from .single_value import SingleValue

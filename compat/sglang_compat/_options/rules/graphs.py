@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ..._releases import Release
 from .options import ALL_TO_ALL
+from .prefill_obstacles import memory_saver_stops_breakable, obstacles_among
 from .setting import (
     Context,
     Lookup,
@@ -28,6 +29,7 @@ DECODE_OFF = "disable_decode_cuda_graph"
 PREFILL_BACKEND = "cuda_graph_backend_prefill"
 DECODE_BACKEND = "cuda_graph_backend_decode"
 COMPILED = "tc_piecewise"
+_NOT_WITH_MEMORY_SAVER = "{} cannot capture prefill graphs under the memory saver"
 
 
 class Graphs(NamedTuple):
@@ -71,6 +73,27 @@ def _old_runner_declines(context: Context) -> bool:
         context.option("enable_torch_compile")
         or context.option("pp_size", 1) > 1
         or context.value_of(ALL_TO_ALL) in ("deepep", "mooncake")
+    )
+
+
+def _why_kept_off(context: Context) -> str:
+    """Why the source had no prefill graphs, if the release would capture them by default."""
+    source, release = context.source, context.release
+    if source is release or not _on_by_default(release):
+        return ""
+    if not _on_by_default(source):
+        return f"prefill graphs were off by default in {source}"
+    obstacles = obstacles_among(context.options, source)
+    if obstacles and not obstacles_among(context.options, release):
+        return f"{source} turned prefill graphs off for {' and '.join(obstacles)}"
+    return ""
+
+
+def _default_runner_raises(context: Context) -> bool:
+    return (
+        memory_saver_stops_breakable(context)
+        and context.release.since("0.5.15")
+        and not obstacles_among(context.options, context.release)
     )
 
 
@@ -125,11 +148,13 @@ class GraphSwitches(ValueSetting):
                 "Mooncake, so prefill graphs are not forced on"
             )
             return self.translate(rest, context)._replace(reason=reason, pinned=False)
-        newly_on = _on_by_default(release) and not _on_by_default(context.source)
-        if graphs.prefill is None and newly_on:
+        if graphs.prefill is None and (reason := _why_kept_off(context)):
             kept_off = super().translate({**given, ENABLE: False}, context)
-            reason = f"prefill graphs were off by default in {context.source}"
             return kept_off._replace(reason=reason, pinned=True)
+        if graphs.prefill is None and _default_runner_raises(context):
+            off = super().translate({**given, ENABLE: False}, context)
+            reason = _NOT_WITH_MEMORY_SAVER.format(release)
+            return off._replace(reason=reason, exact=False, pinned=True)
         written = super().translate(given, context)
         values = written.values
         lost = values.get(ALL_OFF) and values.get(ENABLE) and all_off_stops_prefill(release)
@@ -145,6 +170,9 @@ class GraphSwitches(ValueSetting):
             values.update(_prefill_off(release))
         elif value.runner:
             prefill, doubt = _prefill_on(value, given, release)
+            falls_back = value.runner == COMPILED and prefill.get(PREFILL_BACKEND) == "breakable"
+            if falls_back and memory_saver_stops_breakable(context):
+                prefill, doubt = _prefill_off(release), _NOT_WITH_MEMORY_SAVER.format(release)
             values.update(prefill)
             if doubt:
                 return Replacement(values, doubt, exact=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .setting import Context, Replacement, Values
 from .single_value import SingleValue
 from .spellings import Choice, Inverted, Prefixed, Spelling, Switch
 
@@ -165,10 +166,21 @@ RENAMED_VALUES = (
     ),
 )
 
-# Options that arrived with a default that changes behaviour. Their other value is the old way.
+
+class NewBehaviour(SingleValue):
+    """An option that arrived with a default that changes behaviour. `built_in` is the old way."""
+
+    def drop_or_refuse(self, value: object, given: Values, context: Context) -> Replacement:
+        dropped = super().drop_or_refuse(value, given, context)
+        if value in self.built_in:
+            return dropped
+        reason = f"{context.release} always behaves as with {self.built_in[0]!r}"
+        return dropped._replace(reason=reason, exact=False)
+
+
 OLD_BEHAVIOUR = (
-    SingleValue("sampling_defaults", built_in=("openai",)),
-    SingleValue("trust_request_chat_template", built_in=(True,)),
+    NewBehaviour("sampling_defaults", built_in=("openai",)),
+    NewBehaviour("trust_request_chat_template", built_in=(True,)),
 )
 
 NO_OPS = tuple(

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ..._releases import Release
+from .data_parallel import DataParallel
 from .setting import NOTHING, Context, Lookup, RefusedError, Replacement, Values, ValueSetting
 from .single_value import SingleValue
 from .spellings import Spelling
 from .variables import Retired
 
 _NEVER = "never"
+_LARGEST_DEFAULT_CHUNK = 16384  # SGLang chooses it by the memory of the GPU
 _RUST_SERVER = "SGLANG_RUST_SERVER"
 
 
@@ -60,17 +62,13 @@ class NeedsVariable(SingleValue):
 
     def translate(self, given: Values, context: Context) -> Replacement:
         is_set = any(value is not None for value in given.values())
-        if is_set and not _is_on(self._variable, context) and context.release.since(self._since):
+        if is_set and not context.is_on(self._variable) and context.release.since(self._since):
             how = "; pass the variable in env=" if context.env is None else ""
             raise RefusedError("unsupported", given, self.summary + how)
         return super().translate(given, context)
 
     def change_of_meaning(self, old: Release, new: Release) -> str | None:
         return self.summary if new.since(self._since) and not old.since(self._since) else None
-
-
-def _is_on(variable: str, context: Context) -> bool:
-    return str((context.env or {}).get(variable)).lower() in ("1", "true", "yes", "y")
 
 
 class GrpcPortVariable(Retired):
@@ -88,7 +86,7 @@ class GrpcPortVariable(Retired):
             return Replacement(NOTHING, reason, exact=context.options is not None)
         if meant_to_start and not starts and not in_grpc_mode:
             raise RefusedError("unsupported", given, "on that release it starts no server")
-        if context.release.since("1.0.1") and not _is_on(_RUST_SERVER, context):
+        if context.release.since("1.0.1") and not context.is_on(_RUST_SERVER):
             raise RefusedError("unsupported", given, f"it also needs {_RUST_SERVER}=1")
         return written
 
@@ -129,6 +127,19 @@ class MambaPathCap(Redefined):
         if cap is not None:
             return cap
         return 1 if lookup("hybrid_cache_checkpoints_level") < 3 else -1
+
+
+class PrefillBudget(Redefined):
+    def translate(self, given: Values, context: Context) -> Replacement:
+        budget = given[self.names[0]]
+        change = self.change_of_meaning(context.source, context.release)
+        if budget is None or change is None:
+            return super().translate(given, context)
+        chunk = context.option("chunked_prefill_size", _LARGEST_DEFAULT_CHUNK)
+        layout = context.value_of(DataParallel())
+        if budget < chunk // (layout.attention if layout else 1):
+            return Replacement(given, change, exact=False)
+        return Replacement(given)
 
 
 class AdminKey(SingleValue):
@@ -184,7 +195,7 @@ SETTINGS = (
             "1.0.1": "a value at or above that limit turns it off",
         },
     ),
-    Redefined(
+    PrefillBudget(
         "max_prefill_tokens",
         changes={"1.0.1": "SGLang raises a lower value to chunked_prefill_size"},
     ),

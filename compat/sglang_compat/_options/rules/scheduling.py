@@ -46,13 +46,14 @@ class OverlappedSpeculation(SingleValue):
         return super().effective(name, lookup, context)
 
 
+OVERLAPPED_SPECULATION = OverlappedSpeculation(
+    Spelling("SGLANG_ENABLE_SPEC_V2", until="0.5.14"),
+    "enable_beta_spec",
+    summary="off by default up to 0.5.10.post1, on from 0.5.11, and always on from 0.5.14",
+)
 SETTINGS = (
     MambaStrategy(
         _MAMBA, _OLD_MAMBA, summary="from 0.5.14 no_buffer needs disable_overlap_schedule=True"
     ),
-    OverlappedSpeculation(
-        Spelling("SGLANG_ENABLE_SPEC_V2", until="0.5.14"),
-        "enable_beta_spec",
-        summary="off by default up to 0.5.10.post1, on from 0.5.11, and always on from 0.5.14",
-    ),
+    OVERLAPPED_SPECULATION,
 )

@@ -40,6 +40,9 @@ class Context(NamedTuple):
         value = self.options.get(name) if self.options else None
         return default if value is None else value
 
+    def is_on(self, variable: str) -> bool:
+        return str((self.env or NOTHING).get(variable)).lower() in ("1", "true", "yes", "y", "on")
+
     def value_of(self, setting: ValueSetting) -> Any:
         """Another setting's neutral value. That setting reports its own problems."""
         given = {}

@@ -9,11 +9,12 @@ from typing import Any, Literal
 from ..._base.errors import Problem, error_for, refusal, warn, warn_once
 from ..._base.redaction import REDACTED, redact
 from ..._releases import Release, ReleaseLike, get_release, named_release
+from ..rules.kept import kept_by_environment
 from ..rules.setting import Context, Values, is_variable
 from . import argv_in, inputs
 from .argv_out import for_command_line, write_argv
 from .result import Change, Translation
-from .settings import Outcome, changed_defaults, translate_settings
+from .settings import Outcome, changed_defaults, pin, translate_settings
 
 
 def translate(
@@ -119,6 +120,8 @@ class Translator:
         )
         problems = [*given.problems, *options.problems, *variables.problems]
         outcome = _translate_or_drop(context, problems, self._strict)
+        if form is not None and env is not None and self.source is not release:
+            pin(outcome, kept_by_environment(context, variables.values))
         written = dict(outcome.values)
         environment.update({n: written.pop(n) for n in filter(is_variable, outcome.values)})
         changes = [*given.changes, *options.changes, *outcome.changes]

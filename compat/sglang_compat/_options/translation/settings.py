@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,6 +11,9 @@ from ..._base.redaction import redact
 from ..._releases import Release
 from ..rules import RULES, setting_of
 from ..rules.graphs import SWITCHES
+from ..rules.kept import kept_by_options
+from ..rules.options import OLD_BEHAVIOUR
+from ..rules.prefill_obstacles import MEMORY_SAVER
 from ..rules.redefined import ADMIN_KEY
 from ..rules.setting import NOTHING, Context, RefusedError, Replacement, Setting, Values
 from .problems import describe
@@ -52,8 +56,17 @@ def translate_settings(context: Context) -> Outcome:
     outcome.values.update(replaced.get(_NO_INPUT, ()))
     for needing, written in needs:
         _add_needs(outcome, needing, written, context.release)
+    if context.options is not None and context.source is not context.release:
+        pin(outcome, kept_by_options(context))
     outcome.changes.sort(key=lambda change: (sorted(change.old), sorted(change.new)))
     return outcome
+
+
+def pin(outcome: Outcome, kept: Iterable[Replacement]) -> None:
+    for written in kept:
+        current = {n: outcome.values[n] for n in written.values if n in outcome.values}
+        outcome.changes.extend(_changes(current, written))
+        outcome.values.update(written.values)
 
 
 def _grouped(inputs: Values, context: Context) -> dict[Setting, dict[str, object]]:
@@ -64,8 +77,8 @@ def _grouped(inputs: Values, context: Context) -> dict[Setting, dict[str, object
         needs_no_rule = name not in RULES and name in fields and name not in choices
         if value is None or not needs_no_rule:
             groups.setdefault(setting_of(name), {})[name] = value
-    if context.options is not None and context.source is not release:
-        groups.setdefault(SWITCHES, {})  # the one setting that is pinned when it is omitted
+    if context.options is not None and (context.source is not release or MEMORY_SAVER in inputs):
+        groups.setdefault(SWITCHES, {})  # it may have to be pinned when it is omitted
     for setting in [setting for setting in groups if setting.absorbs]:
         for absorbed in setting.absorbs:
             groups[setting].update(groups.pop(absorbed, NOTHING))
@@ -139,6 +152,16 @@ def default_changes(source: Release, release: Release) -> list[tuple[tuple[str, 
         if old and new and old != new:
             before, after = _default(setting, source), _default(setting, release)
             reason = f"it differs between {source} and {release}; set it to keep the old value"
+            change = Change(before, after, "default_changed", exact=True, reason=reason)
+            found.append((setting.names, change))
+    for setting in OLD_BEHAVIOUR:
+        (name,) = setting.names
+        if (name in source) != (name in release):
+            before, after = (
+                {name: each.fields[name].default if name in each else setting.built_in[0]}
+                for each in (source, release)
+            )
+            reason = f"only one of {source} and {release} has this option"
             change = Change(before, after, "default_changed", exact=True, reason=reason)
             found.append((setting.names, change))
     return found
