@@ -64,8 +64,7 @@ def _fresh_environment():
     yield
     os.environ.clear()
     os.environ.update(before)
-    environment._consumed.clear()
-    environment._derived.clear()
+    environment._edits.clear()
 
 
 @pytest.fixture(autouse=True)

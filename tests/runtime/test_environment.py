@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+import warnings
 
 import pytest
 
@@ -51,7 +52,20 @@ def test_a_variable_that_became_an_option_waits_for_a_builder_and_then_serves_al
     assert ours() == {"SGLANG_CUTLASS_MOE": "1"}
     for _ in range(2):
         assert sc.server_args(model_path="m").moe_runner_backend == "cutlass"
-        assert ours() == {}
+        assert ours() == {"SGLANG_CUTLASS_MOE": "1"}
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        sc.apply_env()
+    del os.environ["SGLANG_CUTLASS_MOE"]
+    assert sc.server_args(model_path="m").moe_runner_backend == "auto"
+
+
+def test_a_kept_default_of_a_variable_does_not_leak_into_the_next_builder(on):
+    on("0.5.22")
+    sc.server_args(model_path="m", written_for="0.5.23")
+    assert ours()["SGLANG_MINIMAX_M3_INDEX_TOPK_FREQ"] == "1"
+    sc.server_args(model_path="m")
+    assert ours() == {}
 
 
 def test_a_dropped_duplicate_does_not_haunt_later_builders(on):

@@ -56,7 +56,7 @@ def test_a_variable_that_became_an_option_is_kept_in_another_environment(on):
     on("0.5.18")
     os.environ["SGLANG_CUTLASS_MOE"] = "1"
     args = sc.server_args(model_path="m")
-    del os.environ["SGLANG_COMPAT_STATE"]
+    del os.environ["SGLANG_CUTLASS_MOE"]
     assert sc.server_args(model_path="m").moe_runner_backend == "auto"
     assert sc.replace(args).moe_runner_backend == "cutlass"
 

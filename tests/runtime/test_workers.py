@@ -15,7 +15,7 @@ from sglang_compat._runtime import environment
 from tests.builds import server_args_source
 
 STATE, SPEC, CUTLASS = "SGLANG_COMPAT_STATE", "SGLANG_ENABLE_SPEC_V2", "SGLANG_CUTLASS_MOE"
-TRANSPORT = "SGLANG_USE_CUDA_IPC_TRANSPORT"
+TRANSPORT, DELAY = "SGLANG_USE_CUDA_IPC_TRANSPORT", "SGLANG_PREFILL_DELAYER_MAX_DELAY_PASSES"
 ENGINE = """
 import os
 
@@ -69,25 +69,37 @@ def worker(tmp_path):
     return worker
 
 
-def backend_of_a_new_builder():
-    return sc.server_args(model_path="m").moe_runner_backend
+def delay_of_a_new_builder():
+    return sc.server_args(model_path="m").prefill_delayer_max_delay_passes
 
 
-def test_a_consumed_variable_reaches_a_spawned_process(on):
-    on("0.5.18")
-    os.environ[CUTLASS] = "1"
+@pytest.mark.parametrize(
+    ("release", "name", "value", "options", "field", "expected"),
+    [
+        ("0.5.18", CUTLASS, "1", {}, "moe_runner_backend", "cutlass"),
+        ("1.0.1", SPEC, "0", {"speculative_algorithm": "EAGLE3"}, "disable_overlap_schedule", True),
+    ],
+)
+def test_a_variable_that_became_an_option_reaches_a_worker_by_name(
+    on, worker, release, name, value, options, field, expected
+):
+    on(release)
+    os.environ[name] = value
     sc.server_args(model_path="m")
-    assert CUTLASS not in os.environ
+    sc.server_args(model_path="m", **options)
+    assert worker({name: os.environ[name]}, **options)[field] == expected
+
+
+def test_a_variable_that_the_release_refuses_reaches_a_worker_in_the_record(on, worker):
+    on("1.0.1")
+    os.environ[DELAY] = "7"
+    with pytest.warns(sc.CompatWarning, match=f"does not start while {DELAY} is set"):
+        sc.server_args(model_path="m")
+    assert DELAY not in os.environ
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        assert pool.apply(backend_of_a_new_builder) == "cutlass"
-
-
-@pytest.mark.parametrize("name", [CUTLASS, "SGL_CUTLASS_MOE"])
-def test_a_value_given_to_the_worker_outranks_a_consumed_one(on, worker, name):
-    on("0.5.18")
-    os.environ[CUTLASS] = "1"
-    sc.server_args(model_path="m")
-    assert worker({**os.environ, name: "0"})["moe_runner_backend"] == "auto"
+        assert pool.apply(delay_of_a_new_builder) == delay_of_a_new_builder() == 7
+    assert worker({STATE: os.environ[STATE]})["prefill_delayer_max_delay_passes"] == 7
+    assert worker({**os.environ, DELAY: "9"})["prefill_delayer_max_delay_passes"] == 9
 
 
 def test_a_derived_variable_is_no_input_in_a_worker_unless_it_was_changed(on, worker):
@@ -144,7 +156,7 @@ def test_secrets_are_remembered_but_not_handed_on(on):
 
 @pytest.mark.parametrize(
     "state",
-    ["{consumed", "[]", '{"derived": {"PATH": ["a", "b"]}}', '{"consumed": {"SGLANG_X": 1}}'],
+    ["{consumed", "[]", '{"PATH": ["a", "b"]}', '{"SGLANG_X": [1, null]}'],
 )
 def test_a_damaged_state_is_refused(on, state):
     on("0.5.9")

@@ -6,26 +6,23 @@ import importlib
 import os
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 from .._base.errors import warn_once
 from .._options import Change, Translation, Translator, announce
-from .._options.rules import is_sglang_variable, is_variable, setting_of
+from .._options.rules import KEPT_VARIABLES, is_sglang_variable, is_variable, setting_of
 from .._releases import Release, ReleaseLike, changes, get_release
 from . import inherited_state
+from .inherited_state import Edit
 
 _IMBALANCE_OLD = "SGL_DISABLE_TP_MEMORY_INBALANCE_CHECK"
 _IMBALANCE_NEW = "SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK"
 _TRANSPORT = "SGLANG_USE_CUDA_IPC_TRANSPORT"
 
 _lock = threading.RLock()
-# Both tables are read from `inherited_state` before use. Only secrets live here alone.
-# Variables that became options: gone from os.environ, but still input for later builders.
-_consumed: dict[str, str] = {}
-# Variables that a builder or SGLang derived from options: the value written, and the one before.
-_derived: dict[str, tuple[str, str | None]] = {}
+# What builders and SGLang made of variables. It is read from `inherited_state` before use.
+_edits: dict[str, Edit] = {}
 
 
 def apply_env(*, written_for: ReleaseLike | None = None) -> Translation:
@@ -35,10 +32,8 @@ def apply_env(*, written_for: ReleaseLike | None = None) -> Translation:
     """
     release = get_release()
     with _lock:
-        _load_inherited_state()
-        own = _users_variables(release, dict(os.environ))
-        # What a builder derived stays, for the engine that may be about to start.
-        own = {name: value for name, value in own.items() if name not in _derived}
+        # What a builder has dealt with stays, for the engine that may be about to start.
+        own = {name: value for name, value in users_variables().items() if name not in _edits}
         result = Translator(release, written_for).variables(own)
         moved = [change for change in result.changes if not all(map(is_variable, change.new))]
         for change in moved:
@@ -73,30 +68,47 @@ def commit(result: Translation) -> None:
     release = get_release()
     with _lock:
         own = users_variables()
-        for name in _derived.keys() - result.env.keys():
+        for name in _edits.keys() - own.keys() - result.env.keys():
             _restore_users_value(name)  # an earlier builder's options implied it, and these do not
-        for change in result.changes:
-            _remember(change, own, result)
-        _write(result, release)
+        edits = {
+            name: edit
+            for change in result.changes
+            for name, edit in _edits_for(change, own, result, release).items()
+        }
+        _write(result, release, staying=[name for name in edits if edits[name].written])
+        _edits.update(edits)
         _expect_transport(result, release)
-        inherited_state.write(_consumed, _derived)
+        inherited_state.write(_edits)
 
 
 def users_variables() -> dict[str, str]:
     """The environment as it would be if no builder had run."""
+    release = get_release()
     with _lock:
         _load_inherited_state()
-        return _users_variables(get_release(), {**_consumed, **os.environ})
+        for name in [n for n, edit in _edits.items() if os.environ.get(n) != edit.written]:
+            del _edits[name]  # the user has changed it since
+        edited = {**os.environ, **{name: edit.users for name, edit in _edits.items()}}
+    environment = {name: value for name, value in edited.items() if value is not None}
+    environment.pop(inherited_state.VARIABLE, None)
+    copies = release.has(changes.IMBALANCE_CHECK_IS_COPIED) and _sglang_is_imported()
+    copied = environment.get(_IMBALANCE_NEW)
+    if copies and copied is not None and copied == environment.get(_IMBALANCE_OLD):
+        del environment[_IMBALANCE_NEW]
+    if _writes_transport(release) and _sglang_is_imported():
+        environment.pop(_TRANSPORT, None)
+    return environment
 
 
 def variables_for_options() -> dict[str, str]:
-    """The variables that stand for options of the last builder."""
+    """The variables that stand for options of the last builder, or for its `written_for`."""
     with _lock:
         _load_inherited_state()
         return {
-            name: written
-            for name, (written, _) in _derived.items()
-            if _is_also_an_option(name) and os.environ.get(name) == written and name != _TRANSPORT
+            name: os.environ[name]
+            for name, (written, users) in _edits.items()
+            if written not in (None, users) and written == os.environ.get(name)
+            if name in KEPT_VARIABLES or (_is_also_an_option(name) and name != _TRANSPORT)
         }
 
 
@@ -108,38 +120,24 @@ def restore_variables_for_options(variables: Mapping[str, str]) -> None:
         for name, value in variables.items():
             if name not in os.environ:
                 os.environ[name] = value
-                _derived[name] = (value, None)
+                _edits[name] = Edit(value, None)
             elif os.environ[name] != value:
                 warn_once(
                     f"This ServerArgs was built with {name}={value}, but {name} is "
                     f"{os.environ[name]} in this process. The value of this process is used."
                 )
-        inherited_state.write(_consumed, _derived)
+        inherited_state.write(_edits)
 
 
 def _load_inherited_state() -> None:
-    consumed, derived = inherited_state.read()
-    _refill(_consumed, {**_secrets_in(_consumed), **consumed})
-    _refill(_derived, {**_secrets_in(_derived), **derived})
-    for name in list(_consumed):
-        bare = name.partition("_")[2]
-        if any(n in os.environ and n not in _derived for n in (f"SGL_{bare}", f"SGLANG_{bare}")):
-            del _consumed[name]  # it was set again since
-
-
-def _secrets_in(table: Mapping[str, object]) -> dict[str, object]:
-    return {
-        n: value for n, value in table.items() if not inherited_state.is_safe_to_inherit(n, value)
-    }
-
-
-def _refill(table: dict[str, Any], entries: Mapping[str, object]) -> None:
-    table.clear()
-    table.update(entries)
+    secret = {n: e for n, e in _edits.items() if not inherited_state.is_safe_to_inherit(n, e)}
+    edits = {**secret, **inherited_state.read()}
+    _edits.clear()
+    _edits.update(edits)
 
 
 def _restore_users_value(name: str) -> None:
-    users = _derived.pop(name)[1]
+    users = _edits.pop(name).users
     os.environ.pop(name, None)
     if users is not None:
         os.environ[name] = users
@@ -158,16 +156,29 @@ def _expect_transport(result: Translation, release: Release) -> None:
     """Without this, a child that has not imported SGLang yet would take it for the user's."""
     if _writes_transport(release) and _TRANSPORT not in os.environ:
         is_on = result.kwargs.get("mm_feature_transport") == "cuda_ipc"
-        _derived[_TRANSPORT] = ("1" if is_on else "0", None)
+        _edits[_TRANSPORT] = Edit("1" if is_on else "0", None)
 
 
-def _remember(change: Change, own: Mapping[str, str], result: Translation) -> None:
-    # Whether a variable may be dropped can depend on the options, so later builders see it too.
-    if not any(map(is_variable, change.new)):
-        _consumed.update({n: own[n] for n in change.old if n in own and _is_also_an_option(n)})
-    elif not all(map(is_variable, change.old)):
-        for name in filter(is_variable, change.new):
-            _derived[name] = (result.env[name], own.get(name))
+def _edits_for(
+    change: Change, own: Mapping[str, str], result: Translation, release: Release
+) -> dict[str, Edit]:
+    written = list(filter(is_variable, change.new))
+    if written:
+        is_renamed = change.old and all(map(is_variable, change.old))
+        return {} if is_renamed else {n: Edit(result.env[n], own.get(n)) for n in written}
+    # A variable that became an option stays if it can, for workers that get variables by name.
+    edits = {}
+    for name in change.old:
+        if name not in result.unset or not _is_also_an_option(name) or not own[name]:
+            continue
+        edits[name] = Edit(None if release.rejects(name) else own[name], own[name])
+        if release.rejects(name) and name in os.environ and change.new:
+            warn_once(
+                f"{release} does not start while {name} is set, so it was removed from os.environ. "
+                f"Pass {', '.join(change.new)} instead. Or, for a worker that gets variables by "
+                f"name, forward {inherited_state.VARIABLE} too."
+            )
+    return edits
 
 
 @contextmanager
@@ -183,10 +194,10 @@ def tracking_sglangs_writes() -> Iterator[None]:
             for name, value in os.environ.items():
                 is_sglangs = is_sglang_variable(name) and name != inherited_state.VARIABLE
                 if is_sglangs and before.get(name) != value:
-                    written, users = _derived.get(name, (None, None))
+                    written, users = _edits.get(name, (None, None))
                     earlier = before.get(name)
-                    _derived[name] = (value, users if earlier == written else earlier)
-            inherited_state.write(_consumed, _derived)
+                    _edits[name] = Edit(value, users if earlier == written else earlier)
+            inherited_state.write(_edits)
 
 
 @contextmanager
@@ -194,40 +205,22 @@ def left_unchanged() -> Iterator[None]:
     """For a `ServerArgs` that is resolved only to look at it: that sets variables too."""
     importlib.import_module("sglang.srt.server_args")  # what the import sets holds for all
     with _lock:
-        before, consumed, derived = dict(os.environ), dict(_consumed), dict(_derived)
+        before, edits = dict(os.environ), dict(_edits)
         try:
             yield
         finally:
             for name in os.environ.keys() - before.keys():
                 del os.environ[name]
             os.environ.update(before)
-            _refill(_consumed, consumed)
-            _refill(_derived, derived)
-
-
-def _users_variables(release: Release, environment: dict[str, str]) -> dict[str, str]:
-    environment.pop(inherited_state.VARIABLE, None)
-    for name, (written, users) in list(_derived.items()):
-        if environment.get(name) != written:
-            del _derived[name]
-        elif users is None:
-            del environment[name]
-        else:
-            environment[name] = users
-    copies = release.has(changes.IMBALANCE_CHECK_IS_COPIED) and _sglang_is_imported()
-    copied = environment.get(_IMBALANCE_NEW)
-    if copies and copied is not None and copied == environment.get(_IMBALANCE_OLD):
-        del environment[_IMBALANCE_NEW]
-    if _writes_transport(release) and _sglang_is_imported():
-        environment.pop(_TRANSPORT, None)
-    return environment
+            _edits.clear()
+            _edits.update(edits)
 
 
 def _sglang_is_imported() -> bool:
     return any(f"sglang.srt.{module}" in sys.modules for module in ("environ", "server_args"))
 
 
-def _write(result: Translation, release: Release) -> None:
+def _write(result: Translation, release: Release, staying: Container[str] = ()) -> None:
     updates = {
         name: value
         for name, value in result.env.items()
@@ -240,5 +233,6 @@ def _write(result: Translation, release: Release) -> None:
             "process may ignore the value. Call sglang_compat.apply_env() before importing sglang."
         )
     for name in result.unset:
-        os.environ.pop(name, None)
+        if name not in staying:
+            os.environ.pop(name, None)
     os.environ.update(updates)

@@ -1,10 +1,15 @@
-"""What the builders remember about the environment, in a variable that child processes inherit."""
+"""How the builders changed the environment, in a variable that child processes inherit.
+
+A child could not tell otherwise which variables are the user's: some were set for one builder's
+options, and some had to be removed because the release does not start while they are set.
+"""
 
 from __future__ import annotations
 
 import json
 import os
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from .._base.errors import refusal
 from .._base.redaction import is_secret, without_passwords
@@ -12,39 +17,37 @@ from .._options.rules import is_sglang_variable
 
 VARIABLE = "SGLANG_COMPAT_STATE"
 
-Consumed = dict[str, str]
-Derived = dict[str, tuple[str, str | None]]
+
+class Edit(NamedTuple):
+    """The value of one variable. None means that it is not set."""
+
+    written: str | None
+    users: str | None
 
 
-def is_safe_to_inherit(name: str, value: object) -> bool:
+def is_safe_to_inherit(name: str, edit: Edit) -> bool:
     """Launchers log the variables that they hand on, and hide secrets by name alone."""
-    return not is_secret(name) and without_passwords(value) == value
+    return not is_secret(name) and all(without_passwords(value) == value for value in edit)
 
 
-def read() -> tuple[Consumed, Derived]:
+def read() -> dict[str, Edit]:
     try:
         state = json.loads(os.environ.get(VARIABLE) or "{}")
-        consumed = dict(state.get("consumed", {}))
-        derived = {n: (written, users) for n, (written, users) in state.get("derived", {}).items()}
+        edits = {name: Edit(*values) for name, values in state.items()}
     except (ValueError, TypeError, AttributeError):
         raise _damaged() from None
-    values = [*consumed.values(), *(v for pair in derived.values() for v in pair if v is not None)]
-    are_strings = all(isinstance(value, str) for value in values)
-    if not all(map(is_sglang_variable, {*consumed, *derived})) or not are_strings:
+    are_strings = all(isinstance(value, str | None) for edit in edits.values() for value in edit)
+    if not all(map(is_sglang_variable, edits)) or not are_strings:
         raise _damaged()
-    return consumed, derived
+    return edits
 
 
-def write(consumed: Consumed, derived: Derived) -> None:
-    state = {"consumed": _without_secrets(consumed), "derived": _without_secrets(derived)}
-    if any(state.values()):
+def write(edits: Mapping[str, Edit]) -> None:
+    state = {name: edit for name, edit in edits.items() if is_safe_to_inherit(name, edit)}
+    if state:
         os.environ[VARIABLE] = json.dumps(state, separators=(",", ":"), sort_keys=True)
     else:
         os.environ.pop(VARIABLE, None)
-
-
-def _without_secrets(entries: Mapping[str, object]) -> dict[str, object]:
-    return {name: value for name, value in entries.items() if is_safe_to_inherit(name, value)}
 
 
 def _damaged() -> Exception:
