@@ -68,8 +68,9 @@ def test_weights_that_cannot_be_inspected_lose_no_precision(tmp_path):
 
 def test_a_hub_id_at_its_revision(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    offline = partial(huggingface_hub.snapshot_download, local_files_only=True)
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", offline)
+    for name in ("hf_hub_download", "snapshot_download"):
+        offline = partial(getattr(huggingface_hub, name), local_files_only=True)
+        monkeypatch.setattr(huggingface_hub, name, offline)
     snapshots = tmp_path / "models--team--model" / "snapshots"
     write_checkpoint(snapshots / ("a" * 40), {"dtype": "float32"})
     write_checkpoint(snapshots / ("b" * 40), {}, "model-00001-of-00002.safetensors")

@@ -36,7 +36,7 @@ def with_checkpoints_dtype(options: Mapping[str, Any], env: Mapping[str, str]) -
 
 
 def _checkpoints_dtype(options: Mapping[str, Any]) -> str:
-    config = json.loads((_folder_with(("config.json",), options) / "config.json").read_bytes())
+    config = json.loads(_config_file(options).read_bytes())
     overrides = json.loads(options.get("json_model_override_args") or "{}")
     stated = _dtypes_in(overrides) or _dtypes_in(config)
     if options.get("quantization") or _values_of("quantization_config", config):
@@ -45,20 +45,27 @@ def _checkpoints_dtype(options: Mapping[str, Any]) -> str:
     if len(stated) == 1:
         return stated.pop()
     # If that is unknown too, float32 holds the values of any checkpoint.
-    return _dtype_of_weights(_folder_with(_FIRST_FILES, options)) or "float32"
+    return _dtype_of_weights(_folder_of_weights(options)) or "float32"
 
 
-def _folder_with(patterns: tuple[str, ...], options: Mapping[str, Any]) -> Path:
+def _config_file(options: Mapping[str, Any]) -> Path:
     path = options["model_path"]
-    if not os.path.exists(path):
-        from huggingface_hub import snapshot_download
+    if os.path.exists(path):
+        return Path(path, "config.json")
+    from huggingface_hub import hf_hub_download
 
-        # SGLang keeps the weights in download_dir, and the config in the hub's own cache.
-        cache = options.get("download_dir") if patterns == _FIRST_FILES else None
-        path = snapshot_download(
-            path, revision=options.get("revision"), cache_dir=cache, allow_patterns=list(patterns)
-        )
-    return Path(path)
+    return Path(hf_hub_download(path, "config.json", revision=options.get("revision")))
+
+
+def _folder_of_weights(options: Mapping[str, Any]) -> Path:
+    """From the hub it fetches the first file, to where SGLang will look for it."""
+    path = options["model_path"]
+    if os.path.exists(path):
+        return Path(path)
+    from huggingface_hub import snapshot_download
+
+    place = {"revision": options.get("revision"), "cache_dir": options.get("download_dir")}
+    return Path(snapshot_download(path, allow_patterns=list(_FIRST_FILES), **place))
 
 
 def _dtypes_in(config: object) -> set[str]:
