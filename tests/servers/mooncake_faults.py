@@ -3,8 +3,11 @@
 import os
 
 import pytest
+import torch
 from mooncake.store import MooncakeDistributedStore, ReplicateConfig
 
+from sglang_compat import Sample
+from sglang_compat._capture.sinks.mooncake import MooncakeSink
 from sglang_compat._capture.sinks.mooncake_client import _Client
 
 MIB = 1 << 20
@@ -81,7 +84,22 @@ def a_failed_write_spares_what_a_retry_stored_meanwhile():
     assert holds(retried)
 
 
+def a_sink_outlives_a_bad_sample_and_its_clients_crash():
+    sink = MooncakeSink({**os.environ, "MOONCAKE_GLOBAL_SEGMENT_SIZE": "0"})
+
+    def store(name, **tensors):
+        sink.write(Sample(name, "run", 1, tensors, {}), False, is_late=lambda: False)
+
+    with pytest.raises(ValueError, match="empty tensor"):
+        store("empty", mask=torch.ones(0))
+    sink._client.kill()
+    sink._client.wait()
+    store("odd", mask=torch.tensor(True), aux=torch.ones(1, 3).bfloat16())
+    assert holds({"run/odd/g1/mask": b"\1", "run/odd/g1/aux": b"\x80\x3f" * 3})
+
+
 write({"first": b"It connects the client, which gives the store its memory."})
 a_retry_after_a_writer_died_in_its_put()
 a_replacement_whose_room_another_writer_takes()
 a_failed_write_spares_what_a_retry_stored_meanwhile()
+a_sink_outlives_a_bad_sample_and_its_clients_crash()

@@ -49,6 +49,7 @@ def test_specforges_protocol_with_its_failures(mooncake, tmp_path):
     port, layers = free_port(), [5, 1, 3]
     options = {**CAPTURE_OPTIONS, "model_path": models.saved(), "port": port}
     options |= {"chunked_prefill_size": -1, "mem_fraction_static": 0.4}
+    del options["dtype"]  # the checkpoint's is float32
     command = [
         *("-m", "sglang_compat.launch_server", *as_flags(options)),
         *("--enable-spec-capture", "--spec-capture-method", "dflash"),
