@@ -50,7 +50,8 @@ class EngineProcesses:
         try:
             yield
         except BaseException:
-            self.end()
+            with self.stopping():  # another rank may report its failure meanwhile
+                self.end()
             raise
         finally:
             _this_thread.starting = None
