@@ -42,4 +42,7 @@ OLD_ENGINE_KEYWORDS = ("max_loaded_loras", "max_loras_per_batch", "lora_eviction
 
 LIFESPAN_ADDS_METRICS = DatedChange("0.5.4.post1", "the app's lifespan adds the metrics routes")
 TOKENIZER_WORKERS_CHECK_KEYS = DatedChange("1.0.1", "several tokenizer workers check API keys")
+GRPC_MODE_SHOWS_KEYS = DatedChange(
+    "0.5.3.post1", "its own gRPC server checks no key, and tells them to all", until="0.5.10"
+)
 SERVER_INFO_HIDES_KEYS = DatedChange("1.0.1", "/server_info hides the API keys")

@@ -15,7 +15,6 @@ from .._runtime.symbols import sglang
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-_ROUTES_WITH_OPTIONS = ("/server_info", "/get_server_info")
 _hidden_in_log: list[str] = []
 
 
@@ -51,8 +50,8 @@ class _RepliesWithoutKeys:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # By its end, since the app may be mounted below a prefix.
-        if scope["type"] != "http" or not scope["path"].endswith(_ROUTES_WITH_OPTIONS):
+        # The route has two names, and the app may be mounted below a prefix.
+        if scope["type"] != "http" or "server_info" not in scope["path"]:
             await self._app(scope, receive, send)
             return
         messages: list[Message] = []
@@ -63,7 +62,7 @@ class _RepliesWithoutKeys:
         await self._app(scope, receive, hold)
         start, *parts = messages
         body = b"".join(part.get("body", b"") for part in parts)
-        if start["status"] == 200:
+        if body.startswith(b"{"):
             body = json.dumps(without_keys(json.loads(body))).encode()
         headers = [header for header in start["headers"] if header[0] != b"content-length"]
         await send({**start, "headers": [*headers, (b"content-length", b"%d" % len(body))]})

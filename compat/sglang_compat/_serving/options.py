@@ -33,6 +33,16 @@ def check_options(options: Mapping[str, Any], release: Release) -> None:
                 f"tokenizer worker, or {changes.TOKENIZER_WORKERS_CHECK_KEYS.since} or later."
             )
             raise refusal("conflict", name, message)
+        if (
+            options.get(name)
+            and options.get("grpc_mode")
+            and release.has(changes.GRPC_MODE_SHOWS_KEYS)
+        ):
+            message = (
+                f"With grpc_mode, {release} does not check {name}, and shows it to every client. "
+                f"Remove {name}, or serve HTTP."
+            )
+            raise refusal("conflict", name, message)
 
 
 def secrets_of(options: Mapping[str, Any], env: Mapping[str, str]) -> list[str]:
