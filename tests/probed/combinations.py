@@ -42,18 +42,19 @@ PAIRS = [
 ]
 
 
-def options_of(features):
-    model = models.saved(weights=False)
+def turned_off(features, written_for=None):
     options = {name: value for each in features for name, value in FEATURES[each].items()}
+    return turned_off_by(options, written_for)
+
+
+def turned_off_by(options, written_for=None):
+    """A set of names, or REFUSED."""
+    model = models.saved(weights=False)
+    options = {"model_path": model, "tp_size": 2, **options}
     if options.get("speculative_algorithm") == "EAGLE3":
         options["speculative_draft_model_path"] = model
-    return {"model_path": model, "tp_size": 2, **options}
-
-
-def turned_off(features, written_for=None):
-    """A set of names, or REFUSED."""
     try:
-        result = sc.translate(options_of(features), env={}, written_for=written_for)
+        result = sc.translate(options, env={}, written_for=written_for)
     except sc.UnsupportedError:
         return REFUSED
     return _turned_off(json.dumps(result.kwargs, sort_keys=True))

@@ -6,8 +6,17 @@ import json
 import pytest
 
 import sglang_compat as sc
+from sglang_compat._options.rules.prefill_obstacles import obstacles_among
 from tests.probed import combinations
-from tests.probed.combinations import PAIRS, REFUSED, SINGLES, recorded, turned_off
+from tests.probed.combinations import (
+    FEATURES,
+    PAIRS,
+    REFUSED,
+    SINGLES,
+    recorded,
+    turned_off,
+    turned_off_by,
+)
 from tests.probed.test_resolution import graphs, needs, resolve
 
 pytestmark = pytest.mark.runs
@@ -42,6 +51,32 @@ def test_each_feature_keeps_its_side_effects(source):
 @pytest.mark.parametrize("source", RECORDS)
 def test_each_pair_keeps_its_side_effects(source):
     assert differences(PAIRS, source) == {}
+
+
+def test_the_table_of_obstacles_says_when_this_release_turns_prefill_graphs_off():
+    needs("0.5.10")
+    rarer = [
+        {"enable_symm_mem": True},
+        {"cpu_offload_gb": 1},
+        {"load_format": "gguf"},
+        {"expert_distribution_recorder_mode": "stat"},
+        {"enable_eplb": True, "ep_size": 2},
+        {"dcp_size": 2},
+        {"debug_cuda_graph": True},
+        {"moe_a2a_backend": "mooncake"},
+        {"moe_a2a_backend": "deepep", "enable_two_batch_overlap": True},
+    ]
+    if not sc.get_release().since("0.5.17"):  # later it depends on the attention backend
+        rarer.append({"attn_cp_size": 2})
+    cases = [FEATURES[name] for name in FEATURES if name != "no graphs"] + rarer
+    answers = [(options, turned_off_by(options)) for options in cases]
+    wrong = [
+        options
+        for options, off in answers
+        if off != REFUSED
+        and ("prefill graphs" in off) != bool(obstacles_among(options, sc.get_release()))
+    ]
+    assert wrong == []
 
 
 @pytest.mark.parametrize("written_for", [None, "0.5.12", "1.0.1"])

@@ -82,6 +82,7 @@ def test_every_changed_default_has_a_verdict():
         ({"pp_size": 2}, "1.0.1", "0.5.16", {OFF: True}),
         ({**EAGLE, "enable_mixed_chunk": True}, "0.5.18", "0.5.19", {"enable_mixed_chunk": False}),
         ({"enable_mixed_chunk": True}, "0.5.18", "0.5.19", {}),
+        ({"enable_mixed_chunk": True, "enable_deterministic_inference": True}, "1.0.1", "0.5.19", {"enable_mixed_chunk": False}),
     ],
 )  # fmt: skip
 def test_options(options, written_for, release, expected):

@@ -28,9 +28,8 @@ def kept_by_options(context: Context) -> Iterator[Replacement]:
     for name, default in _option_defaults(source, release).items():
         if context.option(name) is None:
             yield _default({name: default}, source)
-    speculates = context.option("speculative_algorithm")
-    if speculates and context.option("enable_mixed_chunk") and _crosses(context, "0.5.19"):
-        reason = f"{source} turned it off for speculative decoding"
+    if context.option("enable_mixed_chunk") and _mixes(context, release) > _mixes(context, source):
+        reason = f"{source} turned it off beside these options"
         yield Replacement({"enable_mixed_chunk": False}, reason, pinned=True)
     is_prefill_node = context.option("disaggregation_mode") == "prefill"
     if is_prefill_node and _captures_on_prefill_node(release) > _captures_on_prefill_node(source):
@@ -52,6 +51,12 @@ def kept_by_environment(context: Context, env: Values) -> Iterator[Replacement]:
 
 def _crosses(context: Context, version: str) -> bool:
     return context.release.since(version) and not context.source.since(version)
+
+
+def _mixes(context: Context, release: Release) -> bool:
+    if context.option("enable_deterministic_inference") and release.since("1.0.1"):
+        return False
+    return release.since("0.5.19") or not context.option("speculative_algorithm")
 
 
 def _captures_on_prefill_node(release: Release) -> bool:
