@@ -35,7 +35,7 @@ _FROM_THE_IMAGE = {
     *("regex", "pyyaml", "tokenizers", "safetensors", "sentencepiece", "pillow", "uvloop"),
 }
 # Large, and used only for compressed requests, to download or to complete code.
-_NOT_NEEDED = {"zstandard", "hf-xet", "jedi", "parso"}
+_NOT_NEEDED = {"zstandard", "hf-xet", "jedi", "parso", "hypothesis", "sortedcontainers"}
 _LEFT_OUT = (
     "*/__pycache__",
     "bin",
