@@ -7,6 +7,8 @@ import pytest
 
 import sglang_compat as sc
 
+_AROUND_AN_UPDATE = ("/flush_cache", "/pause_generation", "/continue_generation")
+
 
 class Call(NamedTuple):
     method: str
@@ -32,7 +34,7 @@ class Recorder(ThreadingHTTPServer):
 
     @property
     def targets(self):
-        return [call.target for call in self.calls if call.target != "/flush_cache"]
+        return [call.target for call in self.calls if call.target not in _AROUND_AN_UPDATE]
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -40,7 +42,7 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         key = self.headers.get("Authorization", "").removeprefix("Bearer ") or None
         call = Call(self.command, self.path, json.loads(body) if body else None, key)
-        if not self.path.endswith(("server_info", "openapi.json", "capture_info")):
+        if not self.path.endswith(("server_info", "openapi.json", "capture_info", "sglang_compat")):
             self.server.calls.append(call)
         reply = self.server.replies.get(self.path, (200, {"success": True}))
         status, content = reply(call) if callable(reply) else reply
@@ -64,7 +66,7 @@ def connected():
         recorder.replies.update(replies)
         recorders.append(recorder)
         threading.Thread(target=recorder.serve_forever, args=[0.01], daemon=True).start()
-        return sc.connect(recorder.url, **options), recorder
+        return sc.connect(recorder.url, **{"checkpoint": False, **options}), recorder
 
     yield connected
     for recorder in recorders:

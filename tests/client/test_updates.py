@@ -1,3 +1,5 @@
+"""Updates on a server without the layer, where the client keeps their state."""
+
 import contextlib
 import json
 import pickle
@@ -12,6 +14,7 @@ import sglang_compat as sc
 
 BEGIN, END, VERSION = "/begin_weight_update", "/end_weight_update", "/update_weight_version"
 TENSOR, DISK = "/update_weights_from_tensor", "/update_weights_from_disk"
+FLUSH, PAUSE, CONTINUE = "/flush_cache", "/pause_generation", "/continue_generation"
 FAILS = (400, {"success": False, "message": "no room"})
 
 
@@ -29,7 +32,7 @@ def test_calls_from_any_thread_share_one_update(connected, version, calls):
         send(server)
         thread.submit(send, server).result()
     assert recorder.targets == calls
-    assert recorder.calls[-1].body == {"new_version": "7", "abort_all_requests": False}
+    assert recorder.calls[-2].body == {"new_version": "7", "abort_all_requests": False}
 
 
 def test_updates_by_themselves_take_turns(connected):
@@ -159,27 +162,53 @@ def test_a_copy_that_ends_an_update_says_that_no_version_was_set(connected, vers
     assert VERSION not in recorder.targets
 
 
-def test_an_update_that_could_not_flush_is_not_sent(connected):
-    server, recorder = connected("0.5.14", {"/flush_cache": (400, {})})
-    server.pause_generation(mode="in_place")
-    with pytest.raises(sc.ConflictError, match="flush_cache=False"):
-        send(server)
-    send(server, flush_cache=False)
-    assert recorder.targets.count(TENSOR) == 1
-
-
-def test_an_update_waits_for_the_last_pass_of_a_finished_request(connected):
-    statuses = iter([400, 200])
-    server, recorder = connected("0.5.14", {"/flush_cache": lambda call: (next(statuses), {})})
+def test_an_update_pauses_an_idle_server_and_leaves_the_callers_pause_alone(connected):
+    statuses = iter([400, 200, 200, 200])
+    server, recorder = connected("0.5.14", {FLUSH: lambda call: (next(statuses), {})})
     send(server)
-    assert [call.target for call in recorder.calls] == ["/flush_cache", "/flush_cache", TENSOR]
+    server.pause_generation()
+    send(server)
+    targets = [call.target for call in recorder.calls]
+    assert targets == [FLUSH, FLUSH, PAUSE, FLUSH, TENSOR, CONTINUE, PAUSE, FLUSH, TENSOR]
+
+
+def test_a_busy_server_is_not_updated(connected):
+    server, recorder = connected("0.5.14", {FLUSH: (400, {})}, timeout=1)
+    with pytest.raises(sc.ConflictError, match="pause_generation"):
+        send(server)
+    assert {call.target for call in recorder.calls} == {FLUSH}
+
+
+def test_after_a_cancelled_update_the_server_stays_paused_until_it_is_mended(connected):
+    server, recorder = connected("0.5.14")
+
+    def broadcast(name):
+        server.update_weights_from_distributed([name], ["float32"], [[1]])
+
+    server.begin_weight_update("7")
+    broadcast("a")
+    with pytest.warns(sc.CompatWarning, match="partly changed.*such as a"):
+        server.cancel_weight_update()
+    broadcast("b")
+    for call in (server.continue_generation, lambda: server.generate(text="a")):
+        with pytest.raises(sc.CompatError, match="partly changed"):
+            call()
+    assert {VERSION, CONTINUE}.isdisjoint(call.target for call in recorder.calls)
+    broadcast("a")
+    assert recorder.calls[-1].target == CONTINUE
+
+
+def test_a_broadcast_reaches_only_the_target_on_every_release(connected):
+    server, recorder = connected("1.0.1")
+    server.update_weights_from_distributed(["a"], ["float32"], [[1]])
+    (body,) = (call.body for call in recorder.calls if call.target.endswith("distributed"))
+    assert body["selector"] == "target"
 
 
 def checkpoint(folder, **shapes):
     folder.mkdir()
-    header = json.dumps(
-        {"__metadata__": {}, **{n: {"shape": s} for n, s in shapes.items()}}
-    ).encode()
+    entries = {n: {"shape": s, "dtype": "BF16", "data_offsets": [0, 0]} for n, s in shapes.items()}
+    header = json.dumps({"__metadata__": {}, **entries}).encode()
     (folder / "a.safetensors").write_bytes(struct.pack("<Q", len(header)) + header)
     return folder
 
@@ -187,11 +216,17 @@ def checkpoint(folder, **shapes):
 def test_new_weights_are_compared_with_the_servers_checkpoint(connected, tmp_path, monkeypatch):
     first = checkpoint(tmp_path / "first", k=[2, 4], v=[2, 4])
     info = {"version": "0.5.14", "model_path": "/deleted", "tokenizer_path": str(first)}
-    server, recorder = connected("0.5.14", {"/server_info": (200, info)})
-    for shape in ([4, 4], [4, 2]):
-        with pytest.raises(sc.CompatError, match=r"but \[2, 4\] in the server's checkpoint"):
-            server.update_weights_from_distributed(["k"], ["float32"], [shape])
+    server, recorder = connected("0.5.14", {"/server_info": (200, info)}, checkpoint=None)
+    for name, dtype, shape, words in [
+        ("k", "float32", [4, 2], r"but \[2, 4\] in the server's checkpoint"),
+        ("k", "int8", [2, 4], "is int8, but bfloat16"),
+        ("module.k", "float32", [2, 4], "Remove 'module.'"),
+    ]:
+        with pytest.raises(sc.CompatError, match=words):
+            server.update_weights_from_distributed([name], [dtype], [shape])
     torn = checkpoint(tmp_path / "torn", k=[2, 4])
+    with pytest.raises(sc.CompatError, match="lacks the weight v"):
+        server.update_weights_from_disk(torn)
     index = {"weight_map": {"k": "a.safetensors", "v": "b.safetensors"}}
     (torn / "model.safetensors.index.json").write_text(json.dumps(index))
     with pytest.raises(sc.CompatError, match=r"b\.safetensors .* is missing"):
@@ -199,10 +234,45 @@ def test_new_weights_are_compared_with_the_servers_checkpoint(connected, tmp_pat
     (torn / "model.safetensors.index.json").write_text('{"weight_map": {')
     with pytest.raises(sc.CompatError, match="is damaged"):
         server.update_weights_from_disk(torn)
+    with pytest.raises(sc.CompatError, match="MultiprocessingSerializer"):
+        send(server)
     assert recorder.calls == []
 
     monkeypatch.chdir(tmp_path)
-    part = checkpoint(tmp_path / "part", k=[2, 4])
-    with pytest.warns(sc.CompatWarning, match="part has no weight named v"):
-        server.update_weights_from_disk("part")
-    assert recorder.calls[-1].body == {"model_path": str(part)}
+    whole = checkpoint(tmp_path / "whole", k=[2, 4], v=[2, 4], **{"lm_head.weight": [2]})
+    server.update_weights_from_disk("whole")
+    assert [c.body for c in recorder.calls if c.target == DISK] == [{"model_path": str(whole)}]
+
+
+def test_without_a_checkpoint_to_compare_with_an_update_is_refused(connected, tmp_path):
+    info = (200, {"version": "0.5.14", "model_path": "/elsewhere"})
+    server, recorder = connected("0.5.14", {"/server_info": info}, checkpoint=None)
+    with pytest.raises(sc.CompatError, match=r"/elsewhere.*checkpoint=\.\.\..*checkpoint=False"):
+        server.update_weights_from_distributed(["k"], ["float32"], [[2]])
+    server = sc.connect(recorder.url, checkpoint=checkpoint(tmp_path / "copy", k=[2]))
+    pickle.loads(pickle.dumps(server)).update_weights_from_distributed(["k"], ["float32"], [[2]])
+    assert recorder.targets == ["/update_weights_from_distributed"]
+
+
+def test_calls_that_would_end_a_stock_server_are_not_sent(connected):
+    def info(has_saver):
+        return {"/server_info": (200, {"version": "0.5.14", "enable_memory_saver": has_saver})}
+
+    server, recorder = connected("0.5.14", info(False))
+    with pytest.raises(sc.CompatError, match="-100"):
+        server.generate(input_ids=[[5], [5, -100, 7]])
+    with pytest.raises(sc.UnsupportedError, match="enable_memory_saver"):
+        server.release_memory_occupation()
+    assert recorder.calls == []
+    server, recorder = connected("0.5.14", info(True))
+    server.release_memory_occupation(["kv_cache"])
+    server.resume_memory_occupation()
+    assert [call.body for call in recorder.calls] == [None, *[{"tags": ["kv_cache"]}] * 2]
+
+
+def test_connect_tries_again_when_clients_collide(connected):
+    statuses = iter([500, 200])
+    server, _ = connected(
+        "0.5.9", {"/server_info": lambda call: (next(statuses), {"version": "0.5.9"})}
+    )
+    assert server.version == "0.5.9"

@@ -10,7 +10,7 @@ import sglang_compat as sc
 from sglang_compat._capture.sample import to_bytes
 from sglang_compat._capture.settings import for_capture
 from sglang_compat._cli import main
-from sglang_compat._client.weights import as_pairs, serialised
+from sglang_compat._client.updates.payloads import as_pairs, by_value
 
 STORED = Path(__file__).with_name("sample-v1.safetensors")
 CAPTURES = sc.get_release().since("0.5.8")
@@ -44,7 +44,7 @@ def test_a_capture_flag_without_the_switch(capsys):
 
 
 def test_a_view_is_sent_without_the_rest_of_its_storage():
-    assert len(serialised(as_pairs({"w": torch.zeros(100_000)[:4]}))) < 2000
+    assert len(by_value(as_pairs({"w": torch.zeros(100_000)[:4]}))) < 2000
     for bad in ({}, torch.zeros(2), {"w": [1.0]}, {"w": torch.zeros(1, device="meta")}):
         with pytest.raises(sc.CompatError, match="Give a"):
             as_pairs(bad)

@@ -83,7 +83,7 @@ def test_a_killed_scheduler_fails_the_call_that_waits_for_it():
 
 
 @pytest.mark.updates
-def test_failed_updates_a_crash_and_the_callers_own_children():
+def test_failed_updates_and_the_callers_own_children():
     loader = iter(torch.utils.data.DataLoader(range(100), num_workers=2, prefetch_factor=1))
     next(loader)
     environment = dict(os.environ)
@@ -99,24 +99,22 @@ def test_failed_updates_a_crash_and_the_callers_own_children():
 
         if sc.get_release().since("1.0.1"):
             assert status_of(server.url + "/pause_generation") == 401
-            with pytest.raises(sc.ServerError, match=r"(?s)401.*weights are unchanged"):
+            with pytest.raises(sc.RequestRefusedError, match="401") as caught:
                 sc.connect(server.url).update_weights_from_tensor({norm: torch.ones(64)})
-            failing = pytest.raises(sc.ServerError, match="partly changed")
-            with failing as caught, server.weight_update(version="1"):
-                server.update_weights_from_tensor({norm: torch.ones(64)})
-                server.update_weights_from_distributed([norm], ["float32"], [[64]], "no group")
-            assert (caught.value.status, caught.value.weights_may_have_changed) == (400, True)
-            assert server.weight_version() == "default"
+            assert not caught.value.weights_may_have_changed
 
-        with pytest.warns(sc.CompatWarning, match="no weight named module.model.norm.weight"):
+        with pytest.raises(sc.CompatError, match=r"no weight named module\.model\.norm"):
             server.update_weights_from_tensor({f"module.{norm}": torch.ones(64)}, weight_version=2)
-        assert server.weight_version() == "2"
-
-        with pytest.raises(sc.CompatError, match=r"has the shape \[3\]"):
+        with pytest.raises(sc.CompatError, match=r"has the shape \[3\]"), server.weight_update(3):  # noqa: PT012
+            server.update_weights_from_tensor({norm: torch.ones(64)})
             server.update_weights_from_tensor({norm: torch.ones(3)})
-        with pytest.raises(
-            sc.ServerStoppedError, match=r"(?s)server stopped.*load_format=odd.*partly"
-        ):
-            server.update_weights_from_tensor({norm: torch.ones(64)}, load_format="odd")
-        assert alive(tree) == []
+        with pytest.raises(sc.CompatError, match="partly changed"):
+            server.generate(input_ids=[1])
+        assert server.weight_version() == "default"
+        server.update_weights_from_tensor({norm: torch.ones(64)}, weight_version=4)
+        assert (
+            server.generate(input_ids=[1], sampling_params=GREEDY)["meta_info"]["weight_version"]
+            == "4"
+        )
+    assert alive(tree) == []
     assert len(list(loader)) == 99

@@ -74,3 +74,20 @@ def show(values: Mapping[str, object], joint: str = ", ") -> str:
 def printable(text: str) -> str:
     """File names and contents must not reach a terminal or a CI log as commands."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def without_keys(info: dict[str, Any]) -> dict[str, Any]:
+    """By name, since a key such as "test" may also be a model's name, which a router needs."""
+    safe: dict[str, Any] = _hidden_by_name(info)
+    if info.get("launch_command"):
+        safe["launch_command"] = scrub(info["launch_command"], secrets_in(info))
+    return safe
+
+
+def _hidden_by_name(value: Any, name: object = None) -> Any:
+    if isinstance(value, dict):
+        return {key: _hidden_by_name(item, key) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_hidden_by_name, value))
+    is_key = isinstance(value, str) and value and isinstance(name, str) and is_secret(name)
+    return REDACTED if is_key else value

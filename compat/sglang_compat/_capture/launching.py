@@ -13,7 +13,7 @@ from .._options import passthrough_names
 from .._releases import ReleaseLike
 from .._runtime import environment
 from .._serving.launching import start
-from .._serving.process.plan import ServerPlan
+from .._serving.process.plan import SchedulerHook, ServerPlan
 from .sample import Sample
 from .server import CaptureServer
 from .settings import SINK_SECONDS, Settings, checked_settings, for_capture
@@ -59,11 +59,11 @@ def launch_target(
     return server
 
 
-def capture_plugin(settings: Settings) -> Callable[[], None]:
+def capture_plugin(settings: Settings) -> Callable[[], SchedulerHook]:
     return partial(_install_hooks, settings)
 
 
-def _install_hooks(settings: Settings) -> None:
+def _install_hooks(settings: Settings) -> SchedulerHook:
     from .middleware import install  # it imports torch, which the launching process need not
 
-    install(settings)
+    return install(settings)

@@ -14,9 +14,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .._base.errors import CompatError, refusal
 from .._runtime.symbols import sglang
+from .._serving.process.plan import SchedulerHook
 from . import routes
 from .prompts import Prompts
-from .scheduler import require_hook_points, run_scheduler
+from .scheduler import hook_scheduler, require_hook_points
 from .settings import Settings
 from .spec import FIELD, INFO_ROUTE
 from .wire import (
@@ -29,13 +30,11 @@ from .wire import (
 )
 
 
-def install(settings: Settings) -> None:
+def install(settings: Settings) -> SchedulerHook:
     require_hook_points()
     server = sglang("entrypoints.http_server")
     server.app.user_middleware.append(Middleware(CaptureMiddleware))
-    server.launch_server = functools.partial(
-        server.launch_server, run_scheduler_process_func=functools.partial(run_scheduler, settings)
-    )
+    return functools.partial(hook_scheduler, settings)
 
 
 class CaptureMiddleware:

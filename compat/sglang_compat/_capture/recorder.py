@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from .._model.inputs import Limits
 from .._model.preparation import attach_images, logits_arguments
 from .._model.protocols import Runner
+from .._serving.layer.scheduler import weight_writes
 from .delivery import Deliveries, Delivery
 from .protocols import ScheduledBatch, ScheduledRequest
 from .states import HostStates, Shape, states_of_pass
@@ -28,6 +29,7 @@ class _Capture:
     states: HostStates | None = None
     job: Job | None = None
     error: str | None = None
+    weight_writes: int = 0  # when its first chunk ran
     result: object = None  # of the batch with its last token, which is processed one batch later
 
 
@@ -92,8 +94,12 @@ class Recorder:
     def _ready_for_chunk(self, capture: _Capture, start: int, total: int) -> bool:
         if capture.error is None and capture.states is None:
             self._begin(capture, total)
+        if start == 0:
+            capture.weight_writes = weight_writes()
         if capture.states is not None and start > capture.states.filled:
             _fail(capture, f"SGLang took {start} tokens from a cache. Turn that cache off.")
+        elif capture.states is not None and capture.weight_writes != weight_writes():
+            _fail(capture, "The weights were updated in the middle of this prompt. Send it again.")
         return capture.error is None
 
     def _begin(self, capture: _Capture, total: int) -> None:

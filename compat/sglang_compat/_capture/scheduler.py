@@ -15,9 +15,10 @@ from .._model.preparation import Checked, Preparation, explained, warn_of_narrow
 from .._model.protocols import Runner
 from .._model.safe_options import keep_fusion_off
 from .._releases import get_release
-from .._runtime.inspection import parameters
+from .._runtime.inspection import wrap_method
 from .._runtime.resolution import lookup_in
 from .._runtime.symbols import optional, sglang
+from .._serving.layer.entry import can_enter
 from .delivery import Deliveries
 from .protocols import ScheduledBatch, ScheduledRequest
 from .recorder import Recorder, mark_for_capture
@@ -40,24 +41,9 @@ _BATCH_FIELDS = ("reqs", "prefix_lens", "extend_lens", "forward_mode")
 Value = TypeVar("Value")
 
 
-def run_scheduler(
-    settings: Settings, server_args: object, *args: object, **kwargs: object
-) -> object:
-    """Stands in for SGLang's `run_scheduler_process`."""
+def hook_scheduler(settings: Settings, server_args: object) -> None:
     keep_fusion_off(server_args)
     _Hooks(settings, server_args).install()
-    return sglang("managers.scheduler.run_scheduler_process")(server_args, *args, **kwargs)
-
-
-def _wrap(owner: type, name: str, wrapper: Callable[..., object]) -> None:
-    """`wrapper` gets the original method, and then its arguments."""
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def method(*args: object, **kwargs: object) -> object:
-        return wrapper(original, *args, **kwargs)
-
-    setattr(owner, name, method)
 
 
 class _Hooks:
@@ -68,13 +54,13 @@ class _Hooks:
     def install(self) -> None:
         runner = sglang("model_executor.model_runner.ModelRunner")
         scheduler = sglang("managers.scheduler.Scheduler")
-        _wrap(runner, "load_model", self._load_model)
+        wrap_method(runner, "load_model", self._load_model)
         for name in ("init_attention_backend", "init_attention_backends"):
             if hasattr(runner, name):
-                _wrap(runner, name, self._init_attention)
-        _wrap(scheduler, "__init__", self._start_scheduler)
-        _wrap(scheduler, "run_batch", self._run_batch)
-        _wrap(scheduler, "process_batch_result", self._process_result)
+                wrap_method(runner, name, self._init_attention)
+        wrap_method(scheduler, "__init__", self._start_scheduler)
+        wrap_method(scheduler, "run_batch", self._run_batch)
+        wrap_method(scheduler, "process_batch_result", self._process_result)
 
     def _load_model(
         self, load: Callable[..., object], runner: Runner, *args: object, **kwargs: object
@@ -111,7 +97,7 @@ class _Hooks:
             probe_states = _probe_states(checked)
         self._limits = checked.limits
         # Not earlier: `Preparation` inspects the original.
-        _wrap(sglang("managers.schedule_batch.Req"), "__init__", self._make_request)
+        wrap_method(sglang("managers.schedule_batch.Req"), "__init__", self._make_request)
         if not self._sends_replies:
             return
         notes = [str(item.message) for item in caught if item.category is CompatWarning]
@@ -220,9 +206,8 @@ def require_hook_points() -> None:
     batch = optional("managers.schedule_batch.ScheduleBatch")
     fields = getattr(batch, "__annotations__", ())
     missing += [f"ScheduleBatch.{name}" for name in _BATCH_FIELDS if name not in fields]
-    launch = optional("entrypoints.http_server.launch_server")
-    if launch is None or "run_scheduler_process_func" not in parameters(launch):
-        missing.append("launch_server(run_scheduler_process_func=)")
+    if not can_enter():
+        missing.append("way to run code in its schedulers")
     if missing:
         message = (
             f"The capture server does not work on {get_release()}: it has no "

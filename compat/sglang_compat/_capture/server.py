@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from .._base.errors import RequestRefusedError, ServerStoppedError, refusal
+from .._base.errors import ServerStoppedError, refusal
 from .._client.connection import Connection
 from .._client.server import Server, version_at
+from .._client.updates.loads import CheckpointChoice
 from .sample import importing_capture_extra
 from .spec import FIELD, INFO_ROUTE, WIRE_VERSION, Description
 
@@ -25,22 +27,27 @@ def connect(
     api_key: str | None = None,
     admin_api_key: str | None = None,
     timeout: float = 600,
+    checkpoint: CheckpointChoice = None,
 ) -> Server:
     """A running server of any release. It is a `CaptureServer` if it captures hidden states.
 
     `timeout` is in seconds, for each call. SGLang need not be installed.
+
+    On a server that this library did not start, new weights are checked against its checkpoint.
+    If you cannot read that from here, give a folder or a hub id as `checkpoint`, or False to send
+    weights unchecked.
     """
+    if not (
+        checkpoint is None or checkpoint is False or isinstance(checkpoint, (str, os.PathLike))
+    ):
+        raise refusal("invalid", "checkpoint", "checkpoint must be a folder, a hub id or False.")
     connection = Connection(url, timeout, api_key, admin_api_key)
     version = version_at(connection)
-    return (CaptureServer if _captures(connection) else Server)(connection, version)
-
-
-def _captures(connection: Connection) -> bool:
     try:
-        description = connection.call("GET", INFO_ROUTE)
-    except (RequestRefusedError, ServerStoppedError):  # a gateway may also drop the route
-        return False
-    return isinstance(description, dict) and "wire_version" in description
+        captures = "wire_version" in connection.optional_info(INFO_ROUTE)
+    except ServerStoppedError:  # it has just answered, so a gateway drops this route
+        captures = False
+    return (CaptureServer if captures else Server)(connection, version, checkpoint=checkpoint)
 
 
 class CaptureServer(Server):

@@ -59,6 +59,14 @@ class Connection:
             raise self._failure(target, response.status, reply)
         return reply
 
+    def optional_info(self, route: str) -> dict[str, Any]:
+        """The reply of a route that only some servers have. It is empty on the others."""
+        try:
+            info = self.call("GET", route)
+        except RequestRefusedError:  # a gateway has its own answers for a route that it hides
+            return {}
+        return info if isinstance(info, dict) else {}
+
     @contextmanager
     def open(
         self,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote, urlencode
@@ -14,6 +16,8 @@ from .._releases.routes import SAMPLING_PREFIX, Route
 
 # SGLang's schema gives it no type, so only the catalogue knows its fields.
 _SAMPLING = "sampling_params"
+# With one of these, some models mark its places in the prompt with ids of their own.
+MEDIA_FIELDS = ("image_data", "video_data", "audio_data")
 
 
 class Request(NamedTuple):
@@ -211,3 +215,18 @@ def _properties(model: dict[str, Any], models: dict[str, Any]) -> Iterator[str]:
     for choice in (*model.get("anyOf", ()), *model.get("allOf", ())):
         yield from _properties(choice, models)
     yield from model.get("properties", ())
+
+
+def check_token_ids(name: str, ids: object, vocabulary: float = math.inf) -> None:
+    """For one prompt or a batch. An id outside the vocabulary would end the scheduler."""
+    if not isinstance(ids, (list, tuple)) or not ids:
+        return
+    if not isinstance(ids[0], int):
+        for row in ids:
+            check_token_ids(name, row, vocabulary)
+        return
+    with suppress(TypeError):  # SGLang refuses a list that mixes ids with other things
+        for token in (min(ids), max(ids)):
+            if not 0 <= token < vocabulary:
+                message = f"{name} has {token}, which is no token of the model. Remove any labels."
+                raise refusal("invalid", name, message)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol, get_args, overload
 
-from .._base.errors import ServerError, refusal
-from .._base.redaction import REDACTED, is_secret, scrub, secrets_in
+from .._base.errors import RequestRefusedError, ServerError, refusal
+from .._base.redaction import without_keys
 from .._releases import catalogue, get_release, routes
 from .connection import Connection, checked_timeout
 from .fields import (
@@ -26,17 +28,21 @@ from .fields import (
     PauseMode,
     SessionFields,
     TensorFields,
+    UpdateFields,
 )
-from .requests import Requests
-from .updates import BEGIN, FROM_DISK, Fields, Updates
-from .weights import NamedTensors, WeightPayloads
+from .requests import MEDIA_FIELDS, Requests, check_token_ids
+from .updates.controls import StockControls, require_memory_saver
+from .updates.loads import CheckpointChoice, Fields, Load, Loads
+from .updates.payloads import NamedTensors
+from .updates.stock import BEGIN, StockUpdates
+from .updates.with_layer import LAYER_ROUTE, STEP_QUERY, STEP_ROUTE, LayerUpdates, Step, StepReply
 
 if TYPE_CHECKING:
     import torch
     from typing_extensions import Self, Unpack
 
 _RETRY_SECONDS = 0.2
-_LAST_PASS_SECONDS = 2
+_TRIES_OF_INFO = 8
 
 
 class OwnedProcess(Protocol):
@@ -65,7 +71,7 @@ def _first_info(connection: Connection) -> object:
     """The release is not known yet, so both names of the route are tried."""
     for route in ("/server_info", "/get_server_info"):
         try:
-            return connection.call("GET", route)
+            return _with_retries(partial(connection.call, "GET", route))
         except ServerError as error:
             if error.status != 404:
                 raise
@@ -75,6 +81,18 @@ def _first_info(connection: Connection) -> object:
         "without a path such as /v1."
     )
     raise ServerError(text, route=route, status=404, message=reply)
+
+
+def _with_retries(read: Callable[[], object]) -> object:
+    """A stock server before 0.5.16 answers 500 if several clients ask for its state at once."""
+    for _ in range(_TRIES_OF_INFO - 1):
+        try:
+            return read()
+        except RequestRefusedError as error:
+            if error.status != 500:
+                raise
+        time.sleep(random.uniform(0, _RETRY_SECONDS))
+    return read()
 
 
 class Server:
@@ -87,7 +105,11 @@ class Server:
     _OWN_GENERATE_FIELDS: tuple[str, ...] = ()  # those that a subclass's server adds to SGLang's
 
     def __init__(
-        self, connection: Connection, version: str, process: OwnedProcess | None = None
+        self,
+        connection: Connection,
+        version: str,
+        process: OwnedProcess | None = None,
+        checkpoint: CheckpointChoice = None,
     ) -> None:
         self.version = version
         self._connection, self._process = connection, process
@@ -97,9 +119,12 @@ class Server:
             self._release, is_published, self._schema, self._OWN_GENERATE_FIELDS
         )
         self._is_closed = False
-        self._updates = Updates(self.request, self._has_sessions)
-        self._payloads = WeightPayloads(self._requests, self.info, is_local=process is not None)
-        self._pause_mode: PauseMode | None = None
+        self._checkpoint = checkpoint
+        self._loads = Loads(self._requests, self.info, lambda: self._has_layer, checkpoint)
+        self._controls = StockControls(self._control, self._has_sessions, lambda: self.timeout)
+        self._stock_updates = StockUpdates(self._controls)
+        self._layer_updates = LayerUpdates(self._control, self._send_step)
+        self._released: set[MemoryTag] = set()  # by this client
 
     @property
     def url(self) -> str:
@@ -145,8 +170,9 @@ class Server:
     def info(self) -> dict[str, Any]:
         """The server's options and state, with its API keys hidden."""
         info = self._read_info("server_info")
-        safe: dict[str, object] = _without_secrets(info, secrets_in(info))
-        return safe
+        if "weight_version" in info:  # some releases report the one that they started with
+            info["weight_version"] = self.weight_version()
+        return without_keys(info)
 
     def weight_version(self) -> str | None:
         """The version that the last complete weight update set."""
@@ -186,19 +212,16 @@ class Server:
         if fields.get("stream"):
             message = "generate does not stream. To stream, send the HTTP request yourself."
             raise refusal("unsupported", "stream", message)
+        if self._stock_updates.mixed:
+            raise refusal("invalid", "weight_update", str(self._stock_updates.mixed))
+        if all(fields.get(name) is None for name in MEDIA_FIELDS):
+            ids = fields.get("input_ids")
+            check_token_ids("input_ids", ids.tolist() if hasattr(ids, "tolist") else ids)
         return self.request("/generate", fields)
 
     def flush_cache(self, timeout: float = 0) -> None:
         """SGLang refuses while requests run. `timeout` is the seconds to wait for them."""
-        deadline = time.monotonic() + (checked_timeout(timeout) if timeout else 0)
-        while True:
-            try:
-                self.request("/flush_cache")
-                return
-            except ServerError as error:
-                if error.status != 400 or time.monotonic() >= deadline:
-                    raise
-            time.sleep(_RETRY_SECONDS)
+        self._controls.flush_cache(checked_timeout(timeout) if timeout else 0)
 
     def pause_generation(
         self, *, mode: PauseMode | None = None, **fields: Unpack[ControlFields]
@@ -211,13 +234,16 @@ class Server:
         route = "/pause_generation"
         is_implied = mode == "abort" and not self._requests.has_field(route, "mode")
         reply = self._control(route, fields if not mode or is_implied else {"mode": mode, **fields})
-        self._pause_mode = mode or "abort"
+        self._controls.pause_mode = mode or "abort"
         return reply
 
     def continue_generation(self, **fields: Unpack[ContinueFields]) -> ControlReply:
         """End a pause."""
-        self._pause_mode = None
-        return self._control("/continue_generation", fields)
+        if self._stock_updates.mixed:
+            raise refusal("invalid", "weight_update", str(self._stock_updates.mixed))
+        reply = self._control("/continue_generation", fields)
+        self._controls.pause_mode = None
+        return reply
 
     def abort_request(self, rid: str | None = None, **fields: Unpack[AbortFields]) -> None:
         """End the request `rid`, or every request with `abort_all=True`."""
@@ -229,13 +255,24 @@ class Server:
         self, tags: Sequence[MemoryTag] | None = None, **fields: Unpack[ControlFields]
     ) -> None:
         """Free these parts of the GPU's memory, or all. It needs `enable_memory_saver`."""
-        self.request("/release_memory_occupation", {"tags": _checked_tags(tags), **fields})
+        wanted = _checked_tags(tags)
+        if not self._has_layer:
+            require_memory_saver(self.info()["enable_memory_saver"])
+            self._controls.wait_until_idle()
+        self.request("/release_memory_occupation", {"tags": wanted, **fields})
+        self._released.update(wanted or get_args(MemoryTag))
 
     def resume_memory_occupation(
         self, tags: Sequence[MemoryTag] | None = None, **fields: Unpack[ControlFields]
     ) -> None:
         """Take back the memory that `release_memory_occupation` freed."""
-        self.request("/resume_memory_occupation", {"tags": _checked_tags(tags), **fields})
+        wanted = _checked_tags(tags)
+        if not self._has_layer and self._released:  # SGLang ends on a part that it has not freed
+            wanted = sorted(self._released.intersection(wanted or self._released))
+            if not wanted:
+                return
+        self.request("/resume_memory_occupation", {"tags": wanted, **fields})
+        self._released.difference_update(wanted or get_args(MemoryTag))
 
     def init_weights_update_group(
         self,
@@ -262,7 +299,11 @@ class Server:
     def weight_update(
         self, version: str | int | None = None, **fields: Unpack[SessionFields]
     ) -> Iterator[None]:
-        """Several calls as one update. `version` is set only if all of them succeed."""
+        """Several calls as one update. `version` is set only if all of them succeed.
+
+        Running requests finish first, and new ones wait. If the update fails after it has changed
+        weights, the server answers no request until those weights are sent again.
+        """
         self.begin_weight_update(version, **fields)
         try:
             yield
@@ -285,22 +326,25 @@ class Server:
         self._updates.begin(version, dict(fields))
 
     def end_weight_update(self) -> None:
-        """Raises if a call of the update failed. Also ends a session that a client left open."""
+        """Finish the open update, and set its version. Raises if one of its calls failed."""
         self._updates.end()
+
+    def cancel_weight_update(self) -> None:
+        """Close the open update, if there is one, and set no version."""
+        self._updates.cancel(None)
 
     def update_weights_from_disk(
         self, model_path: str | os.PathLike[str], **fields: Unpack[DiskFields]
     ) -> ControlReply:
         """Load a checkpoint that the server can read."""
-        return self._load(FROM_DISK, lambda: self._payloads.from_disk(model_path, dict(fields)))
+        return self._load(lambda: self._loads.from_disk(model_path, dict(fields)))
 
     def update_weights_from_tensor(
         self, named_tensors: NamedTensors | None = None, **fields: Unpack[TensorFields]
     ) -> ControlReply:
         """Whole tensors under their checkpoint names, or SGLang's `serialized_named_tensors`."""
         return self._load(
-            "/update_weights_from_tensor",
-            lambda: self._payloads.from_tensor(named_tensors, dict(fields)),
+            lambda: self._loads.from_tensor(named_tensors, dict(fields)),
         )
 
     def update_weights_from_distributed(
@@ -314,9 +358,31 @@ class Server:
         """Returns when the tensors have arrived, so rank 0 broadcasts them meanwhile."""
         given = {"group_name": group_name, **fields}
         return self._load(
-            "/update_weights_from_distributed",
-            lambda: self._payloads.from_distributed(names, dtypes, shapes, given),
+            lambda: self._loads.from_distributed(names, dtypes, shapes, given),
         )
+
+    def update_weights_from_ranks(
+        self,
+        named_tensors: NamedTensors,
+        group: torch.distributed.ProcessGroup | None = None,
+        **fields: Unpack[UpdateFields],
+    ) -> ControlReply:
+        """Every rank of `group` calls this, with the same whole tensors on its own device.
+
+        They reach the server by CUDA IPC or shared memory, so rank `i` must be on the machine and
+        the GPU of the server's rank `i`. It returns on all ranks, or raises on all.
+        """
+        from .updates.ranks import update_from_ranks
+
+        def send(payloads: Callable[[], list[str]]) -> ControlReply:
+            def make_load() -> Load:
+                return self._loads.from_tensor(
+                    None, {"serialized_named_tensors": payloads(), **fields}
+                )
+
+            return self._load(make_load)
+
+        return update_from_ranks(named_tensors, group, lambda: self._loads.ranks, send)
 
     def close(self) -> None:
         """End a launched server's processes. A server from `connect` keeps running."""
@@ -333,9 +399,9 @@ class Server:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.url!r}, version={self.version!r})"
 
-    def __reduce__(self) -> tuple[type[Server], tuple[Connection, str]]:
+    def __reduce__(self) -> tuple[object, ...]:
         """A copy only connects. It does not own the server's processes."""
-        return type(self), (self._connection, self.version)
+        return type(self), (self._connection, self.version, None, self._checkpoint)
 
     @contextmanager
     def _checked_call(self) -> Iterator[None]:
@@ -349,7 +415,7 @@ class Server:
                 raise stopped from error.__cause__
             raise
 
-    def _control(self, route: str, fields: Mapping[str, object]) -> ControlReply:
+    def _control(self, route: str, fields: Mapping[str, object] | None) -> ControlReply:
         reply: ControlReply = self.request(route, fields)
         return reply
 
@@ -359,7 +425,7 @@ class Server:
     def _read_info(self, name: str) -> dict[str, Any]:
         has_new_name = f"/{name}" in routes.routes_of(self._release.basis)
         route = f"/{name}" if has_new_name else f"/get_{name}"
-        info = self.request(route)
+        info = _with_retries(lambda: self.request(route))
         if not isinstance(info, dict):
             text = f"{self.url}{route} did not return SGLang's usual reply. Check the URL."
             raise ServerError(text, route=route, status=200)
@@ -369,37 +435,33 @@ class Server:
         with self._checked_call():
             return self._requests.has_route(BEGIN)
 
-    def _load(self, route: str, checked_fields: Callable[[], Fields]) -> ControlReply:
-        def ready_to_send() -> Fields:
+    @cached_property
+    def _has_layer(self) -> bool:
+        with self._checked_call():
+            return "layer" in self._connection.optional_info(LAYER_ROUTE)
+
+    @property
+    def _updates(self) -> LayerUpdates | StockUpdates:
+        return self._layer_updates if self._has_layer else self._stock_updates
+
+    def _send_step(self, step: Step, fields: Fields, timeout: float | None = None) -> StepReply:
+        with self._checked_call():
+            reply: StepReply = self._connection.call(
+                "POST", f"{STEP_ROUTE}?{STEP_QUERY}={step}", fields, as_admin=True, timeout=timeout
+            )
+        return reply
+
+    def _load(self, make_load: Callable[[], Load]) -> ControlReply:
+        def checked_load() -> Load:
             with self._checked_call():
-                fields = checked_fields()
-                self._requests.build(route, fields, None)  # a refusal must not open a session
-            if fields.get("flush_cache", True):
-                self._wait_until_flushable()
-            return dict(fields)
+                load = make_load()
+                self._requests.build(load.route, load.fields, None)  # before a session opens
+            return load
 
-        return self._updates.load(route, ready_to_send)
-
-    def _wait_until_flushable(self) -> None:
-        """Before 1.0.1 a scheduler crashes if it cannot flush after an update.
-
-        A request that has ended stays in the scheduler for one more pass.
-        """
-        try:
-            self.flush_cache(self.timeout if self._pause_mode == "abort" else _LAST_PASS_SECONDS)
-        except ServerError as error:
-            # Without a pause, SGLang itself waits for the requests that are running.
-            if error.status == 400 and self._pause_mode is not None:
-                message = (
-                    "Paused requests still use the cache, so an update cannot flush it. "
-                    "Give flush_cache=False, or pause with mode='abort'."
-                )
-                raise refusal("conflict", "flush_cache", message) from error
-            if error.status is None:  # any other answer is left for the update itself to give
-                raise
+        return self._updates.load(checked_load)
 
 
-def _checked_tags(tags: Sequence[str] | None) -> list[str] | None:
+def _checked_tags(tags: Sequence[MemoryTag] | None) -> list[MemoryTag] | None:
     """SGLang ignores a tag that it does not know."""
     if tags is None:
         return None
@@ -408,18 +470,3 @@ def _checked_tags(tags: Sequence[str] | None) -> list[str] | None:
         message = f"tags={tags!r} must be a list of {', '.join(known)}."
         raise refusal("invalid", "tags", message)
     return list(tags)
-
-
-def _without_secrets(value: object, secrets: list[str]) -> Any:
-    """Keys also appear in each scheduler's state, and in the launch command."""
-    if isinstance(value, list):
-        return [_without_secrets(item, secrets) for item in value]
-    if not isinstance(value, dict):
-        return value
-    safe = {name: _without_secrets(item, secrets) for name, item in value.items()}
-    for name, item in value.items():
-        if isinstance(item, str) and item and is_secret(name):
-            safe[name] = REDACTED
-        elif isinstance(item, str) and name == "launch_command":
-            safe[name] = scrub(item, secrets)
-    return safe

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -64,3 +65,14 @@ def replaced(owner: object, name: str, value: object) -> Iterator[None]:
             delattr(owner, name)
         else:
             setattr(owner, name, original)
+
+
+def wrap_method(owner: type, name: str, wrapper: Callable[..., object]) -> None:
+    """`wrapper` gets the original method, and then its arguments."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def method(*args: object, **kwargs: object) -> object:
+        return wrapper(original, *args, **kwargs)
+
+    setattr(owner, name, method)

@@ -13,6 +13,7 @@ from .._runtime.inspection import parameters
 from .._runtime.resolution import resolved
 from .._runtime.symbols import sglang
 from . import keys
+from .layer import entry
 from .options import admin_key_for, check_options, secrets_of
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ def http_app(engine: Any) -> Any:
     options["admin_api_key"] = server.app.state.admin_api_key = _admin_key(options)
     keys.hide_in_log(secrets_of(options, os.environ))
     keys.hide_in_replies()
+    entry.enter_app(server)
     _add_middleware(server, options, resolved(args, "enable_metrics"), manager)
     manager.server_status = server.ServerStatus.Up
     return server.app

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from .._base.errors import refusal
+from .._base.redaction import without_keys
 from .._releases import ReleaseLike
 from .._runtime import environment
 from .._runtime.builders import arguments_and_origin
@@ -16,6 +17,7 @@ from .._runtime.origin import field_names, origin_of, remember
 from .._runtime.symbols import sglang
 from . import keys
 from .engine_processes import EngineProcesses
+from .layer import entry
 from .options import secrets_of
 
 # Up to 0.5.9 these do not start the task that reads replies, so as a first call they hang.
@@ -56,6 +58,7 @@ def engine(
         started = _engine_class(processes)(**arguments)
     processes.tokenizer_manager = started.tokenizer_manager
     _prepare_first_call(started)
+    entry.enter_manager(started.tokenizer_manager)
     if origin is not None:
         remember(started.server_args, origin)
     return started
@@ -63,13 +66,16 @@ def engine(
 
 def _engine_class(processes: EngineProcesses) -> Any:
     class Engine(sglang("entrypoints.engine.Engine")):  # type: ignore[misc]
+        if entry.can_enter():
+            run_scheduler_process_func = staticmethod(functools.partial(entry.run_scheduler, None))
+
         def shutdown(self) -> None:
             """Ends the processes that this engine started. SGLang also calls it at exit."""
             with processes.stopping():
                 super().shutdown()
 
         def get_server_info(self) -> dict[str, Any]:
-            return keys.without_keys(super().get_server_info())
+            return without_keys(super().get_server_info())
 
     return Engine
 

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from .._base.redaction import REDACTED, is_secret, scrub, secrets_in
+from .._base.redaction import scrub, without_keys
 from .._releases import changes, get_release
 from .._runtime.symbols import sglang
 
@@ -16,23 +16,6 @@ if TYPE_CHECKING:
     from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _hidden_in_log: list[str] = []
-
-
-def without_keys(info: dict[str, Any]) -> dict[str, Any]:
-    """By name, since a key such as "test" may also be a model's name, which a router needs."""
-    safe: dict[str, Any] = _hidden_by_name(info)
-    if info.get("launch_command"):
-        safe["launch_command"] = scrub(info["launch_command"], secrets_in(info))
-    return safe
-
-
-def _hidden_by_name(value: Any, name: object = None) -> Any:
-    if isinstance(value, dict):
-        return {key: _hidden_by_name(item, key) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(_hidden_by_name, value))
-    is_key = isinstance(value, str) and value and isinstance(name, str) and is_secret(name)
-    return REDACTED if is_key else value
 
 
 def hide_in_replies() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import time
 from collections.abc import Iterable, Mapping
@@ -62,7 +63,8 @@ def start(plan: ServerPlan, env: Mapping[str, str], timeout: float, client: type
         uses_tls = bool(certificate) and not options.get("node_rank")
         url = ports.url_of(host, port, uses_tls)
         connection = Connection(url, _CALL_SECONDS, options.get("api_key"), admin_key, certificate)
-        process = ServerProcess(plan._replace(options=options), env)
+        authkey = bytes(multiprocessing.current_process().authkey)
+        process = ServerProcess(plan._replace(options=options, authkey=authkey), env)
         try:
             _wait_until_ready(connection, process, timeout)
             if ports.is_used_by_another_program(port, process.pid):

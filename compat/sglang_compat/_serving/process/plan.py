@@ -15,11 +15,14 @@ _BOOTSTRAP = (
     "importlib.import_module(sys.argv[1]).main(source)"
 )
 
+SchedulerHook = Callable[[object], None]  # runs in each scheduler, and gets the ServerArgs
+
 
 class ServerPlan(NamedTuple):
     options: dict[str, Any]  # as the installed ServerArgs takes them
     argv: list[str] | None = None  # the same as flags, if SGLang is to parse them itself
-    plugin: Callable[[], None] | None = None  # runs in the server's process, before SGLang starts
+    plugin: Callable[[], SchedulerHook] | None = None  # runs before SGLang starts
+    authkey: bytes | None = None  # with the caller's, the server can open its shared tensors
 
 
 class SupervisorPlan(NamedTuple):

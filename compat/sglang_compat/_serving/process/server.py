@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import multiprocessing
 import os
 import pickle
 import runpy
@@ -17,6 +18,7 @@ from ..._base.redaction import secrets_in
 from ..._runtime.model_path import refuse_missing_model
 from ..._runtime.symbols import sglang
 from .. import keys
+from ..layer import entry
 from .log import ERROR_PREFIX
 from .plan import ServerPlan
 
@@ -31,10 +33,11 @@ def main(source: IO[bytes]) -> None:
         refuse_missing_model(str(plan.options["model_path"]))
     except CompatError as error:
         sys.exit(f"{ERROR_PREFIX}{error}")
-    if plan.plugin is not None:
-        plan.plugin()
     if secrets_in(plan.options):
         keys.hide_in_replies()
+    if plan.authkey is not None:
+        multiprocessing.current_process().authkey = plan.authkey
+    entry.enter_server(plan.plugin() if plan.plugin else None)
     sys.argv[1:] = plan.argv or []
     if plan.argv is None:
         sglang("server_args").prepare_server_args = lambda argv: _server_args(plan.options)

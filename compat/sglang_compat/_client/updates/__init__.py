@@ -1,0 +1,1 @@
+"""Weight updates: what a valid one is, and how a client sends it."""

@@ -1,0 +1,164 @@
+"""Builds the request of each update call. For a stock server, it also checks the weights."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from ..._base.errors import refusal
+from ..requests import Requests
+from . import checkpoints, payloads
+from .checkpoints import Checkpoint, Weight, Weights
+from .state import UNNAMED
+
+FROM_DISK = "/update_weights_from_disk"
+FROM_TENSOR = "/update_weights_from_tensor"
+FROM_GROUP = "/update_weights_from_distributed"
+# The others have names and layouts of their own.
+CHECKED_TENSOR_FORMATS = (None, "flattened_bucket")
+CHECKED_DISK_FORMATS = (None, "auto", "safetensors", "pt")
+_UNCHECKED = "To send weights unchecked, use connect(url, checkpoint=False)."
+
+CheckpointChoice = str | os.PathLike[str] | Literal[False] | None
+Fields = dict[str, Any]
+
+
+class Load(NamedTuple):
+    """One call of an update."""
+
+    route: str
+    fields: Fields
+    names: Sequence[str] = (UNNAMED,)
+
+
+class Loads:
+    """In each method, `fields` are the caller's other keyword arguments."""
+
+    def __init__(
+        self,
+        requests: Requests,
+        read_info: Callable[[], dict[str, Any]],
+        has_layer: Callable[[], bool],
+        checkpoint: CheckpointChoice,
+    ) -> None:
+        self._requests, self._read_info, self._has_layer = requests, read_info, has_layer
+        self._choice = checkpoint
+
+    @property
+    def ranks(self) -> int:
+        return int(self._options["tp_size"] * self._options.get("pp_size", 1))
+
+    def from_disk(self, model_path: object, fields: Fields) -> Load:
+        if not isinstance(model_path, (str, os.PathLike)):
+            raise refusal("invalid", "model_path", "model_path must be a string or a path.")
+        path = os.fsdecode(model_path)
+        if os.path.exists(path):
+            path = os.path.abspath(path)  # the server has a working folder of its own
+        if self._checks_here and fields.get("load_format") in CHECKED_DISK_FORMATS:
+            new = checkpoints.read(path)
+            if new is None:  # most releases crash on a path that they cannot read
+                message = f"Cannot read weights from {path}. Check the path. {_UNCHECKED}"
+                raise refusal("invalid", "model_path", message)
+            self._check(new.weights)
+            if missing := self._checkpoint.missing_from(new.weights):
+                raise checkpoints.missing_weights(path, missing)
+        always_flushes = not self._requests.has_field(FROM_DISK, "flush_cache")
+        if always_flushes and fields.get("flush_cache") is True:
+            del fields["flush_cache"]
+        return Load(FROM_DISK, {"model_path": path, **fields})
+
+    def from_tensor(self, named_tensors: payloads.NamedTensors | None, fields: Fields) -> Load:
+        if (named_tensors is not None) == ("serialized_named_tensors" in fields):
+            message = "Give named_tensors or serialized_named_tensors, and not both."
+            raise refusal("invalid", "named_tensors", message)
+        self._refuse_replicas(FROM_TENSOR)
+        is_checked = self._checks_here and fields.get("load_format") in CHECKED_TENSOR_FORMATS
+        if named_tensors is None:
+            serialized = self._one_for_each_rank(fields["serialized_named_tensors"])
+            if not is_checked:
+                return Load(FROM_TENSOR, fields)
+            by_rank = [payloads.weights_in(payload) for payload in set(serialized)]
+            for weights in by_rank:
+                self._check(weights)
+            return Load(FROM_TENSOR, fields, [name for weights in by_rank for name in weights])
+        pairs = payloads.as_pairs(named_tensors)
+        weights = {name: Weight.of(tensor.shape, tensor.dtype) for name, tensor in pairs}
+        if is_checked:
+            self._check(weights)
+        serialized = [payloads.by_value(pairs)] * self.ranks
+        return Load(FROM_TENSOR, {"serialized_named_tensors": serialized, **fields}, list(weights))
+
+    def from_distributed(
+        self,
+        names: Sequence[str],
+        dtypes: Sequence[object],
+        shapes: Sequence[Sequence[int]],
+        fields: Fields,
+    ) -> Load:
+        # SGLang stops at the shortest list, and would leave the sender waiting.
+        if isinstance(names, str) or not len(names) == len(dtypes) == len(shapes):
+            message = "names, dtypes and shapes must be lists of the same length."
+            raise refusal("invalid", "names", message)
+        self._refuse_replicas(FROM_GROUP)
+        weights = list(map(Weight.of, shapes, dtypes))
+        if self._checks_here:
+            self._check(dict(zip(names, weights, strict=True)))
+        tensors = {
+            "names": list(names),
+            "dtypes": [weight.dtype for weight in weights],
+            "shapes": [list(weight.shape) for weight in weights],
+        }
+        if self._requests.has_field(FROM_GROUP, "selector"):
+            fields.setdefault("selector", "target")  # as on the releases without that field
+        return Load(FROM_GROUP, {**tensors, **fields}, list(names))
+
+    @cached_property
+    def _options(self) -> dict[str, Any]:
+        """Read once, so use it only for what cannot change while the server runs."""
+        return self._read_info()
+
+    @property
+    def _checks_here(self) -> bool:
+        return self._choice is not False and not self._has_layer()
+
+    @cached_property
+    def _checkpoint(self) -> Checkpoint:
+        """An update from disk changes `model_path`, and its folder is often deleted afterwards."""
+        reported = (self._options.get(name) for name in ("model_path", "tokenizer_path"))
+        locations = [os.fsdecode(self._choice)] if self._choice else list(filter(None, reported))
+        for location in locations:
+            revision = None if self._choice else self._options.get("revision")
+            if checkpoint := checkpoints.read(location, revision):
+                return checkpoint
+        message = (
+            f"Cannot read the server's checkpoint ({', '.join(dict.fromkeys(locations))}), so new "
+            "weights cannot be checked. Give its folder or hub id, as in connect(url, "
+            f"checkpoint=...). {_UNCHECKED}"
+        )
+        raise refusal("invalid", "checkpoint", message)
+
+    def _check(self, weights: Weights) -> None:
+        checkpoint = self._checkpoint
+        if unknown := [n for n in checkpoint.check_known(weights) if not checkpoint.may_skip(n)]:
+            raise checkpoints.unknown_weights(unknown, checkpoint.weights, _UNCHECKED)
+
+    def _one_for_each_rank(self, serialized: object) -> list[str]:
+        """Before 1.0.1, pipeline stages share the entries of one stage."""
+        if not isinstance(serialized, (list, tuple)) or len(serialized) < self._options.get(
+            "tp_size", 1
+        ):
+            message = f"serialized_named_tensors needs one entry for each of {self.ranks} ranks."
+            raise refusal("invalid", "serialized_named_tensors", message)
+        return list(serialized)
+
+    def _refuse_replicas(self, route: str) -> None:
+        """SGLang would answer 500, with no reason."""
+        has_replicas = (self._options.get("dp_size") or 1) > 1
+        if has_replicas and not self._options.get("enable_dp_attention"):
+            message = (
+                f"SGLang does not support {route.lstrip('/')} with dp_size above 1. "
+                "Update from disk, or start one server for each replica."
+            )
+            raise refusal("unsupported", "dp_size", message)

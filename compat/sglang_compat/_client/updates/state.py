@@ -1,0 +1,59 @@
+"""What an update keeps track of, in a server's layer or else in its client."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ..._base.errors import refusal
+
+UNNAMED = "*"  # stands for weights that changed by a route which does not tell their names
+
+
+def one_version(earlier: str | None, given: object) -> str | None:
+    """SGLang would set a call's version at once, before the other calls have succeeded."""
+    if given is None:
+        return earlier
+    if earlier not in (None, str(given)):
+        message = f"This update has two versions, {earlier} and {given}. Give only one."
+        raise refusal("conflict", "weight_version", message)
+    return str(given)
+
+
+class MixedWeights:
+    """The weights that a failed update has left beside those of another version."""
+
+    def __init__(self) -> None:
+        self._sent: set[str] = set()  # by the update that is open
+        self._is_whole = False
+        self._to_mend: set[str] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._to_mend)
+
+    @property
+    def would_be_mended(self) -> bool:
+        """If the open update succeeded now."""
+        return self._is_whole or self._to_mend <= self._sent
+
+    def note(self, names: Iterable[str], *, is_whole: bool = False) -> None:
+        """These weights may have been written. `is_whole`: a checkpoint has been loaded in full."""
+        self._sent.update(names)
+        self._is_whole |= is_whole
+
+    def update_succeeded(self) -> None:
+        self._to_mend = set() if self._is_whole else self._to_mend - self._sent
+        self._sent, self._is_whole = set(), False
+
+    def update_failed(self) -> None:
+        self._to_mend |= self._sent
+        self._sent, self._is_whole = set(), False
+
+    def __str__(self) -> str:
+        if not self._to_mend:
+            return "The weights are unchanged."
+        names = sorted(self._to_mend - {UNNAMED})
+        which = f" ({len(names)} of them, such as {names[0]})" if names else ""
+        return (
+            "The weights are partly changed, so the server answers no request. Send the weights "
+            f"of the failed update again{which}, or update from a whole checkpoint."
+        )

@@ -1,0 +1,175 @@
+"""Weight updates on a server without our layer. Their state is here, in one client."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from ..._base.errors import ServerError, refusal, warn
+from ..fields import ControlReply
+from .controls import StockControls
+from .loads import FROM_DISK, Fields, Load
+from .state import MixedWeights, one_version
+from .with_layer import add_note
+
+BEGIN, END = "/begin_weight_update", "/end_weight_update"
+_NEVER_RAN = (401, 403, 404, 405)  # with these statuses, SGLang has not run the call
+_LEFT_OPEN = "If an earlier update was interrupted, cancel_weight_update() closes its session."
+_NOT_BEGUN_HERE = (
+    "This Server object has no open weight update, so end_weight_update() did not set the weight "
+    "version. On this server, make all calls of an update on one object, not on a pickled copy."
+)
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class _Update:
+    version: str | None
+    session_fields: Fields
+    has_session: bool = False
+    failure: BaseException | None = None  # after one, the update has ended
+
+
+class StockUpdates:
+    """Calls from any thread join the update that was begun."""
+
+    def __init__(self, controls: StockControls) -> None:
+        self._controls, self._lock = controls, threading.RLock()
+        self._current: _Update | None = None
+        self._is_holding = False  # whether an update has paused the server by itself
+        self.mixed = MixedWeights()
+
+    def begin(self, version: object, fields: Fields) -> None:
+        with self._lock:
+            if self._current is not None and self._current.failure is None:
+                message = "A weight update is already open. Updates cannot be nested."
+                raise refusal("invalid", "weight_update", message)
+            self._current, update = None, _Update(one_version(None, version), fields)
+            self._or_fail(update, lambda: self._prepare(update, needs_session=True))
+            self._current = update
+
+    def load(self, make_load: Callable[[], Load]) -> ControlReply:
+        """A call that is refused before it is sent also fails the update that it belongs to."""
+        with self._lock:
+            update = self._current or _Update(None, {})
+            if update.failure is not None:
+                message = "This weight update has failed and ended. Start a new one."
+                raise refusal("invalid", "weight_update", message)
+            reply = self._or_fail(update, lambda: self._load(update, make_load()))
+            if update is not self._current:
+                self._or_fail(update, lambda: self._finish(update))
+            return reply
+
+    def end(self) -> None:
+        with self._lock:
+            update, self._current = self._current, None
+            if update is None:
+                self._close_foreign_session()
+                warn(_NOT_BEGUN_HERE)
+            elif update.failure is not None:  # the caller caught it, and must not go on
+                raise update.failure
+            else:
+                self._or_fail(update, lambda: self._finish(update))
+                if self.mixed:
+                    raise refusal("invalid", "weight_update", str(self.mixed))
+
+    def cancel(self, error: BaseException | None) -> None:
+        with self._lock:
+            update, self._current = self._current, None
+            if update is None:
+                self._close_foreign_session()
+            elif update.failure is None:
+                self._abandon(update)
+            if self.mixed and error is not None:
+                add_note(error, str(self.mixed))
+            elif self.mixed:
+                warn(str(self.mixed))
+
+    def _prepare(self, update: _Update, needs_session: bool) -> None:
+        controls = self._controls
+        if controls.pause_mode is None and not self._is_holding:
+            controls.wait_until_idle()  # a pause would end the requests that are running
+            controls.send("/pause_generation", {})
+            self._is_holding = True
+        if needs_session and not update.has_session and controls.has_sessions():
+            update.has_session = True  # without an answer, it may still open
+            controls.send(BEGIN, update.session_fields)
+        elif not needs_session:
+            self._end_session(update)  # its end would repack quantised weights a second time
+
+    def _load(self, update: _Update, load: Load) -> ControlReply:
+        route, fields, names = load
+        update.version = one_version(update.version, fields.pop("weight_version", None))
+        self._prepare(update, needs_session=route != FROM_DISK)
+        if fields.get("flush_cache", True):
+            self._controls.wait_until_idle()  # before 1.0.1, a flush that fails ends the server
+        try:
+            reply = self._controls.send(route, fields)
+        except BaseException as error:
+            never_connected = isinstance(error.__cause__, ConnectionRefusedError)
+            if not never_connected and getattr(error, "status", None) not in _NEVER_RAN:
+                self.mixed.note(names)
+            raise
+        self.mixed.note(names, is_whole=route == FROM_DISK)
+        return reply
+
+    def _finish(self, update: _Update) -> None:
+        self._end_session(update)
+        if update.version is not None and self.mixed.would_be_mended:
+            fields = {"new_version": update.version, "abort_all_requests": False}
+            self._controls.send("/update_weight_version", fields)
+        self.mixed.update_succeeded()
+        self._stop_holding()
+
+    def _or_fail(self, update: _Update, step: Callable[[], Result]) -> Result:
+        try:
+            return step()
+        except ServerError as error:
+            is_taken = (error.route, error.status) == (BEGIN, 400)
+            update.has_session &= not (error.route == BEGIN and error.status is not None)
+            self._abandon(update)
+            text = f"{error}\n{self.mixed}{f' {_LEFT_OPEN}' if is_taken else ''}"
+            failure = type(error)(
+                text, route=error.route, status=error.status, message=error.message, log=error.log
+            )
+            failure.weights_may_have_changed = bool(self.mixed)
+            update.failure = failure
+            raise failure from error
+        except BaseException as error:
+            self._abandon(update)
+            if self.mixed:
+                add_note(error, str(self.mixed))
+            update.failure = error
+            raise
+
+    def _abandon(self, update: _Update) -> None:
+        """A session that stays open would make the server refuse every later update."""
+        self.mixed.update_failed()
+        try:
+            self._end_session(update)
+            self._stop_holding()
+        except ServerError as error:
+            logging.getLogger(__name__).warning("The weight update did not end: %s", error)
+
+    def _end_session(self, update: _Update) -> None:
+        if update.has_session:
+            update.has_session = False
+            self._controls.send(END, {})
+
+    def _stop_holding(self) -> None:
+        if self._is_holding and not self.mixed:
+            self._is_holding = False
+            if self._controls.pause_mode is None:
+                self._controls.send("/continue_generation", {})
+
+    def _close_foreign_session(self) -> None:
+        if self._controls.has_sessions():
+            try:
+                self._controls.send(END, {})
+            except ServerError as error:
+                if error.status != 400:  # that means that none was open
+                    raise

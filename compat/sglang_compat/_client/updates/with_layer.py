@@ -1,0 +1,98 @@
+"""Weight updates on a server with our layer. It holds their state, and checks them."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Literal, Protocol, TypedDict
+
+from ..._base.errors import CompatError, RequestRefusedError, ServerError, warn
+from ..fields import ControlReply
+from .loads import Fields, Load
+
+LAYER_ROUTE = "/sglang_compat"
+# The steps use a route of SGLang's, so that each release guards them with its own admin key.
+STEP_ROUTE, STEP_QUERY = "/update_weight_version", "sglang_compat_step"
+_SECONDS_AFTER_SILENCE = 5
+
+Step = Literal["begin", "end", "cancel", "fail", "state"]
+
+
+class StepReply(TypedDict):
+    is_mixed: bool
+    message: str  # says what state the weights are in
+
+
+class SendStep(Protocol):
+    def __call__(self, step: Step, fields: Fields, timeout: float | None = None) -> StepReply: ...
+
+
+class LayerUpdates:
+    def __init__(self, send: Callable[[str, Fields], ControlReply], send_step: SendStep) -> None:
+        self._send, self._send_step = send, send_step
+        # Of the update that this client began. With it, a late call cannot join another update.
+        self._id: str | None = None
+        # Kept here too, since a call that never reached the server must also fail its update.
+        self._failure: BaseException | None = None
+
+    def begin(self, version: object, fields: Fields) -> None:
+        new_id = f"update-{uuid.uuid4().hex}"
+        try:
+            self._send_step("begin", {"id": new_id, "version": version, **fields})
+        except BaseException as error:
+            if not isinstance(error, RequestRefusedError):  # it may still open
+                self._report("cancel", new_id, error)
+            raise
+        self._id, self._failure = new_id, None
+
+    def load(self, make_load: Callable[[], Load]) -> ControlReply:
+        try:
+            route, fields, _ = make_load()
+            return self._send(route, {**fields, "rid": self._id} if self._id else fields)
+        except BaseException as error:
+            if self._id:
+                self._failure = self._failure or error
+            self._report("fail", self._id, error)
+            raise
+
+    def end(self) -> None:
+        if (failure := self._failure) is not None:
+            self.cancel(failure)
+            raise failure
+        own_id, self._id = self._id, None
+        try:
+            self._send_step("end", {"id": own_id})
+        except ServerError as error:
+            self._report("state", own_id, error)
+            raise
+
+    def cancel(self, error: BaseException | None) -> None:
+        own_id, self._id, self._failure = self._id, None, None
+        if error is not None:
+            self._report("cancel", own_id, error)
+        elif (reply := self._send_step("cancel", {}))["is_mixed"]:
+            warn(reply["message"])
+
+    def _report(self, step: Step, update_id: str | None, error: BaseException) -> None:
+        """Tells the server, and adds to `error` what state the weights are in."""
+        is_silent = isinstance(error, ServerError) and error.status is None
+        is_in_a_hurry = is_silent or not isinstance(error, Exception)
+        if isinstance(error, ServerError):
+            error.weights_may_have_changed = is_silent
+        with suppress(CompatError):
+            seconds = _SECONDS_AFTER_SILENCE if is_in_a_hurry else None
+            reply = self._send_step(step, {"id": update_id}, seconds)
+            if isinstance(error, ServerError):
+                error.weights_may_have_changed |= reply["is_mixed"]
+            if reply["is_mixed"]:
+                add_note(error, reply["message"])
+
+
+def add_note(error: BaseException, note: str) -> None:
+    if note in str(error) or note in getattr(error, "__notes__", ()):
+        return
+    if hasattr(error, "add_note"):
+        error.add_note(note)
+    else:  # Python 3.10
+        warn(note)

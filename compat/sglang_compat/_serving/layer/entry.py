@@ -1,0 +1,125 @@
+"""Puts the layer into SGLang's launcher, its `Engine` and its HTTP app."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, get_args
+from urllib.parse import parse_qs
+
+from ..._base.errors import CompatError, refusal
+from ..._client.updates.with_layer import LAYER_ROUTE, STEP_QUERY, STEP_ROUTE, Step
+from ..._runtime.resolution import lookup_in
+from ..._runtime.symbols import optional, sglang
+from ..process.plan import SchedulerHook
+from .gate import Call, Gate, wrap_call
+from .memory import Memory
+from .updates import Updates
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp, Receive, Scope, Send
+
+_ENTRY = "run_scheduler_process_func"
+_HOOK_POINTS = {
+    "entrypoints.engine.Engine": (_ENTRY,),
+    "managers.scheduler.Scheduler": ("init_request_dispatcher", "flush_cache"),
+    "model_executor.model_runner.ModelRunner": ("load_model",),
+    "managers.tokenizer_manager.TokenizerManager": (
+        *("generate_request", "pause_generation", "continue_generation", "flush_cache"),
+        *("update_weights_from_disk", "update_weights_from_tensor", "update_weights_from_ipc"),
+        *("update_weights_from_distributed", "_update_weight_version_if_provided"),
+        *("release_memory_occupation", "resume_memory_occupation"),
+    ),
+}
+_UPDATES = "sglang_compat_updates"
+
+
+def can_enter() -> bool:
+    """If not, the server starts without the layer, and its clients do the checks."""
+    return all(hasattr(optional(path), n) for path, names in _HOOK_POINTS.items() for n in names)
+
+
+def enter_server(hook: SchedulerHook | None) -> None:
+    """Call it before SGLang's launcher runs."""
+    if not can_enter():
+        return
+    server = sglang("entrypoints.http_server")
+    run = functools.partial(run_scheduler, hook)
+    server.launch_server = functools.partial(server.launch_server, **{_ENTRY: run})
+
+    def set_global_state(set_state: Callable[[object], None], state: Any) -> None:
+        set_state(state)
+        enter_manager(state.tokenizer_manager)
+
+    wrap_call(server, "set_global_state", set_global_state)
+    enter_app(server)
+
+
+def enter_manager(manager: Any) -> None:
+    """Other nodes have no manager, and several tokenizer workers share no state."""
+    if not can_enter() or not hasattr(manager, "model_update_lock"):
+        return
+    if lookup_in(manager.server_args)("tokenizer_worker_num") > 1:
+        return
+    gate = Gate(manager)
+    Memory(manager, gate)
+    setattr(manager, _UPDATES, Updates(manager, gate))
+    for channel in vars(manager).values():
+        if "_ready_queue" in getattr(channel, "__dict__", ()):
+            wrap_call(channel, "queueing_call", functools.partial(_in_order, asyncio.Lock()))
+
+
+def enter_app(server: Any) -> None:
+    """The middleware goes innermost, so behind SGLang's check of the keys."""
+    from starlette.middleware import Middleware
+
+    server.app.user_middleware.append(Middleware(_LayerRoutes, server=server))
+
+
+def run_scheduler(
+    hook: SchedulerHook | None, server_args: object, *args: object, **kwargs: object
+) -> object:
+    """Stands in for SGLang's `run_scheduler_process`."""
+    from . import scheduler
+
+    scheduler.install()
+    if hook is not None:
+        hook(server_args)
+    return sglang("managers.scheduler.run_scheduler_process")(server_args, *args, **kwargs)
+
+
+async def _in_order(lock: asyncio.Lock, call: Call, obj: object) -> object:
+    """Before 0.5.16, a new control call can jump the queue, and then another one fails."""
+    async with lock:
+        return await call(obj)
+
+
+class _LayerRoutes:
+    def __init__(self, app: ASGIApp, server: Any) -> None:
+        self._app, self._server = app, server
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        from starlette.requests import Request
+        from starlette.responses import JSONResponse
+
+        manager = getattr(self._server._global_state, "tokenizer_manager", None)
+        updates: Updates | None = getattr(manager, _UPDATES, None)
+        if updates is None or scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        call = (scope["method"], scope["path"].removeprefix(scope.get("root_path", "")))
+        step: Any = parse_qs(scope["query_string"].decode("latin-1")).get(STEP_QUERY, [None])[0]
+        try:
+            response = self._app
+            if call == ("GET", LAYER_ROUTE):
+                response = JSONResponse({"layer": 1})
+            elif call == ("POST", STEP_ROUTE) and step:
+                fields = await Request(scope, receive).json()
+                if step not in get_args(Step) or not isinstance(fields, dict):
+                    message = "The server does not know this step. Upgrade sglang-compat on it."
+                    raise refusal("unsupported", "step", message)
+                response = JSONResponse(await updates.step(step, fields))
+            await response(scope, receive, send)
+        except CompatError as error:  # most of SGLang's routes would answer 500, with no reason
+            await JSONResponse({"error": {"message": str(error)}}, 400)(scope, receive, send)

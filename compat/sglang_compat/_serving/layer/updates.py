@@ -1,0 +1,197 @@
+"""Runs beside SGLang's tokenizer manager: the one state of a weight update, for all clients."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ..._base.errors import CompatError, refusal
+from ..._client.updates.state import UNNAMED, one_version
+from ..._client.updates.with_layer import Step, StepReply
+from ..._runtime.symbols import sglang
+from .gate import Call, Gate, wrap_call
+from .report import split_report
+
+_FROM_DISK = "update_weights_from_disk"
+# For each call, whether it runs inside a session, on the releases that have them.
+_LOADS = {
+    "update_weights_from_tensor": True,
+    "update_weights_from_distributed": True,
+    "update_weights_from_ipc": False,
+    _FROM_DISK: False,  # the session's end would repack quantised weights a second time
+}
+_LONGEST_CAUSE = 1200
+_HAS_ENDED = "This weight update has failed and ended, or was cancelled. Start a new one."
+
+
+@dataclass
+class _Update:
+    version: str | None = None
+    selector: str = "all"
+    id: str | None = None
+    has_session: bool = False
+
+
+class Updates:
+    def __init__(self, manager: Any, gate: Gate) -> None:
+        self._manager, self._gate = manager, gate
+        self._open: _Update | None = None
+        self._failure: str | None = None  # of an update that nobody has ended or cancelled yet
+        self._abandoned: set[str] = set()  # the ids of the updates that failed or were cancelled
+        self._begin_session: Call | None = getattr(manager, "begin_weight_update", None)
+        self._end_session: Call | None = getattr(manager, "end_weight_update", None)
+        if self._begin_session:
+            manager.begin_weight_update = partial(self._native_step, "begin")
+            manager.end_weight_update = partial(self._native_step, "end")
+        for name in _LOADS:
+            wrap_call(manager, name, partial(gate.in_turn, self._load, name))
+
+    async def step(self, step: Step, fields: Mapping[str, Any]) -> StepReply:
+        await self._gate.in_turn(self._step, step, fields)
+        return {"is_mixed": bool(self._gate.mixed), "message": str(self._gate.mixed)}
+
+    async def _step(self, step: Step, fields: Mapping[str, Any]) -> None:
+        if fields.get("id") in self._abandoned and (self._open or not self._failure):
+            if step == "end":
+                raise refusal("invalid", "weight_update", f"{_HAS_ENDED} {self._gate.mixed}")
+        elif step == "begin":
+            version, selector = one_version(None, fields.get("version")), fields.get("selector")
+            await self._begin(_Update(version, selector or "all", fields.get("id")))
+        elif step == "end":
+            await self._end()
+        elif step == "cancel":
+            await self._cancel()
+        elif step == "fail":
+            await self._fail("One of its calls failed in a client.")
+
+    async def _native_step(
+        self, step: Step, obj: object, request: object = None
+    ) -> tuple[bool, str]:
+        try:
+            await self.step(step, {"selector": getattr(obj, "selector", None)})
+        except CompatError as error:
+            return False, str(error)
+        return True, "Success"
+
+    async def _begin(self, update: _Update) -> None:
+        if self._open is not None:
+            message = (
+                "A weight update is already open, and updates cannot be nested. If its client has "
+                "died, call cancel_weight_update()."
+            )
+            raise refusal("conflict", "weight_update", message)
+        self._failure = None
+        try:
+            await self._prepare(self._start(update), needs_session=True)
+        except Exception:
+            await self._cancel()
+            raise
+
+    def _start(self, update: _Update) -> _Update:
+        self._open = update
+        self._gate.close()
+        return update
+
+    async def _prepare(self, update: _Update, needs_session: bool) -> None:
+        if "weights" in self._gate.released:
+            message = "The memory for weights is released. Resume it, and then update."
+            raise refusal("conflict", "resume_memory_occupation", message)
+        await self._gate.drain()
+        if not needs_session:
+            await self._close_session(update)
+        elif self._begin_session and not update.has_session:
+            obj = sglang("managers.io_struct.BeginWeightUpdateReqInput")(selector=update.selector)
+            _require_success(*await self._begin_session(obj))
+            update.has_session = True
+
+    async def _load(
+        self, name: str, load: Call, obj: Any, request: object = None
+    ) -> tuple[object, ...]:
+        """Answers as SGLang does: success, a message, and from disk a count of paused requests."""
+        count = [0] if name == _FROM_DISK else []
+        if self._failure is not None or obj.rid in self._abandoned:
+            return False, f"{_HAS_ENDED} {self._failure or ''}", *count
+        is_alone = self._open is None
+        update = self._open or self._start(_Update(selector=getattr(obj, "selector", "all")))
+        try:
+            update.version = one_version(update.version, obj.weight_version)
+            obj.weight_version = None
+            if getattr(obj, "abort_all_requests", False):
+                self._manager.abort_request(abort_all=True)
+            await self._prepare(update, _LOADS[name])
+            is_success, text, *count = await load(obj, request)
+            message, written = split_report(text)
+            if written is None:
+                written = [UNNAMED] if is_success else []
+            self._gate.mixed.note(written, is_whole=is_success and name == _FROM_DISK)
+            _require_success(is_success, message)
+            if is_alone:
+                await self._finish(update)
+            return True, message, *count
+        except Exception as error:
+            cause = str(error)[:_LONGEST_CAUSE] or repr(error)
+            await (self._cancel() if is_alone else self._fail(cause))
+            return False, f"{cause} {self._gate.mixed}", *count
+
+    async def _end(self) -> None:
+        update, failure, self._failure = self._open, self._failure, None
+        if update is None:
+            message = f"{failure} {self._gate.mixed}" if failure else "No weight update is open."
+            raise refusal("invalid", "weight_update", message)
+        try:
+            await self._finish(update)
+        except Exception as error:
+            await self._cancel()
+            raise refusal("invalid", "weight_update", f"{error} {self._gate.mixed}") from error
+        if self._gate.mixed:
+            message = f"This update set no version, since an earlier one failed. {self._gate.mixed}"
+            raise refusal("invalid", "weight_update", message)
+
+    async def _finish(self, update: _Update) -> None:
+        await self._close_session(update)
+        if update.version is not None and self._gate.mixed.would_be_mended:
+            await self._set_version(update.version)
+        self._gate.mixed.update_succeeded()
+        self._open = None
+        await self._gate.open()
+
+    async def _fail(self, cause: str) -> None:
+        """Later calls of this update must not count as updates of their own."""
+        if self._open is not None:
+            await self._cancel()
+            self._failure = cause
+
+    async def _cancel(self) -> None:
+        update, self._open, self._failure = self._open, None, None
+        if update is None:
+            return
+        self._gate.mixed.update_failed()
+        if update.id is not None:
+            self._abandoned.add(update.id)
+        try:
+            await self._close_session(update)
+        except CompatError as error:
+            logging.getLogger(__name__).warning("A cancelled update did not end well: %s", error)
+        finally:
+            await self._gate.open()
+
+    async def _close_session(self, update: _Update) -> None:
+        if self._end_session and update.has_session:
+            update.has_session = False
+            obj = sglang("managers.io_struct.EndWeightUpdateReqInput")()
+            _require_success(*await self._end_session(obj))
+
+    async def _set_version(self, version: str) -> None:
+        if hasattr(self._manager, "update_weight_version"):  # it tells the schedulers too
+            obj = sglang("managers.io_struct.UpdateWeightVersionReqInput")(new_version=version)
+            await self._manager.update_weight_version(obj)
+        else:
+            self._manager._update_weight_version_if_provided(version)
+
+
+def _require_success(is_success: bool, message: str) -> None:
+    if not is_success:
+        raise refusal("invalid", "weight_update", message)
