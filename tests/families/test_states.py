@@ -5,9 +5,10 @@ import torch
 
 import sglang_compat as sc
 from matrix.schedule import FAMILY_RELEASES
+from sglang_compat._serving.layer.weights import LoadedWeights
 from tests.families.cases import case
 from tests.families.checkpoints import FAMILIES, with_config
-from tests.models import distance, token_ids
+from tests.models import distance, runner_of, token_ids
 
 # Longer than gpt-oss's window, and than a chunk of the gated delta kernels.
 LONG = token_ids(2, 70), torch.arange(70) < torch.tensor([[70], [5]])
@@ -21,6 +22,22 @@ def test_the_matrix_runs_the_releases_that_the_families_name():
     assert named == {*FAMILY_RELEASES, "newest"}
 
 
+def check_that_an_update_could_send_the_checkpoint(target):
+    """By the model's loader alone, as on a server that started without weights."""
+    loaded = LoadedWeights(runner_of(target))
+    weights = loaded.checkpoint.weights
+    loaded.checkpoint = loaded.checkpoint._replace(weights={})
+    assert len(weights) > 10
+    ignored = loaded.ask_loader(weights, gather=lambda own: [own])
+    # SGLang loads Llama 4 without its vision tower, and drops an untied head of Gemma 3.
+    dropped = (
+        "vision_",
+        "multi_modal_",
+        *(["lm_head"] if "gemma3" in target.config.model_type else []),
+    )
+    assert [name for name in ignored if not name.startswith(dropped)] == []
+
+
 @pytest.mark.parametrize(
     ("family", "method"),
     [case(name, "text", method) for name in COMPARED for method in LAYERS],
@@ -31,6 +48,8 @@ def test_padded_batches_in_a_row(family, method):
     if method != "eagle3":
         options["max_running_requests"] = 1  # the load checks then take half the time
     with sc.load_target(path, method=method, layers=LAYERS[method], **options) as target:
+        if method == "eagle3":  # before the passes, which show that it changes nothing
+            check_that_an_update_could_send_the_checkpoint(target)
         for ids, mask in (LONG, SHORT) if method == "eagle3" else (SHORT,):
             out = target.capture(ids, mask, logits=True)
             assert distance(path, LAYERS[method], out, ids, mask) < 1e-4
