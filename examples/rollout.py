@@ -110,10 +110,8 @@ def train(server: sc.Server, arguments: argparse.Namespace) -> bool:
     agrees: bool = report("start", server, policy)
     for step, update in enumerate(dict.fromkeys(arguments.updates), start=1):
         train_step(policy)
-        server.pause_generation()
         with server.weight_update(version=step):
             UPDATES[update](server, policy)
-        server.continue_generation()
         agrees &= report(update, server, policy)
     return agrees
 
