@@ -1,5 +1,4 @@
 """Each launch of a Triton kernel is compiled for an H100, and then interpreted on the CPU."""
-# mypy: disable-error-code=import-not-found
 
 from __future__ import annotations
 
