@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol, get_args, overload
 
 from .._base.errors import RequestRefusedError, ServerError, refusal
 from .._base.redaction import without_keys
-from .._releases import catalogue, get_release, routes
+from .._releases import catalogue, changes, get_release, routes
 from .connection import Connection, checked_timeout
 from .fields import (
     AbortFields,
@@ -382,7 +382,7 @@ class Server:
 
             return self._load(make_load)
 
-        return update_from_ranks(named_tensors, group, lambda: self._loads.ranks, send)
+        return update_from_ranks(named_tensors, group, self._ranks_with_own_payloads, send)
 
     def close(self) -> None:
         """End a launched server's processes. A server from `connect` keeps running."""
@@ -434,6 +434,15 @@ class Server:
     def _has_sessions(self) -> bool:
         with self._checked_call():
             return self._requests.has_route(BEGIN)
+
+    def _ranks_with_own_payloads(self) -> int:
+        if self._loads.stages > 1 and not self._release.has(changes.PAYLOAD_FOR_EACH_STAGE):
+            message = (
+                f"On {self._release}, every pipeline stage would open the first stage's tensors. "
+                "Use update_weights_from_tensor."
+            )
+            raise refusal("unsupported", "pp_size", message)
+        return self._loads.ranks
 
     @cached_property
     def _has_layer(self) -> bool:

@@ -46,3 +46,4 @@ GRPC_MODE_SHOWS_KEYS = DatedChange(
     "0.5.3.post1", "its own gRPC server checks no key, and tells them to all", until="0.5.10"
 )
 SERVER_INFO_HIDES_KEYS = DatedChange("1.0.1", "/server_info hides the API keys")
+PAYLOAD_FOR_EACH_STAGE = DatedChange("1.0.1", "each pipeline stage reads tensors of its own")

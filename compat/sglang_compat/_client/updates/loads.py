@@ -48,7 +48,11 @@ class Loads:
 
     @property
     def ranks(self) -> int:
-        return int(self._options["tp_size"] * self._options.get("pp_size", 1))
+        return int(self._options["tp_size"]) * self.stages
+
+    @property
+    def stages(self) -> int:
+        return int(self._options.get("pp_size", 1))
 
     def from_disk(self, model_path: object, fields: Fields) -> Load:
         if not isinstance(model_path, (str, os.PathLike)):
