@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import sglang_compat as sc
+from sglang_compat._serving.layer.weights import LoadedWeights
 from tests import models
 from tests.families import kernels
 from tests.fp8 import fp8_copy, quantise
@@ -34,6 +35,16 @@ def test_the_states_are_those_of_the_rounded_weights(load, path, tmp_path):
         ):
             # The activations are rounded to FP8 too.
             assert (output[row] - expected).norm() / expected.norm() < 0.1
+
+
+def test_the_loader_alone_tells_that_a_wide_weight_would_be_rounded(load, path, tmp_path):
+    target = load(fp8_copy(path, tmp_path), layers=LAYERS, dtype="float16")
+    loaded = LoadedWeights(models.runner_of(target))
+    quantised = loaded.checkpoint.weights
+    assert loaded.ask_loader(quantised, gather=lambda own: [own]) == []
+    name = "model.layers.0.mlp.up_proj.weight"
+    with pytest.raises(sc.CompatError, match="holds it as float8_e4m3fn"):
+        loaded.ask_loader({name: quantised[name]._replace(dtype="bfloat16")}, lambda own: [own])
 
 
 @pytest.mark.parametrize("absent", ["weight", "weight_scale_inv"])

@@ -205,6 +205,26 @@ def test_a_client_that_goes_away_while_generation_is_paused(server, folder):
     assert not list(folder.rglob("paused*"))
 
 
+def test_a_prompt_that_would_span_a_weight_update_fails_alone(server):
+    norm = {"model.norm.weight": models.reference(models.saved()).model.norm.weight}
+
+    def errors_of(attempt):
+        specs = [spec(f"span-{attempt}-{row}", 240) for row in range(8)]
+        with ThreadPoolExecutor(1) as thread:
+            stored = thread.submit(post, server, [[7] * 240] * len(specs), specs)
+            while not stored.done():
+                server.pause_generation(mode="in_place")
+                server.update_weights_from_tensor(norm)
+                server.continue_generation()
+                time.sleep(0.2)
+        return [result["error"] for result in stored.result() if "error" in result]
+
+    # A pause may also fall between two prompts.
+    errors = next(filter(None, map(errors_of, range(10))))
+    assert all("updated in the middle" in error for error in errors)
+    assert "error" not in store_one(server, "after-span", 240)
+
+
 @pytest.mark.slow
 @pytest.mark.on("0.5.14", "newest")
 def test_memory_is_flat_over_2000_samples(server):
