@@ -78,16 +78,16 @@ def printable(text: str) -> str:
 
 def without_keys(info: dict[str, Any]) -> dict[str, Any]:
     """By name, since a key such as "test" may also be a model's name, which a router needs."""
-    safe: dict[str, Any] = _hidden_by_name(info)
-    if info.get("launch_command"):
-        safe["launch_command"] = scrub(info["launch_command"], secrets_in(info))
+    safe: dict[str, Any] = _hidden_by_name(info, secrets_in(info))
     return safe
 
 
-def _hidden_by_name(value: Any, name: object = None) -> Any:
+def _hidden_by_name(value: Any, secrets: list[str], name: object = None) -> Any:
+    if name == "launch_command" and isinstance(value, str):  # each scheduler's state has one too
+        return scrub(value, secrets)
     if isinstance(value, dict):
-        return {key: _hidden_by_name(item, key) for key, item in value.items()}
+        return {key: _hidden_by_name(item, secrets, key) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(map(_hidden_by_name, value))
+        return type(value)(_hidden_by_name(item, secrets) for item in value)
     is_key = isinstance(value, str) and value and isinstance(name, str) and is_secret(name)
     return REDACTED if is_key else value
