@@ -12,8 +12,9 @@ import argparse
 import socket
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -40,18 +41,22 @@ def from_tensors(server: sc.Server, policy: Any) -> None:
 
 
 def over_a_group(server: sc.Server, policy: Any) -> None:
+    with update_group(server, "rollout") as broadcast:
+        broadcast(dict(policy.named_parameters()))
+
+
+@contextmanager
+def update_group(server: sc.Server, name: str) -> Iterator[Callable[[dict[str, Any]], None]]:
     """The trainer is rank 0 of a group that holds every rank of the server."""
     join = sc.symbol("sglang.srt.utils.init_custom_process_group")
     info = server.info()
     device, size = torch.device(info["device"]), 1 + info["tp_size"]
-    backend, name = "gloo", "rollout"  # a trainer with GPUs of its own takes "nccl"
+    backend = "gloo"  # a trainer with GPUs of its own takes "nccl"
     listener = socket.create_server(("127.0.0.1", 0))
     host, port = listener.getsockname()
     store = torch.distributed.TCPStore(
         host, port, size, True, TIMEOUT, wait_for_workers=False, master_listen_fd=listener.detach()
     )
-    names, weights = zip(*policy.named_parameters(), strict=True)
-    dtypes, shapes = [w.dtype for w in weights], [w.shape for w in weights]
     # Each of these calls returns only when the trainer has done its part.
     with ThreadPoolExecutor(1) as thread:
         call = thread.submit(server.init_weights_update_group, host, port, 1, size, name, backend)
@@ -60,10 +65,19 @@ def over_a_group(server: sc.Server, policy: Any) -> None:
             backend, timeout=TIMEOUT, store=store, world_size=size, rank=0, group_name=name
         )
         call.result()
-        call = thread.submit(server.update_weights_from_distributed, names, dtypes, shapes, name)
-        for weight in weights:
-            group.broadcast(weight.detach().to(device), 0).wait()
-        call.result()
+
+        def broadcast(weights: dict[str, Any]) -> None:
+            dtypes, shapes = (
+                [w.dtype for w in weights.values()],
+                [w.shape for w in weights.values()],
+            )
+            update = server.update_weights_from_distributed
+            call = thread.submit(update, list(weights), dtypes, shapes, name)
+            for weight in weights.values():
+                group.broadcast(weight.detach().to(device), 0).wait()
+            call.result()
+
+        yield broadcast
 
 
 UPDATES = {"disk": from_disk, "tensors": from_tensors, "group": over_a_group}

@@ -198,6 +198,17 @@ def test_after_a_cancelled_update_the_server_stays_paused_until_it_is_mended(con
     assert recorder.calls[-1].target == CONTINUE
 
 
+def test_a_bucket_from_another_thread_is_refused_after_its_update_was_cancelled(connected):
+    server, recorder = connected("0.5.14")
+    server.begin_weight_update("7")
+    server.cancel_weight_update()
+    with ThreadPoolExecutor(1) as thread, pytest.raises(sc.CompatError, match="may belong to it"):
+        thread.submit(send, server).result()
+    assert recorder.targets == []
+    send(server)
+    assert recorder.targets == [TENSOR]
+
+
 def test_a_broadcast_reaches_only_the_target_on_every_release(connected):
     server, recorder = connected("1.0.1")
     server.update_weights_from_distributed(["a"], ["float32"], [[1]])
@@ -236,7 +247,9 @@ def test_new_weights_are_compared_with_the_servers_checkpoint(connected, tmp_pat
         server.update_weights_from_disk(torn)
     with pytest.raises(sc.CompatError, match="MultiprocessingSerializer"):
         send(server)
-    assert recorder.calls == []
+    sent = [name for call in recorder.calls for name in call.body["names"]]
+    assert len(sent) == 3  # each broadcast is received, under a name that the model skips
+    assert all(name.endswith(".rotary_emb.inv_freq") for name in sent)
 
     monkeypatch.chdir(tmp_path)
     whole = checkpoint(tmp_path / "whole", k=[2, 4], v=[2, 4], **{"lm_head.weight": [2]})
@@ -251,7 +264,7 @@ def test_without_a_checkpoint_to_compare_with_an_update_is_refused(connected, tm
         server.update_weights_from_distributed(["k"], ["float32"], [[2]])
     server = sc.connect(recorder.url, checkpoint=checkpoint(tmp_path / "copy", k=[2]))
     pickle.loads(pickle.dumps(server)).update_weights_from_distributed(["k"], ["float32"], [[2]])
-    assert recorder.targets == ["/update_weights_from_distributed"]
+    assert [call.body for call in recorder.calls if call.body][-1]["names"] == ["k"]
 
 
 def test_calls_that_would_end_a_stock_server_are_not_sent(connected):

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import sglang_compat as sc
+from examples import rollout
 from matrix.paths import ROOT
 from tests import models
 from tests.fp8 import fp8_copy, quantise
@@ -42,17 +43,16 @@ def test_experts_on_two_ranks_from_two_trainer_ranks(tmp_path):
         server.timeout = 120
 
         def train(rank):
-            # Only the server's second rank gets the bad weight.
-            with pytest.raises(sc.RequestRefusedError, match=r"has the shape \[64, 64\]"):
-                server.update_weights_from_ranks(
-                    {expert: torch.ones(64, 64) if rank else new[expert]}
-                )
             for bucket in buckets(new, 2):
                 server.update_weights_from_ranks(bucket)
 
         on_ranks(2, train, tmp_path)
         with pytest.raises(sc.RequestRefusedError, match="no weight named"):
             server.update_weights_from_tensor({expert.replace(".3.", ".4."): new[expert]})
+        # Only the server's second rank gets the bad weight.
+        both = serialized([(expert, -new[expert])]) + serialized([(expert, torch.ones(64, 64))])
+        with pytest.raises(sc.RequestRefusedError, match=r"has the shape \[64, 64\].*unchanged"):
+            server.update_weights_from_tensor(serialized_named_tensors=both)
         # As slime sends them: each rank gets a bucket of its own, and that may be empty.
         empty = {"flattened_tensor": torch.empty(0, dtype=torch.uint8), "metadata": []}
         own = flattened({expert: new[expert]})
@@ -167,6 +167,11 @@ def test_a_stock_server_gets_the_checks_from_its_client(tmp_path):
                 server.update_weights_from_tensor(**form({NORM: torch.ones(64, dtype=torch.int8)}))
         on_ranks(2, lambda rank: server.update_weights_from_ranks(weights(path, 2)), tmp_path)
         assert serves(server, path, weights(path, 2))
+        with rollout.update_group(server, "stock") as broadcast:
+            with pytest.raises(sc.CompatError, match="no weight named"):
+                broadcast({"no": -new[NORM]})
+            broadcast({NORM: new[NORM]})
+        assert serves(server, path, {**weights(path, 2), NORM: new[NORM]})
         server.begin_weight_update("lost")
         server.update_weights_from_tensor({NORM: old[NORM] * 2})
         with pytest.warns(sc.CompatWarning, match="partly changed"):

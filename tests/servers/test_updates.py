@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
 import sglang_compat as sc
+from examples import rollout
 from sglang_compat._client.updates.payloads import by_value
 from sglang_compat._releases import changes
 from tests import models
@@ -246,6 +247,51 @@ def test_paused_requests_do_not_go_on_with_mixed_weights(server):
     assert server.weight_version() == "old"
 
 
+def test_buckets_that_arrive_after_their_update_has_failed_are_refused(server):
+    copy = pickle.loads(pickle.dumps(server))
+    with pytest.raises(sc.RequestRefusedError), server.weight_update("new"):
+        server.update_weights_from_tensor({"no": NEW[NORM]})
+    with ThreadPoolExecutor(1) as thread:
+        for client in (server, copy):
+            with pytest.raises(sc.RequestRefusedError, match="may belong to it"):
+                thread.submit(client.update_weights_from_tensor, {NORM: NEW[NORM]}).result()
+        assert serves(server, PATH, OLD)
+        server.update_weights_from_tensor(NEW)  # this thread has seen the failure
+        assert serves(server, PATH, NEW)
+        thread.submit(copy.update_weights_from_disk, PATH).result()
+    assert serves(server, PATH, OLD)
+
+
+def test_a_broadcast_after_a_failed_bucket_is_received_and_dropped(server):
+    with rollout.update_group(server, "dropping") as broadcast:
+        server.begin_weight_update("lost")
+        for name, words in (("no", "no weight named"), (NORM, "may belong to it")):
+            with pytest.raises(sc.RequestRefusedError, match=words):
+                broadcast({name: -NEW[NORM]})
+        with server.weight_update("new"):
+            broadcast({NORM: NEW[NORM]})
+    assert serves(server, PATH, {NORM: NEW[NORM]})
+
+
+def test_the_buckets_that_a_plain_client_sends_in_one_pause_fail_together(server):
+    server.pause_generation()
+    assert post(server, {NORM: NEW[NORM]}) == 200
+    assert post(server, {"no": NEW[NORM]}) == 400
+    server.continue_generation()
+    with pytest.raises(sc.RequestRefusedError, match="partly changed"):
+        ask(server)
+    assert post(server, NEW) == 200
+    assert serves(server, PATH, NEW)
+
+
+def test_an_update_that_loads_nothing_sets_no_version(server):
+    with pytest.raises(sc.RequestRefusedError, match="skips every weight"):
+        server.update_weights_from_tensor(
+            {"model.rotary_emb.original_inv_freq": torch.ones(8)}, weight_version="new"
+        )
+    assert server.weight_version() == "old"
+
+
 def test_a_late_call_of_a_cancelled_update_changes_nothing(server):
     other = sc.connect(server.url, **KEYS)
     server.begin_weight_update("lost")
@@ -271,9 +317,10 @@ QKV = "model.layers.0.self_attn.qkv_proj.weight"
         ({"model.layers.7.mlp.up_proj.weight": torch.ones(128, 64)}, "no weight named"),
         ({OUTPUT: torch.ones(64, 384)}, r"has the shape \[64, 384\]"),
         ({OUTPUT: torch.ones(64, 64).to(torch.float8_e4m3fn)}, "is float8_e4m3fn"),
+        ({OUTPUT: torch.ones(64, 64).index_fill(0, torch.tensor([9]), torch.nan)}, "holds NaN"),
         ({QKV: torch.ones(256, 64)}, r"qkv_proj.*\[256, 64\]"),
     ],
-    ids=range(6),
+    ids=range(7),
 )  # fmt: skip
 def test_a_bad_weight_is_refused_before_the_good_ones_are_written(server, form, bad, words):
     with pytest.raises(sc.RequestRefusedError, match=words) as caught:
@@ -295,13 +342,16 @@ def test_fused_weights_other_floats_and_skipped_buffers_pass(server, form):
     assert serves(server, PATH, rounded)
 
 
-def test_any_http_client_gets_the_checks_and_needs_the_admin_key(server):
-    def post(tensors, key):
-        body = json.dumps({"serialized_named_tensors": [by_value(list(tensors.items()))]})
-        return status_of(server.url + "/update_weights_from_tensor", key, body.encode())
+def post(server, tensors):
+    body = json.dumps({"serialized_named_tensors": [by_value(list(tensors.items()))]})
+    return status_of(
+        server.url + "/update_weights_from_tensor", KEYS["admin_api_key"], body.encode()
+    )
 
-    assert post({"module." + NORM: NEW[NORM]}, KEYS["admin_api_key"]) == 400
-    assert post(NEW, KEYS["admin_api_key"]) == 200
+
+def test_any_http_client_gets_the_checks_and_needs_the_admin_key(server):
+    assert post(server, {"module." + NORM: NEW[NORM]}) == 400
+    assert post(server, NEW) == 200
     assert serves(server, PATH, NEW)
     begin = server.url + "/update_weight_version?sglang_compat_step=begin"
     assert {status_of(begin, key) for key in (None, KEYS["api_key"])} == {401}
@@ -393,6 +443,8 @@ def test_the_ranks_of_a_trainer_succeed_or_raise_together(server, tmp_path):
     def train(rank):
         with pytest.raises(sc.CompatError, match="On rank 1"):
             server.update_weights_from_ranks({NORM: None} if rank else NEW)
+        with pytest.raises(sc.CompatError, match="different names"):
+            server.update_weights_from_ranks(buckets(NEW, 2)[rank])
         with pytest.raises(sc.RequestRefusedError, match="no weight named"):
             server.update_weights_from_ranks({"no": NEW[NORM]})
         assert server.update_weights_from_ranks(NEW, weight_version="new")["success"]

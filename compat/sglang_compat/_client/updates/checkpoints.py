@@ -42,7 +42,7 @@ _DTYPES = {
 _WIDE_FLOATS = ("float64", "float32", "float16", "bfloat16")
 _HEAD = "lm_head.weight"
 # Rotary buffers, which SGLang computes itself, and the layers of a built-in draft.
-_SKIPPED = re.compile(r"\.(inv_freq|cos_cached|sin_cached)$|(^|\.)mtp[._]")
+_SKIPPED = re.compile(r"[._](inv_freq|cos_cached|sin_cached)$|(^|\.)mtp[._]")
 _LAYER = re.compile(r"^model\.layers\.(\d+)\.")
 _WRAPPERS = re.compile(
     r"(?<![^.])(module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\."

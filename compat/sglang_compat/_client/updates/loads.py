@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from ..._base.errors import refusal
+from ..._base.errors import CompatError, refusal
 from ..requests import Requests
 from . import checkpoints, payloads
 from .checkpoints import Checkpoint, Weight, Weights
@@ -31,6 +31,7 @@ class Load(NamedTuple):
     route: str
     fields: Fields
     names: Sequence[str] = (UNNAMED,)
+    refusal: CompatError | None = None  # of a broadcast, which must be received all the same
 
 
 class Loads:
@@ -107,8 +108,12 @@ class Loads:
             raise refusal("invalid", "names", message)
         self._refuse_replicas(FROM_GROUP)
         weights = list(map(Weight.of, shapes, dtypes))
-        if self._checks_here:
-            self._check(dict(zip(names, weights, strict=True)))
+        refused = None
+        try:
+            if self._checks_here:
+                self._check(dict(zip(names, weights, strict=True)))
+        except CompatError as error:
+            refused = error
         tensors = {
             "names": list(names),
             "dtypes": [weight.dtype for weight in weights],
@@ -116,7 +121,7 @@ class Loads:
         }
         if self._requests.has_field(FROM_GROUP, "selector"):
             fields.setdefault("selector", "target")  # as on the releases without that field
-        return Load(FROM_GROUP, {**tensors, **fields}, list(names))
+        return Load(FROM_GROUP, {**tensors, **fields}, list(names), refused)
 
     @cached_property
     def _options(self) -> dict[str, Any]:

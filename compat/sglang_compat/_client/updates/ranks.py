@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import base64
+import zlib
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
+from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -19,6 +21,11 @@ _ALIGNMENT = 256  # in bytes; it suits every dtype
 Send = Callable[[Callable[[], list[str]]], ControlReply]
 
 
+class _Share(NamedTuple):
+    outline: int  # a checksum of the names, shapes and dtypes
+    handles: dict[int, str]  # by the server's rank
+
+
 def update_from_ranks(
     named_tensors: NamedTensors,
     group: dist.ProcessGroup | None,
@@ -30,11 +37,13 @@ def update_from_ranks(
         message = "Call update_weights_from_ranks on every rank of group, and on no other."
         raise refusal("invalid", "group", message)
     rank, size = dist.get_rank(group), dist.get_world_size(group)
-    own: dict[int, str] | CompatError
+    own: _Share | CompatError
     try:
         # The bucket must live until the server has read it.
         bucket = bucket_of(as_pairs(named_tensors))
-        own = {index: handles_of(bucket) for index in range(rank, server_ranks(), size)}
+        outline = [(name, tuple(tensor.shape), str(tensor.dtype)) for name, tensor in bucket]
+        handles = {index: handles_of(bucket) for index in range(rank, server_ranks(), size)}
+        own = _Share(zlib.crc32(repr(sorted(outline)).encode()), handles)
     except Exception as error:
         own = refusal("invalid", "named_tensors", f"On rank {rank}: {error}")
     everyones = [own] * size
@@ -51,12 +60,20 @@ def update_from_ranks(
     return outcome[0]
 
 
-def _in_order(everyones: list[dict[int, str] | CompatError]) -> list[str]:
+def _in_order(everyones: list[_Share | CompatError]) -> list[str]:
     by_rank: dict[int, str] = {}
+    outlines = set()
     for share in everyones:
         if isinstance(share, CompatError):
             raise share
-        by_rank.update(share)
+        by_rank.update(share.handles)
+        outlines.add(share.outline)
+    if len(outlines) > 1:
+        message = (
+            "The ranks gave different names, shapes or dtypes. Each rank of the server reads from "
+            "one of them, so gather the weights first, and give every rank the same ones."
+        )
+        raise refusal("invalid", "named_tensors", message)
     return [by_rank[index] for index in sorted(by_rank)]
 
 

@@ -2,11 +2,55 @@
 
 from __future__ import annotations
 
+import os
+import socket
+import threading
 from collections.abc import Iterable
 
 from ..._base.errors import refusal
 
 UNNAMED = "*"  # stands for weights that changed by a route which does not tell their names
+
+HAS_ENDED = (
+    "A weight update has failed and ended, or was cancelled, and this call may belong to it. "
+    "Start a new one, or call cancel_weight_update() first."
+)
+
+
+def this_caller() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}:{threading.get_ident()}"
+
+
+class LateCalls:
+    """Buckets of an abandoned update may still be on their way, from other threads or processes.
+
+    As updates of their own they would mix two versions. So until the next update begins, only a
+    caller that has itself ended or cancelled the abandoned one may send a call alone.
+    """
+
+    def __init__(self) -> None:
+        self._informed: set[str | None] | None = None
+
+    def expect(self) -> None:
+        self._informed = set()
+
+    def inform(self, caller: str | None) -> None:
+        if self._informed is not None:
+            self._informed.add(caller)
+
+    def forget(self) -> None:
+        self._informed = None
+
+    def may_come_from(self, caller: str | None) -> bool:
+        return self._informed is not None and caller not in self._informed
+
+
+def as_ignored(names: Iterable[str]) -> list[str]:
+    """Names that models skip. A refused broadcast must still be received under some name.
+
+    Otherwise its sender would wait, and the next update would get its tensors.
+    """
+    return [f"model.layers.0.refused_{index}.rotary_emb.inv_freq" for index, _ in enumerate(names)]
 
 
 def one_version(earlier: str | None, given: object) -> str | None:
@@ -34,6 +78,10 @@ class MixedWeights:
     def would_be_mended(self) -> bool:
         """If the open update succeeded now."""
         return self._is_whole or self._to_mend <= self._sent
+
+    @property
+    def sent(self) -> frozenset[str]:
+        return frozenset(self._sent)
 
     def note(self, names: Iterable[str], *, is_whole: bool = False) -> None:
         """These weights may have been written. `is_whole`: a checkpoint has been loaded in full."""

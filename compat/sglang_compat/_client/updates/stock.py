@@ -5,14 +5,15 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
 from ..._base.errors import ServerError, refusal, warn
 from ..fields import ControlReply
 from .controls import StockControls
-from .loads import FROM_DISK, Fields, Load
-from .state import MixedWeights, one_version
+from .loads import FROM_DISK, FROM_GROUP, Fields, Load
+from .state import HAS_ENDED, LateCalls, MixedWeights, as_ignored, one_version, this_caller
 from .with_layer import add_note
 
 BEGIN, END = "/begin_weight_update", "/end_weight_update"
@@ -41,6 +42,7 @@ class StockUpdates:
         self._controls, self._lock = controls, threading.RLock()
         self._current: _Update | None = None
         self._is_holding = False  # whether an update has paused the server by itself
+        self._late_calls = LateCalls()
         self.mixed = MixedWeights()
 
     def begin(self, version: object, fields: Fields) -> None:
@@ -51,22 +53,27 @@ class StockUpdates:
             self._current, update = None, _Update(one_version(None, version), fields)
             self._or_fail(update, lambda: self._prepare(update, needs_session=True))
             self._current = update
+            self._late_calls.forget()
 
     def load(self, make_load: Callable[[], Load]) -> ControlReply:
         """A call that is refused before it is sent also fails the update that it belongs to."""
         with self._lock:
             update = self._current or _Update(None, {})
-            if update.failure is not None:
-                message = "This weight update has failed and ended. Start a new one."
-                raise refusal("invalid", "weight_update", message)
-            reply = self._or_fail(update, lambda: self._load(update, make_load()))
+            if update.failure is not None or self._late_calls.may_come_from(this_caller()):
+                update = _Update(None, {})
+                load = self._or_fail(update, make_load)
+                if load.route != FROM_DISK:
+                    load = load._replace(refusal=refusal("invalid", "weight_update", HAS_ENDED))
+            else:
+                load = self._or_fail(update, make_load)
+            reply = self._or_fail(update, lambda: self._load(update, load))
             if update is not self._current:
                 self._or_fail(update, lambda: self._finish(update))
             return reply
 
     def end(self) -> None:
         with self._lock:
-            update, self._current = self._current, None
+            update = self._leave()
             if update is None:
                 self._close_foreign_session()
                 warn(_NOT_BEGUN_HERE)
@@ -74,12 +81,13 @@ class StockUpdates:
                 raise update.failure
             else:
                 self._or_fail(update, lambda: self._finish(update))
+                self._late_calls.forget()
                 if self.mixed:
                     raise refusal("invalid", "weight_update", str(self.mixed))
 
     def cancel(self, error: BaseException | None) -> None:
         with self._lock:
-            update, self._current = self._current, None
+            update = self._leave()
             if update is None:
                 self._close_foreign_session()
             elif update.failure is None:
@@ -89,20 +97,34 @@ class StockUpdates:
             elif self.mixed:
                 warn(str(self.mixed))
 
+    def _leave(self) -> _Update | None:
+        update, self._current = self._current, None
+        if update is not None:
+            self._late_calls.expect()
+        self._late_calls.inform(this_caller())
+        return update
+
     def _prepare(self, update: _Update, needs_session: bool) -> None:
         controls = self._controls
         if controls.pause_mode is None and not self._is_holding:
             controls.wait_until_idle()  # a pause would end the requests that are running
             controls.send("/pause_generation", {})
             self._is_holding = True
-        if needs_session and not update.has_session and controls.has_sessions():
-            update.has_session = True  # without an answer, it may still open
-            controls.send(BEGIN, update.session_fields)
-        elif not needs_session:
+        if needs_session:
+            self._open_session(update)
+        else:
             self._end_session(update)  # its end would repack quantised weights a second time
 
+    def _open_session(self, update: _Update) -> None:
+        if not update.has_session and self._controls.has_sessions():
+            update.has_session = True  # without an answer, it may still open
+            self._controls.send(BEGIN, update.session_fields)
+
     def _load(self, update: _Update, load: Load) -> ControlReply:
-        route, fields, names = load
+        route, fields, names, refused = load
+        if refused is not None:
+            self._receive_and_drop(update, load)
+            raise refused
         update.version = one_version(update.version, fields.pop("weight_version", None))
         self._prepare(update, needs_session=route != FROM_DISK)
         if fields.get("flush_cache", True):
@@ -116,6 +138,17 @@ class StockUpdates:
             raise
         self.mixed.note(names, is_whole=route == FROM_DISK)
         return reply
+
+    def _receive_and_drop(self, update: _Update, load: Load) -> None:
+        if load.route == FROM_GROUP:
+            ignored = {
+                "names": as_ignored(load.names),
+                "flush_cache": False,
+                "weight_version": None,
+            }
+            with suppress(ServerError):
+                self._open_session(update)
+                self._controls.send(load.route, {**load.fields, **ignored})
 
     def _finish(self, update: _Update) -> None:
         self._end_session(update)

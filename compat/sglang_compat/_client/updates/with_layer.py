@@ -5,18 +5,38 @@ from __future__ import annotations
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal, Protocol, TypedDict
+from typing import Literal, NamedTuple, Protocol, TypedDict
 
 from ..._base.errors import CompatError, RequestRefusedError, ServerError, warn
 from ..fields import ControlReply
 from .loads import Fields, Load
+from .state import this_caller
 
 LAYER_ROUTE = "/sglang_compat"
 # The steps use a route of SGLang's, so that each release guards them with its own admin key.
 STEP_ROUTE, STEP_QUERY = "/update_weight_version", "sglang_compat_step"
 _SECONDS_AFTER_SILENCE = 5
+_RID_PREFIX = "sglang-compat "
 
 Step = Literal["begin", "end", "cancel", "fail", "state"]
+
+
+class Origin(NamedTuple):
+    """Who sends a call, and for which update. Both are None for a plain HTTP client."""
+
+    caller: str | None
+    update: str | None
+
+    @property
+    def rid(self) -> str:
+        return f"{_RID_PREFIX}{self.caller} {self.update or ''}"
+
+    @classmethod
+    def of(cls, rid: object) -> Origin:
+        if not isinstance(rid, str) or not rid.startswith(_RID_PREFIX):
+            return cls(None, None)
+        caller, _, update = rid.removeprefix(_RID_PREFIX).rpartition(" ")
+        return cls(caller, update or None)
 
 
 class StepReply(TypedDict):
@@ -48,8 +68,8 @@ class LayerUpdates:
 
     def load(self, make_load: Callable[[], Load]) -> ControlReply:
         try:
-            route, fields, _ = make_load()
-            return self._send(route, {**fields, "rid": self._id} if self._id else fields)
+            route, fields, *_ = make_load()
+            return self._send(route, {**fields, "rid": Origin(this_caller(), self._id).rid})
         except BaseException as error:
             if self._id:
                 self._failure = self._failure or error
@@ -62,7 +82,7 @@ class LayerUpdates:
             raise failure
         own_id, self._id = self._id, None
         try:
-            self._send_step("end", {"id": own_id})
+            self._send_step("end", {"id": own_id, "caller": this_caller()})
         except ServerError as error:
             self._report("state", own_id, error)
             raise
@@ -71,7 +91,7 @@ class LayerUpdates:
         own_id, self._id, self._failure = self._id, None, None
         if error is not None:
             self._report("cancel", own_id, error)
-        elif (reply := self._send_step("cancel", {}))["is_mixed"]:
+        elif (reply := self._send_step("cancel", {"caller": this_caller()}))["is_mixed"]:
             warn(reply["message"])
 
     def _report(self, step: Step, update_id: str | None, error: BaseException) -> None:
@@ -82,7 +102,7 @@ class LayerUpdates:
             error.weights_may_have_changed = is_silent
         with suppress(CompatError):
             seconds = _SECONDS_AFTER_SILENCE if is_in_a_hurry else None
-            reply = self._send_step(step, {"id": update_id}, seconds)
+            reply = self._send_step(step, {"id": update_id, "caller": this_caller()}, seconds)
             if isinstance(error, ServerError):
                 error.weights_may_have_changed |= reply["is_mixed"]
             if reply["is_mixed"]:

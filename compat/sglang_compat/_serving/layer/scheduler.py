@@ -22,7 +22,7 @@ from ..._runtime.resolution import lookup_in
 from ..._runtime.symbols import optional, sglang
 from .cache import Cache
 from .report import with_report
-from .weights import LoadedWeights
+from .weights import LoadedWeights, refuse_nan
 
 # For each update route, SGLang's classes for its request and its reply.
 _CALLS = {
@@ -160,6 +160,8 @@ class _Call:
             self._is_checking = True
             weights = {name: Weight.of(tensor.shape, tensor.dtype) for name, tensor in pairs}
             self._check(weights)
+            with _together():
+                refuse_nan(pairs)
             self._is_checking, self._is_checked = False, True
             target = self._models[0].checkpoint
             everyones = {name for names in _gather(list(weights)) for name in names}

@@ -4,27 +4,27 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from ..._base.errors import CompatError, refusal
-from ..._client.updates.state import UNNAMED, one_version
-from ..._client.updates.with_layer import Step, StepReply
+from ..._client.updates.state import HAS_ENDED, UNNAMED, LateCalls, as_ignored, one_version
+from ..._client.updates.with_layer import Origin, Step, StepReply
 from ..._runtime.symbols import sglang
 from .gate import Call, Gate, wrap_call
 from .report import split_report
 
-_FROM_DISK = "update_weights_from_disk"
+_FROM_DISK, _FROM_GROUP = "update_weights_from_disk", "update_weights_from_distributed"
 # For each call, whether it runs inside a session, on the releases that have them.
 _LOADS = {
     "update_weights_from_tensor": True,
-    "update_weights_from_distributed": True,
+    _FROM_GROUP: True,
     "update_weights_from_ipc": False,
     _FROM_DISK: False,  # the session's end would repack quantised weights a second time
 }
 _LONGEST_CAUSE = 1200
-_HAS_ENDED = "This weight update has failed and ended, or was cancelled. Start a new one."
 
 
 @dataclass
@@ -33,19 +33,24 @@ class _Update:
     selector: str = "all"
     id: str | None = None
     has_session: bool = False
+    has_loads: bool = False
 
 
 class Updates:
     def __init__(self, manager: Any, gate: Gate) -> None:
         self._manager, self._gate = manager, gate
         self._open: _Update | None = None
-        self._failure: str | None = None  # of an update that nobody has ended or cancelled yet
+        self._failure: str | None = None  # why the last update was abandoned
         self._abandoned: set[str] = set()  # the ids of the updates that failed or were cancelled
+        self._late_calls = LateCalls()
+        self._last_version: str | None = None
+        self._sent_in_pause: set[str] = set()  # by plain HTTP clients, outside any update
         self._begin_session: Call | None = getattr(manager, "begin_weight_update", None)
         self._end_session: Call | None = getattr(manager, "end_weight_update", None)
         if self._begin_session:
             manager.begin_weight_update = partial(self._native_step, "begin")
             manager.end_weight_update = partial(self._native_step, "end")
+        wrap_call(manager, "continue_generation", self._continue)
         for name in _LOADS:
             wrap_call(manager, name, partial(gate.in_turn, self._load, name))
 
@@ -54,18 +59,23 @@ class Updates:
         return {"is_mixed": bool(self._gate.mixed), "message": str(self._gate.mixed)}
 
     async def _step(self, step: Step, fields: Mapping[str, Any]) -> None:
-        if fields.get("id") in self._abandoned and (self._open or not self._failure):
-            if step == "end":
-                raise refusal("invalid", "weight_update", f"{_HAS_ENDED} {self._gate.mixed}")
-        elif step == "begin":
-            version, selector = one_version(None, fields.get("version")), fields.get("selector")
-            await self._begin(_Update(version, selector or "all", fields.get("id")))
-        elif step == "end":
-            await self._end()
-        elif step == "cancel":
-            await self._cancel()
-        elif step == "fail":
-            await self._fail("One of its calls failed in a client.")
+        # A client must not close an update that another has begun after its own was abandoned.
+        is_late = fields.get("id") in self._abandoned and self._open is not None
+        try:
+            if step == "begin":
+                version, selector = one_version(None, fields.get("version")), fields.get("selector")
+                await self._begin(_Update(version, selector or "all", fields.get("id")))
+            elif step == "end" and is_late:
+                raise refusal("invalid", "weight_update", HAS_ENDED)
+            elif step == "end":
+                await self._end()
+            elif step == "cancel" and not is_late:
+                await self._abandon("The update was cancelled.")
+            elif step == "fail" and not is_late:
+                await self._abandon("A call of the update failed in its client.")
+        finally:
+            if step in ("end", "cancel"):
+                self._late_calls.inform(fields.get("caller"))
 
     async def _native_step(
         self, step: Step, obj: object, request: object = None
@@ -83,12 +93,13 @@ class Updates:
                 "died, call cancel_weight_update()."
             )
             raise refusal("conflict", "weight_update", message)
-        self._failure = None
         try:
             await self._prepare(self._start(update), needs_session=True)
         except Exception:
             await self._cancel()
             raise
+        self._failure = None
+        self._late_calls.forget()
 
     def _start(self, update: _Update) -> _Update:
         self._open = update
@@ -100,9 +111,10 @@ class Updates:
             message = "The memory for weights is released. Resume it, and then update."
             raise refusal("conflict", "resume_memory_occupation", message)
         await self._gate.drain()
-        if not needs_session:
-            await self._close_session(update)
-        elif self._begin_session and not update.has_session:
+        await (self._open_session(update) if needs_session else self._close_session(update))
+
+    async def _open_session(self, update: _Update) -> None:
+        if self._begin_session and not update.has_session:
             obj = sglang("managers.io_struct.BeginWeightUpdateReqInput")(selector=update.selector)
             _require_success(*await self._begin_session(obj))
             update.has_session = True
@@ -112,13 +124,16 @@ class Updates:
     ) -> tuple[object, ...]:
         """Answers as SGLang does: success, a message, and from disk a count of paused requests."""
         count = [0] if name == _FROM_DISK else []
-        if self._failure is not None or obj.rid in self._abandoned:
-            return False, f"{_HAS_ENDED} {self._failure or ''}", *count
-        is_alone = self._open is None
+        origin, is_alone = Origin.of(obj.rid), self._open is None
+        if self._is_late(origin) and not (is_alone and name == _FROM_DISK):
+            await self._receive_and_drop(name, load, obj)
+            return False, f"{HAS_ENDED} {self._failure or ''}", *count
         update = self._open or self._start(_Update(selector=getattr(obj, "selector", "all")))
+        # Such a client has no other way to group its buckets.
+        is_in_a_pause = is_alone and origin.caller is None and self._manager.is_pause
+        mixed = self._gate.mixed
         try:
-            update.version = one_version(update.version, obj.weight_version)
-            obj.weight_version = None
+            version, obj.weight_version = obj.weight_version, None
             if getattr(obj, "abort_all_requests", False):
                 self._manager.abort_request(abort_all=True)
             await self._prepare(update, _LOADS[name])
@@ -126,25 +141,50 @@ class Updates:
             message, written = split_report(text)
             if written is None:
                 written = [UNNAMED] if is_success else []
-            self._gate.mixed.note(written, is_whole=is_success and name == _FROM_DISK)
+            mixed.note(written, is_whole=is_success and name == _FROM_DISK)
             _require_success(is_success, message)
+            update.version = one_version(update.version, version)
+            update.has_loads |= origin.caller is not None
             if is_alone:
                 await self._finish(update)
-            return True, message, *count
         except Exception as error:
             cause = str(error)[:_LONGEST_CAUSE] or repr(error)
-            await (self._cancel() if is_alone else self._fail(cause))
-            return False, f"{cause} {self._gate.mixed}", *count
+            mixed.note(self._sent_in_pause if is_in_a_pause else ())
+            await (self._cancel() if is_alone else self._abandon(cause))
+            return False, f"{cause} {mixed}", *count
+        if name == _FROM_DISK:
+            self._late_calls.forget()
+            self._sent_in_pause.clear()
+        elif is_in_a_pause:
+            self._sent_in_pause.update(written)
+        return True, message, *count
+
+    def _is_late(self, origin: Origin) -> bool:
+        return origin.update in self._abandoned or self._late_calls.may_come_from(origin.caller)
+
+    async def _receive_and_drop(self, name: str, load: Call, obj: Any) -> None:
+        if name != _FROM_GROUP:
+            return
+        obj.names, obj.weight_version = as_ignored(obj.names), None
+        update = self._open or _Update()
+        with suppress(CompatError):
+            await self._open_session(update)
+            await load(obj, None)
+            if update is not self._open:
+                await self._close_session(update)
+
+    async def _continue(self, go_on: Call, obj: object) -> None:
+        await go_on(obj)
+        self._sent_in_pause.clear()
 
     async def _end(self) -> None:
-        update, failure, self._failure = self._open, self._failure, None
-        if update is None:
-            message = f"{failure} {self._gate.mixed}" if failure else "No weight update is open."
+        if self._open is None:
+            message = f"{self._failure or 'No weight update is open.'} {self._gate.mixed}"
             raise refusal("invalid", "weight_update", message)
         try:
-            await self._finish(update)
+            await self._finish(self._open)
         except Exception as error:
-            await self._cancel()
+            await self._abandon(str(error))
             raise refusal("invalid", "weight_update", f"{error} {self._gate.mixed}") from error
         if self._gate.mixed:
             message = f"This update set no version, since an earlier one failed. {self._gate.mixed}"
@@ -152,20 +192,28 @@ class Updates:
 
     async def _finish(self, update: _Update) -> None:
         await self._close_session(update)
+        is_new = update.version not in (None, self._last_version)
+        if is_new and update.has_loads and not self._gate.mixed.sent:
+            message = (
+                "SGLang skips every weight of this update. For a tied head, send the embedding."
+            )
+            raise refusal("invalid", "weight_update", message)
         if update.version is not None and self._gate.mixed.would_be_mended:
             await self._set_version(update.version)
+            self._last_version = update.version
         self._gate.mixed.update_succeeded()
         self._open = None
         await self._gate.open()
 
-    async def _fail(self, cause: str) -> None:
-        """Later calls of this update must not count as updates of their own."""
+    async def _abandon(self, cause: str) -> None:
+        """For an update of several calls."""
         if self._open is not None:
             await self._cancel()
             self._failure = cause
+            self._late_calls.expect()
 
     async def _cancel(self) -> None:
-        update, self._open, self._failure = self._open, None, None
+        update, self._open = self._open, None
         if update is None:
             return
         self._gate.mixed.update_failed()
