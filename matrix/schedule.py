@@ -20,7 +20,7 @@ def main_releases() -> list[str]:
 def quick_environments() -> list[str]:
     newest = catalogue.versions()[-1]
     in_process = [f"sglang-{version}" for version in _QUICK_RELEASES]
-    return [*environments_of(newest), *in_process, "project"]
+    return [*environments_of(newest), *in_process, "exhaustive", "project"]
 
 
 def release_environments() -> list[str]:

@@ -4,6 +4,7 @@ import contextlib
 import shlex
 import subprocess
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,6 +13,7 @@ from sglang_compat._check.readers import shell_syntax
 from sglang_compat._check.snippets import Snippet
 from tests.check.conftest import checked, fixed
 
+pytestmark = pytest.mark.no_cover
 seeded = settings(max_examples=300, derandomize=True, deadline=None, database=None)
 values = st.text("ab -=#'\"\\$`;&|()<>\n\té*", max_size=6)
 gaps = st.sampled_from([" ", "\t", "  ", " \\\n", " \\\n    "])

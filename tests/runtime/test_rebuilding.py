@@ -23,6 +23,7 @@ def meaning(args):
 
 
 @pytest.mark.parametrize("version", ["0.5.1", "0.5.9", "1.0.1"])
+@pytest.mark.exhaustive
 def test_every_rules_input_survives_a_rebuild(on, version):
     on(version)
     start, rebuilt = {"PATH": os.environ["PATH"]}, 0

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -14,6 +15,7 @@ from sglang_compat._options.rules.setting import Context, ValueSetting, is_varia
 from sglang_compat._releases import catalogue
 from tests.samples import OPTIONS, RELEASES, VARIABLES, single_inputs, values_of
 
+pytestmark = pytest.mark.no_cover
 seeded = settings(max_examples=500, derandomize=True, deadline=None, database=None)
 releases = st.sampled_from(RELEASES)
 COUPLED = [setting for setting in SETTINGS if len(setting.names) > 3 or setting.absorbs]
@@ -182,6 +184,7 @@ def test_arbitrary_flags_raise_nothing_but_compat_error(argv, release, strict):
         assert all(isinstance(word, str) for word in result.argv)
 
 
+@pytest.mark.exhaustive
 def test_each_name_alone_works_somewhere_and_a_refusal_says_where():
     for kwargs, env in single_inputs():
         outcomes = {release: attempt(kwargs, env, release) for release in RELEASES}
