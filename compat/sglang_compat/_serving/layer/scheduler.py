@@ -103,6 +103,8 @@ class _Call:
                 except Exception as error:
                     logging.getLogger(__name__).warning("A weight update failed.", exc_info=True)
                     problem = summary(error)
+                    if isinstance(error, NotImplementedError) and "load_format" in problem:
+                        self.written = []  # SGLang does not know the format
             _agree(problem)
         except _Stop as stop:
             return False, str(stop)
@@ -121,10 +123,8 @@ class _Call:
                 for model in (loaded.model for loaded in self._models):
                     load = functools.partial(self._load_checked, model.load_weights)
                     stack.enter_context(replaced(model, "load_weights", load))
-            elif load_format in (UNNAMED, "direct", *(self._option("custom_weight_loader") or ())):
+            else:  # such as "direct", a custom loader, or a format that a patch adds
                 self.written = [UNNAMED]
-            else:
-                raise _Stop(f"load_format={load_format!r} is unknown. Leave it out.")
             yield
 
     def _check_folder(self, path: str, load_format: str) -> None:
