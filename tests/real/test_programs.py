@@ -66,12 +66,13 @@ if __name__ == "__main__":
 
 @pytest.mark.target
 @pytest.mark.on("0.5.14", "newest")
-def test_a_plugin_that_changes_the_model_applies_to_a_target(tmp_path):
+def test_a_plugin_that_changes_the_model_applies_to_a_target(tmp_path, monkeypatch):
     package = tmp_path / "halving-1.dist-info"
     package.mkdir()
     (package / "METADATA").write_text("Name: halving\nVersion: 1\n")
     (package / "entry_points.txt").write_text("[sglang.srt.plugins]\nhalving = halving:register")
     (tmp_path / "halving.py").write_text(PLUGIN)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     run(tmp_path / "halving.py")
 
 
