@@ -214,7 +214,8 @@ class Server:
             raise refusal("unsupported", "stream", message)
         if self._stock_updates.mixed:
             raise refusal("invalid", "weight_update", str(self._stock_updates.mixed))
-        if all(fields.get(name) is None for name in MEDIA_FIELDS):
+        # A capture server checks each prompt itself, and fails only the bad one.
+        if all(fields.get(name) is None for name in (*MEDIA_FIELDS, *self._OWN_GENERATE_FIELDS)):
             ids = fields.get("input_ids")
             check_token_ids("input_ids", ids.tolist() if hasattr(ids, "tolist") else ids)
         return self.request("/generate", fields)
