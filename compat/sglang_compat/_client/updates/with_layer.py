@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, Protocol, TypedDict
 from ..._base.errors import CompatError, RequestRefusedError, ServerError, warn
 from ..fields import ControlReply
 from .loads import Fields, Load
-from .state import this_caller
+from .state import one_version, this_caller
 
 LAYER_ROUTE = "/sglang_compat"
 # The steps use a route of SGLang's, so that each release guards them with its own admin key.
@@ -69,6 +69,7 @@ class LayerUpdates:
     def load(self, make_load: Callable[[], Load]) -> ControlReply:
         try:
             route, fields, *_ = make_load()
+            fields["weight_version"] = one_version(None, fields.get("weight_version"))  # as text
             return self._send(route, {**fields, "rid": Origin(this_caller(), self._id).rid})
         except BaseException as error:
             if self._id:
