@@ -16,6 +16,8 @@ class Cache:
         self._scheduler = scheduler
         self._passes_when_cleared = 0
         self._suffix = ""
+        if not hasattr(scheduler, "is_fully_idle"):
+            self._flush, scheduler.flush_cache = scheduler.flush_cache, self._flush_between_prompts
 
     def invalidate(self, wants_flush: bool) -> None:
         scheduler = self._scheduler
@@ -23,6 +25,10 @@ class Cache:
         if (wants_flush or has_old_entries) and not scheduler.flush_cache() and has_old_entries:
             self._change_keys()
         self._passes_when_cleared = scheduler.forward_ct
+
+    def _flush_between_prompts(self) -> bool:
+        """Up to 0.5.9, SGLang flushes under a prompt that is paused between chunks, and dies."""
+        return self._scheduler.chunked_req is None and bool(self._flush())
 
     def _change_keys(self) -> None:
         """Running requests keep their entries. All others get a key that no entry has."""
