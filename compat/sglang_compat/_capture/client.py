@@ -132,14 +132,7 @@ class CaptureClient:
 def _split_into_requests(
     sequences: list[inputs.Sequence], encoded_images: dict[int, str]
 ) -> Iterator[list[inputs.Sequence]]:
-    part: list[inputs.Sequence] = []
-    used = 0
-    for sequence in sequences:
-        size = _BYTES_PER_TOKEN * len(sequence.ids) + len(encoded_images.get(sequence.row, ""))
-        if part and (len(part) == MOST_PROMPTS or used + size > LARGEST_BODY // 2):
-            yield part
-            part, used = [], 0
-        part.append(sequence)
-        used += size
-    if part:
-        yield part
+    def bytes_of(sequence: inputs.Sequence) -> int:
+        return _BYTES_PER_TOKEN * len(sequence.ids) + len(encoded_images.get(sequence.row, ""))
+
+    return inputs.in_parts(sequences, bytes_of, LARGEST_BODY // 2, MOST_PROMPTS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Callable, Iterator
 from itertools import count, groupby, islice
 from typing import NamedTuple
 
@@ -106,6 +107,23 @@ def batch_of(
     if not with_images:
         return sequences, {}
     return sequences, images_of(sequences, pixel_values, image_grid_thw, limits.vision)
+
+
+def in_parts(
+    sequences: list[Sequence], size_of: Callable[[Sequence], int], most_size: int, most_count: int
+) -> Iterator[list[Sequence]]:
+    """Consecutive sequences, as many at a time as both limits allow, and at least one."""
+    part: list[Sequence] = []
+    used = 0
+    for sequence in sequences:
+        size = size_of(sequence)
+        if part and (used + size > most_size or len(part) == most_count):
+            yield part
+            part, used = [], 0
+        part.append(sequence)
+        used += size
+    if part:
+        yield part
 
 
 def vocabulary_of(vocabulary: object, limits: Limits) -> torch.Tensor:

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from .._model.adapters.prefill import Prefill, States
-from .._model.inputs import Image, Limits, Sequence, text_tokens
+from .._model.inputs import Image, Limits, Sequence, in_parts, text_tokens
 from .._model.parallel import Split, tensor_parallel
 
 
@@ -78,14 +78,8 @@ def _balanced_shares(sequences: list[Sequence], groups: int) -> list[list[Sequen
 
 def _passes(sequences: list[Sequence], limits: Limits) -> Iterator[list[Sequence]]:
     """Consecutive sequences, as many at a time as the pools hold."""
-    current: list[Sequence] = []
-    used = 0
-    for sequence in sequences:
-        slots = math.ceil(len(sequence.ids) / limits.page) * limits.page
-        if current and (used + slots > limits.tokens or len(current) == limits.sequences):
-            yield current
-            current, used = [], 0
-        current.append(sequence)
-        used += slots
-    if current:
-        yield current
+
+    def slots_of(sequence: Sequence) -> int:
+        return math.ceil(len(sequence.ids) / limits.page) * limits.page
+
+    return in_parts(sequences, slots_of, limits.tokens, limits.sequences)
