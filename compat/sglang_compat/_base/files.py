@@ -123,3 +123,11 @@ def _check_limits(text: str) -> None:
                 f"{MAX_YAML_ALIASES} aliases, {MAX_YAML_NODES} values); flatten or split it",
                 event.start_mark.line + 1 if event.start_mark else 1,
             )
+
+
+def safetensors_header(path: str | os.PathLike[str]) -> tuple[Any, int]:
+    """Its entries by name, and how many bytes follow it. Raises ValueError if it is not JSON."""
+    size = os.path.getsize(path)
+    with open(path, "rb") as stream:
+        length = int.from_bytes(stream.read(8), "little")
+        return json.loads(stream.read(min(length, size))), size - 8 - length

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from .._base.errors import refusal
+from .._base.files import safetensors_header
 from .._options.rules import Lookup
 from .protocols import ModelConfig
 
@@ -85,9 +86,7 @@ def _dtype_of_weights(folder: Path) -> str | None:
     """That of most values, since a checkpoint may keep its norms or routers in float32."""
     counts: Counter[str] = Counter()
     for file in (file for pattern in _FIRST_FILES for file in folder.glob(pattern)):
-        with file.open("rb") as stream:
-            length = min(int.from_bytes(stream.read(8), "little"), file.stat().st_size)
-            header = json.loads(stream.read(length))
+        header, _ = safetensors_header(file)
         for entry in header.values():
             if entry.get("dtype") in _FROM_SAFETENSORS and "shape" in entry:
                 counts[_FROM_SAFETENSORS[entry["dtype"]]] += math.prod(entry["shape"])

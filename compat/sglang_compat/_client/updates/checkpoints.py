@@ -10,12 +10,12 @@ import json
 import math
 import os
 import re
-import struct
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from ..._base.errors import CompatError, refusal
+from ..._base.files import safetensors_header
 from ..._base.suggestions import did_you_mean, nearest
 
 _FORMATS = {
@@ -197,19 +197,16 @@ def _listed_in(index: Path) -> list[Path]:
 
 
 def _in_safetensors(file: Path) -> Weights:
-    size = file.stat().st_size
     try:
-        with file.open("rb") as stream:
-            (length,) = struct.unpack("<Q", stream.read(8))
-            header = json.loads(stream.read(min(length, size)))
+        header, data_size = safetensors_header(file)
         header.pop("__metadata__", None)
         end = max((entry["data_offsets"][1] for entry in header.values()), default=0)
-        if 8 + length + end > size:
+        if end > data_size:
             raise _damaged(file)
         return {
             n: Weight.of(e["shape"], _DTYPES.get(e["dtype"], e["dtype"])) for n, e in header.items()
         }
-    except (ValueError, KeyError, TypeError, AttributeError, struct.error):
+    except (ValueError, KeyError, TypeError, AttributeError):
         raise _damaged(file) from None
 
 
