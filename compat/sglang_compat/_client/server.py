@@ -212,8 +212,7 @@ class Server:
         if fields.get("stream"):
             message = "generate does not stream. To stream, send the HTTP request yourself."
             raise refusal("unsupported", "stream", message)
-        if self._stock_updates.mixed:
-            raise refusal("invalid", "weight_update", str(self._stock_updates.mixed))
+        self._stock_updates.mixed.raise_if_any()
         # A capture server checks each prompt itself, and fails only the bad one.
         if all(fields.get(name) is None for name in (*MEDIA_FIELDS, *self._OWN_GENERATE_FIELDS)):
             ids = fields.get("input_ids")
@@ -240,8 +239,7 @@ class Server:
 
     def continue_generation(self, **fields: Unpack[ContinueFields]) -> ControlReply:
         """End a pause."""
-        if self._stock_updates.mixed:
-            raise refusal("invalid", "weight_update", str(self._stock_updates.mixed))
+        self._stock_updates.mixed.raise_if_any()
         reply = self._control("/continue_generation", fields)
         self._controls.pause_mode = None
         return reply

@@ -88,6 +88,10 @@ class MixedWeights:
         self._sent.update(names)
         self._is_whole |= is_whole
 
+    def raise_if_any(self) -> None:
+        if self:
+            raise refusal("invalid", "weight_update", str(self))
+
     def update_succeeded(self) -> None:
         self._to_mend = set() if self._is_whole else self._to_mend - self._sent
         self._sent, self._is_whole = set(), False

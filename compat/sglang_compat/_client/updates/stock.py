@@ -82,8 +82,7 @@ class StockUpdates:
             else:
                 self._or_fail(update, lambda: self._finish(update))
                 self._late_calls.forget()
-                if self.mixed:
-                    raise refusal("invalid", "weight_update", str(self.mixed))
+                self.mixed.raise_if_any()
 
     def cancel(self, error: BaseException | None) -> None:
         with self._lock:

@@ -79,8 +79,7 @@ class Gate:
         return not self._holds and not self._manager.is_pause
 
     def _require_a_fit_model(self) -> None:
-        if self.mixed:
-            raise refusal("invalid", "weight_update", str(self.mixed))
+        self.mixed.raise_if_any()
         if self.released:
             parts = ", ".join(sorted(self.released))
             message = f"The memory for {parts} is released. Call resume_memory_occupation first."
