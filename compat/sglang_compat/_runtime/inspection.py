@@ -76,3 +76,8 @@ def wrap_method(owner: type, name: str, wrapper: Callable[..., object]) -> None:
         return wrapper(original, *args, **kwargs)
 
     setattr(owner, name, method)
+
+
+def wrap_call(owner: object, name: str, wrapper: Callable[..., object]) -> None:
+    """For one object. `wrapper` gets the original method, and then its arguments."""
+    setattr(owner, name, functools.partial(wrapper, getattr(owner, name)))

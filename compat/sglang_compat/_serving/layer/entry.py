@@ -10,10 +10,11 @@ from urllib.parse import parse_qs
 
 from ..._base.errors import CompatError, refusal
 from ..._client.updates.with_layer import LAYER_ROUTE, STEP_QUERY, STEP_ROUTE, Step
+from ..._runtime.inspection import wrap_call
 from ..._runtime.resolution import lookup_in
 from ..._runtime.symbols import optional, sglang
 from ..process.plan import SchedulerHook
-from .gate import Call, Gate, wrap_call
+from .gate import Call, Gate
 from .memory import Memory
 from .updates import Updates
 

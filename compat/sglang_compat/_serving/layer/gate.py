@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
@@ -11,6 +10,7 @@ from typing import Any, TypeVar
 from ..._base.errors import refusal
 from ..._client.requests import MEDIA_FIELDS, check_token_ids
 from ..._client.updates.state import MixedWeights
+from ..._runtime.inspection import wrap_call
 
 _POLL_SECONDS = 0.002
 
@@ -118,8 +118,3 @@ class Gate:
 
     async def _has_frozen_requests(self) -> bool:
         return self._is_frozen and await self._lock.is_locked()
-
-
-def wrap_call(owner: object, name: str, wrapper: Callable[..., object]) -> None:
-    """For one object. `wrapper` gets the original method, and then its arguments."""
-    setattr(owner, name, functools.partial(wrapper, getattr(owner, name)))

@@ -9,8 +9,9 @@ from typing import Any, get_args
 from ..._base.errors import refusal
 from ..._client.fields import MemoryTag
 from ..._client.updates.controls import require_memory_saver
+from ..._runtime.inspection import wrap_call
 from ..._runtime.resolution import lookup_in
-from .gate import Call, Gate, wrap_call
+from .gate import Call, Gate
 
 _TRIES_TO_FLUSH, _RETRY_SECONDS = 20, 0.1
 

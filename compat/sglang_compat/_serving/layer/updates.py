@@ -12,8 +12,9 @@ from typing import Any
 from ..._base.errors import CompatError, refusal
 from ..._client.updates.state import HAS_ENDED, UNNAMED, LateCalls, as_ignored, one_version
 from ..._client.updates.with_layer import Origin, Step, StepReply
+from ..._runtime.inspection import wrap_call
 from ..._runtime.symbols import sglang
-from .gate import Call, Gate, wrap_call
+from .gate import Call, Gate
 from .report import split_report
 
 _FROM_DISK, _FROM_GROUP = "update_weights_from_disk", "update_weights_from_distributed"
