@@ -11,6 +11,7 @@ import torch
 
 from .._base.errors import CompatWarning, refusal, warn
 from .._model import layers as layer_rules
+from .._model.families.structure import logits_processors
 from .._model.preparation import Checked, Preparation, explained, warn_of_narrow_cache
 from .._model.protocols import Runner
 from .._model.safe_options import keep_fusion_off
@@ -127,9 +128,8 @@ class _Hooks:
             checked.limits,
             longest_wait=option("watchdog_timeout") * _SHARE_OF_WATCHDOG,
         )
-        for module in runner.model.modules():
-            if isinstance(module, sglang("layers.logits_processor.LogitsProcessor")):
-                module.register_forward_pre_hook(self._recorder.copy_states, with_kwargs=True)
+        for processor in logits_processors(runner.model):
+            processor.register_forward_pre_hook(self._recorder.copy_states, with_kwargs=True)
 
     def _description(self, checked: Checked, notes: list[str]) -> Description:
         config, serving, sink = self._runner.model_config, checked.serving, self._settings.sink

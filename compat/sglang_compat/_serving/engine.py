@@ -13,6 +13,7 @@ from .._base.redaction import without_keys
 from .._releases import ReleaseLike
 from .._runtime import environment
 from .._runtime.builders import arguments_and_origin
+from .._runtime.inspection import wrap_call
 from .._runtime.origin import field_names, origin_of, remember
 from .._runtime.symbols import sglang
 from . import keys
@@ -93,4 +94,4 @@ def _prepare_first_call(started: Any) -> None:
 
     for name in _FIRST_CALLS:
         if hasattr(manager, name):  # the other nodes have no manager
-            setattr(manager, name, functools.partial(with_replies_read, getattr(manager, name)))
+            wrap_call(manager, name, with_replies_read)

@@ -16,6 +16,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from .._base.errors import ServerStoppedError, ServerTimeoutError
+from .._runtime.inspection import wrap_call
 from .._runtime.symbols import imported, sglang
 from . import keys
 
@@ -158,11 +159,10 @@ def _install_hooks() -> None:
             _this_thread.starting.start(process, start)
 
     BaseProcess.start = start_for_its_owner  # type: ignore[method-assign,assignment]
-    engine = sglang("entrypoints.engine")
-    engine.kill_process_tree = functools.partial(_kill_for_engine, engine.kill_process_tree)
+    wrap_call(sglang("entrypoints.engine"), "kill_process_tree", _kill_for_engine)
     for name in ("managers.tokenizer_manager", "managers.multi_tokenizer_mixin"):
         if hasattr(module := imported(name), "kill_process_tree"):
-            module.kill_process_tree = functools.partial(_kill_at_exit, module.kill_process_tree)
+            wrap_call(module, "kill_process_tree", _kill_at_exit)
     for name in ("entrypoints.engine", "connector.base_connector"):
         if hasattr(module := imported(name), "signal"):
             module.signal = SimpleNamespace(**{**vars(signal), "signal": _set_signal_handler})
