@@ -13,6 +13,7 @@ from .._options import passthrough_names
 from .._releases import ReleaseLike
 from .._runtime import environment
 from .._serving.launching import start
+from .._serving.options import plan_layer
 from .._serving.process.plan import SchedulerHook, ServerPlan
 from .sample import Sample
 from .server import CaptureServer
@@ -44,7 +45,7 @@ def launch_target(
     given = {**options, "model_path": model_path}
     result = for_capture(environment.prepare(given, written_for, patched, strict), patched)
     server = start(
-        ServerPlan(result.kwargs, plugin=capture_plugin(settings)),
+        ServerPlan(result.kwargs, plan_layer(written_for), plugin=capture_plugin(settings)),
         result.env,
         seconds,
         CaptureServer,

@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
     from .._capture.launching import capture_plugin
     from .._capture.settings import for_capture
     from .._options.translation.command import split_command
-    from .._serving.options import check_options
+    from .._serving.options import check_options, plan_layer
     from .._serving.process.handle import become_supervisor
     from .._serving.process.plan import ServerPlan
 
@@ -72,9 +72,8 @@ def run(arguments: argparse.Namespace) -> int:
     capture = _capture_settings(arguments)
     if capture is not None:
         result = for_capture(result, arguments.passthrough)
-    plan = ServerPlan(
-        result.kwargs, result.argv, None if capture is None else capture_plugin(capture)
-    )
+    plugin = None if capture is None else capture_plugin(capture)
+    plan = ServerPlan(result.kwargs, plan_layer(arguments.written_for), result.argv, plugin)
     sys.stderr.flush()
     become_supervisor(plan, result.env)
 

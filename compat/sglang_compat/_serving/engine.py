@@ -19,7 +19,8 @@ from .._runtime.symbols import sglang
 from . import keys
 from .engine_processes import EngineProcesses
 from .layer import entry
-from .options import secrets_of
+from .options import plan_layer, secrets_of
+from .process.plan import LayerPlan
 
 # Up to 0.5.9 these do not start the task that reads replies, so as a first call they hang.
 _FIRST_CALLS = ("flush_cache", "get_internal_state", "set_internal_state")
@@ -50,25 +51,29 @@ def engine(
         environment.apply_env(written_for=written_for)
         if built_from is not None and built_from.variables is not None:
             environment.restore_variables_for_options(built_from.variables)
+        if built_from is not None and written_for is None:
+            written_for = built_from.written_for
         arguments = {"server_args": server_args}
         fields = {name: getattr(server_args, name) for name in field_names(server_args)}
         secrets = secrets_of(fields, os.environ)
+    layer = plan_layer(written_for)
+    entry.require_entry(layer)
     keys.hide_in_log(secrets)
     processes = EngineProcesses(secrets)
     with environment.tracking_sglangs_writes(), processes.starting():
-        started = _engine_class(processes)(**arguments)
+        started = _engine_class(processes, layer)(**arguments)
     processes.tokenizer_manager = started.tokenizer_manager
     _prepare_first_call(started)
-    entry.enter_manager(started.tokenizer_manager)
+    entry.enter_manager(started.tokenizer_manager, layer)
     if origin is not None:
         remember(started.server_args, origin)
     return started
 
 
-def _engine_class(processes: EngineProcesses) -> Any:
+def _engine_class(processes: EngineProcesses, layer: LayerPlan) -> Any:
     class Engine(sglang("entrypoints.engine.Engine")):  # type: ignore[misc]
         if entry.can_enter():
-            run_scheduler_process_func = staticmethod(functools.partial(entry.run_scheduler, None))
+            run_scheduler_process_func = staticmethod(functools.partial(entry.run_scheduler, layer))
 
         def shutdown(self) -> None:
             """Ends the processes that this engine started. SGLang also calls it at exit."""

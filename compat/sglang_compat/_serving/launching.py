@@ -14,7 +14,7 @@ from .._client.server import Server
 from .._releases import ReleaseLike, get_release
 from .._runtime import environment
 from . import ports
-from .options import admin_key_for, check_options
+from .options import admin_key_for, check_options, plan_layer
 from .process.handle import ServerProcess
 from .process.plan import ServerPlan
 
@@ -43,7 +43,7 @@ def launch(
     seconds = checked_timeout(timeout)
     given = options if model_path is None else {**options, "model_path": model_path}
     result = environment.prepare(given, written_for, passthrough, strict)
-    return start(ServerPlan(result.kwargs), result.env, seconds, Server)
+    return start(ServerPlan(result.kwargs, plan_layer(written_for)), result.env, seconds, Server)
 
 
 def start(plan: ServerPlan, env: Mapping[str, str], timeout: float, client: type[Client]) -> Client:

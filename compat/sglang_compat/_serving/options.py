@@ -9,11 +9,19 @@ from typing import Any
 from .._base.errors import refusal
 from .._base.redaction import secrets_in
 from .._client.connection import check_key
-from .._releases import Release, changes, routes
+from .._options import source_release
+from .._releases import Release, ReleaseLike, changes, get_release, routes
 from .._runtime.model_path import require_model_path
+from .process.plan import LayerPlan
 
 ADMIN_KEY_VARIABLE = "SGLANG_ADMIN_API_KEY"
 _KEYS = ("api_key", "admin_api_key")
+
+
+def plan_layer(written_for: ReleaseLike | None) -> LayerPlan:
+    if written_for is None:
+        return LayerPlan()
+    return LayerPlan(str(source_release(written_for, get_release()).version))
 
 
 def check_options(options: Mapping[str, Any], release: Release) -> None:

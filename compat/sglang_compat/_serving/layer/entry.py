@@ -10,10 +10,11 @@ from urllib.parse import parse_qs
 
 from ..._base.errors import CompatError, refusal
 from ..._client.updates.with_layer import LAYER_ROUTE, STEP_QUERY, STEP_ROUTE, Step
+from ..._releases import get_release
 from ..._runtime.inspection import wrap_call
 from ..._runtime.resolution import lookup_in
 from ..._runtime.symbols import optional, sglang
-from ..process.plan import SchedulerHook
+from ..process.plan import LayerPlan
 from .gate import Call, Gate
 from .memory import Memory
 from .updates import Updates
@@ -33,7 +34,7 @@ _HOOK_POINTS = {
         *("release_memory_occupation", "resume_memory_occupation"),
     ),
 }
-_UPDATES = "sglang_compat_updates"
+_PLAN, _UPDATES = "sglang_compat_plan", "sglang_compat_updates"
 
 
 def can_enter() -> bool:
@@ -41,27 +42,43 @@ def can_enter() -> bool:
     return all(hasattr(optional(path), n) for path, names in _HOOK_POINTS.items() for n in names)
 
 
-def enter_server(hook: SchedulerHook | None) -> None:
+def require_entry(plan: LayerPlan) -> None:
+    """Without the layer, the hooks would silently not run."""
+    if plan.hooks and not can_enter():
+        message = (
+            f"sglang-compat cannot run code in the workers of {get_release()}, and a worker "
+            "extension or the repair of a draft needs that. Use a release that it supports fully."
+        )
+        raise refusal("unsupported", "release", message)
+
+
+def plan_of(manager: object) -> LayerPlan:
+    """What the server or the engine of this tokenizer manager was started with."""
+    return getattr(manager, _PLAN, LayerPlan())
+
+
+def enter_server(plan: LayerPlan) -> None:
     """Call it before SGLang's launcher runs."""
     if not can_enter():
         return
     server = sglang("entrypoints.http_server")
-    run = functools.partial(run_scheduler, hook)
+    run = functools.partial(run_scheduler, plan)
     server.launch_server = functools.partial(server.launch_server, **{_ENTRY: run})
 
     def set_global_state(set_state: Callable[[object], None], state: Any) -> None:
         set_state(state)
-        enter_manager(state.tokenizer_manager)
+        enter_manager(state.tokenizer_manager, plan)
 
     wrap_call(server, "set_global_state", set_global_state)
     enter_app(server)
 
 
-def enter_manager(manager: Any) -> None:
+def enter_manager(manager: Any, plan: LayerPlan) -> None:
     """Other nodes have no manager, and several tokenizer workers share no state."""
-    if not can_enter() or not hasattr(manager, "model_update_lock"):
+    if not hasattr(manager, "model_update_lock"):
         return
-    if lookup_in(manager.server_args)("tokenizer_worker_num") > 1:
+    setattr(manager, _PLAN, plan)
+    if not can_enter() or lookup_in(manager.server_args)("tokenizer_worker_num") > 1:
         return
     gate = Gate(manager)
     Memory(manager, gate)
@@ -78,14 +95,12 @@ def enter_app(server: Any) -> None:
     server.app.user_middleware.append(Middleware(_LayerRoutes, server=server))
 
 
-def run_scheduler(
-    hook: SchedulerHook | None, server_args: object, *args: object, **kwargs: object
-) -> object:
+def run_scheduler(plan: LayerPlan, server_args: object, *args: object, **kwargs: object) -> object:
     """Stands in for SGLang's `run_scheduler_process`."""
     from . import scheduler
 
     scheduler.install()
-    if hook is not None:
+    for hook in plan.hooks:
         hook(server_args)
     return sglang("managers.scheduler.run_scheduler_process")(server_args, *args, **kwargs)
 

@@ -18,8 +18,19 @@ _BOOTSTRAP = (
 SchedulerHook = Callable[[object], None]  # runs in each scheduler, and gets the ServerArgs
 
 
+class LayerPlan(NamedTuple):
+    """What the layer inside a server or an engine gets at start-up. It is pickled."""
+
+    written_for: str | None = None  # the release whose fields the callers expect
+    hooks: tuple[SchedulerHook, ...] = ()  # in this order, before the model loads
+
+    def with_hook(self, hook: SchedulerHook | None) -> LayerPlan:
+        return self if hook is None else self._replace(hooks=(*self.hooks, hook))
+
+
 class ServerPlan(NamedTuple):
     options: dict[str, Any]  # as the installed ServerArgs takes them
+    layer: LayerPlan
     argv: list[str] | None = None  # the same as flags, if SGLang is to parse them itself
     plugin: Callable[[], SchedulerHook] | None = None  # runs before SGLang starts
     authkey: bytes | None = None  # with the caller's, the server can open its shared tensors

@@ -31,13 +31,14 @@ def main(source: IO[bytes]) -> None:
     threading.Thread(target=_end_with_supervisor, args=[source.fileno()], daemon=True).start()
     try:
         refuse_missing_model(str(plan.options["model_path"]))
+        entry.require_entry(plan.layer)
     except CompatError as error:
         sys.exit(f"{ERROR_PREFIX}{error}")
     if secrets_in(plan.options):
         keys.hide_in_replies()
     if plan.authkey is not None:
         multiprocessing.current_process().authkey = plan.authkey
-    entry.enter_server(plan.plugin() if plan.plugin else None)
+    entry.enter_server(plan.layer.with_hook(plan.plugin() if plan.plugin else None))
     sys.argv[1:] = plan.argv or []
     if plan.argv is None:
         sglang("server_args").prepare_server_args = lambda argv: _server_args(plan.options)
