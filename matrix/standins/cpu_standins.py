@@ -19,6 +19,7 @@ from typing import Any
 import fast_start
 
 FORK_VARIABLE = "MATRIX_FORKS_WORKERS"
+DRAFTS_VARIABLE = "MATRIX_SERVES_DRAFTS"
 IMPORT_ONLY = {"sgl_kernel"}
 # SGLang has its own fallback for this one, and would compute with ours.
 _LEFT_MISSING = {"sgl_kernel.scalar_type"}
@@ -164,6 +165,8 @@ def install() -> None:
     """Every process of a CPU environment calls this as it starts."""
     fast_start.install()
     add_finders()
+    if os.environ.get(DRAFTS_VARIABLE) == "1":
+        importlib.import_module("draft_standins").install()
 
 
 def add_finders() -> None:
