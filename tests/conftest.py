@@ -11,7 +11,7 @@ from sglang_compat._runtime import environment
 from tests.builds import install  # noqa: F401
 
 # These need a real release, so they run only when named, as the matrix does.
-collect_ignore = ["real", "probed", "gpu", "servers", "families", "fixes"]
+collect_ignore = ["real", "probed", "gpu", "servers", "families", "fixes", "drafts"]
 
 
 def pytest_collection_modifyitems(items):
