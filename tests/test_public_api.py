@@ -29,7 +29,8 @@ SIGNATURES = {
     "resolved": "(args, name, *, written_for=None)",
     "load_target": f"(model_path, *, method='eagle3', layers=None, num_draft_layers=None, tp_group=None, {SHARED}, **options)",
     "launch": f"(model_path=None, *, timeout=600, {SHARED}, **options)",
-    "connect": "(url, *, api_key=None, admin_api_key=None, timeout=600, checkpoint=None)",
+    "connect": "(url, *, api_key=None, admin_api_key=None, timeout=600, checkpoint=None, written_for=None)",
+    "connect_async": "(url, *, api_key=None, admin_api_key=None, timeout=600, checkpoint=None, written_for=None)",
     "http_app": "(engine)",
     "launch_target": f"(model_path, *, method='eagle3', layers=None, num_draft_layers=None, sink=None, sink_timeout=30, timeout=600, {SHARED}, **options)",
     "read_sample": "(path)",
@@ -39,6 +40,7 @@ SERVER = {
     "request": "(self, route, payload=None, *, method=None, timeout=None)",
     "info": "(self)",
     "generate": "(self, **fields)",
+    "stream": "(self, *, text=None, input_ids=None, **fields)",
     "flush_cache": "(self, timeout=0)",
     "pause_generation": "(self, *, mode=None, **fields)",
     "continue_generation": "(self, **fields)",
@@ -97,6 +99,7 @@ def test_names_and_signatures():
         *SIGNATURES,
         *RECORDS,
         *BASES,
+        "AsyncServer",
         "CaptureServer",
         "ControlReply",
         "GenerateReply",
@@ -107,6 +110,9 @@ def test_names_and_signatures():
     }
     assert {name: untyped(getattr(sc, name)) for name in SIGNATURES} == SIGNATURES
     assert {name: untyped(getattr(sc.Server, name)) for name in SERVER} == SERVER
+    assert {name: untyped(getattr(sc.AsyncServer, name)) for name in SERVER} == SERVER
+    public = [{n for n in dir(c) if not n.startswith("_")} for c in (sc.Server, sc.AsyncServer)]
+    assert public[0] == public[1]
     assert {name: untyped(getattr(sc.Target, name)) for name in TARGET} == TARGET
     assert {n: untyped(getattr(sc.CaptureServer, n)) for n in CAPTURE_SERVER} == CAPTURE_SERVER
     assert {"url", "api_key", "admin_api_key"} <= set(dir(sc.Server))

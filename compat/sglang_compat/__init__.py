@@ -22,11 +22,12 @@ from ._options import Change, Translation, adapt_sglang_server_args_kwargs, tran
 from ._releases import Release, get_release
 
 if TYPE_CHECKING:
+    from ._capture.connecting import connect, connect_async
     from ._capture.launching import launch_target
     from ._capture.sample import Sample, read_sample
-    from ._capture.server import CaptureServer, connect
+    from ._capture.server import CaptureServer
     from ._client.fields import ControlReply, GenerateReply
-    from ._client.server import Server
+    from ._client.server import AsyncServer, Server
     from ._model.results import Capture
     from ._options.translation.merging import merge_options
     from ._runtime.arguments import add_arguments
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.3.0.dev0"
 __all__ = [
+    "AsyncServer",
     "Capture",
     "CaptureServer",
     "Change",
@@ -68,6 +70,7 @@ __all__ = [
     "add_arguments",
     "apply_env",
     "connect",
+    "connect_async",
     "engine",
     "from_arguments",
     "get_release",
@@ -98,10 +101,12 @@ _LAZY = {
     "resolved": "._runtime.resolution",
     "symbol": "._runtime.symbols",
     "launch": "._serving.launching",
-    "connect": "._capture.server",
+    "connect": "._capture.connecting",
+    "connect_async": "._capture.connecting",
     "CaptureServer": "._capture.server",
     "ControlReply": "._client.fields",
     "GenerateReply": "._client.fields",
+    "AsyncServer": "._client.server",
     "Server": "._client.server",
     "http_app": "._serving.app",
     "launch_target": "._capture.launching",

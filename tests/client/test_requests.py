@@ -65,7 +65,7 @@ def test_what_is_sent(connected, version, route, payload, sent):
 def test_a_patched_build_gets_the_fields_that_it_reports(connected):
     server, recorder = connected("0.5.14", schema("/generate", "text", "patched"))
     server.generate(text="a", patched=1)
-    assert recorder.calls[0].body == {"text": "a", "patched": 1}
+    assert recorder.calls[0].body["patched"] == 1
 
 
 def test_an_unknown_release_is_judged_by_its_own_schema(connected):

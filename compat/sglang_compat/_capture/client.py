@@ -12,7 +12,9 @@ from .._base.errors import (
     ServerError,
     refusal,
 )
+from .._client import waiting
 from .._client.connection import Connection
+from .._client.requests import Request
 from .._model import inputs
 from .._model.results import Capture, allocate
 from .spec import FIELD, MOST_PROMPTS, Description, parse_spec
@@ -89,7 +91,8 @@ class CaptureClient:
                 "input_ids": [sequence.ids for sequence in part],
                 FIELD: [specs[sequence.row] for sequence in part],
             }
-            for row in self._connection.call("POST", "/generate", payload):
+            request = Request("POST", "/generate", payload, as_admin=False)
+            for row in waiting.run(self._connection.call(request)):
                 result = row["meta_info"][FIELD]
                 if "error" in result:
                     failures.append(f"{result['sample_id']}: {result['error']}")
@@ -111,15 +114,16 @@ class CaptureClient:
             "input_ids": [sequence.ids for sequence in sequences],
             "images": [encoded_images.get(sequence.row) for sequence in sequences],
         }
-        with self._connection.open("POST", CAPTURE_ROUTE, payload) as response:
-            if response.getheader(IDENTITY_HEADER) != identity_of(self._description):
+        request = Request("POST", CAPTURE_ROUTE, payload, as_admin=False)
+        with waiting.entered(self._connection.open(request)) as response:
+            if response.head.headers.get(IDENTITY_HEADER) != identity_of(self._description):
                 text = (
                     f"The server at {self._connection.url} was restarted with another model or "
                     "other layers. Connect again."
                 )
-                raise ServerError(text, route=CAPTURE_ROUTE, status=response.status)
+                raise ServerError(text, route=CAPTURE_ROUTE, status=response.head.status)
             for _ in sequences:
-                header, data = read_frame(response.read)
+                header, data = read_frame(lambda size: waiting.run(response.read(size)))
                 row, start, ids = sequences[header["row"]]
                 error = header["error"]
                 if error is not None:

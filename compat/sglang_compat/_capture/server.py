@@ -1,16 +1,15 @@
-"""`CaptureServer`, and `connect`, which returns one if the server captures."""
+"""`CaptureServer`: a `Server` that also returns hidden states."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from .._base.errors import ServerStoppedError, refusal
-from .._client.connection import Connection
-from .._client.server import Server, version_at
-from .._client.updates.loads import CheckpointChoice
+from .._base.errors import refusal
+from .._client import waiting
+from .._client.core import OwnedProcess, Peer
+from .._client.server import Server
 from .sample import importing_capture_extra
 from .spec import FIELD, INFO_ROUTE, WIRE_VERSION, Description
 
@@ -21,39 +20,12 @@ if TYPE_CHECKING:
     from .client import CaptureClient
 
 
-def connect(
-    url: str,
-    *,
-    api_key: str | None = None,
-    admin_api_key: str | None = None,
-    timeout: float = 600,
-    checkpoint: CheckpointChoice = None,
-) -> Server:
-    """A running server of any release. It is a `CaptureServer` if it captures hidden states.
-
-    `timeout` is in seconds, for each call. SGLang need not be installed.
-
-    On a server that this library did not start, new weights are checked against its checkpoint.
-    If you cannot read that from here, give a folder or a hub id as `checkpoint`, or False to send
-    weights unchecked.
-    """
-    if not (
-        checkpoint is None or checkpoint is False or isinstance(checkpoint, (str, os.PathLike))
-    ):
-        raise refusal("invalid", "checkpoint", "checkpoint must be a folder, a hub id or False.")
-    connection = Connection(url, timeout, api_key, admin_api_key)
-    version = version_at(connection)
-    try:
-        captures = "wire_version" in connection.optional_info(INFO_ROUTE)
-    except ServerStoppedError:  # it has just answered, so a gateway drops this route
-        captures = False
-    return (CaptureServer if captures else Server)(connection, version, checkpoint=checkpoint)
-
-
 class CaptureServer(Server):
     """A server that also returns hidden states. Get one from `launch_target` or `connect`."""
 
-    _OWN_GENERATE_FIELDS = (FIELD,)
+    def __init__(self, peer: Peer, process: OwnedProcess | None = None) -> None:
+        peer.own_generate_fields = (FIELD,)
+        super().__init__(peer, process)
 
     @property
     def layers(self) -> list[int]:
@@ -76,7 +48,7 @@ class CaptureServer(Server):
         image_grid_thw: torch.Tensor | None = None,
     ) -> Capture:
         """As `Target.capture`, on the CPU and without logits."""
-        with self._checked_call():
+        with self._calls._checked_call():
             return self._client.capture(input_ids, attention_mask, pixel_values, image_grid_thw)
 
     def store(
@@ -89,13 +61,13 @@ class CaptureServer(Server):
         replace: bool = False,
     ) -> None:
         """Capture each row into the server's sink, as a sample with that name."""
-        with self._checked_call():
+        with self._calls._checked_call():
             self._client.store(names, input_ids, attention_mask, store_id, replace)
 
     @cached_property
     def _description(self) -> Description:
-        with self._checked_call():
-            description: Description = self._connection.call("GET", INFO_ROUTE)
+        with self._calls._checked_call():
+            description: Description = waiting.run(self._connection.get(INFO_ROUTE))
         if description["wire_version"] != WIRE_VERSION:
             message = "The server runs a newer sglang-compat. Upgrade sglang-compat on the client."
             raise refusal("unsupported", "capture", message)

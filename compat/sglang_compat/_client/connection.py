@@ -1,12 +1,13 @@
-"""HTTP calls to one server: keys, timeouts, and failures as `ServerError`."""
+"""Calls to one server: keys, timeouts, JSON, and failures as `ServerError`."""
 
 from __future__ import annotations
 
-import http.client
+import asyncio
 import json
-import ssl
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+import sys
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,87 +20,107 @@ from .._base.errors import (
     refusal,
 )
 from .._base.redaction import printable, scrub
+from .requests import Request
+from .transport import Exchange, Head, Transport
+from .waiting import Result, Work
+
+if sys.version_info >= (3, 11):
+    from asyncio import timeout as time_limit
+else:
+    from async_timeout import timeout as time_limit  # aiohttp installs it
 
 _LONGEST_MESSAGE = 2000
+_PARTLY_DONE = 206
 _REMEDIES = {
+    _PARTLY_DONE: (
+        "A router could not do this on every worker, and it does not pass admin_api_key on. "
+        "Connect to each worker, and call it there."
+    ),
     401: "Give the server's api_key, or its admin_api_key for an admin route.",
     403: "Start the server with admin_api_key, and give the same key here.",
 }
 
 
+def connection_to(
+    url: str,
+    timeout: float,
+    api_key: str | None = None,
+    admin_api_key: str | None = None,
+    certificate: str | None = None,  # the server's own, for a server that we launched
+) -> Connection:
+    from .sockets import Sockets  # aiohttp is slow to import, and a scheduler does not need it
+
+    url = checked_url(url)
+    return Connection(Sockets(url, certificate), url, timeout, api_key, admin_api_key)
+
+
 @dataclass
 class Connection:
-    """Holds no socket, so threads may share it. It uses no proxy."""
-
+    transport: Transport
     url: str
     timeout: float
     api_key: str | None = field(default=None, repr=False)
     admin_api_key: str | None = field(default=None, repr=False)
-    certificate: str | None = None  # the server's own, for a server that we launched
 
     def __post_init__(self) -> None:
-        self.url = checked_url(self.url)
         self.timeout = checked_timeout(self.timeout)
         check_key("api_key", self.api_key)
         check_key("admin_api_key", self.admin_api_key)
 
-    def call(
-        self,
-        method: str,
-        target: str,
-        payload: Any = None,
-        *,
-        as_admin: bool = False,
-        timeout: float | None = None,
-    ) -> Any:
-        """The reply: decoded if it is JSON, and else as text. `target` may have a query."""
-        with self.open(method, target, payload, as_admin=as_admin, timeout=timeout) as response:
-            reply = _decoded(response)
+    async def call(self, request: Request, timeout: float | None = None) -> Any:
+        """The reply: decoded if it is JSON, and else as text."""
+        async with self.open(request, timeout) as response:
+            reply = await response.decoded()
         if isinstance(reply, dict) and reply.get("success") is False:
-            raise self._failure(target, response.status, reply)
+            raise self.failure(request.target, response.head.status, reply)
         return reply
 
-    def optional_info(self, route: str) -> dict[str, Any]:
-        """The reply of a route that only some servers have. It is empty on the others."""
-        try:
-            info = self.call("GET", route)
-        except RequestRefusedError:  # a gateway has its own answers for a route that it hides
-            return {}
-        return info if isinstance(info, dict) else {}
+    async def get(self, route: str, timeout: float | None = None) -> Any:
+        return await self.call(Request("GET", route, None, as_admin=False), timeout)
 
-    @contextmanager
-    def open(
-        self,
-        method: str,
-        target: str,
-        payload: object = None,
-        *,
-        as_admin: bool = False,
-        timeout: float | None = None,
-    ) -> Iterator[http.client.HTTPResponse]:
-        """A successful response whose body is still to be read."""
+    @asynccontextmanager
+    async def open(self, request: Request, timeout: float | None = None) -> AsyncIterator[Response]:
+        """A successful response whose body is still to be read. `timeout` is for each wait."""
         seconds = self.timeout if timeout is None else checked_timeout(timeout)
-        body = None if payload is None else _encoded(target, payload)
-        keys = self._keys_to_try(as_admin)
-        try:
+        method, target = request.method, request.target
+        body = b"" if request.payload is None else _encoded(target, request.payload)
+        keys = self._keys_to_try(request.as_admin)
+        with self._as_server_errors(target, seconds):
             for key in keys:
-                with closing(self._socket(seconds)) as socket:
-                    socket.request(method, urlsplit(self.url).path + target, body, _headers(key))
-                    response = socket.getresponse()
-                    # A patched build may guard a route with the other key.
-                    if response.status == 401 and key != keys[-1]:
+                exchange = self.transport.exchange()
+                response = Response(self.transport, exchange, seconds)
+                try:
+                    await response.start(method, target, _headers(key, request.headers), body)
+                    status = response.head.status
+                    # A patched build may guard a route with the other key. It has run nothing.
+                    if status == 401 and key != keys[-1]:
                         continue
-                    if not 200 <= response.status < 300:
-                        raise self._failure(target, response.status, _decoded(response))
+                    if not 200 <= status < 300 or status == _PARTLY_DONE:
+                        raise self.failure(target, status, await response.decoded())
                     yield response
                     return
-        except TimeoutError as error:
+                finally:
+                    await self.transport.run(exchange.close())
+
+    def failure(self, target: str, status: int, reply: object) -> ServerError:
+        message = printable(self._scrubbed(_message_in(reply))[:_LONGEST_MESSAGE]).strip()
+        route = _route(target)
+        text = f"{route} failed with status {status}: {message or 'no message'}"
+        if status in _REMEDIES:
+            text = f"{text.rstrip('.')}. {_REMEDIES[status]}"
+        return RequestRefusedError(text, route=route, status=status, message=message)
+
+    @contextmanager
+    def _as_server_errors(self, target: str, seconds: float) -> Iterator[None]:
+        try:
+            yield
+        except (TimeoutError, asyncio.TimeoutError) as error:
             text = (
                 f"{self.url}{target} did not answer within {seconds:g} s. Give a longer timeout, "
                 "or check that the server is not paused or stuck."
             )
             raise ServerTimeoutError(text, route=_route(target)) from error
-        except (OSError, http.client.HTTPException) as error:
+        except OSError as error:
             text = f"No answer from {self.url}{target}: {error!r}. Check that the server is up."
             raise ServerStoppedError(self._scrubbed(text), route=_route(target)) from error
 
@@ -114,35 +135,73 @@ class Connection:
                 keys.append(key)
         return keys or [None]
 
-    def _socket(self, seconds: float) -> http.client.HTTPConnection:
-        parts = urlsplit(self.url)
-        if parts.scheme == "http":
-            return http.client.HTTPConnection(parts.netloc, timeout=seconds)
-        context = ssl.create_default_context(cafile=self.certificate)
-        if self.certificate:  # that one certificate is trusted, whatever name it carries
-            context.check_hostname = False
-            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        return http.client.HTTPSConnection(parts.netloc, timeout=seconds, context=context)
-
-    def _failure(self, target: str, status: int, reply: object) -> ServerError:
-        message = printable(self._scrubbed(_message_in(reply))[:_LONGEST_MESSAGE]).strip()
-        route = _route(target)
-        text = f"{route} failed with status {status}: {message or 'no message'}"
-        if status in _REMEDIES:
-            text = f"{text.rstrip('.')}. {_REMEDIES[status]}"
-        return RequestRefusedError(text, route=route, status=status, message=message)
-
     def _scrubbed(self, text: str) -> str:
         return scrub(text, [key for key in (self.api_key, self.admin_api_key) if key])
+
+
+class Response:
+    head: Head
+
+    def __init__(self, transport: Transport, exchange: Exchange, seconds: float) -> None:
+        self._transport, self._exchange, self._seconds = transport, exchange, seconds
+        self._unread = memoryview(b"")
+        self._lines = deque([b""])
+
+    async def start(self, method: str, target: str, headers: dict[str, str], body: bytes) -> None:
+        self.head = await self._wait_for(self._exchange.start, method, target, headers, body)
+
+    async def read(self, size: int = sys.maxsize) -> bytes:
+        """It is shorter than `size` only at the end of the body."""
+        pieces = []
+        while size:
+            self._unread = self._unread or memoryview(await self._next_piece())
+            if not self._unread:
+                break
+            piece, self._unread = self._unread[:size], self._unread[size:]
+            pieces.append(piece)
+            size -= len(piece)
+        return b"".join(pieces)
+
+    async def decoded(self) -> object:
+        body = await self.read()
+        if "json" in self.head.headers.get("content-type", ""):
+            try:
+                return json.loads(body)
+            except ValueError:
+                if self.head.status < 300:
+                    raise ConnectionResetError("the reply was cut short") from None
+        return body.decode(errors="replace") or None
+
+    async def next_event(self) -> Any:
+        """Of a stream, or None at its end. SGLang writes each on one line."""
+        while True:
+            while len(self._lines) < 2:  # the last one is not complete
+                if not (piece := await self._next_piece()):
+                    raise ConnectionResetError("the stream was cut short")
+                self._lines = deque((self._lines[0] + piece).split(b"\n"))
+            name, _, data = self._lines.popleft().partition(b":")
+            if name == b"data":
+                return None if data.strip() == b"[DONE]" else json.loads(data)
+
+    async def _next_piece(self) -> bytes:
+        return await self._wait_for(self._exchange.read)
+
+    async def _wait_for(self, step: Callable[..., Work[Result]], *arguments: object) -> Result:
+        async def in_time() -> Result:
+            async with time_limit(self._seconds):
+                return await step(*arguments)
+
+        return await self._transport.run(in_time())
 
 
 def _route(target: str) -> str:
     return target.partition("?")[0]
 
 
-def _headers(key: str | None) -> dict[str, str]:
+def _headers(key: str | None, others: Mapping[str, str]) -> dict[str, str]:
     authorization = {"Authorization": f"Bearer {key}"} if key else {}
-    return {"Content-Type": "application/json", **authorization}
+    usual = {"Content-Type": "application/json", "User-Agent": "sglang-compat"}
+    return {**usual, **others, **authorization}
 
 
 def _encoded(target: str, payload: object) -> bytes:
@@ -156,17 +215,6 @@ def _encoded(target: str, payload: object) -> bytes:
     except (TypeError, ValueError) as error:
         message = f"Cannot send this to {target}: {error}. Use strings, numbers, lists and dicts."
         raise refusal("invalid", "payload", message) from None
-
-
-def _decoded(response: http.client.HTTPResponse) -> object:
-    body = response.read()
-    if "json" in response.getheader("Content-Type", ""):
-        try:
-            return json.loads(body)
-        except ValueError:
-            if response.status < 300:
-                raise http.client.IncompleteRead(b"") from None
-    return body.decode(errors="replace") or None
 
 
 def _message_in(reply: object) -> str:

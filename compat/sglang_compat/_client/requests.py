@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote, urlencode
 
-from .._base.errors import CompatError, Problem, ServerError, error_for, refusal
+from .._base.errors import CompatError, Problem, error_for, refusal
 from .._base.suggestions import did_you_mean, in_no_release, nearest
 from .._releases import Release, RequestFieldRecord, catalogue, routes
 from .._releases.routes import SAMPLING_PREFIX, Route
@@ -25,6 +24,7 @@ class Request(NamedTuple):
     target: str
     payload: object
     as_admin: bool
+    headers: Mapping[str, str] = {}
 
 
 class Requests:
@@ -34,21 +34,16 @@ class Requests:
         self,
         release: Release,
         is_published: bool,
-        read_schema: Callable[[], object],
+        reported: Mapping[str, Route],
         own_generate_fields: Container[str],
+        written_for: Release | None,
+        has_layer: bool,
+        options: Mapping[str, Any],
     ) -> None:
-        self._release, self._is_published, self._read_schema = release, is_published, read_schema
-        self._own_generate_fields = own_generate_fields
+        self._release, self._is_published, self._reported = release, is_published, reported
+        self._own_generate_fields, self._written_for = own_generate_fields, written_for
+        self.has_layer, self.options = has_layer, options
         self._catalogued = routes.routes_of(release.basis)
-
-    @cached_property
-    def _reported(self) -> Mapping[str, Route]:
-        try:
-            return routes_in_schema(self._read_schema())
-        except ServerError as error:
-            if error.status is None:
-                raise
-            return {}  # it can be turned off
 
     def has_route(self, path: str) -> bool:
         return path in self._catalogued or path in self._reported
@@ -91,6 +86,10 @@ class Requests:
         )
         as_admin = known.key in ("admin", "admin_if_set")
         return Request(chosen, _target(given, query), payload, as_admin)
+
+    def translated(self, request: Request, reply: Any) -> Any:
+        """Every reply passes here, and every chunk of a stream."""
+        return reply
 
     def lacks(self, path: str) -> bool:
         """For a route that answered 404. Some removed routes stay in the schema to do that."""

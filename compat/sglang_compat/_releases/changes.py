@@ -47,3 +47,10 @@ GRPC_MODE_SHOWS_KEYS = DatedChange(
 )
 SERVER_INFO_HIDES_KEYS = DatedChange("1.0.1", "/server_info hides the API keys")
 PAYLOAD_FOR_EACH_STAGE = DatedChange("1.0.1", "each pipeline stage reads tensors of its own")
+
+STREAM_ALWAYS_SENDS_NEW_IDS = DatedChange(
+    "0.5.1", "a chunk has only the new output_ids, even without stream_output", until="0.5.6"
+)
+STREAM_CAN_SEND_NEW_TEXT = DatedChange(
+    "0.5.10", "a chunk with only new ids has only new text, and no such chunk is skipped"
+)

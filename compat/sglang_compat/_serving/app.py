@@ -44,7 +44,7 @@ def http_app(engine: Any) -> Any:
             return server.app
         message = "SGLang allows one app per process, and another engine has it. Use launch."
         raise refusal("conflict", "engine", message)
-    server.set_global_state(_global_state(server, engine))
+    server.set_global_state(global_state(server, engine))
     _prepare_lifespan(server, args)
     options["admin_api_key"] = server.app.state.admin_api_key = _admin_key(options)
     keys.hide_in_log(secrets_of(options, os.environ))
@@ -63,7 +63,7 @@ def _admin_key(options: dict[str, Any]) -> str | None:
     return key
 
 
-def _global_state(server: Any, engine: Any) -> Any:
+def global_state(server: Any, engine: Any) -> Any:
     available = dict(vars(engine))
     if "scheduler_info" not in available:
         available["scheduler_info"] = engine._scheduler_init_result.scheduler_infos[0]

@@ -9,7 +9,9 @@ from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from .._base.errors import ServerError, refusal
-from .._client.connection import Connection, checked_timeout
+from .._client import waiting
+from .._client.connection import Connection, checked_timeout, connection_to
+from .._client.core import Peer
 from .._client.server import Server
 from .._releases import ReleaseLike, get_release
 from .._runtime import environment
@@ -62,14 +64,17 @@ def start(plan: ServerPlan, env: Mapping[str, str], timeout: float, client: type
         # The other nodes only answer health checks, and never over TLS.
         uses_tls = bool(certificate) and not options.get("node_rank")
         url = ports.url_of(host, port, uses_tls)
-        connection = Connection(url, _CALL_SECONDS, options.get("api_key"), admin_key, certificate)
+        connection = connection_to(
+            url, _CALL_SECONDS, options.get("api_key"), admin_key, certificate
+        )
+        peer = Peer(connection, str(release.version), written_for=plan.layer.written_for)
         authkey = bytes(multiprocessing.current_process().authkey)
         process = ServerProcess(plan._replace(options=options, authkey=authkey), env)
         try:
             _wait_until_ready(connection, process, timeout)
             if ports.is_used_by_another_program(port, process.pid):
                 raise ports.in_use_error(host, port)
-            return client(connection, str(release.version), process)
+            return client(peer, process)
         except BaseException:
             process.stop()
             raise
@@ -79,14 +84,14 @@ def _wait_until_ready(connection: Connection, process: ServerProcess, timeout: f
     deadline = time.monotonic() + timeout
     route = "/health_generate"
     # No key: health routes need none, and another program may be the one that answers.
-    anonymous = Connection(connection.url, timeout, certificate=connection.certificate)
+    anonymous = Connection(connection.transport, connection.url, timeout)
     while not process.has_stopped(within=_POLL_SECONDS):
         left = deadline - time.monotonic()
         if left <= 0:
             summary = f"The server was not ready within {timeout:g} s. Give a longer timeout."
             raise process.stop_for_timeout(summary)
         try:
-            anonymous.call("GET", route, timeout=min(left, _HEALTH_SECONDS))
+            waiting.run(anonymous.get(route, min(left, _HEALTH_SECONDS)))
             return
         except ServerError as error:
             if error.status == 404:  # an encoder does not generate

@@ -7,7 +7,9 @@ from collections.abc import Callable
 
 from ..._base.errors import RequestRefusedError, refusal
 from ..fields import ControlReply, PauseMode
+from ..waiting import Work, sleep
 from .loads import Fields
+from .state import MixedWeights
 
 _RETRY_SECONDS = 0.2
 _LAST_PASS_SECONDS = 2  # a request that has ended stays in the scheduler for one more pass
@@ -17,29 +19,29 @@ _RUNNING_SECONDS = 30
 class StockControls:
     def __init__(
         self,
-        send: Callable[[str, Fields | None], ControlReply],
-        has_sessions: Callable[[], bool],
+        send: Callable[[str, Fields | None], Work[ControlReply]],
         timeout: Callable[[], float],
     ) -> None:
-        self.send, self.has_sessions, self._timeout = send, has_sessions, timeout
+        self.send, self._timeout = send, timeout
         self.pause_mode: PauseMode | None = None  # by this client
+        self.mixed = MixedWeights()  # by this client's updates
 
-    def flush_cache(self, seconds: float) -> None:
+    async def flush_cache(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while True:
             try:
-                self.send("/flush_cache", None)
+                await self.send("/flush_cache", None)
                 return
             except RequestRefusedError as error:
                 if error.status != 400 or time.monotonic() >= deadline:
                     raise
-            time.sleep(_RETRY_SECONDS)
+            await sleep(_RETRY_SECONDS)
 
-    def wait_until_idle(self) -> None:
+    async def wait_until_idle(self) -> None:
         """SGLang flushes its cache only then."""
         limits = {None: min(self._timeout(), _RUNNING_SECONDS), "abort": self._timeout()}
         try:
-            self.flush_cache(limits.get(self.pause_mode, _LAST_PASS_SECONDS))
+            await self.flush_cache(limits.get(self.pause_mode, _LAST_PASS_SECONDS))
         except RequestRefusedError as error:
             if error.status != 400:
                 raise

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -37,15 +37,8 @@ class Load(NamedTuple):
 class Loads:
     """In each method, `fields` are the caller's other keyword arguments."""
 
-    def __init__(
-        self,
-        requests: Requests,
-        read_info: Callable[[], dict[str, Any]],
-        has_layer: Callable[[], bool],
-        checkpoint: CheckpointChoice,
-    ) -> None:
-        self._requests, self._read_info, self._has_layer = requests, read_info, has_layer
-        self._choice = checkpoint
+    def __init__(self, requests: Requests, options: Fields, checkpoint: CheckpointChoice) -> None:
+        self._requests, self._options, self._choice = requests, options, checkpoint
 
     @property
     def ranks(self) -> int:
@@ -123,14 +116,9 @@ class Loads:
             fields.setdefault("selector", "target")  # as on the releases without that field
         return Load(FROM_GROUP, {**tensors, **fields}, list(names), refused)
 
-    @cached_property
-    def _options(self) -> dict[str, Any]:
-        """Read once, so use it only for what cannot change while the server runs."""
-        return self._read_info()
-
     @property
     def _checks_here(self) -> bool:
-        return self._choice is not False and not self._has_layer()
+        return self._choice is not False and not self._requests.has_layer
 
     @cached_property
     def _checkpoint(self) -> Checkpoint:

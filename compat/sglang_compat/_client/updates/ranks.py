@@ -13,12 +13,13 @@ import torch.distributed as dist
 
 from ..._base.errors import CompatError, refusal
 from ..fields import ControlReply
+from ..waiting import Work, in_thread
 from .payloads import NamedTensors, Pairs, as_pairs
 
 _ALIGNMENT = 256  # in bytes; it suits every dtype
 
 # It gets a function that returns one payload for each rank of the server, or raises.
-Send = Callable[[Callable[[], list[str]]], ControlReply]
+Send = Callable[[Callable[[], list[str]]], Work[ControlReply]]
 
 
 class _Share(NamedTuple):
@@ -26,10 +27,10 @@ class _Share(NamedTuple):
     handles: dict[int, str]  # by the server's rank
 
 
-def update_from_ranks(
+async def update_from_ranks(
     named_tensors: NamedTensors,
     group: dist.ProcessGroup | None,
-    server_ranks: Callable[[], int],
+    server_ranks: Callable[[], Work[int]],
     send: Send,
 ) -> ControlReply:
     """Rank `i` serves the server's ranks `i`, `i + size` and so on. Only rank 0 calls `send`."""
@@ -42,22 +43,36 @@ def update_from_ranks(
         # The bucket must live until the server has read it.
         bucket = bucket_of(as_pairs(named_tensors))
         outline = [(name, tuple(tensor.shape), str(tensor.dtype)) for name, tensor in bucket]
-        handles = {index: handles_of(bucket) for index in range(rank, server_ranks(), size)}
+        served = range(rank, await server_ranks(), size)
+        handles = {index: handles_of(bucket) for index in served}
         own = _Share(zlib.crc32(repr(sorted(outline)).encode()), handles)
     except Exception as error:
         own = refusal("invalid", "named_tensors", f"On rank {rank}: {error}")
     everyones = [own] * size
-    dist.all_gather_object(everyones, own, group)
-    outcome: list[ControlReply | Exception] = [{}]
-    if rank == 0:
-        try:
-            outcome = [send(lambda: _in_order(everyones))]
-        except Exception as error:
-            outcome = [error]
-    dist.broadcast_object_list(outcome, dist.get_global_rank(group or dist.group.WORLD, 0), group)
+    await _together(lambda: dist.all_gather_object(everyones, own, group))
+    outcome: list[ControlReply | Exception] = [refusal("invalid", "group", "Rank 0 was cancelled.")]
+    first = dist.get_global_rank(group or dist.group.WORLD, 0)
+    try:
+        if rank == 0:
+            outcome = [await send(lambda: _in_order(everyones))]
+    except Exception as error:
+        outcome = [error]
+    finally:  # also after a cancellation, or the other ranks would wait
+        await _together(lambda: dist.broadcast_object_list(outcome, first, group))
     if isinstance(outcome[0], Exception):
         raise outcome[0]
     return outcome[0]
+
+
+async def _together(collective: Callable[[], object]) -> None:
+    """Off the event loop, which may be the one that serves the update."""
+    device = torch.cuda.current_device() if torch.cuda.is_initialized() else -1
+
+    def on_the_callers_device() -> None:
+        with torch.cuda.device(device):  # NCCL sends objects from the thread's current one
+            collective()
+
+    await in_thread(on_the_callers_device)
 
 
 def _in_order(everyones: list[_Share | CompatError]) -> list[str]:

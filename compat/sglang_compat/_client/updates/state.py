@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import socket
 import threading
 from collections.abc import Iterable
 
 from ..._base.errors import refusal
+from ..waiting import is_blocking
 
 UNNAMED = "*"  # stands for weights that changed by a route which does not tell their names
 
@@ -18,11 +20,15 @@ HAS_ENDED = (
 
 
 def this_caller() -> str:
-    return f"{socket.gethostname()}:{os.getpid()}:{threading.get_ident()}"
+    """A thread of a blocking client, or a task of an asynchronous one."""
+    task = None if is_blocking() else asyncio.current_task()
+    # An address is used again once its task has ended, and a user may give many tasks one name.
+    within = f"{id(task)}:{task.get_name()}" if task else threading.get_ident()
+    return f"{socket.gethostname()}:{os.getpid()}:{within}"
 
 
 class LateCalls:
-    """Buckets of an abandoned update may still be on their way, from other threads or processes.
+    """Buckets of an abandoned update may still be on their way, from other tasks or processes.
 
     As updates of their own they would mix two versions. So until the next update begins, only a
     caller that has itself ended or cancelled the abandoned one may send a call alone.

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import logging
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
 
 from ..._base.errors import ServerError, refusal, warn
 from ..fields import ControlReply
+from ..waiting import Result, Turns, Work
 from .controls import StockControls
 from .loads import FROM_DISK, FROM_GROUP, Fields, Load
-from .state import HAS_ENDED, LateCalls, MixedWeights, as_ignored, one_version, this_caller
+from .state import HAS_ENDED, LateCalls, as_ignored, one_version, this_caller
 from .with_layer import add_note
 
 BEGIN, END = "/begin_weight_update", "/end_weight_update"
@@ -23,8 +22,6 @@ _NOT_BEGUN_HERE = (
     "This Server object has no open weight update, so end_weight_update() did not set the weight "
     "version. On this server, make all calls of an update on one object, not on a pickled copy."
 )
-
-Result = TypeVar("Result")
 
 
 @dataclass
@@ -36,61 +33,61 @@ class _Update:
 
 
 class StockUpdates:
-    """Calls from any thread join the update that was begun."""
+    """Calls from any thread or task join the update that was begun."""
 
-    def __init__(self, controls: StockControls) -> None:
-        self._controls, self._lock = controls, threading.RLock()
+    def __init__(self, controls: StockControls, has_sessions: Callable[[], Work[bool]]) -> None:
+        self._controls, self._has_sessions, self._turns = controls, has_sessions, Turns()
         self._current: _Update | None = None
         self._is_holding = False  # whether an update has paused the server by itself
         self._late_calls = LateCalls()
-        self.mixed = MixedWeights()
+        self.mixed = controls.mixed
 
-    def begin(self, version: object, fields: Fields) -> None:
-        with self._lock:
+    async def begin(self, version: object, fields: Fields) -> None:
+        async with self._turns.take():
             if self._current is not None and self._current.failure is None:
                 message = "A weight update is already open. Updates cannot be nested."
                 raise refusal("invalid", "weight_update", message)
             self._current, update = None, _Update(one_version(None, version), fields)
-            self._or_fail(update, lambda: self._prepare(update, needs_session=True))
+            await self._or_fail(update, lambda: self._prepare(update, needs_session=True))
             self._current = update
             self._late_calls.forget()
 
-    def load(self, make_load: Callable[[], Load]) -> ControlReply:
+    async def load(self, make_load: Callable[[], Work[Load]]) -> ControlReply:
         """A call that is refused before it is sent also fails the update that it belongs to."""
-        with self._lock:
+        async with self._turns.take():
             update = self._current or _Update(None, {})
             if update.failure is not None or self._late_calls.may_come_from(this_caller()):
                 update = _Update(None, {})
-                load = self._or_fail(update, make_load)
+                load = await self._or_fail(update, make_load)
                 if load.route != FROM_DISK:
                     load = load._replace(refusal=refusal("invalid", "weight_update", HAS_ENDED))
             else:
-                load = self._or_fail(update, make_load)
-            reply = self._or_fail(update, lambda: self._load(update, load))
+                load = await self._or_fail(update, make_load)
+            reply = await self._or_fail(update, lambda: self._load(update, load))
             if update is not self._current:
-                self._or_fail(update, lambda: self._finish(update))
+                await self._or_fail(update, lambda: self._finish(update))
             return reply
 
-    def end(self) -> None:
-        with self._lock:
+    async def end(self) -> None:
+        async with self._turns.take():
             update = self._leave()
             if update is None:
-                self._close_foreign_session()
+                await self._close_foreign_session()
                 warn(_NOT_BEGUN_HERE)
             elif update.failure is not None:  # the caller caught it, and must not go on
                 raise update.failure
             else:
-                self._or_fail(update, lambda: self._finish(update))
+                await self._or_fail(update, lambda: self._finish(update))
                 self._late_calls.forget()
                 self.mixed.raise_if_any()
 
-    def cancel(self, error: BaseException | None) -> None:
-        with self._lock:
+    async def cancel(self, error: BaseException | None) -> None:
+        async with self._turns.take():
             update = self._leave()
             if update is None:
-                self._close_foreign_session()
+                await self._close_foreign_session()
             elif update.failure is None:
-                self._abandon(update)
+                await self._abandon(update)
             if self.mixed and error is not None:
                 add_note(error, str(self.mixed))
             elif self.mixed:
@@ -103,33 +100,33 @@ class StockUpdates:
         self._late_calls.inform(this_caller())
         return update
 
-    def _prepare(self, update: _Update, needs_session: bool) -> None:
+    async def _prepare(self, update: _Update, needs_session: bool) -> None:
         controls = self._controls
         if controls.pause_mode is None and not self._is_holding:
-            controls.wait_until_idle()  # a pause would end the requests that are running
-            controls.send("/pause_generation", {})
+            await controls.wait_until_idle()  # a pause would end the requests that are running
+            await controls.send("/pause_generation", {})
             self._is_holding = True
         if needs_session:
-            self._open_session(update)
+            await self._open_session(update)
         else:
-            self._end_session(update)  # its end would repack quantised weights a second time
+            await self._end_session(update)  # its end would repack quantised weights a second time
 
-    def _open_session(self, update: _Update) -> None:
-        if not update.has_session and self._controls.has_sessions():
+    async def _open_session(self, update: _Update) -> None:
+        if not update.has_session and await self._has_sessions():
             update.has_session = True  # without an answer, it may still open
-            self._controls.send(BEGIN, update.session_fields)
+            await self._controls.send(BEGIN, update.session_fields)
 
-    def _load(self, update: _Update, load: Load) -> ControlReply:
+    async def _load(self, update: _Update, load: Load) -> ControlReply:
         route, fields, names, refused = load
         if refused is not None:
-            self._receive_and_drop(update, load)
+            await self._receive_and_drop(update, load)
             raise refused
         update.version = one_version(update.version, fields.pop("weight_version", None))
-        self._prepare(update, needs_session=route != FROM_DISK)
+        await self._prepare(update, needs_session=route != FROM_DISK)
         if fields.get("flush_cache", True):
-            self._controls.wait_until_idle()  # before 1.0.1, a flush that fails ends the server
+            await self._controls.wait_until_idle()  # before 1.0.1, a failed flush ends the server
         try:
-            reply = self._controls.send(route, fields)
+            reply = await self._controls.send(route, fields)
         except BaseException as error:
             never_connected = isinstance(error.__cause__, ConnectionRefusedError)
             if not never_connected and getattr(error, "status", None) not in _NEVER_RAN:
@@ -138,7 +135,7 @@ class StockUpdates:
         self.mixed.note(names, is_whole=route == FROM_DISK)
         return reply
 
-    def _receive_and_drop(self, update: _Update, load: Load) -> None:
+    async def _receive_and_drop(self, update: _Update, load: Load) -> None:
         if load.route == FROM_GROUP:
             ignored = {
                 "names": as_ignored(load.names),
@@ -146,24 +143,24 @@ class StockUpdates:
                 "weight_version": None,
             }
             with suppress(ServerError):
-                self._open_session(update)
-                self._controls.send(load.route, {**load.fields, **ignored})
+                await self._open_session(update)
+                await self._controls.send(load.route, {**load.fields, **ignored})
 
-    def _finish(self, update: _Update) -> None:
-        self._end_session(update)
+    async def _finish(self, update: _Update) -> None:
+        await self._end_session(update)
         if update.version is not None and self.mixed.would_be_mended:
             fields = {"new_version": update.version, "abort_all_requests": False}
-            self._controls.send("/update_weight_version", fields)
+            await self._controls.send("/update_weight_version", fields)
         self.mixed.update_succeeded()
-        self._stop_holding()
+        await self._stop_holding()
 
-    def _or_fail(self, update: _Update, step: Callable[[], Result]) -> Result:
+    async def _or_fail(self, update: _Update, step: Callable[[], Work[Result]]) -> Result:
         try:
-            return step()
+            return await step()
         except ServerError as error:
             is_taken = (error.route, error.status) == (BEGIN, 400)
             update.has_session &= not (error.route == BEGIN and error.status is not None)
-            self._abandon(update)
+            await self._abandon(update)
             text = f"{error}\n{self.mixed}{f' {_LEFT_OPEN}' if is_taken else ''}"
             failure = type(error)(
                 text, route=error.route, status=error.status, message=error.message, log=error.log
@@ -172,36 +169,36 @@ class StockUpdates:
             update.failure = failure
             raise failure from error
         except BaseException as error:
-            self._abandon(update)
+            await self._abandon(update)
             if self.mixed:
                 add_note(error, str(self.mixed))
             update.failure = error
             raise
 
-    def _abandon(self, update: _Update) -> None:
+    async def _abandon(self, update: _Update) -> None:
         """A session that stays open would make the server refuse every later update."""
         self.mixed.update_failed()
         try:
-            self._end_session(update)
-            self._stop_holding()
+            await self._end_session(update)
+            await self._stop_holding()
         except ServerError as error:
             logging.getLogger(__name__).warning("The weight update did not end: %s", error)
 
-    def _end_session(self, update: _Update) -> None:
+    async def _end_session(self, update: _Update) -> None:
         if update.has_session:
             update.has_session = False
-            self._controls.send(END, {})
+            await self._controls.send(END, {})
 
-    def _stop_holding(self) -> None:
+    async def _stop_holding(self) -> None:
         if self._is_holding and not self.mixed:
             self._is_holding = False
             if self._controls.pause_mode is None:
-                self._controls.send("/continue_generation", {})
+                await self._controls.send("/continue_generation", {})
 
-    def _close_foreign_session(self) -> None:
-        if self._controls.has_sessions():
+    async def _close_foreign_session(self) -> None:
+        if await self._has_sessions():
             try:
-                self._controls.send(END, {})
+                await self._controls.send(END, {})
             except ServerError as error:
                 if error.status != 400:  # that means that none was open
                     raise

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, Protocol, TypedDict
 
 from ..._base.errors import CompatError, RequestRefusedError, ServerError, warn
 from ..fields import ControlReply
+from ..waiting import Work
 from .loads import Fields, Load
 from .state import one_version, this_caller
 
@@ -45,57 +46,62 @@ class StepReply(TypedDict):
 
 
 class SendStep(Protocol):
-    def __call__(self, step: Step, fields: Fields, timeout: float | None = None) -> StepReply: ...
+    async def __call__(
+        self, step: Step, fields: Fields, timeout: float | None = None
+    ) -> StepReply: ...
 
 
 class LayerUpdates:
-    def __init__(self, send: Callable[[str, Fields], ControlReply], send_step: SendStep) -> None:
+    def __init__(
+        self, send: Callable[[str, Fields], Work[ControlReply]], send_step: SendStep
+    ) -> None:
         self._send, self._send_step = send, send_step
         # Of the update that this client began. With it, a late call cannot join another update.
         self._id: str | None = None
         # Kept here too, since a call that never reached the server must also fail its update.
         self._failure: BaseException | None = None
 
-    def begin(self, version: object, fields: Fields) -> None:
+    async def begin(self, version: object, fields: Fields) -> None:
         new_id = f"update-{uuid.uuid4().hex}"
         try:
-            self._send_step("begin", {"id": new_id, "version": version, **fields})
+            await self._send_step("begin", {"id": new_id, "version": version, **fields})
         except BaseException as error:
             if not isinstance(error, RequestRefusedError):  # it may still open
-                self._report("cancel", new_id, error)
+                await self._report("cancel", new_id, error)
             raise
         self._id, self._failure = new_id, None
 
-    def load(self, make_load: Callable[[], Load]) -> ControlReply:
+    async def load(self, make_load: Callable[[], Work[Load]]) -> ControlReply:
+        own_id = self._id  # the update may end, and another begin, while this call waits
         try:
-            route, fields, *_ = make_load()
+            route, fields, *_ = await make_load()
             fields["weight_version"] = one_version(None, fields.get("weight_version"))  # as text
-            return self._send(route, {**fields, "rid": Origin(this_caller(), self._id).rid})
+            return await self._send(route, {**fields, "rid": Origin(this_caller(), own_id).rid})
         except BaseException as error:
-            if self._id:
+            if own_id and own_id == self._id:
                 self._failure = self._failure or error
-            self._report("fail", self._id, error)
+            await self._report("fail", own_id, error)
             raise
 
-    def end(self) -> None:
+    async def end(self) -> None:
         if (failure := self._failure) is not None:
-            self.cancel(failure)
+            await self.cancel(failure)
             raise failure
         own_id, self._id = self._id, None
         try:
-            self._send_step("end", {"id": own_id, "caller": this_caller()})
+            await self._send_step("end", {"id": own_id, "caller": this_caller()})
         except ServerError as error:
-            self._report("state", own_id, error)
+            await self._report("state", own_id, error)
             raise
 
-    def cancel(self, error: BaseException | None) -> None:
+    async def cancel(self, error: BaseException | None) -> None:
         own_id, self._id, self._failure = self._id, None, None
         if error is not None:
-            self._report("cancel", own_id, error)
-        elif (reply := self._send_step("cancel", {"caller": this_caller()}))["is_mixed"]:
+            await self._report("cancel", own_id, error)
+        elif (reply := await self._send_step("cancel", {"caller": this_caller()}))["is_mixed"]:
             warn(reply["message"])
 
-    def _report(self, step: Step, update_id: str | None, error: BaseException) -> None:
+    async def _report(self, step: Step, update_id: str | None, error: BaseException) -> None:
         """Tells the server, and adds to `error` what state the weights are in."""
         is_silent = isinstance(error, ServerError) and error.status is None
         is_in_a_hurry = is_silent or not isinstance(error, Exception)
@@ -103,7 +109,7 @@ class LayerUpdates:
             error.weights_may_have_changed = is_silent
         with suppress(CompatError):
             seconds = _SECONDS_AFTER_SILENCE if is_in_a_hurry else None
-            reply = self._send_step(step, {"id": update_id, "caller": this_caller()}, seconds)
+            reply = await self._send_step(step, {"id": update_id, "caller": this_caller()}, seconds)
             if isinstance(error, ServerError):
                 error.weights_may_have_changed |= reply["is_mixed"]
             if reply["is_mixed"]:

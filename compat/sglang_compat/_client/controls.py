@@ -1,0 +1,102 @@
+"""The calls that pause a server, end its requests, and free its cache or its memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, get_args
+
+from .._base.errors import refusal
+from .connection import checked_timeout
+from .core import Blocking, Core, OwnedProcess, Peer, blocking
+from .fields import AbortFields, ContinueFields, ControlFields, ControlReply, MemoryTag, PauseMode
+from .updates.controls import StockControls, require_memory_saver
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Controls(Core):
+    def __init__(self, peer: Peer, process: OwnedProcess | None = None) -> None:
+        super().__init__(peer, process)
+        self._controls = StockControls(self._control, lambda: self.timeout)
+        self._released: set[MemoryTag] = set()  # by this client
+
+    async def flush_cache(self, timeout: float = 0) -> None:
+        """SGLang refuses while requests run. `timeout` is the seconds to wait for them."""
+        await self._controls.flush_cache(checked_timeout(timeout) if timeout else 0)
+
+    async def pause_generation(
+        self, *, mode: PauseMode | None = None, **fields: Unpack[ControlFields]
+    ) -> ControlReply:
+        """Hold new requests until `continue_generation`. `mode` is for those that are running.
+
+        "abort", the default, ends them. "retract" frees their cache, and computes it again later.
+        "in_place" keeps their cache.
+        """
+        route = "/pause_generation"
+        is_implied = mode == "abort" and not (await self._requests()).has_field(route, "mode")
+        reply = await self._control(
+            route, fields if not mode or is_implied else {"mode": mode, **fields}
+        )
+        self._controls.pause_mode = mode or "abort"
+        return reply
+
+    async def continue_generation(self, **fields: Unpack[ContinueFields]) -> ControlReply:
+        """End a pause."""
+        self._controls.mixed.raise_if_any()
+        reply = await self._control("/continue_generation", fields)
+        self._controls.pause_mode = None
+        return reply
+
+    async def abort_request(self, rid: str | None = None, **fields: Unpack[AbortFields]) -> None:
+        """End the request `rid`, or every request with `abort_all=True`."""
+        if not rid and not fields.get("abort_all"):
+            raise refusal("invalid", "rid", "Give the rid of a request, or abort_all=True.")
+        await self.request("/abort_request", {"rid": rid or "", **fields})
+
+    async def release_memory_occupation(
+        self, tags: Sequence[MemoryTag] | None = None, **fields: Unpack[ControlFields]
+    ) -> None:
+        """Free these parts of the GPU's memory, or all. It needs `enable_memory_saver`."""
+        wanted = _checked_tags(tags)
+        if not await self._has_layer():
+            require_memory_saver((await self._requests()).options["enable_memory_saver"])
+            await self._controls.wait_until_idle()
+        await self.request("/release_memory_occupation", {"tags": wanted, **fields})
+        self._released.update(wanted or get_args(MemoryTag))
+
+    async def resume_memory_occupation(
+        self, tags: Sequence[MemoryTag] | None = None, **fields: Unpack[ControlFields]
+    ) -> None:
+        """Take back the memory that `release_memory_occupation` freed."""
+        wanted = _checked_tags(tags)
+        # SGLang ends on a part that it has not freed.
+        if not await self._has_layer() and self._released:
+            wanted = sorted(self._released.intersection(wanted or self._released))
+            if not wanted:
+                return
+        await self.request("/resume_memory_occupation", {"tags": wanted, **fields})
+        self._released.difference_update(wanted or get_args(MemoryTag))
+
+    async def _has_layer(self) -> bool:
+        return (await self._requests()).has_layer
+
+
+class BlockingControls(Blocking):
+    flush_cache = blocking(Controls.flush_cache)
+    pause_generation = blocking(Controls.pause_generation)
+    continue_generation = blocking(Controls.continue_generation)
+    abort_request = blocking(Controls.abort_request)
+    release_memory_occupation = blocking(Controls.release_memory_occupation)
+    resume_memory_occupation = blocking(Controls.resume_memory_occupation)
+
+
+def _checked_tags(tags: Sequence[MemoryTag] | None) -> list[MemoryTag] | None:
+    """SGLang ignores a tag that it does not know."""
+    if tags is None:
+        return None
+    known = get_args(MemoryTag)
+    if isinstance(tags, str) or not set(tags) <= set(known):
+        message = f"tags={tags!r} must be a list of {', '.join(known)}."
+        raise refusal("invalid", "tags", message)
+    return list(tags)

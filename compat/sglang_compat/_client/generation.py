@@ -1,0 +1,168 @@
+"""`generate` and `stream`, and the abort of a request whose caller has left."""
+
+from __future__ import annotations
+
+import asyncio
+import uuid
+from collections import defaultdict
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+from .._base.errors import CompatError, ServerTimeoutError, refusal
+from . import chunks, waiting
+from .controls import Controls
+from .core import Blocking, blocking, explaining
+from .fields import GenerateFields, GenerateReply
+from .requests import MEDIA_FIELDS, Request, check_token_ids
+from .signatures import AsyncGenerate, Generate
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_ROUTE = "/generate"
+_ABORT_SECONDS = 5
+_TIMEOUTS = (ServerTimeoutError, asyncio.TimeoutError)
+
+
+class Generation(Controls):
+    if TYPE_CHECKING:
+        generate: AsyncGenerate
+    else:
+
+        async def generate(self, **fields: object) -> object:
+            """SGLang's reply. It is a list for a batch, and also if `n` is above 1.
+
+            If the call is cancelled or times out, the request is aborted.
+            """
+            return await self._generate(fields)
+
+    async def stream(
+        self,
+        *,
+        text: str | list[str] | None = None,
+        input_ids: object = None,
+        **fields: Unpack[GenerateFields],
+    ) -> AsyncGenerator[GenerateReply, None]:
+        """Chunks with only what is new: text, `output_ids` and log-probabilities.
+
+        In a batch, or if `n` is above 1, a chunk's `index` says which answer it belongs to.
+        Leaving the loop aborts the request.
+        """
+        given: dict[str, Any] = {"text": text, "input_ids": input_ids, **fields, "stream": True}
+        requests, wants_logprobs = await self._requests(), given.get("return_logprob")
+        borrows_logprobs = chunks.may_lose_ids(self._release, requests.options)
+        if borrows_logprobs:
+            given["return_logprob"] = True
+        request, running = await self._prepared(given)
+        answers: dict[int, chunks.Progress] = defaultdict(chunks.Progress)
+        with explaining(requests, request), self._checked_call():
+            async with self._connection.open(request) as response, self._aborting(running):
+                while (chunk := await response.next_event()) is not None:
+                    self._raise_if_failed(chunk)
+                    meta, index = chunk["meta_info"], chunk.get("index", 0)
+                    # With `n` above 1, SGLang makes ids of its own.
+                    (running.discard if meta.get("finish_reason") else running.add)(meta["id"])
+                    answers[index].cut(chunk, self._release)
+                    if borrows_logprobs and not _for_answer(index, wants_logprobs):
+                        chunks.drop_logprobs(chunk)
+                    yield requests.translated(request, chunk)
+
+    async def _generate(self, fields: dict[str, Any]) -> object:
+        if fields.get("stream"):
+            raise refusal("unsupported", "stream", "generate does not stream. Call stream instead.")
+        request, running = await self._prepared(fields)
+        async with self._aborting(running):
+            return await self._ask(request)
+
+    async def _prepared(self, fields: dict[str, Any]) -> tuple[Request, set[str]]:
+        """The request, and the ids by which it can be aborted."""
+        self._controls.mixed.raise_if_any()
+        if hasattr(fields.get("input_ids"), "tolist"):
+            fields["input_ids"] = fields["input_ids"].tolist()
+        rids: set[str] = set()
+        # A capture server checks and names each prompt itself, and fails only the bad one.
+        if all(fields.get(name) is None for name in self._peer.own_generate_fields):
+            if all(fields.get(name) is None for name in MEDIA_FIELDS):
+                check_token_ids("input_ids", fields.get("input_ids"))
+            rids = _name_requests(fields)
+        return (await self._requests()).build(_ROUTE, fields, None), rids
+
+    def _raise_if_failed(self, chunk: dict[str, Any]) -> None:
+        """A stream has begun with status 200, so its failures come as chunks."""
+        if "error" in chunk:
+            raise self._connection.failure(_ROUTE, 400, chunk)
+        reason = chunk["meta_info"].get("finish_reason") or {}
+        if reason.get("status_code"):
+            raise self._connection.failure(_ROUTE, reason["status_code"], reason)
+
+    @asynccontextmanager
+    async def _aborting(self, rids: set[str]) -> AsyncIterator[None]:
+        """SGLang also notices that the connection is closed, but only after some seconds."""
+        try:
+            yield
+        except BaseException as error:
+            has_left = isinstance(error, _TIMEOUTS) or not isinstance(error, Exception)
+            if has_left and rids:
+                requests = await self._requests()
+                aborts = [requests.build("/abort_request", {"rid": rid}, None) for rid in rids]
+                with suppress(CompatError):
+                    await self._connection.transport.run(self._send_all(aborts))
+            raise
+
+    async def _send_all(self, aborts: list[Request]) -> None:
+        seconds = min(self.timeout, _ABORT_SECONDS)
+        calls = (self._connection.call(abort, seconds) for abort in aborts)
+        await asyncio.gather(*calls, return_exceptions=True)
+
+
+class BlockingGeneration(Blocking):
+    _calls: Generation
+
+    if TYPE_CHECKING:
+        generate: Generate
+    else:
+        generate = blocking(Generation.generate)
+
+    def stream(
+        self,
+        *,
+        text: str | list[str] | None = None,
+        input_ids: object = None,
+        **fields: Unpack[GenerateFields],
+    ) -> Generator[GenerateReply, None, None]:
+        """Chunks with only what is new. See `AsyncServer.stream`."""
+        return waiting.iterated(self._calls.stream(text=text, input_ids=input_ids, **fields))
+
+
+def _name_requests(fields: dict[str, Any]) -> set[str]:
+    """Gives each prompt a `rid`, as SGLang would. Returns none where SGLang would not use them."""
+    rid, count = fields.get("rid"), _batch_size(fields)
+    params = _for_answer(0, fields.get("sampling_params"))
+    if isinstance(params, Mapping) and params.get("n", 1) != 1:
+        return set()
+    if rid is None:
+        rid = uuid.uuid4().hex if count is None else [uuid.uuid4().hex for _ in range(count)]
+        fields["rid"] = rid
+    if isinstance(rid, str):
+        return {rid} if count is None else {f"{rid}_{index}" for index in range(count)}
+    return set(map(str, rid)) if isinstance(rid, (list, tuple)) else set()
+
+
+def _batch_size(fields: dict[str, Any]) -> int | None:
+    """None for a single prompt."""
+    for name, depth_of_one in {"text": 0, "input_ids": 1, "input_embeds": 2}.items():
+        if (prompts := fields.get(name)) is not None:
+            return len(prompts) if _depth(prompts) > depth_of_one else None
+    return None
+
+
+def _depth(value: object) -> int:
+    if isinstance(value, (list, tuple)):
+        return 1 + (_depth(value[0]) if value else 0)
+    return int(getattr(value, "ndim", 0))
+
+
+def _for_answer(index: int, value: object) -> object:
+    """A field has one value for all prompts, or a list."""
+    return value[index % len(value)] if isinstance(value, (list, tuple)) and value else value

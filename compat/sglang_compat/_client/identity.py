@@ -1,0 +1,90 @@
+"""What a client asks a server once: its release, and what it adds to that release."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from .._base.errors import RequestRefusedError, ServerError, ServerStoppedError, refusal
+from .._base.redaction import without_keys
+from .._releases.routes import Route
+from . import waiting
+from .connection import Connection
+from .requests import routes_in_schema
+from .updates.with_layer import LAYER_ROUTE
+from .waiting import Work
+
+_RETRY_SECONDS = 0.2
+_TRIES_OF_INFO = 8
+
+
+class Build(NamedTuple):
+    has_layer: bool
+    routes: Mapping[str, Route]  # as it reports them; that can be turned off
+    options: dict[str, Any]  # use only those that cannot change while it runs
+
+
+async def build_at(connection: Connection) -> Build:
+    info = await _first_info(connection)
+    options = without_keys(info) if isinstance(info, dict) else {}
+    options.pop("internal_states", None)  # the same options again, for each scheduler
+    has_layer = "layer" in await optional_info(connection, LAYER_ROUTE)
+    schema = await optional_info(connection, "/openapi.json")
+    return Build(has_layer, routes_in_schema(schema), options)
+
+
+async def optional_info(connection: Connection, route: str) -> dict[str, Any]:
+    """The reply of a route that only some servers have. It is empty on the others."""
+    try:
+        info = await connection.get(route)
+    except RequestRefusedError:  # a gateway has its own answers for a route that it hides
+        return {}
+    except ServerStoppedError:  # or it drops the call, though the server is up
+        await _first_info(connection)
+        return {}
+    return info if isinstance(info, dict) else {}
+
+
+async def version_at(connection: Connection) -> str:
+    info = await _first_info(connection)
+    version = info.get("version") if isinstance(info, dict) else None
+    if not isinstance(version, str):
+        text = f"{connection.url} reports no SGLang version. Use a server's URL, not a router's."
+        raise ServerError(text, route="/server_info", status=200)
+    if version.startswith("0.0.0"):
+        message = (
+            f"{connection.url} reports the version {version}, as a build without git tags does. "
+            "Build SGLang with its tags, or set SETUPTOOLS_SCM_PRETEND_VERSION for the build."
+        )
+        raise refusal("unsupported", "release", message)
+    return version
+
+
+async def _first_info(connection: Connection) -> object:
+    """The release is not known yet, so both names of the route are tried."""
+    for route in ("/server_info", "/get_server_info"):
+        try:
+            return await with_retries(partial(connection.get, route))
+        except ServerError as error:
+            if error.status != 404:
+                raise
+            reply = error.message
+    text = (
+        f"{connection.url} has no route /server_info. Give the address of an SGLang server, "
+        "without a path such as /v1."
+    )
+    raise ServerError(text, route=route, status=404, message=reply)
+
+
+async def with_retries(read: Callable[[], Work[object]]) -> object:
+    """A stock server before 0.5.16 answers 500 if several clients ask for its state at once."""
+    for _ in range(_TRIES_OF_INFO - 1):
+        try:
+            return await read()
+        except RequestRefusedError as error:
+            if error.status != 500:
+                raise
+        await waiting.sleep(random.uniform(0, _RETRY_SECONDS))
+    return await read()

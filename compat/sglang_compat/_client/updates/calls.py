@@ -1,0 +1,211 @@
+"""The calls that update a server's weights."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ..._base.errors import refusal
+from ..._releases import catalogue, changes, routes
+from ..controls import Controls
+from ..core import Blocking, OwnedProcess, Peer, blocking
+from ..fields import (
+    BroadcastFields,
+    ControlFields,
+    ControlReply,
+    DiskFields,
+    SessionFields,
+    TensorFields,
+    UpdateFields,
+)
+from ..requests import Request
+from ..waiting import Work, entered, in_thread
+from .loads import Fields, Load, Loads
+from .payloads import NamedTensors
+from .stock import BEGIN, StockUpdates
+from .with_layer import STEP_QUERY, STEP_ROUTE, LayerUpdates, Step, StepReply
+
+if TYPE_CHECKING:
+    import torch
+    from typing_extensions import Unpack
+
+
+class UpdateCalls(Controls):
+    def __init__(self, peer: Peer, process: OwnedProcess | None = None) -> None:
+        super().__init__(peer, process)
+        self._stock_updates = StockUpdates(self._controls, self._has_sessions)
+        self._layer_updates = LayerUpdates(self._control, self._send_step)
+        self._known_loads: Loads | None = None
+
+    async def init_weights_update_group(
+        self,
+        master_address: str,
+        master_port: int,
+        rank_offset: int,
+        world_size: int,
+        group_name: str = "weight_update_group",
+        backend: str = "nccl",
+        **fields: Unpack[ControlFields],
+    ) -> ControlReply:
+        """Returns when every rank has joined, so the sender joins from another thread."""
+        group = {
+            "master_address": master_address,
+            "master_port": master_port,
+            "rank_offset": rank_offset,
+            "world_size": world_size,
+            "group_name": group_name,
+            "backend": backend,
+        }
+        return await self._control("/init_weights_update_group", {**group, **fields})
+
+    @asynccontextmanager
+    async def weight_update(
+        self, version: str | int | None = None, **fields: Unpack[SessionFields]
+    ) -> AsyncIterator[None]:
+        """Several calls as one update. `version` is set only if all of them succeed.
+
+        Running requests finish first, and new ones wait. If the update fails after it has changed
+        weights, the server answers no request until those weights are sent again.
+        """
+        await self.begin_weight_update(version, **fields)
+        try:
+            yield
+        except BaseException as error:
+            await (await self._updates()).cancel(error)
+            raise
+        await self.end_weight_update()
+
+    async def begin_weight_update(
+        self, version: str | int | None = None, **fields: Unpack[SessionFields]
+    ) -> None:
+        """The start of `weight_update`, for an actor that gets each step as a call of its own."""
+        if fields and not await self._has_sessions():
+            having = catalogue.spans(routes.releases_with_route(BEGIN))
+            message = (
+                f"{self._release} has no weight update sessions; they exist in {having}. "
+                f"Remove {', '.join(fields)}."
+            )
+            raise refusal("unsupported", next(iter(fields)), message)
+        await (await self._updates()).begin(version, dict(fields))
+
+    async def end_weight_update(self) -> None:
+        """Finish the open update, and set its version. Raises if one of its calls failed."""
+        await (await self._updates()).end()
+
+    async def cancel_weight_update(self) -> None:
+        """Close the open update, if there is one, and set no version."""
+        await (await self._updates()).cancel(None)
+
+    async def update_weights_from_disk(
+        self, model_path: str | os.PathLike[str], **fields: Unpack[DiskFields]
+    ) -> ControlReply:
+        """Load a checkpoint that the server can read."""
+        return await self._load(
+            lambda loads: in_thread(partial(loads.from_disk, model_path, dict(fields)))
+        )
+
+    async def update_weights_from_tensor(
+        self, named_tensors: NamedTensors | None = None, **fields: Unpack[TensorFields]
+    ) -> ControlReply:
+        """Whole tensors under their checkpoint names, or SGLang's `serialized_named_tensors`."""
+
+        async def make_load(loads: Loads) -> Load:
+            return loads.from_tensor(named_tensors, dict(fields))  # on the caller's CUDA stream
+
+        return await self._load(make_load)
+
+    async def update_weights_from_distributed(
+        self,
+        names: Sequence[str],
+        dtypes: Sequence[torch.dtype | str],
+        shapes: Sequence[Sequence[int]],
+        group_name: str = "weight_update_group",
+        **fields: Unpack[BroadcastFields],
+    ) -> ControlReply:
+        """Returns when the tensors have arrived, so rank 0 broadcasts them meanwhile."""
+        given = {"group_name": group_name, **fields}
+        return await self._load(
+            lambda loads: in_thread(partial(loads.from_distributed, names, dtypes, shapes, given))
+        )
+
+    async def update_weights_from_ranks(
+        self,
+        named_tensors: NamedTensors,
+        group: torch.distributed.ProcessGroup | None = None,
+        **fields: Unpack[UpdateFields],
+    ) -> ControlReply:
+        """Every rank of `group` calls this, with the same whole tensors on its own device.
+
+        They reach the server by CUDA IPC or shared memory, so rank `i` must be on the machine and
+        the GPU of the server's rank `i`. It returns on all ranks, or raises on all.
+        """
+        from .ranks import update_from_ranks
+
+        async def send(payloads: Callable[[], list[str]]) -> ControlReply:
+            async def make_load(loads: Loads) -> Load:
+                return loads.from_tensor(None, {"serialized_named_tensors": payloads(), **fields})
+
+            return await self._load(make_load)
+
+        return await update_from_ranks(named_tensors, group, self._ranks_with_own_payloads, send)
+
+    async def _has_sessions(self) -> bool:
+        return (await self._requests()).has_route(BEGIN)
+
+    async def _ranks_with_own_payloads(self) -> int:
+        loads = await self._loads()
+        if loads.stages > 1 and not self._release.has(changes.PAYLOAD_FOR_EACH_STAGE):
+            message = (
+                f"On {self._release}, every pipeline stage would open the first stage's tensors. "
+                "Use update_weights_from_tensor."
+            )
+            raise refusal("unsupported", "pp_size", message)
+        return loads.ranks
+
+    async def _updates(self) -> LayerUpdates | StockUpdates:
+        return self._layer_updates if await self._has_layer() else self._stock_updates
+
+    async def _loads(self) -> Loads:
+        if self._known_loads is None:
+            options = await self._read_info("server_info")  # its model_path may have changed
+            self._known_loads = Loads(await self._requests(), options, self._peer.checkpoint)
+        return self._known_loads
+
+    async def _send_step(
+        self, step: Step, fields: Fields, timeout: float | None = None
+    ) -> StepReply:
+        request = Request("POST", f"{STEP_ROUTE}?{STEP_QUERY}={step}", fields, as_admin=True)
+        reply: StepReply = await self._send(request, timeout)
+        return reply
+
+    async def _load(self, make_load: Callable[[Loads], Work[Load]]) -> ControlReply:
+        async def checked_load() -> Load:
+            load = await make_load(await self._loads())
+            (await self._requests()).build(load.route, load.fields, None)  # before a session opens
+            return load
+
+        return await (await self._updates()).load(checked_load)
+
+
+class BlockingUpdateCalls(Blocking):
+    _calls: UpdateCalls
+
+    init_weights_update_group = blocking(UpdateCalls.init_weights_update_group)
+    begin_weight_update = blocking(UpdateCalls.begin_weight_update)
+    end_weight_update = blocking(UpdateCalls.end_weight_update)
+    cancel_weight_update = blocking(UpdateCalls.cancel_weight_update)
+    update_weights_from_disk = blocking(UpdateCalls.update_weights_from_disk)
+    update_weights_from_tensor = blocking(UpdateCalls.update_weights_from_tensor)
+    update_weights_from_distributed = blocking(UpdateCalls.update_weights_from_distributed)
+    update_weights_from_ranks = blocking(UpdateCalls.update_weights_from_ranks)
+
+    @contextmanager
+    def weight_update(
+        self, version: str | int | None = None, **fields: Unpack[SessionFields]
+    ) -> Iterator[None]:
+        """Several calls as one update. See `AsyncServer.weight_update`."""
+        with entered(self._calls.weight_update(version, **fields)):
+            yield

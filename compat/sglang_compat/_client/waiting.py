@@ -1,0 +1,152 @@
+"""How a call waits. Each call is written once, as a coroutine that awaits only what is here.
+
+On an event loop, these waits suspend the task. Under `run`, they block the thread instead, so the
+coroutine needs no loop, and keeps the caller's thread, CUDA device and Ctrl-C.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import os
+import threading
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Generator, Iterator
+from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+Work = Coroutine[Any, Any, Result]
+
+
+class _ThisThread(threading.local):
+    is_blocking = False
+
+
+_this_thread = _ThisThread()
+
+
+def is_blocking() -> bool:
+    return _this_thread.is_blocking
+
+
+def run(work: Work[Result]) -> Result:
+    was_blocking, _this_thread.is_blocking = _this_thread.is_blocking, True
+    try:
+        work.send(None)
+    except StopIteration as end:
+        result: Result = end.value
+        return result
+    finally:
+        _this_thread.is_blocking = was_blocking
+    raise RuntimeError(f"{work} awaited something that needs an event loop")
+
+
+def iterated(items: AsyncGenerator[Result, None]) -> Generator[Result, None, None]:
+    try:
+        while True:
+            yield run(items.__anext__())
+    except StopAsyncIteration:
+        return
+    finally:
+        run(items.aclose())
+
+
+@contextmanager
+def entered(manager: AbstractAsyncContextManager[Result]) -> Iterator[Result]:
+    """For a manager that swallows no error."""
+    value = run(manager.__aenter__())
+    try:
+        yield value
+    except BaseException as error:
+        run(manager.__aexit__(type(error), error, error.__traceback__))
+        raise
+    run(manager.__aexit__(None, None, None))
+
+
+async def sleep(seconds: float) -> None:
+    if is_blocking():
+        time.sleep(seconds)
+    else:
+        await asyncio.sleep(seconds)
+
+
+async def result_of(future: Future[Result]) -> Result:
+    """If the caller leaves, the future is cancelled, unless it is already running."""
+    try:
+        return future.result() if is_blocking() else await asyncio.wrap_future(future)
+    finally:
+        future.cancel()
+
+
+async def in_thread(work: Callable[[], Result]) -> Result:
+    """For work that blocks. It gets a thread of its own, since a pool may be full."""
+    if is_blocking():
+        return work()
+    future: Future[Result] = _running_future()
+
+    def settle() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=settle, name="sglang-compat-call", daemon=True).start()
+    return await result_of(future)
+
+
+async def on_loop(loop: asyncio.AbstractEventLoop, work: Work[Result]) -> Result:
+    """`work` may use all of asyncio. `loop` runs the calling task, or runs in another thread."""
+    if loop is not running_loop():
+        return await result_of(asyncio.run_coroutine_threadsafe(work, loop))
+    if is_blocking():  # the garbage collector may close a stream on any thread
+        work.close()
+        raise RuntimeError("A blocking call cannot wait for the event loop of its own thread.")
+    return await work
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+def loop_for_sockets() -> asyncio.AbstractEventLoop:
+    return _background_loop(os.getpid()) if is_blocking() else asyncio.get_running_loop()
+
+
+@functools.cache
+def _background_loop(pid: int) -> asyncio.AbstractEventLoop:
+    """One for each process, since a fork copies no thread."""
+    loop = asyncio.SelectorEventLoop()
+    threading.Thread(target=loop.run_forever, name="sglang-compat-sockets", daemon=True).start()
+    return loop
+
+
+class Turns:
+    """A lock for threads and for the tasks of any loop. They get it in the order of asking."""
+
+    def __init__(self) -> None:
+        self._guard = threading.Lock()
+        self._last: Future[None] = Future()
+        self._last.set_result(None)
+
+    @asynccontextmanager
+    async def take(self) -> AsyncIterator[None]:
+        own = _running_future()
+        with self._guard:
+            earlier, self._last = self._last, own
+        try:
+            if not earlier.done():
+                await result_of(earlier)
+            yield
+        finally:
+            earlier.add_done_callback(lambda _: own.set_result(None))
+
+
+def _running_future() -> Future[Any]:
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+    return future

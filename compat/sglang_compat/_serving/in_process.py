@@ -1,0 +1,115 @@
+"""The transport to an `Engine`. It calls SGLang's own handlers, with no socket and no HTTP.
+
+So a call means the same on an engine as on a server, on every release.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import importlib.util
+import logging
+from typing import TYPE_CHECKING, Any, NoReturn
+from urllib.parse import unquote
+
+from .._base.errors import refusal
+from .._client.connection import Connection
+from .._client.core import Peer
+from .._client.transport import Head
+from .._releases import get_release
+from .app import global_state
+from .engine_loop import loop_of
+from .layer import entry
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp, Message, Scope
+
+_HANDLERS = "sglang.srt.entrypoints.http_server"
+_ATTRIBUTE = "sglang_compat_transport"
+_END = {"type": "http.response.body"}
+_running: set[asyncio.Task[None]] = set()  # a loop keeps only weak references to its tasks
+
+
+def peer_of(engine: Any, timeout: float) -> Peer:
+    """It needs no key, since the caller holds the engine."""
+    if _ATTRIBUTE not in vars(engine):
+        setattr(engine, _ATTRIBUTE, _InProcess(engine))
+    connection = Connection(getattr(engine, _ATTRIBUTE), "engine", timeout)
+    written_for = entry.plan_of(engine.tokenizer_manager).written_for
+    return Peer(connection, str(get_release().version), written_for=written_for)
+
+
+class _InProcess:
+    def __init__(self, engine: Any) -> None:
+        self._app = _private_app(engine)
+        self.run = loop_of(engine).run
+
+    def exchange(self) -> _Exchange:
+        return _Exchange(self._app)
+
+    def __reduce__(self) -> NoReturn:
+        message = "A client of an engine cannot leave its process. Serve the engine with http_app."
+        raise refusal("unsupported", "engine", message)
+
+
+def _private_app(engine: Any) -> ASGIApp:
+    """The handlers find their engine in a global of their module, so each engine gets a copy."""
+    spec: Any = importlib.util.find_spec(_HANDLERS)
+    server = importlib.util.module_from_spec(spec)
+    policy = asyncio.get_event_loop_policy()
+    spec.loader.exec_module(server)
+    asyncio.set_event_loop_policy(policy)  # it has set a new one, which knows no thread's loop
+    server.set_global_state(global_state(server, engine))
+    engine.tokenizer_manager.server_status = server.ServerStatus.Up
+    server.app.user_middleware.clear()  # keys, CORS and HTTP metrics
+    entry.enter_app(server)
+    app: ASGIApp = server.app
+    return app
+
+
+class _Exchange:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._has_left = asyncio.Event()
+        self._unread: list[Message] = []
+        self._sent: asyncio.Queue[Message] = asyncio.Queue()
+
+    async def start(self, method: str, target: str, headers: dict[str, str], body: bytes) -> Head:
+        path, _, query = target.partition("?")
+        scope = {
+            "type": "http",
+            "method": method,
+            "path": unquote(path),
+            "query_string": query.encode(),
+            "headers": [(name.lower().encode(), value.encode()) for name, value in headers.items()],
+        }
+        self._unread.append({"type": "http.request", "body": body})
+        # A task of its own: cancelled halfway, a handler would leave the engine's state torn.
+        task = asyncio.create_task(self._serve(scope))
+        _running.add(task)
+        task.add_done_callback(_running.discard)
+        start = await self._sent.get()
+        if start is _END:
+            raise ConnectionResetError("the engine's event loop has ended")
+        return Head(start["status"], {n.decode(): value.decode() for n, value in start["headers"]})
+
+    async def read(self) -> bytes:
+        while not (message := await self._sent.get()).get("body") and message.get("more_body"):
+            pass
+        return bytes(message.get("body", b""))
+
+    async def close(self) -> None:
+        self._has_left.set()
+
+    async def _serve(self, scope: Scope) -> None:
+        try:
+            await self._app(scope, self._receive, self._sent.put)
+        except Exception:  # as a server does; the handler has answered 500 if it still could
+            logging.getLogger(__name__).exception("%s failed in the engine", scope["path"])
+        finally:
+            self._sent.put_nowait(_END)
+
+    async def _receive(self) -> Message:
+        if self._unread:
+            return self._unread.pop()
+        await self._has_left.wait()
+        return {"type": "http.disconnect"}
