@@ -6,7 +6,7 @@ import pytest
 
 from sglang_compat._cli import main
 from sglang_compat._model.families import hooks
-from sglang_compat._target.verify import command
+from sglang_compat._target.verify import command, output
 from tests import emulation
 from tests.models import reference, saved
 from tests.ranks import ON_A_FEW_RELEASES, on_ranks
@@ -35,7 +35,7 @@ def capture_one_layer_early(monkeypatch):
 
 
 def test_each_layer_is_reported_with_progress_on_stderr(verify, monkeypatch):
-    monkeypatch.setattr(command, "_EVERY_SECONDS", 0.01)
+    monkeypatch.setattr(output, "_EVERY_SECONDS", 0.01)
     status, out, err = verify(saved(), "--method", "dflash", "--layers", "2", "6")
     assert status == 0
     rows = [line.split("  ")[0] for line in out.splitlines() if line.endswith("  ok")]

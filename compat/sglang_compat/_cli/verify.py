@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import os
 
 from .._base.errors import refusal
 from .._model.layers import HOOKS
-from .._options import Translator, announce
-from .common import Commands, input_flags
+from .common import Commands, input_flags, options_for
 
 
 def declare(commands: Commands) -> None:
@@ -40,16 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.depth is not None and arguments.depth < 2:
         raise refusal("invalid", "--depth", "--depth must be at least 2.")
     require_supported_release()  # before torch is missed
-    translator = Translator(None, arguments.written_for, arguments.passthrough)
-    # The variables go along, since some flags are variables in other releases.
-    result = translator.flags(arguments.flags, dict(os.environ))
-    announce(result.changes)
-    for name in result.unset:
-        del os.environ[name]
-    os.environ.update(result.env)
-    options = dict(result.kwargs)
-    if options.pop("model_path", arguments.model) != arguments.model:
-        raise refusal("conflict", "--model-path", "--model-path and MODEL differ. Pass only one.")
+    options = options_for(arguments.model, arguments)
     from .._target.verify.command import Request
     from .._target.verify.command import run as verify
 

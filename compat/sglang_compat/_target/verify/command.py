@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import os
-import sys
-import threading
-import time
-import traceback
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,18 +14,17 @@ import transformers
 
 from ..._base.errors import CompatError, refusal
 from ..._model import layers as layer_rules
-from ..._model.load_errors import summary
 from ..._releases import get_release
 from .. import trainer_state
 from ..target import Target, checked_path, load_target
 from . import reference
 from .comparison import Report, Row, compare, tolerance_of
 from .depth import first_layers
-from .sample import HubOptions, Sample, batches_for, compared_part
+from .output import any_error_as_a_refusal, stdout_to_stderr, step
+from .sample import Sample, batches_for, compared_part
 
 Value = TypeVar("Value")
 _TIMEOUT = timedelta(hours=12)  # the other ranks wait while the first runs Transformers
-_EVERY_SECONDS = 15.0
 
 
 class Request(NamedTuple):
@@ -66,7 +60,7 @@ def run(request: Request, as_json: bool) -> int:
     options = dict(request.options)
     tp_size = options.pop("tp_size", None)
     with ExitStack() as stack:
-        with _stdout_to_stderr(), _any_error_as_a_refusal():
+        with stdout_to_stderr(), any_error_as_a_refusal("Give --depth"):
             world = stack.enter_context(
                 joined_world(tp_size, on_cpu=options.get("device") == "cpu")
             )
@@ -80,13 +74,10 @@ def run(request: Request, as_json: bool) -> int:
 def _verify(request: Request, world: World) -> Report | None:
     """Only the first rank gets a report, which covers every rank's states."""
     options, shown = request.options, world.rank == 0
-    hub: HubOptions = {
-        "trust_remote_code": bool(options.get("trust_remote_code")),
-        "revision": options.get("revision"),
-    }
+    hub = reference.hub_options(options)
     with ExitStack() as stack:
         path = checked_path(request.model)
-        overrides = _overrides(options)
+        overrides = reference.overrides_in(options)
         config = reference.load_config(path, overrides, hub)
         full_depth = config.get_text_config().num_hidden_layers
         if request.depth is not None and request.depth < full_depth:
@@ -142,17 +133,6 @@ def _verify(request: Request, world: World) -> Report | None:
     return Report(setup, results, [note for batch in batches for note in batch.notes])
 
 
-def _overrides(options: dict[str, Any]) -> dict[str, object]:
-    try:
-        overrides = json.loads(options.get("json_model_override_args") or "{}")
-    except ValueError:
-        overrides = None
-    if not isinstance(overrides, dict):
-        message = "--json-model-override-args must be a JSON object."
-        raise refusal("invalid", "--json-model-override-args", message)
-    return overrides
-
-
 def _default_layers(depth: int) -> list[int]:
     try:
         return sorted(layer_rules.select(None, None, depth))
@@ -172,34 +152,6 @@ def _captured(target: Target, batch: Sample) -> Iterator[Row]:
 
 def _name_of(device: torch.device) -> str:
     return str(torch.cuda.get_device_name(device) if device.type == "cuda" else device.type)
-
-
-@contextmanager
-def _any_error_as_a_refusal() -> Iterator[None]:
-    """An error that escaped would exit with 1, which means a mismatch."""
-    try:
-        yield
-    except CompatError:
-        raise
-    except Exception as error:
-        traceback.print_exc()
-        remedy = "Give --depth" if isinstance(error, torch.OutOfMemoryError) else "Check the flags"
-        message = f"Nothing was compared. {summary(error)} {remedy}, or see the traceback above."
-        raise refusal("invalid", "verify", message) from error
-
-
-@contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """Gloo, NCCL and SGLang print to stdout, which is kept for the report."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)
 
 
 @contextmanager
@@ -226,23 +178,3 @@ def joined_world(tp_size: int | None, on_cpu: bool) -> Iterator[World]:
     yield World(rank, size, tp_group)
     if starts_group:  # after an error it stays, so that nothing waits before the error shows
         dist.destroy_process_group()
-
-
-@contextmanager
-def step(title: str, *, shown: bool = True) -> Iterator[None]:
-    """Prints whole lines to stderr, so that they read well in a job's log."""
-    if not shown:
-        yield
-        return
-    start, finished = time.monotonic(), threading.Event()
-
-    def remind() -> None:
-        while not finished.wait(_EVERY_SECONDS):
-            print(f"{title}: {time.monotonic() - start:.0f} s so far", file=sys.stderr, flush=True)
-
-    print(f"{title}...", file=sys.stderr, flush=True)
-    threading.Thread(target=remind, daemon=True).start()
-    try:
-        yield
-    finally:
-        finished.set()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection
 from contextlib import ExitStack
 from typing import Any
@@ -16,6 +17,24 @@ from ..._model.families.structure import final_norms
 from ..._model.load_errors import summary
 from .comparison import Row
 from .sample import HubOptions, compared_part
+
+
+def hub_options(options: dict[str, Any]) -> HubOptions:
+    return {
+        "trust_remote_code": bool(options.get("trust_remote_code")),
+        "revision": options.get("revision"),
+    }
+
+
+def overrides_in(options: dict[str, Any]) -> dict[str, object]:
+    try:
+        overrides = json.loads(options.get("json_model_override_args") or "{}")
+    except ValueError:
+        overrides = None
+    if not isinstance(overrides, dict):
+        message = "--json-model-override-args must be a JSON object."
+        raise refusal("invalid", "--json-model-override-args", message)
+    return overrides
 
 
 def load_config(path: str, overrides: dict[str, object], hub: HubOptions) -> PretrainedConfig:
@@ -80,6 +99,17 @@ def load_model(
 
 def states_of(model: torch.nn.Module, ids: list[int], layers: Collection[int]) -> Row:
     """Gives `layers` and their neighbours."""
+    outputs, last_hidden, logits = all_states(model, ids)
+    if max(layers) >= len(outputs):
+        message = "Transformers does not return this model's last layer. Compare earlier layers."
+        raise refusal("unsupported", "--layers", message)
+    near = {layer + step for layer in layers for step in (-1, 0, 1)}
+    kept = {k: compared_part(states) for k, states in outputs.items() if k in near}
+    return Row(kept, compared_part(last_hidden), compared_part(logits))
+
+
+def all_states(model: torch.nn.Module, ids: list[int]) -> Row:
+    """Of every layer and every token, on the model's device."""
     input_ids = torch.tensor([ids], device=model.device)
     last_layer: list[torch.Tensor] = []
 
@@ -92,10 +122,4 @@ def states_of(model: torch.nn.Module, ids: list[int], layers: Collection[int]) -
         output = model(input_ids=input_ids, output_hidden_states=True, use_cache=False)
     # The first is the embedding, and the last has been through the final norm.
     _, *outputs, last_hidden = (states[0] for states in output.hidden_states)
-    outputs += last_layer
-    if max(layers) >= len(outputs):
-        message = "Transformers does not return this model's last layer. Compare earlier layers."
-        raise refusal("unsupported", "--layers", message)
-    near = {layer + step for layer in layers for step in (-1, 0, 1)}
-    kept = {k: compared_part(states) for k, states in enumerate(outputs) if k in near}
-    return Row(kept, compared_part(last_hidden), compared_part(output.logits[0]))
+    return Row(dict(enumerate(outputs + last_layer)), last_hidden, output.logits[0])
