@@ -8,12 +8,13 @@ from collections.abc import Sequence
 
 from .._base.files import UnreadableError
 from .._base.redaction import printable
+from .._base.replacing import replace_file
 from .._options import passthrough_names, source_release
 from .._releases import get_release
 from .files import ListingError
 from .findings import Finding
+from .fixes.patch import unified_diff
 from .fixes.splice import spliced
-from .fixes.writing import replace_file, unified_diff
 from .project import Project, Target
 from .report import FORMATS, Report
 from .settings import Settings, settings_for
