@@ -42,7 +42,7 @@ def update(versions: Sequence[str]) -> None:
             {*known, *(each for own in read.values() for each in own[name].own)}
         ):
             kept = set(instance_attributes.releases_that_set(name, attribute) or ()) - set(versions)
-            table[name][attribute] = _turns(
+            table[name][attribute] = turns_of(
                 kept | {v for v in versions if attribute in read[v][name]}
             )
     classes = [
@@ -100,7 +100,7 @@ def _sources(path: str, version: str, root: Path) -> Iterator[str]:
         )
 
 
-def _turns(having: set[str]) -> list[str]:
+def turns_of(having: set[str]) -> list[str]:
     turns, was_set = [], False
     for version in catalogue.versions():
         if (version in having) != was_set:

@@ -27,9 +27,4 @@ def releases_that_set(class_name: str, attribute: str) -> list[str] | None:
     """None for a class that the table does not have."""
     if class_name not in table():
         return None
-    turns, is_set, found = table()[class_name].get(attribute, ()), False, []
-    for version in catalogue.versions():
-        is_set ^= version in turns
-        if is_set:
-            found.append(version)
-    return found
+    return catalogue.between_turns(table()[class_name].get(attribute, ()))

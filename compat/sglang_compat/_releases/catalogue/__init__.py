@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Literal, overload
 
@@ -110,6 +110,16 @@ def releases_with(
     for version in versions():
         record = timeline.get(version, record)
         if record is not None and test(record):
+            found.append(version)
+    return found
+
+
+def between_turns(turns: Collection[str]) -> list[str]:
+    """The releases that have something which appears and disappears in these, in turns."""
+    is_there, found = False, []
+    for version in versions():
+        is_there ^= version in turns
+        if is_there:
             found.append(version)
     return found
 
