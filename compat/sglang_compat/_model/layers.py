@@ -58,13 +58,17 @@ def _whole_numbers(layers: object) -> tuple[int, ...]:
         return ()
 
 
+def eagle3_default(depth: int) -> tuple[int, ...]:
+    return (1, depth // 2 - 1, depth - 4)
+
+
 def select(
     explicit: tuple[int, ...] | None, num_draft_layers: int | None, depth: int
 ) -> tuple[int, ...]:
     if explicit is not None:
         ids = explicit
     elif num_draft_layers is None:
-        ids = (1, depth // 2 - 1, depth - 4)
+        ids = eagle3_default(depth)
     elif num_draft_layers == 1:
         ids = (depth // 2,)
     else:

@@ -15,6 +15,7 @@ from .._base.errors import refusal
 from .._model import inputs
 from .._model.adapters.prefill import Head
 from .._model.inputs import Image
+from .._model.layers import Method
 from .._model.preparation import Preparation, warn_of_narrow_cache
 from .._model.results import Capture, allocate
 from .._model.validation.finite import require_finite
@@ -58,7 +59,7 @@ class LoadedModel:
         self,
         options: TargetOptions,
         device: torch.device | None,
-        method: str,
+        method: Method,
         choose_layers: Callable[[int], tuple[int, ...]],
     ) -> None:
         refuse_second_model()
@@ -78,7 +79,7 @@ class LoadedModel:
             refuse_unsupported(builder.option, set_by_sglang=True)
             config = builder.model_config
             preparation = Preparation(config, method, choose_layers)
-            self.layers = preparation.layers
+            self.method, self.layers = method, preparation.layers
             self._hidden = preparation.hidden_size
             self.config = config.hf_config
             self.device = builder.device

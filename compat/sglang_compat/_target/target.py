@@ -6,11 +6,12 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .._base.errors import refusal
+from .._draft.export import exported
 from .._model import layers as layer_rules
 from .._model.results import Capture
 from .._releases import ReleaseLike
@@ -155,6 +156,10 @@ class Target:
         Raises `UnsupportedError` if no ids make a server give the draft the same states.
         """
         return self._model.serving.layers()
+
+    def draft_config(self, config: Mapping[str, Any] | PretrainedConfig) -> dict[str, Any]:
+        """A copy of a draft's config to save with it: the layers and the rope, for any release."""
+        return exported(config, self._model.method, self.layers, self._model.serving.ids)
 
     def capture(
         self,

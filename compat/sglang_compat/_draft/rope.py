@@ -1,0 +1,68 @@
+"""A draft's rotary embedding, which configs spell in two ways."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from .._base.errors import refusal
+from .._releases import Release, drafts
+from .files import Config
+
+KEYS = ("rope_theta", "rope_scaling", "rope_parameters")
+_DEFAULT_BASE = 10000.0
+_NOT_SCALING = ("rope_theta", "rope_type", "type")
+
+
+class Rope(NamedTuple):
+    base: float
+    scaling: dict[str, Any] | None
+
+    def __str__(self) -> str:
+        kind = f"{self.scaling['rope_type']} scaling" if self.scaling else "no scaling"
+        return f"the base {self.base:,.0f} and {kind}"
+
+
+def trained(config: Config) -> Rope:
+    new, old = config.get("rope_parameters") or {}, config.get("rope_scaling") or {}
+    bases = {part["rope_theta"] for part in (config, new, old) if part.get("rope_theta")}
+    if len(bases) > 1:
+        message = (
+            f"The draft's config has two rope bases, {' and '.join(map(str, sorted(bases)))}, and "
+            "releases differ in which they use. Give each rope_theta the one used in training."
+        )
+        raise refusal("conflict", "rope_theta", message)
+    if new and old and _scaling(new) != _scaling(old):
+        message = (
+            "In the draft's config, rope_scaling and rope_parameters disagree. Delete the one that "
+            "was not used in training."
+        )
+        raise refusal("conflict", "rope_scaling", message)
+    return Rope(bases.pop() if bases else _DEFAULT_BASE, _scaling(new or old))
+
+
+def served(config: Config, release: Release) -> Rope:
+    """What this release, with its version of Transformers, makes of the config."""
+    base = config.get("rope_theta") or _DEFAULT_BASE
+    parameters = config.get("rope_scaling") or {}
+    if release.has(drafts.READS_ROPE_PARAMETERS):
+        parameters = parameters or config.get("rope_parameters") or {}
+        base = parameters.get("rope_theta") or base
+    return Rope(base, _scaling(parameters))
+
+
+def in_every_spelling(config: Config) -> Config:
+    rope = trained(config)
+    parameters = {"rope_type": "default", **(rope.scaling or {}), "rope_theta": rope.base}
+    return {
+        "rope_theta": rope.base,
+        "rope_scaling": config.get("rope_scaling") or rope.scaling,
+        "rope_parameters": {**parameters, **(config.get("rope_parameters") or {})},
+    }
+
+
+def _scaling(parameters: dict[str, Any]) -> dict[str, Any] | None:
+    kind = parameters.get("rope_type") or parameters.get("type") or "default"
+    rest = {key: value for key, value in parameters.items() if key not in _NOT_SCALING}
+    if kind in ("default", "mrope"):
+        return {"rope_type": "default", **rest} if "mrope_section" in rest else None
+    return {"rope_type": kind, **rest}
