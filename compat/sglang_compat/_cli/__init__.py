@@ -16,10 +16,10 @@ from collections.abc import Sequence
 from .. import __version__
 from .._base.errors import CompatError, CompatWarning, NotInstalledError, UnsupportedError
 from .._releases import catalogue
-from . import check, diff, doctor, explain, serve, translate, verify
+from . import check, diff, doctor, draft, explain, serve, translate, verify
 from .common import say
 
-_BAD_USAGE = ("release", "written_for", "--config")
+_BAD_USAGE = ("release", "written_for", "--config", "draft", "target")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.flush()
             return status
     except CompatError as error:
-        if getattr(arguments, "json", False):
+        if getattr(arguments, "json", False) or _is_a_draft_as_json(arguments):
             print(json.dumps({"problems": [problem._asdict() for problem in error.problems]}))
         for message in _messages(error, arguments):
             say(f"error: {message}")
@@ -47,6 +47,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+
+
+def _is_a_draft_as_json(arguments: argparse.Namespace) -> bool:
+    return "draft" in arguments and getattr(arguments, "format", None) == "json"
 
 
 def _messages(error: CompatError, arguments: argparse.Namespace) -> list[str]:
@@ -77,7 +81,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
         if unknown:
             _parser().error(f"unrecognized argument {unknown[0]}. Put SGLang's flags after --")
         return arguments
-    if words[:1] != ["verify"] or "--" not in words:
+    if "verify" not in words[:2] or "--" not in words:
         return _parser().parse_args(words)
     # Argparse cannot take a model and then, after other options, a list of flags.
     split = words.index("--")
@@ -93,6 +97,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (translate, check, explain, diff, doctor, verify, serve):
+    for command in (translate, check, explain, diff, doctor, verify, draft, serve):
         command.declare(commands)
     return parser

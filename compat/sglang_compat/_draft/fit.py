@@ -1,0 +1,199 @@
+"""Whether a draft's files fit each other and its target. No release bears on that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from .._base.errors import Problem
+from . import layer_ids, weights
+from .files import has_weight_files
+from .formats import setting
+from .reading import Draft, TargetFacts
+
+_OTHER_TARGET = "Give the target that the draft was trained for."
+
+
+def problems(draft: Draft, target: TargetFacts | None) -> list[Problem]:
+    found = [*_of_weights(draft), *_of_vocabulary_map(draft), *_of_layers(draft, target)]
+    if target is not None and draft.is_usual:
+        found += _with_target(draft, target)
+    return found
+
+
+def lacks_weights(draft: Draft) -> list[Problem]:
+    source = draft.source
+    if not source or not source.is_local or source.is_only_a_config:
+        return []
+    if has_weight_files(source.location):
+        return []
+    message = (
+        f"{source.location} has no model.safetensors. Save the weights there. To check a config "
+        "alone, give the path of its file."
+    )
+    return [_problem("model.safetensors", message)]
+
+
+def captured_count(draft: Draft) -> int:
+    """How many of the target's layers the config asks for."""
+    if draft.layers:
+        return len(draft.layers)
+    if draft.algorithm == "eagle3":
+        return 3
+    return int(draft.config.get("num_hidden_layers") or 0)
+
+
+def _problem(name: str, message: str) -> Problem:
+    return Problem("conflict", (name,), message)
+
+
+def _of_weights(draft: Draft) -> Iterator[Problem]:
+    stored, config = draft.weights, draft.config
+    if stored is None or not draft.is_usual or config.get("quantization_config"):
+        return
+    shapes_of = weights.eagle3_shapes if draft.algorithm == "eagle3" else weights.dflash_shapes
+    expected = shapes_of(config, captured_count(draft))
+    is_plain = draft.algorithm == "eagle3" or _is_plain_dflash(draft)
+    if not draft.takes_states:
+        stored = {name: each for name, each in stored.items() if not name.startswith("fc.")}
+        expected = {name: shape for name, shape in expected.items() if not name.startswith("fc.")}
+    if not is_plain:
+        expected = {"fc.weight": expected["fc.weight"]} if "fc.weight" in stored else {}
+    unused, missing = weights.unused_and_missing(stored, expected, draft.algorithm)
+    if missing:
+        message = (
+            f"The draft lacks {_listed(missing)}, which its config calls for. SGLang would serve "
+            "it without. Export the draft again with all weights, or correct the config."
+        )
+        yield _problem(missing[0], message)
+    if unused and is_plain:
+        message = (
+            f"SGLang would drop {_listed(unused)}: with this config, its model has no such part. "
+            "If training set a key for it, such as fc_norm, add that key to the config."
+        )
+        yield _problem(unused[0], message)
+    wrong = [name for name in expected if name in stored and stored[name].shape != expected[name]]
+    if wrong == ["fc.weight"] and (problem := _of_layer_count(draft, stored["fc.weight"].shape)):
+        yield problem
+    elif wrong:
+        message = (
+            f"{_listed(wrong)} does not fit the draft's config: it has the shape "
+            f"{list(stored[wrong[0]].shape)}, not {list(expected[wrong[0]])}. Save the config that "
+            "was used in training."
+        )
+        yield _problem(wrong[0], message)
+
+
+def _is_plain_dflash(draft: Draft) -> bool:
+    """Other keys in that section add parts, which only SGLang's own loader knows."""
+    plain = {"target_layer_ids", "mask_token", "mask_token_id", "block_size", "num_target_layers"}
+    section = draft.config.get("dflash_config") or {}
+    has_options = any(value for key, value in section.items() if key not in plain)
+    has_head = setting(draft.config, "projector_type") is not None
+    return draft.algorithm == "dflash" and not has_options and not has_head
+
+
+def _of_layer_count(draft: Draft, shape: tuple[int, ...]) -> Problem | None:
+    width = draft.config["hidden_size"]
+    count, rest = divmod(shape[-1], draft.config.get("target_hidden_size") or width)
+    if rest or shape[:-1] != (width,):
+        return None
+    key = ".".join(layer_ids.place_of(draft.algorithm))
+    message = (
+        f"fc.weight takes {count} of the target's layers, but the config gives "
+        f"{captured_count(draft)}. Set {key} to the layers that were used in training."
+    )
+    return _problem(key, message)
+
+
+def _of_vocabulary_map(draft: Draft) -> Iterator[Problem]:
+    stored, config = draft.weights, draft.config
+    if stored is None or draft.algorithm != "eagle3" or not draft.is_usual:
+        return
+    whole = config["vocab_size"]
+    size = config["draft_vocab_size"] or whole
+    remedy = "Export the draft with the map that was used in training."
+    if "d2t" not in stored:
+        if size != whole:
+            message = f"The draft predicts {size} of {whole} tokens, and lacks d2t to say which."
+            yield _problem("d2t", f"{message} {remedy}")
+    elif stored["d2t"].shape != (size,):
+        message = f"d2t has the shape {list(stored['d2t'].shape)}, but the draft has {size} tokens."
+        yield _problem("d2t", f"{message} {remedy}")
+    elif "int" not in stored["d2t"].dtype:
+        message = f"d2t was saved as {stored['d2t'].dtype}, which rounds token ids. Keep it int64."
+        yield _problem("d2t", message)
+    elif draft.offsets is not None and (cause := _fault_in_map(draft, whole)):
+        yield _problem("d2t", f"{cause} {remedy}")
+
+
+def _fault_in_map(draft: Draft, whole: int) -> str | None:
+    tokens = [index + offset for index, offset in enumerate(draft.offsets or ())]
+    if not 0 <= min(tokens) <= max(tokens) < whole:
+        return (
+            f"d2t leads to tokens outside the vocabulary of {whole}. It must hold the target's id "
+            "minus the draft's id."
+        )
+    if draft.kept_tokens is not None and list(draft.kept_tokens) != sorted(tokens):
+        return (
+            "d2t and t2d name different tokens, as when they were never filled in, or d2t holds "
+            "ids and not their differences."
+        )
+    return None
+
+
+def _of_layers(draft: Draft, target: TargetFacts | None) -> Iterator[Problem]:
+    if draft.layers is None or not draft.takes_states:
+        return
+    key, ids = ".".join(layer_ids.place_of(draft.algorithm)), list(draft.layers)
+    depth = target.depth if target else None
+    # Some hooks take the id of the layer after the last.
+    is_too_deep = depth is not None and max(ids) >= depth + (not draft.layers_are_sure)
+    if min(ids) < 0 or is_too_deep:
+        has = "No server captures a layer below 0" if min(ids) < 0 else f"The target has {depth}"
+        yield _problem(key, f"The draft takes the layers {ids}. {has}. {_OTHER_TARGET}")
+    elif ids != sorted(set(ids)):
+        message = (
+            f"The draft takes the layers {ids}, but a server gives each layer once, in ascending "
+            "order. Sort the ids, and the columns of fc.weight if training used this order."
+        )
+        yield _problem(key, message)
+    elif layer_ids.may_be_vllms(draft.written, depth):
+        message = (
+            f"The top-level {layer_ids.EAGLE3_KEY} is {ids}. That is vLLM's default, which counts "
+            f"from 1. Set {key} to {[layer - 1 for layer in ids]} if the draft was made for vLLM, "
+            f"and to {ids} if it was trained on the outputs of those layers."
+        )
+        yield _problem(key, message)
+    count = draft.config.get("num_aux_hidden_states")
+    if draft.algorithm == "eagle3" and count not in (None, len(ids)):
+        message = f"num_aux_hidden_states is {count}, but the layers are {ids}. Correct one."
+        yield _problem("num_aux_hidden_states", message)
+
+
+def _with_target(draft: Draft, target: TargetFacts) -> Iterator[Problem]:
+    config = draft.config
+    width = config.get("target_hidden_size") or config["hidden_size"]
+    if target.width not in (None, width):
+        message = f"The draft takes states of width {width}, but the target's have {target.width}."
+        yield _problem("hidden_size", f"{message} {_OTHER_TARGET}")
+    size = config["vocab_size"]
+    if target.vocabulary and not _is_same_vocabulary(draft, size, target.vocabulary):
+        message = f"The draft is for {size} tokens, but the target has {target.vocabulary}."
+        yield _problem("vocab_size", f"{message} {_OTHER_TARGET}")
+    depth = setting(config, "num_target_layers")
+    is_torchspecs_count = depth == captured_count(draft)
+    if target.depth and depth not in (None, target.depth) and not is_torchspecs_count:
+        message = f"The draft is for a target of {depth} layers, but this one has {target.depth}."
+        yield _problem("num_target_layers", f"{message} {_OTHER_TARGET}")
+
+
+def _is_same_vocabulary(draft: Draft, size: int, targets: int) -> bool:
+    """Models of one tokenizer pad it to different sizes, as Qwen's 151936 and 152064 are."""
+    offsets = draft.offsets
+    highest = max(index + offset for index, offset in enumerate(offsets)) if offsets else 0
+    is_out_of_range = targets <= highest < size
+    return abs(size - targets) <= targets // 500 and not is_out_of_range
+
+
+def _listed(names: list[str]) -> str:
+    return names[0] + (f" (and {len(names) - 1} more)" if len(names) > 1 else "")

@@ -1,0 +1,102 @@
+"""Faults in SGLang's own code that no config mends. They are repaired inside each scheduler."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from .._base.errors import Problem
+from .._releases import Release, drafts
+from .._runtime.inspection import wrap_method
+from .._runtime.symbols import optional, sglang
+from . import rope, weights
+from .reading import Draft
+
+_EAGLE_WORKERS = ("speculative.eagle_worker", "speculative.eagle_worker_v2")
+_MODELS = {
+    "eagle3": "models.llama_eagle3.LlamaForCausalLMEagle3",
+    "dflash": "models.dflash.DFlashDraftModel",
+    "dspark": "models.dspark.Qwen3DSparkModel",
+}
+_DFLASH_ROPE_BASE = 1e6
+Original = Callable[..., object]
+
+
+class Repairs(NamedTuple):
+    """Call it in each scheduler, before the models load."""
+
+    positions: bool = False
+    rope_base: float | None = None
+    model: str = ""
+    renames: tuple[tuple[str, str], ...] = ()
+
+    def __call__(self, _server_args: object) -> None:
+        if self.positions:
+            _lower_positions()
+        if self.rope_base is not None:
+            wrap_method(sglang("models.dflash.DFlashAttention"), "__init__", self._with_rope_base)
+        if self.renames:
+            wrap_method(sglang(self.model), "load_weights", self._with_names)
+
+    def _with_rope_base(
+        self, build: Original, layer: object, config: Any, *args: object, **kwargs: object
+    ) -> None:
+        config.rope_theta = self.rope_base
+        build(layer, config, *args, **kwargs)
+
+    def _with_names(
+        self, load: Original, model: object, weights: Iterable[tuple[str, object]]
+    ) -> object:
+        names = dict(self.renames)
+        return load(model, ((names.get(name, name), tensor) for name, tensor in weights))
+
+    def problems(self, release: Release) -> list[Problem]:
+        faults = {}
+        if self.positions:
+            faults["positions"] = "gives the draft positions that are one too high after step 1"
+        if self.rope_base is not None:
+            faults["rope_theta"] = (
+                f"uses the rope base {_DFLASH_ROPE_BASE:,.0f} for DFlash, not {self.rope_base:,.0f}"
+            )
+        if self.renames:
+            stored, taken = self.renames[0]
+            faults[stored] = f"skips {stored} and weights like it, as it looks for {taken}"
+        remedy = "Start it with sglang-compat, which repairs that"
+        return [
+            Problem("unsupported", (name,), f"Stock {release} {fault}. {remedy}.")
+            for name, fault in faults.items()
+        ]
+
+
+def repairs_for(draft: Draft, release: Release) -> Repairs:
+    positions = draft.algorithm == "eagle3" and release.has(drafts.POSITIONS_ARE_TOO_HIGH)
+    repairs = Repairs(positions)
+    if not draft.is_usual:
+        return repairs
+    base = rope.trained(draft.config).base
+    ignores_base = draft.algorithm == "dflash" and release.has(drafts.DFLASH_IGNORES_ROPE_BASE)
+    if ignores_base and base != _DFLASH_ROPE_BASE:
+        repairs = repairs._replace(rope_base=base)
+    if renames := weights.renamed_for(draft.stored or (), draft.algorithm, release):
+        repairs = repairs._replace(model=_MODELS[draft.algorithm], renames=tuple(renames.items()))
+    return repairs
+
+
+def _lower_positions() -> None:
+    for module in filter(None, map(optional, _EAGLE_WORKERS)):
+        for worker in vars(module).values():
+            is_own = inspect.isclass(worker) and worker.__module__ == module.__name__
+            if is_own and "draft_forward" in vars(worker) and _adds_first(worker.draft_forward):
+                wrap_method(worker, "draft_forward", _from_one_lower)
+
+
+def _adds_first(draft_forward: Original) -> bool:
+    """A patched build may have the later order already."""
+    source = inspect.getsource(draft_forward)
+    return 0 <= source.find("positions.add_(1)") < source.find("runner.forward(")
+
+
+def _from_one_lower(draft_forward: Original, worker: object, batch: Any) -> object:
+    batch.positions.sub_(1)  # in place, so that a CUDA graph records it
+    return draft_forward(worker, batch)
