@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from .._base.errors import CompatError, Problem, error_for, warn
 from .._options.translation.merging import release_meant
 from .._releases import Release, ReleaseLike, drafts, get_release
+from .._runtime.model_path import require_model_path
 from . import files, fit, formats
 from .check import assess, doubts
 from .files import ConfigFile, Source
@@ -29,6 +30,10 @@ class Start(NamedTuple):
     changes: dict[str, Any]  # None puts an option back to its default
     repairs: Repairs | None
 
+    def applied_to(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        kept = {name: value for name, value in options.items() if name not in self.changes}
+        return kept | {name: value for name, value in self.changes.items() if value is not None}
+
 
 def for_draft(
     options: Mapping[str, Any],
@@ -40,6 +45,7 @@ def for_draft(
     named = str(options.get(ALGORITHM) or "").upper()
     if named not in (*_ON_THE_EAGLE_WORKER, *_BY_BLOCKS) or PATH in passthrough:
         return Start({}, None)
+    require_model_path(options)
     release = get_release()
     draft = _draft_in(options, named, release, strict)
     if draft is None:
