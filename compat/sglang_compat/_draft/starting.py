@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from .._base.errors import CompatError, Problem, error_for, warn
+from .._options import passthrough_names
 from .._options.translation.merging import release_meant
 from .._releases import Release, ReleaseLike, drafts, get_release
 from .._runtime.model_path import require_model_path
@@ -43,7 +44,7 @@ def for_draft(
 ) -> Start:
     """Raises, before any weights load, if the draft cannot be served as it was trained."""
     named = str(options.get(ALGORITHM) or "").upper()
-    if named not in (*_ON_THE_EAGLE_WORKER, *_BY_BLOCKS) or PATH in passthrough:
+    if named not in (*_ON_THE_EAGLE_WORKER, *_BY_BLOCKS) or PATH in passthrough_names(passthrough):
         return Start({}, None)
     require_model_path(options)
     release = get_release()
