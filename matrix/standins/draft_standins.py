@@ -88,7 +88,7 @@ def _supply_tree_kernels(module: Any) -> None:
     def verify(**named: Any) -> tuple[Any, ...]:
         named = {name.replace("retrive", "retrieve"): value for name, value in named.items()}
         results = named["predicts"], named["accept_index"], named["accept_token_num"]
-        tree = (named[f"retrieve_{part}"] for part in ("index", "next_token", "next_sibling"))
+        tree = named["retrieve_index"], named["retrieve_next_token"], named["retrieve_next_sibling"]
         draft_kernels.verify_tree(*results, named["candidates"], *tree, named["target_predict"])
         return results
 
