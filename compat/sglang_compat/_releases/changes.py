@@ -54,3 +54,6 @@ STREAM_ALWAYS_SENDS_NEW_IDS = DatedChange(
 STREAM_CAN_SEND_NEW_TEXT = DatedChange(
     "0.5.10", "a chunk with only new ids has only new text, and no such chunk is skipped"
 )
+DISK_UPDATE_LOADS_DRAFT = DatedChange("0.5.11", "an update from disk goes into the draft too")
+LORA_FOR_EXPERTS = DatedChange("0.5.10", "LoRA adapters apply to routed experts")
+LORA_LOADS_WITH_DP_ATTENTION = DatedChange("0.5.17", "adapters can be loaded with DP attention")
