@@ -9,9 +9,8 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-import torch.distributed as dist
 
-from ..._base.errors import CompatError, refusal
+from ..._base.errors import refusal
 from ..._client.updates import checkpoints
 from ..._client.updates.checkpoints import Weight, Weights
 from ..._client.updates.loads import CHECKED_DISK_FORMATS, CHECKED_TENSOR_FORMATS
@@ -19,8 +18,9 @@ from ..._client.updates.state import UNNAMED
 from ..._model.load_errors import summary
 from ..._runtime.inspection import replaced, wrap_method
 from ..._runtime.resolution import lookup_in
-from ..._runtime.symbols import optional, sglang
+from ..._runtime.symbols import sglang
 from .cache import Cache
+from .ranks import Stop, agree, gather, together
 from .report import with_report
 from .weights import LoadedWeights, refuse_nan
 
@@ -80,10 +80,6 @@ def _handle(
     return reply(success=is_success, message=with_report(message, call.written))
 
 
-class _Stop(BaseException):
-    """Raised on all ranks together. It must pass the `except Exception` in SGLang's handlers."""
-
-
 class _Call:
     """One update call. All ranks agree before the first write, and again after it."""
 
@@ -105,8 +101,8 @@ class _Call:
                     problem = summary(error)
                     if isinstance(error, NotImplementedError) and "load_format" in problem:
                         self.written = []  # SGLang does not know the format
-            _agree(problem)
-        except _Stop as stop:
+            agree(problem)
+        except Stop as stop:
             return False, str(stop)
         return True, reply.message
 
@@ -133,7 +129,7 @@ class _Call:
             return
         target = self._models[0]
         weights: Weights = {}
-        with _together():
+        with together():
             new = checkpoints.read(path, self._option("revision"), self._option("download_dir"))
             if new is None and "://" not in path:
                 message = f"The server finds no weights in {path}. Give a folder or a hub id."
@@ -141,8 +137,8 @@ class _Call:
             weights = new.weights if new else {}
         if weights:
             self._check(weights)
-            with _together():
-                if missing := target.missing_from(weights, _gather):
+            with together():
+                if missing := target.missing_from(weights, gather):
                     raise checkpoints.missing_weights(path, missing)
         self.written = [name for name in weights if not target.checkpoint.may_skip(name)] or [
             UNNAMED
@@ -160,13 +156,13 @@ class _Call:
             self._is_checking = True
             weights = {name: Weight.of(tensor.shape, tensor.dtype) for name, tensor in pairs}
             self._check(weights)
-            with _together():
+            with together():
                 refuse_nan(pairs)
             self._is_checking, self._is_checked = False, True
             target = self._models[0].checkpoint
-            everyones = {name for names in _gather(list(weights)) for name in names}
+            everyones = {name for names in gather(list(weights)) for name in names}
             self.written = sorted(name for name in everyones if not target.may_skip(name))
-        with _together():
+        with together():
             load(pairs, **options)
 
     def _check(self, weights: Weights) -> None:
@@ -174,38 +170,12 @@ class _Call:
         left = weights
         for loaded in self._models:
             questions: Weights = {}
-            with _together():
+            with together():
                 questions = loaded.open_questions(left)
             # Every rank answers for the weights of all, since each may have been sent its own.
-            asked = {name: weight for own in _gather(questions) for name, weight in own.items()}
-            with _together():
-                left = {name: asked[name] for name in loaded.ask_loader(asked, _gather)}
+            asked = {name: weight for own in gather(questions) for name, weight in own.items()}
+            with together():
+                left = {name: asked[name] for name in loaded.ask_loader(asked, gather)}
             if not left:
                 return
-        raise _Stop(checkpoints.unknown_weights(list(left), self._models[0].checkpoint.weights))
-
-
-@contextmanager
-def _together() -> Iterator[None]:
-    """If the block raises on any rank, all ranks stop."""
-    problem = None
-    try:
-        yield
-    except Exception as error:
-        problem = str(error) if isinstance(error, CompatError) else summary(error)
-    _agree(problem)
-
-
-def _agree(problem: str | None) -> None:
-    if problems := list(filter(None, _gather(problem))):
-        raise _Stop(problems[0])
-
-
-def _gather(value: object) -> list[Any]:
-    if gather := optional("distributed.communication_op.control_request_all_gather_object"):
-        return list(gather(value))
-    group = sglang("distributed.parallel_state.get_tp_group")()
-    values = [value] * group.world_size
-    if group.world_size > 1:
-        dist.all_gather_object(values, value, group.cpu_group)
-    return values
+        raise Stop(checkpoints.unknown_weights(list(left), self._models[0].checkpoint.weights))
