@@ -55,6 +55,7 @@ def declare(commands: Commands) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from .._capture.launching import capture_plugin
     from .._capture.settings import for_capture
+    from .._draft.starting import for_draft
     from .._options.translation.command import split_command
     from .._serving.options import check_options, plan_layer
     from .._serving.process.handle import become_supervisor
@@ -73,7 +74,14 @@ def run(arguments: argparse.Namespace) -> int:
     if capture is not None:
         result = for_capture(result, arguments.passthrough)
     plugin = None if capture is None else capture_plugin(capture)
-    plan = ServerPlan(result.kwargs, plan_layer(arguments.written_for), result.argv, plugin)
+    draft = for_draft(result.kwargs, arguments.written_for, arguments.passthrough, strict=True)
+    result.kwargs = draft.applied_to(result.kwargs)
+    plan = ServerPlan(
+        result.kwargs,
+        plan_layer(arguments.written_for).with_hook(draft.repairs),
+        result.argv,
+        plugin,
+    )
     sys.stderr.flush()
     become_supervisor(plan, result.env)
 

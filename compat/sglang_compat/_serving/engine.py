@@ -10,15 +10,19 @@ from typing import Any
 
 from .._base.errors import refusal
 from .._base.redaction import without_keys
+from .._draft.starting import for_draft
+from .._options import passthrough_names
 from .._releases import ReleaseLike
 from .._runtime import environment
 from .._runtime.builders import arguments_and_origin
 from .._runtime.inspection import wrap_call
 from .._runtime.origin import field_names, origin_of, remember
+from .._runtime.rebuilding import replace
 from .._runtime.symbols import sglang
 from . import keys
 from .engine_processes import EngineProcesses
 from .layer import entry
+from .layer.bare_entry import hooks_entered
 from .options import plan_layer, secrets_of
 from .process.plan import LayerPlan
 
@@ -35,10 +39,12 @@ def engine(
     **options: object,
 ) -> Any:
     """A running `sglang.Engine`, from options or from a `ServerArgs` that is already built."""
-    origin = None
+    origin, patched = None, passthrough_names(passthrough)
     if server_args is None:
         options = {"log_level": "error", **options}  # Engine's own default
-        arguments, origin = arguments_and_origin(options, written_for, passthrough, strict)
+        arguments, origin = arguments_and_origin(options, written_for, patched, strict)
+        draft = for_draft(arguments, written_for, patched, strict)
+        arguments = draft.applied_to(arguments)
         secrets = secrets_of(arguments, os.environ)
     elif options:
         message = (
@@ -53,14 +59,16 @@ def engine(
             environment.restore_variables_for_options(built_from.variables)
         if built_from is not None and written_for is None:
             written_for = built_from.written_for
-        arguments = {"server_args": server_args}
         fields = {name: getattr(server_args, name) for name in field_names(server_args)}
+        patched = patched.union(built_from.passthrough if built_from else ())
+        draft = for_draft(fields, written_for, patched, strict)
+        served = replace(server_args, **draft.changes) if draft.changes else server_args
+        arguments = {"server_args": served}
         secrets = secrets_of(fields, os.environ)
-    layer = plan_layer(written_for)
-    entry.require_entry(layer)
+    layer = plan_layer(written_for).with_hook(draft.repairs)
     keys.hide_in_log(secrets)
     processes = EngineProcesses(secrets)
-    with environment.tracking_sglangs_writes(), processes.starting():
+    with environment.tracking_sglangs_writes(), processes.starting(), hooks_entered(layer):
         started = _engine_class(processes, layer)(**arguments)
     processes.tokenizer_manager = started.tokenizer_manager
     _prepare_first_call(started)

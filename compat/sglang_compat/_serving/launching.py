@@ -13,6 +13,8 @@ from .._client import waiting
 from .._client.connection import Connection, checked_timeout, connection_to
 from .._client.core import Peer
 from .._client.server import Server
+from .._draft.starting import for_draft
+from .._options import passthrough_names
 from .._releases import ReleaseLike, get_release
 from .._runtime import environment
 from . import ports
@@ -44,8 +46,12 @@ def launch(
     """
     seconds = checked_timeout(timeout)
     given = options if model_path is None else {**options, "model_path": model_path}
-    result = environment.prepare(given, written_for, passthrough, strict)
-    return start(ServerPlan(result.kwargs, plan_layer(written_for)), result.env, seconds, Server)
+    patched = passthrough_names(passthrough)  # it is used twice, and may be an iterator
+    result = environment.prepare(given, written_for, patched, strict)
+    layer = plan_layer(written_for)
+    draft = for_draft(result.kwargs, written_for, patched, strict)
+    plan = ServerPlan(draft.applied_to(result.kwargs), layer.with_hook(draft.repairs))
+    return start(plan, result.env, seconds, Server)
 
 
 def start(plan: ServerPlan, env: Mapping[str, str], timeout: float, client: type[Client]) -> Client:

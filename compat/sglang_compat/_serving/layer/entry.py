@@ -10,7 +10,6 @@ from urllib.parse import parse_qs
 
 from ..._base.errors import CompatError, refusal
 from ..._client.updates.with_layer import LAYER_ROUTE, STEP_QUERY, STEP_ROUTE, Step
-from ..._releases import get_release
 from ..._runtime.inspection import wrap_call
 from ..._runtime.resolution import lookup_in
 from ..._runtime.symbols import optional, sglang
@@ -22,9 +21,9 @@ from .updates import Updates
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send
 
-_ENTRY = "run_scheduler_process_func"
+ENTRY = "run_scheduler_process_func"
 _HOOK_POINTS = {
-    "entrypoints.engine.Engine": (_ENTRY,),
+    "entrypoints.engine.Engine": (ENTRY,),
     "managers.scheduler.Scheduler": ("init_request_dispatcher", "flush_cache"),
     "model_executor.model_runner.ModelRunner": ("load_model",),
     "managers.tokenizer_manager.TokenizerManager": (
@@ -42,16 +41,6 @@ def can_enter() -> bool:
     return all(hasattr(optional(path), n) for path, names in _HOOK_POINTS.items() for n in names)
 
 
-def require_entry(plan: LayerPlan) -> None:
-    """Without the layer, the hooks would silently not run."""
-    if plan.hooks and not can_enter():
-        message = (
-            f"sglang-compat cannot run code in the workers of {get_release()}, and a worker "
-            "extension or the repair of a draft needs that. Use a release that it supports fully."
-        )
-        raise refusal("unsupported", "release", message)
-
-
 def plan_of(manager: object) -> LayerPlan:
     """What the server or the engine of this tokenizer manager was started with."""
     return getattr(manager, _PLAN, LayerPlan())
@@ -63,7 +52,7 @@ def enter_server(plan: LayerPlan) -> None:
         return
     server = sglang("entrypoints.http_server")
     run = functools.partial(run_scheduler, plan)
-    server.launch_server = functools.partial(server.launch_server, **{_ENTRY: run})
+    server.launch_server = functools.partial(server.launch_server, **{ENTRY: run})
 
     def set_global_state(set_state: Callable[[object], None], state: Any) -> None:
         set_state(state)

@@ -15,7 +15,7 @@ _BOOTSTRAP = (
     "importlib.import_module(sys.argv[1]).main(source)"
 )
 
-SchedulerHook = Callable[[object], None]  # runs in each scheduler, and gets the ServerArgs
+SchedulerHook = Callable[[Any], None]  # runs in each scheduler, and gets the ServerArgs
 
 
 class LayerPlan(NamedTuple):

@@ -19,6 +19,7 @@ from ..._runtime.model_path import refuse_missing_model
 from ..._runtime.symbols import sglang
 from .. import keys
 from ..layer import entry
+from ..layer.bare_entry import hooks_entered
 from .log import ERROR_PREFIX
 from .plan import ServerPlan
 
@@ -31,7 +32,6 @@ def main(source: IO[bytes]) -> None:
     threading.Thread(target=_end_with_supervisor, args=[source.fileno()], daemon=True).start()
     try:
         refuse_missing_model(str(plan.options["model_path"]))
-        entry.require_entry(plan.layer)
     except CompatError as error:
         sys.exit(f"{ERROR_PREFIX}{error}")
     if secrets_in(plan.options):
@@ -43,7 +43,8 @@ def main(source: IO[bytes]) -> None:
     if plan.argv is None:
         sglang("server_args").prepare_server_args = lambda argv: _server_args(plan.options)
     warnings.filterwarnings("ignore", ".*is the recommended entrypoint")
-    runpy.run_module("sglang.launch_server", run_name="__main__", alter_sys=True)
+    with hooks_entered(plan.layer):
+        runpy.run_module("sglang.launch_server", run_name="__main__", alter_sys=True)
 
 
 def _end_with_supervisor(pipe_from_supervisor: int) -> None:
