@@ -155,7 +155,7 @@ def read(
 def _in_folder(folder: Path) -> Checkpoint | None:
     weights: dict[str, Weight] = {}
     try:
-        for file in _weight_files(folder):
+        for file in weight_files(folder):
             weights.update(
                 _in_safetensors(file) if file.suffix == ".safetensors" else _in_pickle(file)
             )
@@ -175,7 +175,7 @@ def _with_config(weights: Weights, file: Path) -> Checkpoint:
     return Checkpoint(weights, ties_head, config.get("num_hidden_layers"))
 
 
-def _weight_files(folder: Path) -> list[Path]:
+def weight_files(folder: Path) -> list[Path]:
     """The first format that the folder has, as in SGLang."""
     for pattern, index in _FORMATS.items():
         files = sorted(f for f in folder.glob(pattern) if not _NOT_WEIGHTS.fullmatch(f.name))
