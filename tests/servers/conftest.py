@@ -2,14 +2,16 @@ import os
 
 import pytest
 
-from tests.servers import mooncake_master, start_up
+from tests.servers import extras, mooncake_master, start_up
 from tests.servers.namespaces import enter_own_namespace
 
 # Now, before torch starts a thread, and in this order, since installing needs the network.
 if start_up.RUNS_EVERY_TEST:
     _not_installed = mooncake_master.install()
+    extras.install("ray")
 else:
     _not_installed = "Mooncake is tested on two releases only"
+extras.install("peft")
 _no_namespace = enter_own_namespace()
 os.environ["HF_HUB_OFFLINE"] = "1"
 start_up.make_fast()

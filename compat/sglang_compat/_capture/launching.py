@@ -33,6 +33,7 @@ def launch_target(
     written_for: ReleaseLike | None = None,
     passthrough: Iterable[str] = (),
     strict: bool = True,
+    worker_extension: str | type | None = None,
     **options: object,
 ) -> CaptureServer:
     """Start a server whose `capture` returns what `load_target`'s does. Otherwise as `launch`.
@@ -45,7 +46,11 @@ def launch_target(
     given = {**options, "model_path": model_path}
     result = for_capture(environment.prepare(given, written_for, patched, strict), patched)
     server = start(
-        ServerPlan(result.kwargs, plan_layer(written_for), plugin=capture_plugin(settings)),
+        ServerPlan(
+            result.kwargs,
+            plan_layer(written_for, worker_extension),
+            plugin=capture_plugin(settings),
+        ),
         result.env,
         seconds,
         CaptureServer,

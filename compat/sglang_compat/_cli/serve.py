@@ -26,6 +26,11 @@ def declare(commands: Commands) -> None:
         usage="%(prog)s [--written-for V] --model-path MODEL [FLAGS]",
         epilog="Every other flag is SGLang's: see `python -m sglang.launch_server --help`.",
     )
+    command.add_argument(
+        "--worker-extension",
+        metavar="MODULE:CLASS",
+        help="your class, which runs beside the model on every rank; it needs --admin-api-key",
+    )
     capture = command.add_argument_group("capturing hidden states")
     capture.add_argument(
         "--enable-spec-capture", action="store_true", help="also return hidden states"
@@ -57,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
     from .._capture.settings import for_capture
     from .._draft.starting import for_draft
     from .._options.translation.command import split_command
-    from .._serving.options import check_options, plan_layer
+    from .._serving.options import check_extension, check_options, plan_layer
     from .._serving.process.handle import become_supervisor
     from .._serving.process.plan import ServerPlan
 
@@ -74,14 +79,11 @@ def run(arguments: argparse.Namespace) -> int:
     if capture is not None:
         result = for_capture(result, arguments.passthrough)
     plugin = None if capture is None else capture_plugin(capture)
+    layer = plan_layer(arguments.written_for, arguments.worker_extension)
+    check_extension(layer, result.kwargs, result.env)
     draft = for_draft(result.kwargs, arguments.written_for, arguments.passthrough, strict=True)
     result.kwargs = draft.applied_to(result.kwargs)
-    plan = ServerPlan(
-        result.kwargs,
-        plan_layer(arguments.written_for).with_hook(draft.repairs),
-        result.argv,
-        plugin,
-    )
+    plan = ServerPlan(result.kwargs, layer.with_hook(draft.repairs), result.argv, plugin)
     sys.stderr.flush()
     become_supervisor(plan, result.env)
 

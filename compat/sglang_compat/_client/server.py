@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING
 from .controls import BlockingControls
 from .core import Core, OwnedProcess, Peer, blocking
 from .generation import BlockingGeneration, Generation
-from .updates.calls import BlockingUpdateCalls, UpdateCalls
+from .lora.calls import BlockingLoraCalls, LoraCalls
+from .updates.calls import BlockingUpdateCalls
+from .workers import BlockingWorkerCalls, WorkerCalls
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-class AsyncServer(Generation, UpdateCalls):
+class AsyncServer(Generation, LoraCalls, WorkerCalls):
     """The methods of `Server`, as coroutines. Get one from `connect_async`.
 
     Any number of calls may run at once, on any event loop, and none waits for another.
@@ -26,7 +28,13 @@ class AsyncServer(Generation, UpdateCalls):
         await self.close()
 
 
-class Server(BlockingGeneration, BlockingControls, BlockingUpdateCalls):
+class Server(
+    BlockingGeneration,
+    BlockingControls,
+    BlockingUpdateCalls,
+    BlockingLoraCalls,
+    BlockingWorkerCalls,
+):
     """An SGLang server or engine. Get one from `launch` or `connect`.
 
     Keyword `fields` are those of SGLang's request. One that the release lacks raises

@@ -8,7 +8,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from .._base.errors import refusal
-from .._releases import changes, get_release
+from .._releases import changes, get_release, routes
 from .._runtime.inspection import parameters
 from .._runtime.resolution import resolved
 from .._runtime.symbols import sglang
@@ -25,8 +25,8 @@ _CHECKED_OPTIONS = ("model_path", "api_key", "admin_api_key", "tokenizer_worker_
 def http_app(engine: Any) -> Any:
     """SGLang's ASGI app, with the engine's keys. The caller runs it, with its lifespan on.
 
-    Where updates need an admin key and the engine has none, the app gets a random one.
-    Either way, it is `app.state.admin_api_key`.
+    Where updates or a worker extension need an admin key and the engine has none, the app gets a
+    random one. Either way, it is `app.state.admin_api_key`.
     """
     manager = getattr(engine, "tokenizer_manager", None)
     if manager is None:
@@ -46,7 +46,7 @@ def http_app(engine: Any) -> Any:
         raise refusal("conflict", "engine", message)
     server.set_global_state(global_state(server, engine))
     _prepare_lifespan(server, args)
-    options["admin_api_key"] = server.app.state.admin_api_key = _admin_key(options)
+    options["admin_api_key"] = server.app.state.admin_api_key = _admin_key(options, manager)
     keys.hide_in_log(secrets_of(options, os.environ))
     keys.hide_in_replies()
     entry.enter_app(server)
@@ -55,9 +55,10 @@ def http_app(engine: Any) -> Any:
     return server.app
 
 
-def _admin_key(options: dict[str, Any]) -> str | None:
-    key = admin_key_for(options, {}, get_release())
-    if key and not options["admin_api_key"]:
+def _admin_key(options: dict[str, Any], manager: object) -> str | None:
+    release = get_release()
+    key = admin_key_for(options, {}, release, bool(entry.plan_of(manager).worker_extension))
+    if key and not options["admin_api_key"] and routes.updates_need_admin_key(release.basis):
         # `ServerArgs` is read-only by now. The app looks here for the key, at each request.
         sglang("runtime_context.get_context")().override("http_app", admin_api_key=key)
     return key

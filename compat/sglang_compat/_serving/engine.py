@@ -36,6 +36,7 @@ def engine(
     written_for: ReleaseLike | None = None,
     passthrough: Iterable[str] = (),
     strict: bool = True,
+    worker_extension: str | type | None = None,
     **options: object,
 ) -> Any:
     """A running `sglang.Engine`, from options or from a `ServerArgs` that is already built."""
@@ -65,7 +66,7 @@ def engine(
         served = replace(server_args, **draft.changes) if draft.changes else server_args
         arguments = {"server_args": served}
         secrets = secrets_of(fields, os.environ)
-    layer = plan_layer(written_for).with_hook(draft.repairs)
+    layer = plan_layer(written_for, worker_extension).with_hook(draft.repairs)
     keys.hide_in_log(secrets)
     processes = EngineProcesses(secrets)
     with environment.tracking_sglangs_writes(), processes.starting(), hooks_entered(layer):

@@ -18,7 +18,7 @@ from .._options import passthrough_names
 from .._releases import ReleaseLike, get_release
 from .._runtime import environment
 from . import ports
-from .options import admin_key_for, check_options, plan_layer
+from .options import admin_key_for, check_extension, check_options, plan_layer
 from .process.handle import ServerProcess
 from .process.plan import ServerPlan
 
@@ -38,6 +38,7 @@ def launch(
     written_for: ReleaseLike | None = None,
     passthrough: Iterable[str] = (),
     strict: bool = True,
+    worker_extension: str | type | None = None,
     **options: object,
 ) -> Server:
     """Start a server, and return when it can generate. `timeout` is the seconds to wait for that.
@@ -48,7 +49,7 @@ def launch(
     given = options if model_path is None else {**options, "model_path": model_path}
     patched = passthrough_names(passthrough)  # it is used twice, and may be an iterator
     result = environment.prepare(given, written_for, patched, strict)
-    layer = plan_layer(written_for)
+    layer = plan_layer(written_for, worker_extension)
     draft = for_draft(result.kwargs, written_for, patched, strict)
     plan = ServerPlan(draft.applied_to(result.kwargs), layer.with_hook(draft.repairs))
     return start(plan, result.env, seconds, Server)
@@ -61,8 +62,9 @@ def start(plan: ServerPlan, env: Mapping[str, str], timeout: float, client: type
         if options.get(name):
             message = f"launch needs HTTP, and {name} turns it off. Use `sglang-compat serve`."
             raise refusal("unsupported", name, message)
-    if admin_key := admin_key_for(options, env, release):
+    if admin_key := admin_key_for(options, env, release, bool(plan.layer.worker_extension)):
         options["admin_api_key"] = admin_key
+    check_extension(plan.layer, options, env)
     host = (options.get("host") or "127.0.0.1").strip("[]")
     certificate = options.get("ssl_certfile")
     with ports.reserved(host, options.get("port") or 0) as port:

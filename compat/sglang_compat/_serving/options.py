@@ -13,15 +13,31 @@ from .._options import source_release
 from .._releases import Release, ReleaseLike, changes, get_release, routes
 from .._runtime.model_path import require_model_path
 from .process.plan import LayerPlan
+from .worker import extension_name
 
 ADMIN_KEY_VARIABLE = "SGLANG_ADMIN_API_KEY"
 _KEYS = ("api_key", "admin_api_key")
 
 
-def plan_layer(written_for: ReleaseLike | None) -> LayerPlan:
-    if written_for is None:
-        return LayerPlan()
-    return LayerPlan(str(source_release(written_for, get_release()).version))
+def plan_layer(written_for: ReleaseLike | None, worker_extension: object) -> LayerPlan:
+    source = None if written_for is None else source_release(written_for, get_release())
+    plan = LayerPlan(None if source is None else str(source.version))
+    if worker_extension is not None and not get_release().has(changes.CAPTURE_SERVER):
+        message = f"worker_extension needs SGLang {changes.CAPTURE_SERVER.since} or later."
+        raise refusal("unsupported", "worker_extension", message)
+    return plan._replace(worker_extension=extension_name(worker_extension))
+
+
+def check_extension(plan: LayerPlan, options: Mapping[str, Any], env: Mapping[str, str]) -> None:
+    """For a server that listens. It runs the extension's methods for whoever has the admin key."""
+    if plan.worker_extension is None:
+        return
+    if (options.get("tokenizer_worker_num") or 1) > 1:
+        message = "worker_extension needs one tokenizer worker. Remove tokenizer_worker_num."
+        raise refusal("conflict", "worker_extension", message)
+    if not _given_admin_key(options, env, get_release()):
+        message = "A server with a worker extension needs an admin key. Give --admin-api-key."
+        raise refusal("conflict", "admin_api_key", message)
 
 
 def check_options(options: Mapping[str, Any], release: Release) -> None:
@@ -60,14 +76,22 @@ def secrets_of(options: Mapping[str, Any], env: Mapping[str, str]) -> list[str]:
 
 
 def admin_key_for(
-    options: Mapping[str, Any], env: Mapping[str, str], release: Release
+    options: Mapping[str, Any],
+    env: Mapping[str, str],
+    release: Release,
+    has_extension: bool = False,
 ) -> str | None:
-    """The caller's key, or a random one if the release needs a key for weight updates."""
-    from_variable = env.get(ADMIN_KEY_VARIABLE) if release.reads(ADMIN_KEY_VARIABLE) else None
-    given: str | None = options.get("admin_api_key") or from_variable
-    if given:
+    """The caller's key, or a random one if weight updates or a worker extension need a key."""
+    if given := _given_admin_key(options, env, release):
         return given
     uses_grpc = options.get("grpc_port") is not None  # gRPC allows no key
-    if routes.updates_need_admin_key(release.basis) and not uses_grpc:
+    if (has_extension or routes.updates_need_admin_key(release.basis)) and not uses_grpc:
         return secrets.token_hex(24)
     return None
+
+
+def _given_admin_key(
+    options: Mapping[str, Any], env: Mapping[str, str], release: Release
+) -> str | None:
+    from_variable = env.get(ADMIN_KEY_VARIABLE) if release.reads(ADMIN_KEY_VARIABLE) else None
+    return options.get("admin_api_key") or from_variable

@@ -23,7 +23,7 @@ from ..fields import (
 )
 from ..requests import Request
 from ..waiting import Work, entered, in_thread
-from .loads import Fields, Load, Loads
+from .loads import Fields, Load, Loads, Model
 from .payloads import NamedTensors
 from .stock import BEGIN, StockUpdates
 from .with_layer import STEP_QUERY, STEP_ROUTE, LayerUpdates, Step, StepReply
@@ -100,22 +100,30 @@ class UpdateCalls(Controls):
         await (await self._updates()).cancel(None)
 
     async def update_weights_from_disk(
-        self, model_path: str | os.PathLike[str], **fields: Unpack[DiskFields]
+        self,
+        model_path: str | os.PathLike[str],
+        *,
+        model: Model = "target",
+        **fields: Unpack[DiskFields],
     ) -> ControlReply:
         """Load a checkpoint that the server can read."""
         return await self._load(
-            lambda loads: in_thread(partial(loads.from_disk, model_path, dict(fields)))
+            lambda loads: in_thread(partial(loads.from_disk, model_path, dict(fields))), model
         )
 
     async def update_weights_from_tensor(
-        self, named_tensors: NamedTensors | None = None, **fields: Unpack[TensorFields]
+        self,
+        named_tensors: NamedTensors | None = None,
+        *,
+        model: Model = "target",
+        **fields: Unpack[TensorFields],
     ) -> ControlReply:
         """Whole tensors under their checkpoint names, or SGLang's `serialized_named_tensors`."""
 
         async def make_load(loads: Loads) -> Load:
             return loads.from_tensor(named_tensors, dict(fields))  # on the caller's CUDA stream
 
-        return await self._load(make_load)
+        return await self._load(make_load, model)
 
     async def update_weights_from_distributed(
         self,
@@ -123,18 +131,23 @@ class UpdateCalls(Controls):
         dtypes: Sequence[torch.dtype | str],
         shapes: Sequence[Sequence[int]],
         group_name: str = "weight_update_group",
+        *,
+        model: Model = "target",
         **fields: Unpack[BroadcastFields],
     ) -> ControlReply:
         """Returns when the tensors have arrived, so rank 0 broadcasts them meanwhile."""
         given = {"group_name": group_name, **fields}
         return await self._load(
-            lambda loads: in_thread(partial(loads.from_distributed, names, dtypes, shapes, given))
+            lambda loads: in_thread(partial(loads.from_distributed, names, dtypes, shapes, given)),
+            model,
         )
 
     async def update_weights_from_ranks(
         self,
         named_tensors: NamedTensors,
         group: torch.distributed.ProcessGroup | None = None,
+        *,
+        model: Model = "target",
         **fields: Unpack[UpdateFields],
     ) -> ControlReply:
         """Every rank of `group` calls this, with the same whole tensors on its own device.
@@ -148,7 +161,7 @@ class UpdateCalls(Controls):
             async def make_load(loads: Loads) -> Load:
                 return loads.from_tensor(None, {"serialized_named_tensors": payloads(), **fields})
 
-            return await self._load(make_load)
+            return await self._load(make_load, model)
 
         return await update_from_ranks(named_tensors, group, self._ranks_with_own_payloads, send)
 
@@ -171,7 +184,9 @@ class UpdateCalls(Controls):
     async def _loads(self) -> Loads:
         if self._known_loads is None:
             options = await self._read_info("server_info")  # its model_path may have changed
-            self._known_loads = Loads(await self._requests(), options, self._peer.checkpoint)
+            self._known_loads = Loads(
+                self._release, await self._requests(), options, self._peer.checkpoint
+            )
         return self._known_loads
 
     async def _send_step(
@@ -181,9 +196,11 @@ class UpdateCalls(Controls):
         reply: StepReply = await self._send(request, timeout)
         return reply
 
-    async def _load(self, make_load: Callable[[Loads], Work[Load]]) -> ControlReply:
+    async def _load(self, make_load: Callable[[Loads], Work[Load]], model: Model) -> ControlReply:
         async def checked_load() -> Load:
-            load = await make_load(await self._loads())
+            loads = await self._loads()
+            loads.require_model(model)
+            load = loads.for_model(await make_load(loads), model)
             (await self._requests()).build(load.route, load.fields, None)  # before a session opens
             return load
 

@@ -1,7 +1,7 @@
 """The names, shapes and dtypes in a checkpoint, and how new weights must fit them.
 
 SGLang reports success for a name that it does not know, a matrix that is too large, a dtype that
-it must round, and a checkpoint that lacks files. Nothing here reads a tensor's values.
+it must round, and a checkpoint that lacks files.
 """
 
 from __future__ import annotations
@@ -12,11 +12,14 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..._base.errors import CompatError, refusal
 from ..._base.files import safetensors_header
 from ..._base.suggestions import did_you_mean, nearest
+
+if TYPE_CHECKING:
+    import torch
 
 _FORMATS = {
     "*.safetensors": "model.safetensors.index.json",
@@ -47,6 +50,7 @@ _LAYER = re.compile(r"^model\.layers\.(\d+)\.")
 _WRAPPERS = re.compile(
     r"(?<![^.])(module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\."
 )
+_HUB_ID = r"\w[\w.-]*(/\w[\w.-]*)?"
 _REMEDY = "Wait until it is written, or save it again."
 
 
@@ -131,7 +135,7 @@ def read(
     """From a folder or a hub id. None if it has no weights that can be read from here."""
     if os.path.isdir(location):
         return _in_folder(Path(location))
-    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", location):
+    if not re.fullmatch(_HUB_ID, location):
         return None
     try:
         import huggingface_hub as hub
@@ -150,6 +154,38 @@ def read(
     tensors = (item for file in files for item in file.tensors.items())
     weights = {name: Weight.of(t.shape, _DTYPES.get(t.dtype, t.dtype)) for name, t in tensors}
     return _with_config(weights, Path(config))
+
+
+def folder_of(location: str, cache: str | None = None) -> Path:
+    """A hub id is downloaded."""
+    if os.path.isdir(location):
+        return Path(location)
+    message = f"Cannot read {location}. Give a folder or a hub id."
+    if not re.fullmatch(_HUB_ID, location):
+        raise refusal("invalid", "path", message)
+    import huggingface_hub as hub
+
+    try:
+        patterns = ["*.json", *_FORMATS]
+        return Path(hub.snapshot_download(location, cache_dir=cache, allow_patterns=patterns))
+    except Exception as error:  # the hub's client raises many kinds
+        raise refusal("invalid", "path", message) from error
+
+
+def tensors_in(location: str, cache: str | None = None) -> dict[str, torch.Tensor]:
+    """With their values. For an adapter or a draft."""
+    import safetensors.torch
+    import torch
+
+    folder, tensors = folder_of(location, cache), {}
+    if _in_folder(folder) is None:
+        raise refusal("invalid", "path", f"{location} holds no weights. {_REMEDY}")
+    for file in _weight_files(folder):
+        if file.suffix == ".safetensors":
+            tensors.update(safetensors.torch.load_file(file))
+        else:
+            tensors.update(torch.load(file, map_location="cpu", weights_only=True))
+    return tensors
 
 
 def _in_folder(folder: Path) -> Checkpoint | None:

@@ -37,9 +37,10 @@ def as_pairs(named_tensors: NamedTensors) -> Pairs:
     return [(name, tensor) for name, tensor in pairs]
 
 
-def by_value(pairs: Pairs) -> str:
+def by_value(tensors: Pairs | dict[str, torch.Tensor]) -> str:
     """SGLang's own serializer sends handles, which work only on the same machine."""
-    copies = [(name, _ByValue(tensor)) for name, tensor in pairs]
+    pairs = tensors.items() if isinstance(tensors, dict) else tensors
+    copies = type(tensors)([(name, _ByValue(tensor)) for name, tensor in pairs])
     return base64.b64encode(pickle.dumps(copies)).decode()
 
 

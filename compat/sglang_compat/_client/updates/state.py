@@ -12,6 +12,7 @@ from ..._base.errors import refusal
 from ..waiting import is_blocking
 
 UNNAMED = "*"  # stands for weights that changed by a route which does not tell their names
+OF_THE_DRAFT = "the draft's "  # stands before the names of its weights
 
 HAS_ENDED = (
     "A weight update has failed and ended, or was cancelled, and this call may belong to it. "
@@ -74,7 +75,7 @@ class MixedWeights:
 
     def __init__(self) -> None:
         self._sent: set[str] = set()  # by the update that is open
-        self._is_whole = False
+        self._whole: set[str] = set()  # the models that it has loaded in full
         self._to_mend: set[str] = set()
 
     def __bool__(self) -> bool:
@@ -83,28 +84,35 @@ class MixedWeights:
     @property
     def would_be_mended(self) -> bool:
         """If the open update succeeded now."""
-        return self._is_whole or self._to_mend <= self._sent
+        return not self._not_mended()
 
     @property
     def sent(self) -> frozenset[str]:
         return frozenset(self._sent)
 
-    def note(self, names: Iterable[str], *, is_whole: bool = False) -> None:
-        """These weights may have been written. `is_whole`: a checkpoint has been loaded in full."""
+    def note(self, names: Iterable[str], *, whole: str | None = None) -> None:
+        """These weights may have been written. The model `whole` has got a full checkpoint."""
         self._sent.update(names)
-        self._is_whole |= is_whole
+        self._whole.update([whole] if whole else [])
 
     def raise_if_any(self) -> None:
         if self:
             raise refusal("invalid", "weight_update", str(self))
 
     def update_succeeded(self) -> None:
-        self._to_mend = set() if self._is_whole else self._to_mend - self._sent
-        self._sent, self._is_whole = set(), False
+        self._to_mend = self._not_mended()
+        self._sent, self._whole = set(), set()
 
     def update_failed(self) -> None:
         self._to_mend |= self._sent
-        self._sent, self._is_whole = set(), False
+        self._sent, self._whole = set(), set()
+
+    def _not_mended(self) -> set[str]:
+        return {
+            name
+            for name in self._to_mend - self._sent
+            if ("draft" if name.startswith(OF_THE_DRAFT) else "target") not in self._whole
+        }
 
     def __str__(self) -> str:
         if not self._to_mend:

@@ -117,7 +117,7 @@ class StockUpdates:
             await self._controls.send(BEGIN, update.session_fields)
 
     async def _load(self, update: _Update, load: Load) -> ControlReply:
-        route, fields, names, refused = load
+        route, fields, names, refused, _ = load
         if refused is not None:
             await self._receive_and_drop(update, load)
             raise refused
@@ -132,7 +132,7 @@ class StockUpdates:
             if not never_connected and getattr(error, "status", None) not in _NEVER_RAN:
                 self.mixed.note(names)
             raise
-        self.mixed.note(names, is_whole=route == FROM_DISK)
+        self.mixed.note(names, whole="target" if route == FROM_DISK else None)
         return reply
 
     async def _receive_and_drop(self, update: _Update, load: Load) -> None:

@@ -3,46 +3,49 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Literal, NamedTuple, Protocol, TypedDict
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Literal, NamedTuple, Protocol, TypedDict, get_args
 
 from ..._base.errors import CompatError, RequestRefusedError, ServerError, warn
 from ..fields import ControlReply
 from ..waiting import Work
-from .loads import Fields, Load
+from .loads import Fields, Load, Model
 from .state import one_version, this_caller
 
 LAYER_ROUTE = "/sglang_compat"
 # The steps use a route of SGLang's, so that each release guards them with its own admin key.
 STEP_ROUTE, STEP_QUERY = "/update_weight_version", "sglang_compat_step"
 _SECONDS_AFTER_SILENCE = 5
-_RID_PREFIX = "sglang-compat "
+_RID_PREFIX, _MODEL_MARK = "sglang-compat ", "/"
 
-Step = Literal["begin", "end", "cancel", "fail", "state"]
+Step = Literal["begin", "end", "cancel", "fail", "state", "call_workers"]
 
 
 class Origin(NamedTuple):
-    """Who sends a call, and for which update. Both are None for a plain HTTP client."""
+    """Who sends a call, and for which update and model. All are None for a plain HTTP client."""
 
     caller: str | None
     update: str | None
+    model: Model | None = None
 
     @property
     def rid(self) -> str:
-        return f"{_RID_PREFIX}{self.caller} {self.update or ''}"
+        return f"{_RID_PREFIX}{self.caller} {self.update or ''}{_MODEL_MARK}{self.model or ''}"
 
     @classmethod
     def of(cls, rid: object) -> Origin:
         if not isinstance(rid, str) or not rid.startswith(_RID_PREFIX):
             return cls(None, None)
-        caller, _, update = rid.removeprefix(_RID_PREFIX).rpartition(" ")
-        return cls(caller, update or None)
+        caller, _, rest = rid.removeprefix(_RID_PREFIX).rpartition(" ")
+        update, _, model = rest.partition(_MODEL_MARK)
+        return cls(caller, update or None, next((m for m in get_args(Model) if m == model), None))
 
 
 class StepReply(TypedDict):
     is_mixed: bool
     message: str  # says what state the weights are in
+    results: list[Any]  # of the workers
 
 
 class SendStep(Protocol):
@@ -72,11 +75,22 @@ class LayerUpdates:
         self._id, self._failure = new_id, None
 
     async def load(self, make_load: Callable[[], Work[Load]]) -> ControlReply:
+        async with self._part_of_the_update() as origin:
+            route, fields, *_, model = await make_load()
+            fields["weight_version"] = one_version(None, fields.get("weight_version"))  # as text
+            return await self._send(route, {**fields, "rid": origin._replace(model=model).rid})
+
+    async def call_workers(self, make_call: Callable[[], Fields]) -> list[Any]:
+        """The method may load weights."""
+        async with self._part_of_the_update() as origin:
+            reply = await self._send_step("call_workers", {"call": make_call(), "rid": origin.rid})
+            return reply["results"]
+
+    @asynccontextmanager
+    async def _part_of_the_update(self) -> AsyncIterator[Origin]:
         own_id = self._id  # the update may end, and another begin, while this call waits
         try:
-            route, fields, *_ = await make_load()
-            fields["weight_version"] = one_version(None, fields.get("weight_version"))  # as text
-            return await self._send(route, {**fields, "rid": Origin(this_caller(), own_id).rid})
+            yield Origin(this_caller(), own_id)
         except BaseException as error:
             if own_id and own_id == self._id:
                 self._failure = self._failure or error

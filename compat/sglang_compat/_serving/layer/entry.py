@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, get_args
 from urllib.parse import parse_qs
 
 from ..._base.errors import CompatError, refusal
-from ..._client.updates.with_layer import LAYER_ROUTE, STEP_QUERY, STEP_ROUTE, Step
+from ..._client.updates.with_layer import LAYER_ROUTE, STEP_QUERY, STEP_ROUTE, Origin, Step
 from ..._runtime.inspection import wrap_call
 from ..._runtime.resolution import lookup_in
 from ..._runtime.symbols import optional, sglang
@@ -71,7 +72,10 @@ def enter_manager(manager: Any, plan: LayerPlan) -> None:
         return
     gate = Gate(manager)
     Memory(manager, gate)
-    setattr(manager, _UPDATES, Updates(manager, gate))
+    setattr(manager, _UPDATES, Updates(manager, gate, plan.worker_extension is not None))
+    if hasattr(manager, "_execute_profile"):
+        wrap_call(manager, "_execute_profile", _profile_with_reason)
+    wrap_call(manager, "unload_lora_adapter", functools.partial(_unload_for_good, manager))
     for channel in vars(manager).values():
         if "_ready_queue" in getattr(channel, "__dict__", ()):
             wrap_call(channel, "queueing_call", functools.partial(_in_order, asyncio.Lock()))
@@ -88,16 +92,33 @@ def run_scheduler(plan: LayerPlan, server_args: object, *args: object, **kwargs:
     """Stands in for SGLang's `run_scheduler_process`."""
     from . import scheduler
 
-    scheduler.install()
+    run = sglang("managers.scheduler.run_scheduler_process")
+    given = inspect.signature(run).bind_partial(server_args, *args, **kwargs).arguments
+    scheduler.install(plan.worker_extension, given.get("dp_rank") or 0)
     for hook in plan.hooks:
         hook(server_args)
-    return sglang("managers.scheduler.run_scheduler_process")(server_args, *args, **kwargs)
+    return run(server_args, *args, **kwargs)
 
 
 async def _in_order(lock: asyncio.Lock, call: Call, obj: object) -> object:
     """Before 0.5.16, a new control call can jump the queue, and then another one fails."""
     async with lock:
         return await call(obj)
+
+
+async def _profile_with_reason(execute: Call, obj: object) -> object:
+    try:
+        return await execute(obj)
+    except RuntimeError as error:
+        raise refusal("invalid", "profile", str(error)) from None
+
+
+async def _unload_for_good(manager: Any, unload: Call, obj: Any, request: object = None) -> object:
+    """SGLang would load the adapter's folder again, for the next request that names it."""
+    reply = await unload(obj, request)
+    if Origin.of(obj.rid).caller is not None:
+        manager.lora_ref_cache.pop(obj.lora_name, None)
+    return reply
 
 
 class _LayerRoutes:

@@ -1,28 +1,26 @@
-"""Runs in each scheduler: checks an update before it is written, and survives any that fails."""
+"""Runs in each scheduler: takes over the control calls, and survives any that fails."""
 
 from __future__ import annotations
 
-import functools
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 
-from ..._base.errors import refusal
-from ..._client.updates import checkpoints
-from ..._client.updates.checkpoints import Weight, Weights
-from ..._client.updates.loads import CHECKED_DISK_FORMATS, CHECKED_TENSOR_FORMATS
+from ..._client.fields import Selector
+from ..._client.updates.loads import CHECKED_TENSOR_FORMATS
 from ..._client.updates.state import UNNAMED
 from ..._model.load_errors import summary
 from ..._runtime.inspection import replaced, wrap_method
-from ..._runtime.resolution import lookup_in
 from ..._runtime.symbols import sglang
-from .cache import Cache
-from .ranks import Stop, agree, gather, together
-from .report import with_report
-from .weights import LoadedWeights, refuse_nan
+from . import lora, profiler
+from .messages import Order, selector_in, with_report
+from .orders import Orders
+from .ranks import Stop, agree
+from .writes import Models, Write
 
 # For each update route, SGLang's classes for its request and its reply.
 _CALLS = {
@@ -31,66 +29,68 @@ _CALLS = {
     "UpdateWeightsFromDistributedReqInput": "UpdateWeightsFromDistributedReqOutput",
     "UpdateWeightsFromIPCReqInput": "UpdateWeightsFromIPCReqOutput",
 }
-_writes = 0
+_models = Models()
 
-NamedTensors = Iterable[tuple[str, torch.Tensor]]
+Handler = Callable[[Any], Any]
 
 
 def weight_writes() -> int:
     """How many update calls have changed this process's weights."""
-    return _writes
+    return _models.writes
 
 
-def install() -> None:
-    models: list[LoadedWeights] = []  # the target, and then any draft
+def install(extension: str | None, dp_rank: int) -> None:
+    orders = Orders(_models, extension, dp_rank)
 
     def load_model(
         load: Callable[..., object], runner: Any, *args: object, **kwargs: object
     ) -> object:
         result = load(runner, *args, **kwargs)
-        models.append(LoadedWeights(runner))
+        _models.add(runner)
         return result
 
     def init_dispatcher(init: Callable[..., None], scheduler: Any) -> None:
         init(scheduler)
-        handlers, cache = scheduler._request_dispatcher._mapping, Cache(scheduler)
-        for kind in [kind for kind in handlers if kind.__name__ in _CALLS]:
-            handlers[kind] = functools.partial(_handle, handlers[kind], models, scheduler, cache)
+        _models.attach(scheduler)
+        handlers = scheduler._request_dispatcher._mapping
+        for kind in list(handlers):
+            if kind.__name__ in _CALLS:
+                handlers[kind] = partial(_handle, handlers[kind], orders)
+            elif kind.__name__ == "ProfileReq":
+                handlers[kind] = partial(profiler.handle, handlers[kind], scheduler)
+
+    def start(init: Callable[..., None], *args: object, **kwargs: object) -> None:
+        init(*args, **kwargs)
+        orders.start_extension()
 
     wrap_method(sglang("model_executor.model_runner.ModelRunner"), "load_model", load_model)
     wrap_method(sglang("managers.scheduler.Scheduler"), "init_request_dispatcher", init_dispatcher)
+    if extension is not None:
+        wrap_method(sglang("managers.scheduler.Scheduler"), "__init__", start)
+    lora.install(lambda: _models.target.checkpoint.weights)
 
 
-def _handle(
-    handler: Callable[[Any], Any],
-    models: list[LoadedWeights],
-    scheduler: Any,
-    cache: Cache,
-    request: Any,
-) -> object:
-    global _writes
+def _handle(handler: Handler, orders: Orders, request: Any) -> object:
+    reply = sglang(f"managers.io_struct.{_CALLS[type(request).__name__]}")
+    order = Order.of(request.rid)
+    if order is not None and order.action != "update":
+        return reply(success=True, message=orders.carry_out(order))
     # SGLang's own flush ends the process if a request still uses the cache.
     wants_flush, request.flush_cache = request.flush_cache, False
-    call = _Call(models, request, scheduler.server_args)
+    write = Write(_models)
+    call = _Call(write, request, order.selector if order else selector_in(request))
     is_success, message = call.run(handler)
-    if call.written:
-        _writes += 1
-        cache.invalidate(wants_flush)
-    reply = sglang(f"managers.io_struct.{_CALLS[type(request).__name__]}")
-    return reply(success=is_success, message=with_report(message, call.written))
+    write.finish(wants_flush)
+    return reply(success=is_success, message=with_report(message, write.written))
 
 
 class _Call:
-    """One update call. All ranks agree before the first write, and again after it."""
+    """One call of SGLang's update routes. All ranks agree before the first write, and after it."""
 
-    def __init__(self, models: list[LoadedWeights], request: Any, server_args: object) -> None:
-        self._request, self._option = request, lookup_in(server_args)
-        is_for_the_draft = getattr(request, "selector", None) == "draft"
-        self._models = models[1:] if is_for_the_draft else models
-        self._is_checking = self._is_checked = False
-        self.written: list[str] = []
+    def __init__(self, write: Write, request: Any, selector: Selector) -> None:
+        self._write, self._request, self._selector = write, request, selector
 
-    def run(self, handler: Callable[[Any], Any]) -> tuple[bool, str]:
+    def run(self, handler: Handler) -> tuple[bool, str]:
         try:
             with self._checks():
                 try:
@@ -100,7 +100,7 @@ class _Call:
                     logging.getLogger(__name__).warning("A weight update failed.", exc_info=True)
                     problem = summary(error)
                     if isinstance(error, NotImplementedError) and "load_format" in problem:
-                        self.written = []  # SGLang does not know the format
+                        self._write.written = []  # SGLang does not know the format
             agree(problem)
         except Stop as stop:
             return False, str(stop)
@@ -108,74 +108,40 @@ class _Call:
 
     @contextmanager
     def _checks(self) -> Iterator[None]:
-        request = self._request
+        request, model = self._request, _models.target.model
         if getattr(request, "load_format", None) == "dummy":  # the server's own is the default
             request.load_format = "auto"
         load_format = getattr(request, "load_format", UNNAMED)
+        needs_the_draft = self._selector == "all" and _models.has_built_in_draft
         with ExitStack() as stack:
             if hasattr(request, "model_path"):
-                self._check_folder(request.model_path, load_format)
+                self._write.check_folder(request.model_path, load_format)
             elif load_format in CHECKED_TENSOR_FORMATS:
-                for model in (loaded.model for loaded in self._models):
-                    load = functools.partial(self._load_checked, model.load_weights)
-                    stack.enter_context(replaced(model, "load_weights", load))
+                load = partial(self._load, model.load_weights)
+                stack.enter_context(replaced(model, "load_weights", load))
+                needs_the_draft = False
+            elif self._selector == "draft" and getattr(request, "selector", None) != "draft":
+                raise Stop(f"A draft takes no load_format={load_format!r} here. Remove it.")
             else:  # such as "direct", a custom loader, or a format that a patch adds
-                self.written = [UNNAMED]
+                self._write.written = [UNNAMED]
+                needs_the_draft |= self._selector == "draft"
+            if not needs_the_draft:
+                self._hide_the_draft(stack)
             yield
 
-    def _check_folder(self, path: str, load_format: str) -> None:
-        if load_format not in CHECKED_DISK_FORMATS or not self._models:
-            self.written = [UNNAMED]
-            return
-        target = self._models[0]
-        weights: Weights = {}
-        with together():
-            new = checkpoints.read(path, self._option("revision"), self._option("download_dir"))
-            if new is None and "://" not in path:
-                message = f"The server finds no weights in {path}. Give a folder or a hub id."
-                raise refusal("invalid", "model_path", message)
-            weights = new.weights if new else {}
-        if weights:
-            self._check(weights)
-            with together():
-                if missing := target.missing_from(weights, gather):
-                    raise checkpoints.missing_weights(path, missing)
-        self.written = [name for name in weights if not target.checkpoint.may_skip(name)] or [
-            UNNAMED
-        ]
+    def _hide_the_draft(self, stack: ExitStack) -> None:
+        """Depending on the release and the route, SGLang would load it too, or only it."""
+        holder = getattr(_models.scheduler, "weight_updater", _models.scheduler)
+        stack.enter_context(replaced(holder, "draft_worker", None))
+        if hasattr(self._request, "selector"):
+            self._request.selector = "target"
 
-    def _load_checked(
-        self, load: Callable[..., object], named: NamedTensors, **options: object
+    def _load(
+        self,
+        original: Callable[..., object],
+        named: Iterable[tuple[str, torch.Tensor]],
+        **options: object,
     ) -> None:
-        """In place of a model's `load_weights`. With a draft, each model gets the same weights."""
-        pairs = list(named)
-        if self._is_checking:  # the check's own dry run
-            load(pairs)
-            return
-        if not self._is_checked:
-            self._is_checking = True
-            weights = {name: Weight.of(tensor.shape, tensor.dtype) for name, tensor in pairs}
-            self._check(weights)
-            with together():
-                refuse_nan(pairs)
-            self._is_checking, self._is_checked = False, True
-            target = self._models[0].checkpoint
-            everyones = {name for names in gather(list(weights)) for name in names}
-            self.written = sorted(name for name in everyones if not target.may_skip(name))
-        with together():
-            load(pairs, **options)
-
-    def _check(self, weights: Weights) -> None:
-        """Each weight must suit the target, or else a draft."""
-        left = weights
-        for loaded in self._models:
-            questions: Weights = {}
-            with together():
-                questions = loaded.open_questions(left)
-            # Every rank answers for the weights of all, since each may have been sent its own.
-            asked = {name: weight for own in gather(questions) for name, weight in own.items()}
-            with together():
-                left = {name: asked[name] for name in loaded.ask_loader(asked, gather)}
-            if not left:
-                return
-        raise Stop(checkpoints.unknown_weights(list(left), self._models[0].checkpoint.weights))
+        """In place of the target's `load_weights`, for the weights of any model."""
+        with replaced(_models.target.model, "load_weights", original):
+            self._write.load(named, self._selector, **options)

@@ -10,12 +10,17 @@ from functools import partial
 from typing import Any
 
 from ..._base.errors import CompatError, refusal
+from ..._client.fields import Selector
+from ..._client.updates.loads import has_built_in_draft
 from ..._client.updates.state import HAS_ENDED, UNNAMED, LateCalls, as_ignored, one_version
 from ..._client.updates.with_layer import Origin, Step, StepReply
 from ..._runtime.inspection import wrap_call
+from ..._runtime.resolution import lookup_in
 from ..._runtime.symbols import sglang
+from . import workers
 from .gate import Call, Gate
-from .report import split_report
+from .messages import Order, selector_in, split_report
+from .workers import WorkerCall
 
 _FROM_DISK, _FROM_GROUP = "update_weights_from_disk", "update_weights_from_distributed"
 # For each call, whether it runs inside a session, on the releases that have them.
@@ -38,8 +43,9 @@ class _Update:
 
 
 class Updates:
-    def __init__(self, manager: Any, gate: Gate) -> None:
-        self._manager, self._gate = manager, gate
+    def __init__(self, manager: Any, gate: Gate, has_extension: bool) -> None:
+        self._manager, self._gate, self._has_extension = manager, gate, has_extension
+        self._has_built_in_draft = has_built_in_draft(lookup_in(manager.server_args))
         self._open: _Update | None = None
         self._failure: str | None = None  # why the last update was abandoned
         self._abandoned: set[str] = set()  # the ids of the updates that failed or were cancelled
@@ -56,8 +62,31 @@ class Updates:
             wrap_call(manager, name, partial(gate.in_turn, self._load, name))
 
     async def step(self, step: Step, fields: Mapping[str, Any]) -> StepReply:
-        await self._gate.in_turn(self._step, step, fields)
-        return {"is_mixed": bool(self._gate.mixed), "message": str(self._gate.mixed)}
+        results, mixed = [], self._gate.mixed
+        if step == "call_workers":
+            results = await self._gate.in_turn(self._call_workers, fields)
+        else:
+            await self._gate.in_turn(self._step, step, fields)
+        return {"is_mixed": bool(mixed), "message": str(mixed), "results": results}
+
+    async def _call_workers(self, fields: Mapping[str, Any]) -> list[object]:
+        """The call becomes a part of an update, or one of its own, only if it loads weights."""
+        if not self._has_extension:
+            message = "This server has no extension. Start it with worker_extension='module:Class'."
+            raise refusal("unsupported", "worker_extension", message)
+        call = WorkerCall(self._manager, fields.get("call"))
+        await call.start()
+        if not call.wants_to_load:
+            if call.failure is not None:
+                await self._abandon(call.failure)
+                raise refusal("invalid", "call_workers", call.failure)
+            return call.results
+        obj = workers.request(fields.get("rid"))
+        is_success, message = await self._load("call_workers", call.resume, obj)
+        if call.wants_to_load:  # the update could not begin
+            await call.refuse(message)
+        _require_success(is_success, message)
+        return call.results
 
     async def _step(self, step: Step, fields: Mapping[str, Any]) -> None:
         # A client must not close an update that another has begun after its own was abandoned.
@@ -122,14 +151,19 @@ class Updates:
 
     async def _load(
         self, name: str, load: Call, obj: Any, request: object = None
-    ) -> tuple[object, ...]:
+    ) -> tuple[Any, ...]:
         """Answers as SGLang does: success, a message, and from disk a count of paused requests."""
         count = [0] if name == _FROM_DISK else []
         origin, is_alone = Origin.of(obj.rid), self._open is None
+        selector = self._selector(origin, obj)
+        obj.rid = Order("update", selector).rid
+        needs_session = _LOADS.get(name, True)
+        if name == _FROM_DISK and selector == "draft":
+            load, needs_session = partial(workers.draft_from_disk, self._manager), True
         if self._is_late(origin) and not (is_alone and name == _FROM_DISK):
             await self._receive_and_drop(name, load, obj)
             return False, f"{HAS_ENDED} {self._failure or ''}", *count
-        update = self._open or self._start(_Update(selector=getattr(obj, "selector", "all")))
+        update = self._open or self._start(_Update(selector=selector))
         # Such a client has no other way to group its buckets.
         is_in_a_pause = is_alone and origin.caller is None and self._manager.is_pause
         mixed = self._gate.mixed
@@ -137,12 +171,13 @@ class Updates:
             version, obj.weight_version = obj.weight_version, None
             if getattr(obj, "abort_all_requests", False):
                 self._manager.abort_request(abort_all=True)
-            await self._prepare(update, _LOADS[name])
+            await self._prepare(update, needs_session)
             is_success, text, *count = await load(obj, request)
             message, written = split_report(text)
             if written is None:
                 written = [UNNAMED] if is_success else []
-            mixed.note(written, is_whole=is_success and name == _FROM_DISK)
+            model = "draft" if selector == "draft" else "target"
+            mixed.note(written, whole=model if is_success and name == _FROM_DISK else None)
             _require_success(is_success, message)
             update.version = one_version(update.version, version)
             update.has_loads |= origin.caller is not None
@@ -159,6 +194,11 @@ class Updates:
         elif is_in_a_pause:
             self._sent_in_pause.update(written)
         return True, message, *count
+
+    def _selector(self, origin: Origin, obj: object) -> Selector:
+        if origin.model is None:
+            return selector_in(obj)
+        return "all" if origin.model == "target" and self._has_built_in_draft else origin.model
 
     def _is_late(self, origin: Origin) -> bool:
         return origin.update in self._abandoned or self._late_calls.may_come_from(origin.caller)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -23,7 +23,7 @@ Gather = Callable[[Any], list[Any]]  # one value from each rank that a call reac
 class LoadedWeights:
     def __init__(self, runner: Runner) -> None:
         """Call it when the model has loaded: its folder may be deleted or overwritten later."""
-        self._runner, self._option = runner, lookup_in(runner.server_args)
+        self.runner, self._option = runner, lookup_in(runner.server_args)
         config, checkpoint = runner.model_config, None
         with suppress(CompatError):  # with load_format="dummy", the files need not be whole
             cache = self._option("download_dir")
@@ -41,7 +41,15 @@ class LoadedWeights:
 
     @property
     def model(self) -> Any:
-        return self._runner.model
+        return self.runner.model
+
+    def load(self, pairs: list[tuple[str, torch.Tensor]], **options: object) -> None:
+        with self._scope():
+            self.model.load_weights(pairs, **options)
+
+    def _scope(self) -> AbstractContextManager[object]:
+        """From 1.0.1, a loader reads its model's settings from the context."""
+        return getattr(self.runner, "weight_update_scope", nullcontext)()
 
     def open_questions(self, weights: Weights) -> Weights:
         """Refuses what contradicts the checkpoint. Returns what only the loader can tell."""
@@ -112,7 +120,8 @@ class LoadedWeights:
     def _dry_run(self, weights: Weights) -> dict[str, Use]:
         names = list(weights)
         try:
-            return dry_run(self.model, weights) if weights else {}
+            with self._scope():
+                return dry_run(self.model, weights) if weights else {}
         except Exception as error:
             if len(names) > 1:  # in halves, to find the name
                 first, second = names[: len(names) // 2], names[len(names) // 2 :]

@@ -23,6 +23,7 @@ class LayerPlan(NamedTuple):
 
     written_for: str | None = None  # the release whose fields the callers expect
     hooks: tuple[SchedulerHook, ...] = ()  # in this order, before the model loads
+    worker_extension: str | None = None  # "module:Class"
 
     def with_hook(self, hook: SchedulerHook | None) -> LayerPlan:
         return self if hook is None else self._replace(hooks=(*self.hooks, hook))

@@ -1,0 +1,109 @@
+"""The calls that load and unload LoRA adapters."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from ..._base.errors import refusal
+from ..._releases import changes
+from ..core import Blocking, blocking
+from ..fields import ControlReply
+from ..updates import checkpoints, payloads
+from ..updates.calls import UpdateCalls
+from ..updates.loads import UNCHECKED, server_path
+from ..updates.payloads import NamedTensors
+from ..updates.with_layer import Origin
+from ..waiting import in_thread
+from .adapters import Adapter, as_plain
+
+_FROM_TENSORS = "/load_lora_adapter_from_tensors"
+
+
+class LoraCalls(UpdateCalls):
+    async def load_lora_adapter(
+        self, name: str, path: str | os.PathLike[str], *, pinned: bool = False
+    ) -> ControlReply:
+        """A PEFT adapter, from a folder or a hub id. Use it with `generate(lora_path=name)`."""
+        location, loads = server_path("path", path), await self._loads()
+        await self._require_lora()
+        if loads.checks_here:
+            adapter = await in_thread(partial(_read, location))
+            plain = as_plain(adapter, await in_thread(loads.base_weights), self._release)
+            if plain is not adapter:
+                return await self._send_adapter(name, plain, pinned)
+        fields = {"lora_name": name, "lora_path": location, "pinned": pinned}
+        return await self._control("/load_lora_adapter", fields)
+
+    async def load_lora_adapter_from_tensors(
+        self, name: str, tensors: NamedTensors, config: object, *, pinned: bool = False
+    ) -> ControlReply:
+        """`tensors` as from `get_peft_model_state_dict`. `config` is a `LoraConfig`, or a dict."""
+        adapter = Adapter(dict(payloads.as_pairs(tensors)), _as_json(config))
+        loads = await self._loads()
+        await self._require_lora()
+        if loads.checks_here:
+            adapter = as_plain(adapter, await in_thread(loads.base_weights), self._release)
+        return await self._send_adapter(name, adapter, pinned)
+
+    async def unload_lora_adapter(self, name: str) -> ControlReply:
+        """Waits for the requests that use it. Its name is then free for another adapter."""
+        await self._require_lora()
+        mark = {"rid": Origin("client", None).rid} if await self._has_layer() else {}
+        return await self._control("/unload_lora_adapter", {"lora_name": name, **mark})
+
+    async def _send_adapter(self, name: str, adapter: Adapter, pinned: bool) -> ControlReply:
+        requests = await self._requests()
+        if not requests.has_route(_FROM_TENSORS):
+            message = (
+                f"{self._release} cannot take an adapter as tensors, or one that must be rewritten "
+                "to get its true effect. Use a newer release, or merge it into the model."
+            )
+            raise refusal("unsupported", _FROM_TENSORS, message)
+        payload = payloads.by_value(adapter.tensors)
+        fields = {"lora_name": name, "config_dict": adapter.config, "pinned": pinned}
+        if requests.has_field(_FROM_TENSORS, "serialized_named_tensors"):
+            fields["serialized_named_tensors"] = [payload] * (await self._loads()).ranks
+        else:
+            fields["serialized_tensors"] = payload
+        return await self._control(_FROM_TENSORS, fields)
+
+    async def _require_lora(self) -> None:
+        """SGLang would answer 500, with no reason."""
+        options = (await self._loads()).options
+        can_share = options.get("enable_dp_attention") and self._release.has(
+            changes.LORA_LOADS_WITH_DP_ATTENTION
+        )
+        if (options.get("dp_size") or 1) > 1 and not can_share:
+            message = (
+                f"{self._release} cannot load or unload an adapter with dp_size above 1. "
+                "Give lora_paths at start-up, or start one server for each replica."
+            )
+            raise refusal("unsupported", "dp_size", message)
+
+
+class BlockingLoraCalls(Blocking):
+    load_lora_adapter = blocking(LoraCalls.load_lora_adapter)
+    load_lora_adapter_from_tensors = blocking(LoraCalls.load_lora_adapter_from_tensors)
+    unload_lora_adapter = blocking(LoraCalls.unload_lora_adapter)
+
+
+def _read(location: str) -> Adapter:
+    try:
+        config = json.loads((checkpoints.folder_of(location) / "adapter_config.json").read_bytes())
+        return Adapter(checkpoints.tensors_in(location), _as_json(config))
+    except (OSError, ValueError, ImportError) as error:
+        message = f"Cannot read the adapter {location}, to check it: {error} {UNCHECKED}"
+        raise refusal("invalid", "path", message) from error
+
+
+def _as_json(config: object) -> dict[str, Any]:
+    """PEFT's own dict holds a set and enums."""
+    given = config.to_dict() if hasattr(config, "to_dict") else config
+    if not isinstance(given, Mapping):
+        raise refusal("invalid", "config", "config must be PEFT's LoraConfig, or its dict.")
+    text = json.dumps(dict(given), default=lambda x: sorted(x) if isinstance(x, set) else str(x))
+    return {"peft_type": "LORA", **json.loads(text)}

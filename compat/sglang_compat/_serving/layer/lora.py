@@ -1,0 +1,60 @@
+"""Runs in each scheduler: every LoRA adapter that it loads gets the effect that PEFT gives it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from ..._client.lora.adapters import Adapter, as_plain
+from ..._client.updates.checkpoints import Weights, tensors_in
+from ..._releases import get_release
+from ..._runtime.inspection import wrap_method
+from ..._runtime.symbols import optional
+from .weights import refuse_nan
+
+_VOCABULARY_BUFFERS = (
+    *("embedding_A_buffer", "embedding_B_buffer"),
+    *("lm_head_A_buffer", "lm_head_B_buffer"),
+)
+
+
+def install(base_weights: Callable[[], Weights]) -> None:
+    manager, pool = (
+        optional("lora.lora_manager.LoRAManager"),
+        optional("lora.mem_pool.LoRAMemoryPool"),
+    )
+    load_tensors = getattr(manager, "load_lora_weights_from_tensors", None)
+    if load_tensors is None:
+        return
+
+    def load(original: Callable[..., None], owner: Any, reference: Any, *given: Any) -> None:
+        config = owner.configs[reference.lora_id]
+        tensors: Mapping[str, torch.Tensor] = given[0] if given else tensors_in(config.path)
+        adapter = Adapter(dict(tensors), config.hf_config)
+        refuse_nan(list(adapter.tensors.items()))
+        plain = as_plain(adapter, base_weights(), get_release())
+        if plain is adapter:
+            original(owner, reference, *given)
+            return
+        config.hf_config = plain.config
+        for name in ("r", "lora_alpha", "target_modules"):
+            setattr(config, name, plain.config[name])
+        owner.validate_new_adapter(config, reference)
+        load_tensors(owner, reference, plain.tensors)
+
+    wrap_method(manager, "load_lora_weights", load)
+    wrap_method(manager, "load_lora_weights_from_tensors", load)
+    if not hasattr(pool, "_clear_embedding_slot"):
+        wrap_method(pool, "load_lora_weight_to_buffer", _fill_slot)
+
+
+def _fill_slot(
+    fill: Callable[..., None], pool: Any, uid: object, slot: int, *args: object, **kwargs: object
+) -> None:
+    """An adapter without weights for the embedding or the head would use what the slot held."""
+    for name in _VOCABULARY_BUFFERS:
+        for buffer in getattr(pool, name, {}).values():
+            buffer[slot].zero_()
+    fill(pool, uid, slot, *args, **kwargs)
