@@ -180,7 +180,7 @@ def tensors_in(location: str, cache: str | None = None) -> dict[str, torch.Tenso
     folder, tensors = folder_of(location, cache), {}
     if _in_folder(folder) is None:
         raise refusal("invalid", "path", f"{location} holds no weights. {_REMEDY}")
-    for file in _weight_files(folder):
+    for file in weight_files(folder):
         if file.suffix == ".safetensors":
             tensors.update(safetensors.torch.load_file(file))
         else:
