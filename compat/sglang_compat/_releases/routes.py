@@ -72,6 +72,13 @@ def releases_with_field(path: str, name: str) -> list[str]:
     return catalogue.releases_with("request_fields", field_key(path, name))
 
 
+@cache
+def fields_of_any_release(path: str) -> frozenset[str]:
+    """Without the sampling parameters."""
+    keys = (key.split(" ") for key in catalogue.table("request_fields"))
+    return frozenset(n for route, n in keys if route == path and not n.startswith(SAMPLING_PREFIX))
+
+
 def is_switch(path: str, name: str) -> bool:
     """Whether the field is False by default, in every release that has it."""
     records = catalogue.history("request_fields", field_key(path, name))
