@@ -119,6 +119,16 @@ def test_connect_gives_a_capture_server_and_so_does_its_pickle(connected):
     assert recorder.calls[-1].body["spec_capture"] == {"sample_id": "a"}
 
 
+@pytest.mark.parametrize(("serving", "ids"), [([2, 4], [2, 4]), (None, [1, 3])])
+def test_a_drafts_config_gets_the_servers_layers(connected, serving, ids):
+    description = {"wire_version": 1, "method": "eagle3", "layers": [1, 3], "serving_layers": serving}  # fmt: skip
+    server, _ = connected("0.5.14", {"/capture_info": (200, description)})
+    given = {"architectures": ["LlamaForCausalLMEagle3"], "vocab_size": 64}
+    config = server.draft_config(given)
+    assert config["eagle_config"]["eagle_aux_hidden_state_layer_ids"] == ids
+    assert (config["draft_vocab_size"], len(given)) == (64, 2)
+
+
 def test_connect_works_behind_a_gateway_that_hides_unknown_routes(connected):
     server, _ = connected("0.5.14", {"/capture_info": (502, {})})
     assert type(server) is sc.Server

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from .._base.errors import refusal
 from .._client import waiting
 from .._client.core import OwnedProcess, Peer
 from .._client.server import Server
+from .._draft.export import exported
 from .sample import importing_capture_extra
 from .spec import FIELD, INFO_ROUTE, WIRE_VERSION, Description
 
 if TYPE_CHECKING:
     import torch
+    from transformers import PretrainedConfig
 
+    from .._model.layers import Method
     from .._model.results import Capture
     from .client import CaptureClient
 
@@ -38,6 +41,11 @@ class CaptureServer(Server):
         if self._description["serving_layers"] is None:
             raise refusal("unsupported", "layers", str(self._description["serving_problem"]))
         return list(self._description["serving_layers"])
+
+    def draft_config(self, config: Mapping[str, Any] | PretrainedConfig) -> dict[str, Any]:
+        """A copy of a draft's config to save with it: the layers and the rope, for any release."""
+        method = cast("Method", self._description["method"])
+        return exported(config, method, self.layers, self._description["serving_layers"])
 
     def capture(
         self,
