@@ -6,8 +6,7 @@ import asyncio
 import json
 import sys
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -29,6 +28,7 @@ if sys.version_info >= (3, 11):
 else:
     from async_timeout import timeout as time_limit  # aiohttp installs it
 
+TIMEOUTS = (TimeoutError, asyncio.TimeoutError)  # two classes on Python 3.10
 _LONGEST_MESSAGE = 2000
 _PARTLY_DONE = 206
 _REMEDIES = {
@@ -78,29 +78,10 @@ class Connection:
     async def get(self, route: str, timeout: float | None = None) -> Any:
         return await self.call(Request("GET", route, None, as_admin=False), timeout)
 
-    @asynccontextmanager
-    async def open(self, request: Request, timeout: float | None = None) -> AsyncIterator[Response]:
-        """A successful response whose body is still to be read. `timeout` is for each wait."""
+    def open(self, request: Request, timeout: float | None = None) -> Response:
+        """For `async with`. `timeout` is for each wait."""
         seconds = self.timeout if timeout is None else checked_timeout(timeout)
-        method, target = request.method, request.target
-        body = b"" if request.payload is None else _encoded(target, request.payload)
-        keys = self._keys_to_try(request.as_admin)
-        with self._as_server_errors(target, seconds):
-            for key in keys:
-                exchange = self.transport.exchange()
-                response = Response(self.transport, exchange, seconds)
-                try:
-                    await response.start(method, target, _headers(key, request.headers), body)
-                    status = response.head.status
-                    # A patched build may guard a route with the other key. It has run nothing.
-                    if status == 401 and key != keys[-1]:
-                        continue
-                    if not 200 <= status < 300 or status == _PARTLY_DONE:
-                        raise self.failure(target, status, await response.decoded())
-                    yield response
-                    return
-                finally:
-                    await self.transport.run(exchange.close())
+        return Response(self, request, seconds)
 
     def failure(self, target: str, status: int, reply: object) -> ServerError:
         message = printable(self._scrubbed(_message_in(reply))[:_LONGEST_MESSAGE]).strip()
@@ -110,21 +91,17 @@ class Connection:
             text = f"{text.rstrip('.')}. {_REMEDIES[status]}"
         return RequestRefusedError(text, route=route, status=status, message=message)
 
-    @contextmanager
-    def _as_server_errors(self, target: str, seconds: float) -> Iterator[None]:
-        try:
-            yield
-        except (TimeoutError, asyncio.TimeoutError) as error:
+    def no_answer(self, target: str, seconds: float, cause: Exception) -> ServerError:
+        if isinstance(cause, TIMEOUTS):
             text = (
                 f"{self.url}{target} did not answer within {seconds:g} s. Give a longer timeout, "
                 "or check that the server is not paused or stuck."
             )
-            raise ServerTimeoutError(text, route=_route(target)) from error
-        except OSError as error:
-            text = f"No answer from {self.url}{target}: {error!r}. Check that the server is up."
-            raise ServerStoppedError(self._scrubbed(text), route=_route(target)) from error
+            return ServerTimeoutError(text, route=_route(target))
+        text = f"No answer from {self.url}{target}: {cause!r}. Check that the server is up."
+        return ServerStoppedError(self._scrubbed(text), route=_route(target))
 
-    def _keys_to_try(self, as_admin: bool) -> list[str | None]:
+    def keys_to_try(self, as_admin: bool) -> list[str | None]:
         """The keys to try, the likely one first. None is a request without a key."""
         candidates = [self.api_key, self.admin_api_key]
         if as_admin:
@@ -140,15 +117,44 @@ class Connection:
 
 
 class Response:
-    head: Head
+    """A successful one, whose body is read inside the block.
 
-    def __init__(self, transport: Transport, exchange: Exchange, seconds: float) -> None:
-        self._transport, self._exchange, self._seconds = transport, exchange, seconds
+    It is no generator, since asyncio would close it apart from a stream that is using it.
+    """
+
+    head: Head
+    _exchange: Exchange
+
+    def __init__(self, connection: Connection, request: Request, seconds: float) -> None:
+        self._connection, self._request, self._seconds = connection, request, seconds
+        self._transport = connection.transport
         self._unread = memoryview(b"")
         self._lines = deque([b""])
 
-    async def start(self, method: str, target: str, headers: dict[str, str], body: bytes) -> None:
-        self.head = await self._wait_for(self._exchange.start, method, target, headers, body)
+    async def __aenter__(self) -> Response:
+        request = self._request
+        body = b"" if request.payload is None else _encoded(request.target, request.payload)
+        keys = self._connection.keys_to_try(request.as_admin)
+        self._exchange = self._transport.exchange()
+        try:
+            await self._start(keys[0], body)
+            # A patched build may guard a route with the other key. It has run nothing yet.
+            if self.head.status == 401 and len(keys) > 1:
+                await self._transport.run(self._exchange.close())
+                self._exchange = self._transport.exchange()
+                await self._start(keys[1], body)
+            status = self.head.status
+            if not 200 <= status < 300 or status == _PARTLY_DONE:
+                raise self._connection.failure(request.target, status, await self.decoded())
+        except BaseException as error:
+            await self.__aexit__(None, error, None)
+            raise
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await self._transport.run(self._exchange.close())
+        if isinstance(error, (OSError, *TIMEOUTS)):
+            raise self._connection.no_answer(self._request.target, self._seconds, error) from error
 
     async def read(self, size: int = sys.maxsize) -> bytes:
         """It is shorter than `size` only at the end of the body."""
@@ -182,6 +188,11 @@ class Response:
             name, _, data = self._lines.popleft().partition(b":")
             if name == b"data":
                 return None if data.strip() == b"[DONE]" else json.loads(data)
+
+    async def _start(self, key: str | None, body: bytes) -> None:
+        method, target = self._request.method, self._request.target
+        headers = _headers(key, self._request.headers)
+        self.head = await self._wait_for(self._exchange.start, method, target, headers, body)
 
     async def _next_piece(self) -> bytes:
         return await self._wait_for(self._exchange.read)

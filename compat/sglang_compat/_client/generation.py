@@ -5,16 +5,17 @@ from __future__ import annotations
 import asyncio
 import uuid
 from collections import defaultdict
-from collections.abc import AsyncGenerator, AsyncIterator, Generator, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, Generator, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from .._base.errors import CompatError, ServerTimeoutError, refusal
+from .._base.errors import ServerTimeoutError, refusal
 from . import chunks, waiting
+from .connection import TIMEOUTS, Connection
 from .controls import Controls
 from .core import Blocking, blocking, explaining
 from .fields import GenerateFields, GenerateReply
-from .requests import MEDIA_FIELDS, Request, check_token_ids
+from .requests import MEDIA_FIELDS, Request, Requests, check_token_ids
 from .signatures import AsyncGenerate, Generate
 
 if TYPE_CHECKING:
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 
 _ROUTE = "/generate"
 _ABORT_SECONDS = 5
-_TIMEOUTS = (ServerTimeoutError, asyncio.TimeoutError)
 
 
 class Generation(Controls):
@@ -55,9 +55,11 @@ class Generation(Controls):
         if borrows_logprobs:
             given["return_logprob"] = True
         request, running = await self._prepared(given)
+        aborting = _Aborting(self._connection, requests, running)
         answers: dict[int, chunks.Progress] = defaultdict(chunks.Progress)
         with explaining(requests, request), self._checked_call():
-            async with self._connection.open(request) as response, self._aborting(running):
+            # The inner one aborts before the connection closes, the outer one if no reply begins.
+            async with aborting, self._connection.open(request) as response, aborting:
                 while (chunk := await response.next_event()) is not None:
                     self._raise_if_failed(chunk)
                     meta, index = chunk["meta_info"], chunk.get("index", 0)
@@ -71,8 +73,9 @@ class Generation(Controls):
     async def _generate(self, fields: dict[str, Any]) -> object:
         if fields.get("stream"):
             raise refusal("unsupported", "stream", "generate does not stream. Call stream instead.")
+        requests = await self._requests()
         request, running = await self._prepared(fields)
-        async with self._aborting(running):
+        async with _Aborting(self._connection, requests, running):
             return await self._ask(request)
 
     async def _prepared(self, fields: dict[str, Any]) -> tuple[Request, set[str]]:
@@ -96,25 +99,6 @@ class Generation(Controls):
         if reason.get("status_code"):
             raise self._connection.failure(_ROUTE, reason["status_code"], reason)
 
-    @asynccontextmanager
-    async def _aborting(self, rids: set[str]) -> AsyncIterator[None]:
-        """SGLang also notices that the connection is closed, but only after some seconds."""
-        try:
-            yield
-        except BaseException as error:
-            has_left = isinstance(error, _TIMEOUTS) or not isinstance(error, Exception)
-            if has_left and rids:
-                requests = await self._requests()
-                aborts = [requests.build("/abort_request", {"rid": rid}, None) for rid in rids]
-                with suppress(CompatError):
-                    await self._connection.transport.run(self._send_all(aborts))
-            raise
-
-    async def _send_all(self, aborts: list[Request]) -> None:
-        seconds = min(self.timeout, _ABORT_SECONDS)
-        calls = (self._connection.call(abort, seconds) for abort in aborts)
-        await asyncio.gather(*calls, return_exceptions=True)
-
 
 class BlockingGeneration(Blocking):
     _calls: Generation
@@ -133,6 +117,30 @@ class BlockingGeneration(Blocking):
     ) -> Generator[GenerateReply, None, None]:
         """Chunks with only what is new. See `AsyncServer.stream`."""
         return waiting.iterated(self._calls.stream(text=text, input_ids=input_ids, **fields))
+
+
+@dataclass
+class _Aborting:
+    """SGLang also notices that the connection is closed, but only after some seconds."""
+
+    connection: Connection
+    requests: Requests
+    rids: set[str]
+
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        is_cancelled = error is not None and not isinstance(error, Exception)
+        if self.rids and (is_cancelled or isinstance(error, (ServerTimeoutError, *TIMEOUTS))):
+            await self.connection.transport.run(self._abort())
+
+    async def _abort(self) -> None:
+        seconds = min(self.connection.timeout, _ABORT_SECONDS)
+        aborts = [self.requests.build("/abort_request", {"rid": rid}, None) for rid in self.rids]
+        self.rids.clear()
+        calls = (self.connection.call(abort, seconds) for abort in aborts)
+        await asyncio.gather(*calls, return_exceptions=True)
 
 
 def _name_requests(fields: dict[str, Any]) -> set[str]:
