@@ -45,7 +45,7 @@ def http_app(engine: Any) -> Any:
         message = "SGLang allows one app per process, and another engine has it. Use launch."
         raise refusal("conflict", "engine", message)
     server.set_global_state(global_state(server, engine))
-    _prepare_lifespan(server, args)
+    prepare_lifespan(server, args)
     options["admin_api_key"] = server.app.state.admin_api_key = _admin_key(options, manager)
     keys.hide_in_log(secrets_of(options, os.environ))
     keys.hide_in_replies()
@@ -72,7 +72,7 @@ def global_state(server: Any, engine: Any) -> Any:
     return server._GlobalState(**{name: available[name] for name in names if name in available})
 
 
-def _prepare_lifespan(server: Any, args: Any) -> None:
+def prepare_lifespan(server: Any, args: Any) -> None:
     app = server.app
     app.is_single_tokenizer_mode = True
     app.server_args = args
@@ -116,6 +116,6 @@ class _EventLoopCheck:
             )
             await JSONResponse({"message": message}, status_code=500)(scope, receive, send)
             return
-        if scope["type"] == "http":  # up to 0.5.9, some routes wait for a reply that nothing reads
+        if loop is None:  # at start-up, before a client in another thread chooses its own loop
             self._manager.auto_create_handle_loop()
         await self._app(scope, receive, send)

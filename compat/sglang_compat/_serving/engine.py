@@ -72,6 +72,7 @@ def engine(
     with environment.tracking_sglangs_writes(), processes.starting(), hooks_entered(layer):
         started = _engine_class(processes, layer)(**arguments)
     processes.tokenizer_manager = started.tokenizer_manager
+    started.sglang_compat_processes = processes
     _prepare_first_call(started)
     entry.enter_manager(started.tokenizer_manager, layer)
     if origin is not None:

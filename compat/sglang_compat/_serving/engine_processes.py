@@ -38,6 +38,7 @@ _engines: list[EngineProcesses] = []
 class EngineProcesses:
     def __init__(self, secrets: list[str]) -> None:
         self.tokenizer_manager: object = None
+        self.raises_after_a_crash = False  # if not, its calls would wait for ever
         self._secrets = secrets
         self._owner_pid = os.getpid()
         self._started: list[BaseProcess] = []
@@ -84,6 +85,24 @@ class EngineProcesses:
         threading.Thread(target=start_and_outlive, name="engine-worker", daemon=True).start()
         started.result()
 
+    @property
+    def needs_the_caller_to_end(self) -> bool:
+        """After SGLang has asked for that, since a worker has crashed or a SIGTERM has come."""
+        if getattr(self.tokenizer_manager, "gracefully_exit", False):
+            return True
+        return bool(self._started) and not self.raises_after_a_crash
+
+    def workers(self) -> list[Any]:
+        """As psutil's processes. With `dp_size`, the schedulers are children of a controller."""
+        import psutil
+
+        try:
+            roots = [psutil.Process(process.pid) for process in self._started]
+            children = [child for root in roots for child in root.children()]
+            return roots + [c for c in children if "sglang::scheduler" in " ".join(c.cmdline())]
+        except psutil.NoSuchProcess:
+            return []
+
     def end(self) -> None:
         """Returns when they are gone, and with them their memory and their ports."""
         import psutil
@@ -127,14 +146,15 @@ def _set_up_worker(secrets: list[str]) -> _WorkerSetup:
     return _WorkerSetup(secrets)
 
 
-def _wait_for_exit(workers: list[BaseProcess], tree: list[Any]) -> None:
+def is_running(member: Any) -> bool:
     import psutil
 
-    def is_running(member: Any) -> bool:
-        with suppress(psutil.NoSuchProcess):
-            return bool(member.is_running() and member.status() != psutil.STATUS_ZOMBIE)
-        return False
+    with suppress(psutil.NoSuchProcess):
+        return bool(member.is_running() and member.status() != psutil.STATUS_ZOMBIE)
+    return False
 
+
+def _wait_for_exit(workers: list[BaseProcess], tree: list[Any]) -> None:
     deadline = time.monotonic() + _EXIT_SECONDS
     for worker in workers:
         worker.join(max(deadline - time.monotonic(), 0))
@@ -185,15 +205,17 @@ def _kill_for_engine(
 def _kill_at_exit(
     kill: Callable[..., None], pid: int | None, include_parent: bool = True, **options: object
 ) -> None:
-    """After a crash or a SIGTERM. The caller ends too, since its calls would wait for ever."""
+    """After a crash or a SIGTERM. The caller ends too, unless its calls can raise instead."""
     if pid != os.getpid():
         kill(pid, include_parent, **options)
         return
+    can_raise = any(processes.raises_after_a_crash for processes in _engines)
+    must_end = any(processes.needs_the_caller_to_end for processes in _engines) or not can_raise
     try:
         for processes in _engines:
             processes.end()
     finally:
-        if include_parent:
+        if include_parent and must_end:
             os.kill(pid, signal.SIGKILL)
             os._exit(1)  # the first process of a container cannot kill itself
 
