@@ -59,8 +59,9 @@ def add(arguments: argparse.Namespace) -> int:
     if wanted:
         catalogue.save(releases)
         # This process has the old catalogue in memory.
-        for step in (["matrix.instance_attributes", *wanted], ["matrix", "generate"]):
-            subprocess.run([sys.executable, "-m", *step], check=True, cwd=ROOT)
+        for step in ("matrix.instance_attributes", "matrix.draft_tables"):
+            subprocess.run([sys.executable, "-m", step, *wanted], check=True, cwd=ROOT)
+        subprocess.run([sys.executable, "-m", "matrix", "generate"], check=True, cwd=ROOT)
     print(f"{undecided} verdict(s) needed." if wanted else "The catalogue has every release.")
     return int(undecided > 0)
 

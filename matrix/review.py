@@ -13,6 +13,7 @@ from sglang_compat._options.rules.options import FLAGS_WITHOUT_OPTION
 from sglang_compat._options.rules.single_value import SingleValue
 from sglang_compat._options.rules.spellings import Choice
 from sglang_compat._releases import changes as dated
+from sglang_compat._releases import drafts, fields
 from sglang_compat._releases.catalogue.records import OLD_PREFIX, implied_field, implied_flag
 from sglang_compat._releases.symbols.records import Binding
 
@@ -182,5 +183,16 @@ def review(old: Tables, new: Tables, notes: dict[str, str]) -> tuple[str, int]:
 
 def assumed_changes() -> list[str]:
     """The dated changes that a new release inherits without any evidence."""
-    rows = {name: row for name, row in vars(dated).items() if isinstance(row, dated.DatedChange)}
-    return [f"{name}: {row.what}" for name, row in rows.items() if row.until is None]
+    rows = [
+        (name, row)
+        for module in (dated, drafts)
+        for name, row in vars(module).items()
+        if isinstance(row, dated.DatedChange)
+    ]
+    for fault in drafts.TARGET_FAULTS:
+        name = f"{', '.join(fault.architectures)} with {', '.join(fault.algorithms)}"
+        rows.append((name, fault.change))
+    # The recorded replies are evidence for the other changes of fields.
+    rows += fields.UPDATE_REACHES_DRAFT.items()
+    rows += [("CALL_CHANGES", row) for row in fields.CALL_CHANGES]
+    return [f"{name}: {row.what}" for name, row in rows if row.until is None]
