@@ -24,7 +24,6 @@ def schema(path, *fields):
     ("version", "route", "payload", "error", "words"),
     [
         ("0.5.4", "/pause_generation", {"mode": "retract"}, sc.UnsupportedError, r"mode.*0\.5\.6"),
-        ("1.0.1", "/update_weights_from_tensor", {"disable_draft_model": True}, sc.UnsupportedError, "0.5.10 to 0.5.20"),
         ("0.5.1", "/generate", {"sampling_params": [{}, {"sampling_seed": 1}]}, sc.UnsupportedError, "sampling_params.sampling_seed"),
         ("0.5.9", "/generate", {"return_logprobs": True}, sc.UnknownOptionError, r"return_logprob\b"),
         ("0.5.9", "/generate", {"nonsense": None}, sc.UnknownOptionError, "nonsense"),

@@ -11,10 +11,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._base.errors import ServerError
-from .._releases import Release, changes
+from .._releases import Release, changes, get_release
 
+# In a chunk that the layer has reshaped: the release whose shape it has now.
+SHAPE_KEY = "sglang_compat_written_for"
 _LOGPROBS = "output_token_logprobs"
-_ONE_FOR_EACH_TOKEN = (
+ONE_FOR_EACH_TOKEN = (
     _LOGPROBS,
     "output_top_logprobs",
     "output_token_ids_logprobs",
@@ -39,6 +41,8 @@ class Progress:
 
     def cut(self, chunk: dict[str, Any], release: Release) -> None:
         meta, start = chunk["meta_info"], self.tokens
+        if SHAPE_KEY in chunk:  # a router has dropped the header that asks for no reshaping
+            release = get_release(chunk.pop(SHAPE_KEY))
         self.tokens = max(start, meta.get("completion_tokens", 0))
         ids = chunk.get("output_ids") or []
         if "text" in chunk:
@@ -51,7 +55,7 @@ class Progress:
             sent = self.entries.get(name, 0)
             meta[name] = (meta[name] or [])[sent:]
             self.entries[name] = sent + len(meta[name])
-        for name in meta.keys() & _ONE_FOR_EACH_TOKEN:
+        for name in meta.keys() & ONE_FOR_EACH_TOKEN:
             meta[name] = self._since(start, meta[name] or [])
         if meta.get(_LOGPROBS):  # see `may_lose_ids`
             chunk["output_ids"] = [entry[1] for entry in meta[_LOGPROBS]]

@@ -11,10 +11,10 @@ from urllib.parse import parse_qsl, quote, urlencode
 from .._base.errors import CompatError, Problem, error_for, refusal
 from .._base.suggestions import did_you_mean, in_no_release, nearest
 from .._releases import Release, RequestFieldRecord, catalogue, routes
+from .._releases.fields import EXPERTS_ARE_A_TENSOR, GENERATE, OPENAI_ROUTES
 from .._releases.routes import SAMPLING_PREFIX, Route
+from .translation import CLIENT_HEADER, SAMPLING, Replies, Translator, Vocabulary
 
-# SGLang's schema gives it no type, so only the catalogue knows its fields.
-_SAMPLING = "sampling_params"
 # With one of these, some models mark its places in the prompt with ids of their own.
 MEDIA_FIELDS = ("image_data", "video_data", "audio_data")
 
@@ -42,6 +42,7 @@ class Requests:
     ) -> None:
         self._release, self._is_published, self._reported = release, is_published, reported
         self._own_generate_fields, self._written_for = own_generate_fields, written_for
+        self._translator = Translator(release, written_for, options.get)
         self.has_layer, self.options = has_layer, options
         self._catalogued = routes.routes_of(release.basis)
 
@@ -71,7 +72,7 @@ class Requests:
             return Request(chosen, _target(given, query), payload, as_admin=False)
         in_query: dict[str, object] = self._accepted(path, dict(parse_qsl(query)))
         if isinstance(payload, Mapping):
-            payload = self._accepted(path, payload)
+            payload = self._accepted(path, self._translated_fields(path, payload))
             for name in list(payload):
                 if known.fields.get(name, {}).get("in") == "query":
                     in_query[name] = payload.pop(name)
@@ -85,11 +86,34 @@ class Requests:
             {n: _as_text(value) for n, value in in_query.items() if value is not None}
         )
         as_admin = known.key in ("admin", "admin_if_set")
-        return Request(chosen, _target(given, query), payload, as_admin)
+        headers = {CLIENT_HEADER: self._written_for.basis if self._written_for else ""}
+        return Request(chosen, _target(given, query), payload, as_admin, headers)
 
     def translated(self, request: Request, reply: Any) -> Any:
-        """Every reply passes here, and every chunk of a stream."""
+        """Every reply passes here, and every chunk of a stream once it is cut."""
+        fields = request.payload
+        if self.has_layer or request.target != GENERATE or not isinstance(fields, Mapping):
+            return reply
+        replies = Replies(self._release, self._written_for, fields, Vocabulary())
+        for index, answer in enumerate(reply if isinstance(reply, list) else [reply]):
+            if isinstance(answer, dict) and "meta_info" in answer:
+                count = answer["meta_info"].get("completion_tokens")
+                is_first = not fields.get("stream") or len(answer["output_ids"]) == count
+                replies.translate(answer, index, has_prompt=is_first)
         return reply
+
+    def _translated_fields(self, path: str, fields: Mapping[str, Any]) -> dict[str, Any]:
+        if path == GENERATE or path in OPENAI_ROUTES:
+            self._translator.check(fields, by_layer=self.has_layer and path == GENERATE)
+        loses_experts = self._release.has(EXPERTS_ARE_A_TENSOR) and not self.has_layer
+        wants_experts = fields.get("return_routed_experts")
+        if wants_experts and loses_experts and self.options.get("skip_tokenizer_init"):
+            message = (
+                f"Without a tokenizer, {self._release} cannot put routed experts into JSON. "
+                "Remove skip_tokenizer_init from the server, or start it with sglang-compat."
+            )
+            raise refusal("unsupported", "return_routed_experts", message)
+        return self._translator.renamed(path, fields, self.has_field)
 
     def lacks(self, path: str) -> bool:
         """For a route that answered 404. Some removed routes stay in the schema to do that."""
@@ -98,14 +122,14 @@ class Requests:
         return bool(routes.releases_with_route(path)) or path not in self._reported
 
     def refuse_unknown_sampling(self, payload: object) -> None:
-        """After a failure, since most releases answer 500 to these and do not say why."""
-        given = payload.get(_SAMPLING) if isinstance(payload, Mapping) else None
+        """Only after a failure, since a patch may add them. Most releases do not say why."""
+        given = payload.get(SAMPLING) if isinstance(payload, Mapping) else None
         items = given if isinstance(given, list) else [given]
         mappings = [item for item in items if isinstance(item, Mapping)]
         names = {f"{SAMPLING_PREFIX}{name}" for params in mappings for name in params}
-        unknown = names - self._catalogued["/generate"].fields.keys()
+        unknown = names - self._catalogued[GENERATE].fields.keys()
         if unknown and self._is_published:
-            raise error_for(self._missing_field("/generate", name) for name in unknown)
+            raise error_for(self._unknown_field(GENERATE, name) for name in unknown)
 
     def missing_route(self, path: str) -> CompatError:
         if having := routes.releases_with_route(path):
@@ -116,57 +140,26 @@ class Requests:
         return error_for([in_no_release("route", path, nearest(path, self._catalogued))])
 
     def _accepted(self, path: str, fields: Mapping[str, object]) -> dict[str, object]:
-        problems: list[Problem] = []
-
-        def kept(values: Mapping[str, object], prefix: str) -> dict[str, object]:
-            result = {}
-            for name, value in values.items():
-                if self._takes(path, f"{prefix}{name}"):
-                    result[name] = value
-                elif not _is_unset(path, f"{prefix}{name}", value):
-                    problems.append(self._missing_field(path, f"{prefix}{name}"))
-            return result
-
-        def sampling(value: object) -> object:
-            if isinstance(value, (list, tuple)):
-                return [sampling(item) for item in value]
-            return kept(value, SAMPLING_PREFIX) if isinstance(value, Mapping) else value
-
-        accepted = kept(fields, "")
-        if path == "/generate" and _SAMPLING in accepted:
-            accepted[_SAMPLING] = sampling(accepted[_SAMPLING])
-        if problems:
-            raise error_for(problems)
+        accepted = self._translator.without_missing(path, fields, self._takes)
+        if unknown := [name for name in accepted if not self._takes(path, name)]:
+            raise error_for(self._unknown_field(path, name) for name in unknown)
         return accepted
 
     def _takes(self, path: str, name: str) -> bool:
-        if path == "/generate" and name in self._own_generate_fields:
+        if path == GENERATE and name in self._own_generate_fields:
             return True
-        if not name.startswith(SAMPLING_PREFIX):
-            return self.has_field(path, name)
-        # One that no release has may come from a patch. If not, the server answers with an error.
-        return name in self._catalogued[path].fields or not routes.releases_with_field(path, name)
+        if name.startswith(SAMPLING_PREFIX):
+            return name in self._catalogued[path].fields
+        return self.has_field(path, name)
 
-    def _missing_field(self, path: str, name: str) -> Problem:
-        if having := routes.releases_with_field(path, name):
-            message = (
-                f"{path} has no field {name} on {self._release}. It exists in "
-                f"{catalogue.spans(having)}. Remove it, or use one of those releases."
-            )
-            return Problem("unsupported", (name,), message)
+    def _unknown_field(self, path: str, name: str) -> Problem:
         known = self._catalogued.get(path) or self._reported[path]
         if f"{SAMPLING_PREFIX}{name}" in known.fields:
-            hint = f" Put it in {_SAMPLING}."
+            hint = f" Put it in {SAMPLING}."
         else:
             hint = did_you_mean(nearest(name, known.fields))
         message = f"{path} has no field {name}, on this server or on any release.{hint}"
         return Problem("unknown", (name,), message)
-
-
-def _is_unset(path: str, name: str, value: object) -> bool:
-    if value is None:
-        return bool(routes.releases_with_field(path, name))
-    return value is False and routes.is_switch(path, name)
 
 
 def _target(path: str, query: str) -> str:

@@ -58,11 +58,12 @@ RENAMED_FIELDS = (
     UPDATED_MODEL,
 )
 
+EXPERTS_START = FaultyField(
+    "routed_experts_start_len", 0, DatedChange("0.5.8", "it is ignored", until="0.5.12")
+)
 IGNORED_FIELDS = (
     FaultyField("repetition_penalty", 1, DatedChange("0.5.1", "it is ignored", until="0.5.10")),
-    FaultyField(
-        "routed_experts_start_len", 0, DatedChange("0.5.8", "it is ignored", until="0.5.12")
-    ),
+    EXPERTS_START,
 )
 _LAGS = "with overlap scheduling, it misses the newest token"
 LAGGING_FIELDS = (
