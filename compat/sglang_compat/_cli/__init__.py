@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from .. import __version__
 from .._base.errors import CompatError, CompatWarning, NotInstalledError, UnsupportedError
 from .._releases import catalogue
-from . import check, diff, doctor, draft, explain, serve, translate, verify
+from . import check, diff, doctor, draft, draft_verify, explain, serve, translate, verify
 from .common import say
 
 _BAD_USAGE = ("release", "written_for", "--config", "draft", "target")
@@ -65,7 +65,7 @@ def _messages(error: CompatError, arguments: argparse.Namespace) -> list[str]:
 def _exit_status(error: CompatError, arguments: argparse.Namespace) -> int:
     if arguments.run is doctor.run:
         return 1
-    if arguments.run is verify.run and not isinstance(error, UnsupportedError):
+    if arguments.run in (verify.run, draft_verify.run) and not isinstance(error, UnsupportedError):
         return 2  # 1 would say that the model failed
     at_fault = {name for problem in error.problems for name in problem.names}
     return 1 if at_fault.isdisjoint(_BAD_USAGE) else 2

@@ -1,0 +1,104 @@
+"""Serves the draft, captures the target's states for the answers, and runs the reference on them.
+
+Each of the three has the devices to itself.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from .._base.errors import CompatError, UnsupportedError, refusal
+from .._draft.files import Source, folder_of
+from .._draft.reading import Draft, read_draft
+from .._releases import get_release
+from .._target.target import checked_path
+from .._target.verify.output import any_error_as_a_refusal, stdout_to_stderr, step
+from .._target.verify.reference import hub_options, load_config, overrides_in
+from . import serving, states
+from .expectation import Expectation, possible_layers
+from .prompts import Prompt, token_ids, tokenizer_of
+from .reference import Reference
+from .report import Report
+
+
+class Request(NamedTuple):
+    draft: str
+    target: str
+    prompts: list[Prompt] | None
+    new_tokens: int
+    is_stock: bool
+    options: dict[str, Any]  # in the installed release's spelling
+    passthrough: list[str]
+
+
+def run(request: Request, as_json: bool) -> int:
+    with stdout_to_stderr(), any_error_as_a_refusal("Give shorter prompts"):
+        report = _verify(request)
+    print(report.as_json() if as_json else report.as_text(), flush=True)
+    return 0 if report.ok else 1
+
+
+def _verify(request: Request) -> Report:
+    notes: list[str] = []
+    options = _checked_options(request)
+    with step("Reading the draft"):
+        draft = _read(request.draft, options)
+        config = load_config(request.target, overrides_in(options), hub_options(options))
+        target = config.get_text_config()
+        choices = possible_layers(draft, config)
+        folder = folder_of(_source_of(request.draft, options))
+        reference = Reference(draft, folder, len(choices[0]), target)
+    tokenizer = tokenizer_of(options.get("tokenizer_path") or request.target, hub_options(options))
+    prompts = token_ids(request.prompts, tokenizer, target.vocab_size, notes)
+    if tokenizer is None:
+        options["skip_tokenizer_init"] = True
+
+    options = serving.for_algorithm(options, draft.algorithm, notes)
+    proposals = serving.proposals_in(options, reference.proposals)
+    # A draft whose option is passed through gets no repairs and no refusals.
+    passthrough = request.passthrough + ([serving.DRAFT_OPTION] if request.is_stock else [])
+    trial = serving.Trial(options, passthrough, prompts, request.new_tokens, proposals)
+    # A release may be refused for a norm_output that the draft was never trained with.
+    is_in_doubt = reference.has_two_meanings and reference.norm_output
+    answers, failure = serving.serve(trial, notes, despite_refusal=is_in_doubt)
+
+    rows = [answer.tokens for answer in answers]
+    needed = sorted(set().union(*choices))
+    job = states.Job(options, request.passthrough, draft.algorithm, needed, rows, reference.shared)
+    captured = states.capture(job, config, notes)
+    expectation = Expectation(reference, captured, states.device_of(options), answers, proposals)
+    layers, comparison = expectation.best(choices, notes)
+    setup = {
+        "draft": request.draft,
+        "target": request.target,
+        "sglang": str(get_release().version),
+        "algorithm": draft.algorithm,
+        "layers": list(layers),
+        "stock": request.is_stock,
+    }
+    return Report(setup, comparison, failure, notes)
+
+
+def _checked_options(request: Request) -> dict[str, Any]:
+    options = {**request.options, "model_path": checked_path(request.target)}
+    if options.setdefault(serving.DRAFT_OPTION, request.draft) != request.draft:
+        message = "--speculative-draft-model-path and DRAFT differ. Pass only one."
+        raise refusal("conflict", serving.DRAFT_OPTION, message)
+    if options.get("nnodes", 1) > 1:
+        message = (
+            "draft verify runs on one machine. Remove --nnodes, and use one that holds the target."
+        )
+        raise refusal("invalid", "nnodes", message)
+    return options
+
+
+def _source_of(draft: str, options: dict[str, Any]) -> Source:
+    revision = options.get("speculative_draft_model_revision")
+    return Source("draft", draft, revision, options.get("download_dir"))
+
+
+def _read(location: str, options: dict[str, Any]) -> Draft:
+    try:
+        return read_draft(_source_of(location, options))
+    except UnsupportedError as error:  # it is no draft, which is bad input and not a finding
+        raise CompatError(str(error)) from None
