@@ -50,6 +50,13 @@ def texts(count, length, seed=0):
     return torch.cat(pieces, dim=1)[:, :length]
 
 
+def continuation(prompt, tokens):
+    text = list(prompt)
+    for _ in range(tokens):
+        text.append(int(_SUCCESSOR[text[-LAG]]))
+    return text[-tokens:]
+
+
 def frequencies(base):
     return base ** -(torch.arange(0, HEAD, 2) / HEAD)
 
