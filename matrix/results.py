@@ -47,6 +47,11 @@ def _server_cells(case: Case) -> list[str]:
     return [marker for marker in ("server", "updates", "capture") if marker in case.properties]
 
 
+def _draft_cells(case: Case) -> list[str]:
+    """The plain serving tests name their algorithm. Any other failure fails the whole cell."""
+    return [case.properties["algorithm"]] if "algorithm" in case.properties else []
+
+
 def _family_cells(case: Case) -> list[str]:
     if "family" not in case.properties:
         return []
@@ -64,6 +69,7 @@ _CPU_SUITES = {
     "servers": _Suite(("servers.xml",), _server_cells),
     "families": _Suite(("families.xml",), _family_cells),
     "fixes": _Suite(("fixes.xml",), lambda case: ["fixes"]),
+    "drafts": _Suite(("drafts.xml",), _draft_cells),
 }
 
 

@@ -10,6 +10,8 @@ _MAIN_RELEASES = ("0.5.9", "0.5.14")
 FAMILY_RELEASES = ("0.5.9", "0.5.14", "0.5.19", "0.5.21")
 # With the newest, `make test` runs these: each side of the changes that broke the most trainers.
 _QUICK_RELEASES = ("0.5.4", "0.5.4.post1", "0.5.9", "0.5.10", "0.5.14")
+# With the newest, `make test` serves drafts on this one, which needs the most repairs.
+_QUICK_DRAFTS = "drafts-0.5.9"
 WITHOUT_SGLANG = ("lint", "py310", "py311", "py312", "py313", "lowest")
 
 
@@ -20,7 +22,7 @@ def main_releases() -> list[str]:
 def quick_environments() -> list[str]:
     newest = catalogue.versions()[-1]
     in_process = [f"sglang-{version}" for version in _QUICK_RELEASES]
-    return [*environments_of(newest), *in_process, "exhaustive", "project"]
+    return [*environments_of(newest), *in_process, _QUICK_DRAFTS, "exhaustive", "project"]
 
 
 def release_environments() -> list[str]:
@@ -34,7 +36,7 @@ def release_environments() -> list[str]:
 
 
 def environments_of(version: str) -> list[str]:
-    suites = ["sglang", "servers", "fixes"]
+    suites = ["sglang", "servers", "fixes", "drafts"]
     if version in FAMILY_RELEASES or version in main_releases():
         suites.append("families")
     return [f"{suite}-{version}" for suite in suites]

@@ -18,6 +18,7 @@ _TITLES = (
     "`launch`",
     "Weight updates",
     "Capture server",
+    "Drafts",
     "`check --fix`",
     "Tested at",
 )
@@ -32,6 +33,7 @@ def rows() -> dict[str, tuple[str, ...]]:
         in_process = recorded["sglang"].get(version)
         servers = recorded["servers"].get(version)
         fixes = recorded["fixes"].get(version)
+        drafts = recorded["drafts"].get(version)
         target = capture = "refused"
         if catalogue.is_at_least(version, changes.IN_PROCESS_TARGET.since):
             target = _target_cell(in_process, recorded["gpu"].get(version))
@@ -43,8 +45,9 @@ def rows() -> dict[str, tuple[str, ...]]:
             _cell(servers, "server"),
             _cell(servers, "updates"),
             capture,
+            _drafts_cell(drafts),
             _cell(fixes, "fixes"),
-            tested_at([in_process, servers, fixes]),
+            tested_at([in_process, servers, drafts, fixes]),
         )
     return cells
 
@@ -65,6 +68,15 @@ def _target_cell(on_cpu: Result | None, on_gpu: Result | None) -> str:
     if on_gpu and on_cpu and on_cpu.passed.get("load_target") and not on_cpu.problem:
         return "run on GPU"
     return _cell(on_cpu, "load_target")
+
+
+def _drafts_cell(result: Result | None) -> str:
+    if result is None or result.problem:
+        return _cell(result, "EAGLE3")
+    if not result.is_success:
+        return "failed"
+    served = [algorithm for algorithm in ("EAGLE3", "DFlash") if algorithm in result.passed]
+    return f"{' and '.join(served)} on CPU" if served else "not run"
 
 
 def tested_at(runs: Iterable[Result | None]) -> str:

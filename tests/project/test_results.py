@@ -86,11 +86,31 @@ def test_a_crash_replaces_a_pass_and_other_releases_keep_theirs(record):
     assert support.rows()["0.5.10"][2:5] == ("incomplete",) * 3
 
 
+EAGLE3, DFLASH = case(algorithm="EAGLE3"), case(algorithm="DFlash")
+
+
+@pytest.mark.parametrize(
+    ("drafts", "expected"),
+    [
+        (report(EAGLE3, DFLASH, case()), "EAGLE3 and DFlash on CPU"),
+        (report(EAGLE3, case(algorithm="DFlash", outcome=SKIPPED)), "EAGLE3 on CPU"),
+        (report(EAGLE3, case(algorithm="DFlash", outcome=FAILED)), "failed"),
+        (report(EAGLE3, DFLASH, case(outcome=FAILED)), "failed"),
+        (report(EAGLE3, not_reached=1), "incomplete"),
+        (report(case()), "not run"),
+    ],
+    ids=range(6),
+)
+def test_the_table_names_only_the_drafts_that_were_served(record, drafts, expected):
+    record("drafts-0.5.12", drafts=drafts)
+    assert support.rows()["0.5.12"][5] == expected
+
+
 def test_a_row_names_the_oldest_version_that_was_tested(record):
     record("servers-0.5.9", servers=report(case("server"), tested="0.10.0"))
     assert support.rows()["0.5.9"][-1] == "0.10.0"
     record("fixes-0.5.9", fixes=report(case(), tested="0.9.0"))
-    row = "| 0.5.9 | not run | not run | run on CPU | not run | not run | run on CPU | 0.9.0 |"
+    row = "| 0.5.9 | not run | not run | run on CPU | not run | not run | not run | run on CPU | 0.9.0 |"
     assert row in support.summary()
     assert row in support.table()
 
