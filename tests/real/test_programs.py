@@ -120,9 +120,9 @@ def test_an_engine_generates_the_tokens_that_transformers_does(tmp_path, given):
 @pytest.mark.target
 @pytest.mark.on("0.5.9", "newest")
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_the_example_trainer_learns(ranks):
+def test_a_trainer_learns(ranks):
     launcher = torchrun(ranks) if ranks > 1 else []
-    output = run(*launcher, ROOT / "examples" / "train_draft.py", "--model", models.saved())
+    output = run(*launcher, ROOT / "tests" / "head_trainer.py", "--model", models.saved())
     losses = [float(loss) for loss in re.findall(r"loss (\d+\.\d+)", output)]
     assert losses[-1] < 0.8 * losses[0]
 
