@@ -11,10 +11,19 @@ INFO_ROUTE = "/capture_info"
 WIRE_VERSION = 1
 FIELD = "spec_capture"
 STATES = ("aux", "last_hidden")
-DTYPES = (
-    *("float64", "float32", "float16", "bfloat16"),
-    *("int64", "int32", "int16", "int8", "uint8", "bool"),
-)
+# As torch names them, and as safetensors does.
+DTYPES = {
+    "float64": "F64",
+    "float32": "F32",
+    "float16": "F16",
+    "bfloat16": "BF16",
+    "bool": "BOOL",
+    "int64": "I64",
+    "int32": "I32",
+    "int16": "I16",
+    "int8": "I8",
+    "uint8": "U8",
+}
 MOST_PROMPTS = 4096  # in one request
 _KEYS = ("sample_id", "store_id", "gen", "replace", "features", "passthrough")
 _LONGEST_NAME = 200  # in bytes: a file name has 255
@@ -117,7 +126,7 @@ def _tensor(given: Any) -> Passthrough:
         raise _invalid("Each passthrough tensor needs name, data and shape.")
     name = checked_name("A passthrough tensor's name", given["name"])
     data, shape, dtype = given["data"], given["shape"], given.get("dtype", "int64")
-    if dtype not in DTYPES:
+    if not isinstance(dtype, str) or dtype not in DTYPES:
         raise _invalid(f"The dtype of {name} must be one of {', '.join(DTYPES)}.")
     is_shape = isinstance(shape, list) and 0 < len(shape) <= _MOST_AXES
     if not is_shape or not all(type(size) is int and size > 0 for size in shape):

@@ -6,32 +6,41 @@ import errno
 import os
 import tempfile
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ..._base.errors import refusal
-from ..sample import Sample, to_bytes
+from ..sample import Sample, to_buffers
 
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
 class FolderSink:
     def __init__(self, folder: str) -> None:
-        self._folder = Path(folder)
+        self.folder = Path(folder)
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            self.folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()
         except OSError as error:
             message = f"Cannot write to the sink {folder}: {error.strerror}. Give another folder."
             raise refusal("invalid", "sink", message) from None
 
     def write(self, sample: Sample, replace: bool, is_late: Callable[[], bool]) -> None:
-        path = self._path(sample)
+        path = path_of(self.folder, sample.sample_id, sample.store_id)
+        self.write_file(path, to_buffers(sample), replace, is_late)
+
+    def write_file(
+        self,
+        path: Path,
+        parts: Iterable[bytes | memoryview],
+        replace: bool,
+        is_late: Callable[[], bool] = lambda: False,
+    ) -> None:
         path.parent.mkdir(exist_ok=True)
         temporary = path.with_name(f".{uuid.uuid4().hex}.part")
         try:
             with temporary.open("xb") as file:
-                file.write(to_bytes(sample))
+                file.writelines(parts)
                 file.flush()
                 os.fsync(file.fileno())  # some file systems report a full disk only here
             if is_late():
@@ -43,9 +52,9 @@ class FolderSink:
         finally:
             temporary.unlink(missing_ok=True)
 
-    def _path(self, sample: Sample) -> Path:
-        store, name = _escaped(sample.store_id or ""), _escaped(sample.sample_id)
-        return self._folder / store / f"{name}.safetensors"
+
+def path_of(folder: str | os.PathLike[str], name: str, store_id: str | None = None) -> Path:
+    return Path(folder, _escaped(store_id or ""), f"{_escaped(name)}.safetensors")
 
 
 def _escaped(name: str) -> str:
