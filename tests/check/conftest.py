@@ -8,7 +8,8 @@ from sglang_compat import get_release
 from sglang_compat._check import readers
 from sglang_compat._check.fixes.splice import spliced
 from sglang_compat._check.one_file import check_text
-from sglang_compat._check.project import Project, Target
+from sglang_compat._check.project import Project
+from sglang_compat._check.settings import Settings
 from sglang_compat._cli import main
 
 
@@ -37,7 +38,7 @@ def found(report, severities=("error", "warning")):
 
 def checked(kind, text, release="1.0.1"):
     """The result of `--fix` for one text, with no file and no process."""
-    target = Target(get_release(release), get_release(release), frozenset(), Project([]))
+    target = Project([], Settings()).target(get_release(release))
     read = partial(readers.read, kind)
     return check_text("file", text, read(text), [target], read)
 

@@ -71,7 +71,7 @@ PYTHON = [
 )
 def test_it_launches_the_same_and_never_passes_with_stale_options(kind, text, fixed, left):
     result = checked(kind, text)
-    fixable = [finding.fixable for finding in result.findings]
+    fixable = [finding.fixable for finding in result.findings if finding.severity != "note"]
     assert (fixable.count(True), fixable.count(False)) == (fixed, left)
     assert_same_launches(kind, text, spliced(text, result.splices), is_clean=not left)
 

@@ -248,7 +248,7 @@ def test_ignored_files_links_and_pipes(check, repository):
 def test_github_annotations_escape_what_they_quote(check, capsys):
     check({"a,b\n::error::x.sh": BROKEN})
     main(["check", ".", "--release=1.0.1", "--format=github"])
-    annotation, summary = capsys.readouterr().out.splitlines()
+    annotation, _, summary = capsys.readouterr().out.splitlines()
     assert annotation.startswith("::error file=a%2Cb%0A%3A%3Aerror%3A%3Ax.sh,line=1,col=32,")
     assert annotation.endswith("%0Ause: --cuda-graph-bs-decode 1")
     assert summary == "1 error(s); 1 fixable with --fix."

@@ -135,6 +135,6 @@ def test_a_fix_never_changes_what_is_launched(kind, shapes, variables, head, eac
         result = checked(kind, before)
         if result.splices:
             changed += 1
-            is_clean = not result.remaining and not result.unchecked
+            is_clean = not result.remaining
             assert_same_launches(kind, before, spliced(before, result.splices), is_clean)
     assert changed > len(shapes) * each / 3

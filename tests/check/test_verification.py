@@ -10,7 +10,8 @@ from sglang_compat._base.replacing import replace_file
 from sglang_compat._check import one_file, readers
 from sglang_compat._check.fixes.splice import Splice, spliced
 from sglang_compat._check.fixes.verification import means_the_same
-from sglang_compat._check.project import Project, Target
+from sglang_compat._check.project import Project
+from sglang_compat._check.settings import Settings
 from tests.check.conftest import checked
 
 L = "sglang serve"
@@ -55,7 +56,7 @@ def test_a_wrong_edit_is_seen(old, new, is_same):
     release, start = get_release("1.0.1"), SCRIPT.index(old)
     splices = [Splice(start, start + len(old), new)]
     before, after = (readers.read("shell", text) for text in (SCRIPT, spliced(SCRIPT, splices)))
-    target = Target(release, release, frozenset(), Project([]))
+    target = Project([], Settings()).target(release)
     assert means_the_same(before, after, splices, [target]) is is_same
     assert not means_the_same(before, after * 2, splices, [target])
 

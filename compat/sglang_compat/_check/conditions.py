@@ -40,20 +40,17 @@ def may_run(branch: Branch, release: Release) -> bool:
     return all(_holds(block.test, release) is not False for block in branch)
 
 
-def in_branch(
-    diagnostic: Diagnostic, branch: Branch, release: Release, raises: str = ""
-) -> Iterator[Diagnostic]:
+def in_branch(found: Diagnostic, branch: Branch, release: Release) -> Iterator[Diagnostic]:
     """Nothing if the code never runs, and a warning if the program may be prepared for it."""
-    if not may_run(branch, release):
-        return
-    if any(raises in block.catches for block in branch):
-        doubt = f"An `except` around it hides the {raises}."
+    doubt = ""
+    if any(found.raises in block.catches for block in branch):
+        doubt = f"An `except` around it hides the {found.raises}."
     elif any(_is_in_doubt(block.test, release) for block in branch):
         doubt = "It is under a test of SGLang that cannot be decided here, so it may not run."
-    else:
-        yield diagnostic
-        return
-    yield diagnostic._replace(severity="warning", message=f"{diagnostic.message} {doubt}")
+    if doubt and found.severity != "note":
+        found = found._replace(severity="warning", message=f"{found.message} {doubt}")
+    if may_run(branch, release):
+        yield found
 
 
 def _is_in_doubt(test: Test, release: Release) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 from .branches import Branch
 from .snippets import Place, Span
@@ -117,6 +117,10 @@ class Variable(NamedTuple):
     # The position of the one command or dict that it is set for, if it is not set for all.
     only_for: int | None = None
 
+    @property
+    def branch(self) -> Branch:
+        return self.item.branch
+
 
 class Import(NamedTuple):
     module: str
@@ -196,7 +200,8 @@ class ConfigUse(NamedTuple):
     """A launch command's `--config`."""
 
     path: str
-    command: OptionSet
+    branch: Branch
+    is_sglangs_loader: bool
     has_other_options: bool
     is_shared: bool = False  # the script names the file somewhere else too
 
@@ -208,21 +213,17 @@ class Token(NamedTuple):
     meaning: str
 
 
-# What the summary counts as not checked, as the end of "3 ...".
-Unchecked = Literal[
-    "command(s) or call(s) with options that are only known at run time",
-    "option(s) whose value is only known at run time",
-    "import(s) that SGLang's source does not decide",
-    "command(s) that cannot be parsed",
-    "code block(s) or cell(s) that cannot be parsed",
-    "YAML or JSON file(s) that cannot be parsed",
-    "unreadable folder(s)",
-]
+class Unparsed(NamedTuple):
+    reason: str  # as for `findings.not_checked`
+    position: int
+    branch: Branch = ()
 
 
-Fact = (
-    OptionSet | Variable | Import | MemberUse | Call | OptionUse | Reflection | RouteUse | ConfigUse
-)
+class Fact(Protocol):
+    @property
+    def branch(self) -> Branch: ...
+
+
 _Kind = TypeVar("_Kind", bound=Fact)
 
 
@@ -232,8 +233,8 @@ class Program(NamedTuple):
     region: Span
     facts: tuple[Fact, ...]
     tokens: tuple[Token, ...]
-    unchecked: tuple[Unchecked, ...]
     uses_this_library: bool  # which translates the variables
+    branch: Branch = ()
 
     def all(self, kind: type[_Kind]) -> list[_Kind]:
         return [fact for fact in self.facts if isinstance(fact, kind)]

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from glob import escape, glob
 from typing import NamedTuple
 
 from .._base.files import Text, UnreadableError, decode, read_bytes
@@ -140,7 +141,7 @@ def files_under(folder: str, skipped: list[str]) -> Iterator[str]:
         elif os.path.isfile(path):
             yield path
         elif os.path.isdir(path):  # a submodule, or another repository
-            yield from files_under(path.rstrip("/"), skipped) if os.listdir(path) else ()
+            yield from files_under(path.rstrip("/"), skipped) if glob(f"{escape(path)}/*") else ()
     skipped += [prefix + os.fsdecode(name) for name in _UNLISTED.findall(listing.stderr)]
 
 
@@ -171,7 +172,10 @@ def _git(
         )
     env = {name: value for name, value in os.environ.items() if name not in _SET_BY_A_HOOK}
     command = ["git", "-c", "core.fsmonitor=false", *arguments]  # it would run a repository's code
-    done = subprocess.run(command, cwd=folder, env={**env, "LC_ALL": "C"}, capture_output=True)
+    try:
+        done = subprocess.run(command, cwd=folder, env={**env, "LC_ALL": "C"}, capture_output=True)
+    except OSError as error:
+        raise ListingError(f"cannot list the files in {folder}: {error}") from None
     if done.returncode not in statuses:
         reason = " ".join(os.fsdecode(done.stderr).split()) or f"exit status {done.returncode}"
         raise ListingError(

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
+from itertools import product
 from typing import Literal, NamedTuple
 
 from .._options.rules import Values
 from .._releases import Release
+from .branches import Branch
 from .facts import Item, OptionSet
 from .snippets import Place
 
 Severity = Literal["error", "warning", "note"]
-_SILENCER = re.compile(r"(#|<!--)[ \t]*sglang-compat:[ \t]*ignore")
+NOT_CHECKED = "not-checked"
+_SILENCER = re.compile(r"(?:#|<!--)[ \t]*sglang-compat:[ \t]*ignore(?:\[([\w, -]*)\])?")
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _INDENT = re.compile(r'[ \t]*"?')  # a notebook's lines are in quotes
 
@@ -60,6 +63,15 @@ class Edit(NamedTuple):
     between: str = ""
 
 
+class Patch(NamedTuple):
+    """An edit, in the positions of the file."""
+
+    start: int
+    end: int
+    text: str | None
+    between: str = ""
+
+
 class Diagnostic(NamedTuple):
     """A finding for one release, before it has a file and a line."""
 
@@ -70,7 +82,19 @@ class Diagnostic(NamedTuple):
     replacement: str | None = None
     fix: Rewrite | Edit | None = None
     also_at: tuple[int, ...] = ()  # its command, then its other options; a comment there silences
-    check: str = ""  # the registry fills it in
+    branch: Branch = ()  # if it is not that of the fact that was checked
+    raises: str = ""  # the exception, which an `except` around it may catch
+    # The rest is not for a check to give.
+    check: str = ""
+    release: str = ""
+    is_ignored: bool = False
+    patches: tuple[Patch, ...] = ()
+    objection: str = ""  # why it has a fix, and no patches
+
+
+def not_checked(position: int, reason: str) -> Diagnostic:
+    """The summary counts these by `reason`, which is the end of "3 ..."."""
+    return Diagnostic(position, "note", NOT_CHECKED, reason)
 
 
 class Finding(NamedTuple):
@@ -79,25 +103,23 @@ class Finding(NamedTuple):
     column: int
     severity: Severity
     kind: str
-    releases: tuple[str, ...]
     message: str
-    replacement: str | None
-    fixable: bool
+    releases: tuple[str, ...] = ()
+    replacement: str | None = None
+    fixable: bool = False
     check: str = "file"  # the name of its check, unless it is about reading or writing the file
 
 
 class Lines:
     def __init__(self, text: str) -> None:
         self._starts = [0, *(match.end() for match in _LINE_END.finditer(text))]
-        self._marked: set[int] = set()
-        self._below_a_mark: set[int] = set()
+        self._marked: set[tuple[int, str]] = set()  # a line, and a check or else ""
+        self._below_a_mark: set[tuple[int, str]] = set()
         for mark in _SILENCER.finditer(text) if "sglang-compat" in text else ():
-            line = self.line_of(mark.start())
-            if line not in self._marked and _INDENT.fullmatch(
-                text, self._starts[line - 1], mark.start()
-            ):
-                self._below_a_mark.add(line + 1)
-            self._marked.add(line)
+            line, checks = self.line_of(mark.start()), (mark[1] or "").split(",")
+            self._marked.update((line, check.strip()) for check in checks)
+            if _INDENT.fullmatch(text, self._starts[line - 1], mark.start()):
+                self._below_a_mark.update((line + 1, check.strip()) for check in checks)
 
     def line_of(self, position: int) -> int:
         return bisect_right(self._starts, position)
@@ -106,10 +128,8 @@ class Lines:
         return position - self._starts[self.line_of(position) - 1] + 1
 
     def is_silenced(self, diagnostic: Diagnostic) -> bool:
-        if not self._marked:
-            return False
         command, *options = map(self.line_of, diagnostic.also_at or (diagnostic.position,))
-        own = {self.line_of(diagnostic.position), *options}
-        return command in self._below_a_mark or not (
-            own.isdisjoint(self._marked) and own.isdisjoint(self._below_a_mark)
-        )
+        checks = ("", diagnostic.check)
+        own = set(product((self.line_of(diagnostic.position), *options), checks))
+        below = own.union(product([command], checks))
+        return not (own.isdisjoint(self._marked) and below.isdisjoint(self._below_a_mark))

@@ -9,8 +9,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from .._base.files import UnreadableError
+from .._options import passthrough_names, source_release
 from .._releases import Release
-from .files import files_under, load, repository_of
+from .files import File, files_under, load, repository_of
+from .settings import Settings
 
 _OWN_FLAG = re.compile(
     r"""(?:add_argument|option|Option)\(\s*(?:["']-\w+["'],\s*)?["']--([\w-]+)"""
@@ -105,23 +107,29 @@ class Project:
     So the rest of the repository is read too, but only once something depends on it.
     """
 
-    def __init__(self, paths: Sequence[str]) -> None:
-        self.seen = Declarations()
+    def __init__(self, paths: Sequence[str], settings: Settings) -> None:
+        self.settings, self.seen = settings, Declarations()
+        prefixes = (prefix.lstrip("-") for prefix in settings.translated_prefixes)
+        self.seen.translated_prefixes.update(prefix.replace("_", "-") for prefix in prefixes)
         checked = {os.path.realpath(path) for path in paths}
         self._unread = set(filter(None, map(repository_of, checked))) - checked
 
     @property
     def declared(self) -> Declarations:
         while self._unread:
-            with suppress(OSError):
-                for path in files_under(self._unread.pop(), skipped=[]):
-                    self._read(path)
+            for path in files_under(self._unread.pop(), skipped=[]):
+                with suppress(UnreadableError):
+                    self.read(path, is_named=False)
         return self.seen
 
-    def _read(self, path: str) -> None:
-        with suppress(UnreadableError):
-            if file := load(path, is_named=False):
-                self.seen.add(path, file.kind, file.text.content)
+    def read(self, path: str, *, is_named: bool) -> File | None:
+        if file := load(path, is_named=is_named):
+            self.seen.add(path, file.kind, file.text.content)
+        return file
+
+    def target(self, release: Release, written_for: str | None = None) -> Target:
+        passthrough = passthrough_names(self.settings.passthrough)
+        return Target(release, source_release(written_for, release), passthrough, self)
 
 
 class Target(NamedTuple):

@@ -6,49 +6,49 @@ import importlib
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from . import checks
-from .facts import Fact, Program, Unchecked
-from .findings import Diagnostic
+from .conditions import in_branch, may_run
+from .facts import Fact, Program, Unparsed
+from .findings import Diagnostic, not_checked
 from .project import Target
 
-_Subject = TypeVar("_Subject", bound=Fact | Program)
-_Function = Callable[[_Subject, Target], Iterable[Diagnostic | Unchecked]]
-
-
-class Check(NamedTuple):
-    on: type
-    function: _Function[Any]
-
-
-_CHECKS: dict[str, Check] = {}
+_Subject = TypeVar("_Subject", bound=Fact)
+_Function = Callable[[_Subject, Target], Iterable[Diagnostic]]
+_CHECKS: dict[str, tuple[type, _Function[Any]]] = {}
 
 
 def check(name: str, *, on: type[_Subject]) -> Callable[[_Function[_Subject]], _Function[_Subject]]:
     """The function gets each fact of the kind `on`. To compare facts, take the whole `Program`.
 
-    Yield a finding through `conditions.in_branch`, which drops it if the code never runs.
+    It gets no fact of a branch that the release never runs.
     """
 
     def register(function: _Function[_Subject]) -> _Function[_Subject]:
         if name in _CHECKS:
             raise ValueError(f"Two checks are named {name}. Rename one of them.")
-        _CHECKS[name] = Check(on, function)
+        _CHECKS[name] = on, function
         return function
 
     return register
 
 
 @cache
-def all_checks() -> dict[str, Check]:
+def all_checks() -> dict[str, tuple[type, _Function[Any]]]:
     for module in pkgutil.iter_modules(checks.__path__):
         importlib.import_module(f"{checks.__name__}.{module.name}")
     return dict(sorted(_CHECKS.items()))
 
 
-def run_checks(program: Program, target: Target) -> Iterator[Diagnostic | Unchecked]:
+def run_checks(program: Program, target: Target) -> Iterator[Diagnostic]:
+    release = target.release
+    facts = tuple(fact for fact in program.facts if may_run(fact.branch, release))
+    program = program._replace(facts=facts)
+    for reason, position, _ in program.all(Unparsed):
+        yield not_checked(position, reason)._replace(check="file", release=str(release.version))
     for name, (on, function) in all_checks().items():
         for subject in [program] if on is Program else program.all(on):
             for found in function(subject, target):
-                yield found._replace(check=name) if isinstance(found, Diagnostic) else found
+                named = found._replace(check=name, release=str(release.version))
+                yield from in_branch(named, found.branch or subject.branch, release)

@@ -1,114 +1,140 @@
-"""Prints findings as they come, as text, JSON or GitHub annotations."""
+"""Prints the findings as text, JSON, GitHub annotations or SARIF."""
 
 from __future__ import annotations
 
 import json
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TextIO
+from urllib.parse import quote
 
 from .._base.redaction import printable
-from .facts import Unchecked
-from .findings import Finding
+from .findings import NOT_CHECKED, Finding
 
 _COLOURS = {"error": "31", "warning": "33", "note": "36"}
+_COUNTED = ("error", "warning", "note", "unreadable file")
 
 
+@dataclass
 class Report:
-    """The text format."""
+    releases: list[str]
+    lists_not_checked: bool
+    files: int = 0
+    fixed: int = 0
+    findings: list[Finding] = field(default_factory=list)
+    not_checked: Counter[str] = field(default_factory=Counter)
 
-    def __init__(self, out: TextIO, releases: Sequence[str]) -> None:
-        self.out, self.releases = out, releases
-        self.counts: Counter[str] = Counter()
-        self.fixed = 0
-        self.unchecked: Counter[Unchecked] = Counter()
-        self._broken: set[str] = set()
-        self._colour = (
-            out.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        )
-
-    def add(self, finding: Finding) -> None:
-        self.show(finding)
-        self.counts["unreadable" if finding.kind == "unreadable" else finding.severity] += 1
-        self.counts["fixable"] += finding.fixable
-        if finding.severity == "error":
-            self._broken.update(finding.releases)
+    def add(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            if finding.kind != NOT_CHECKED:
+                self.findings.append(finding)
+                continue
+            self.not_checked[finding.message] += 1
+            if self.lists_not_checked:
+                self.findings.append(finding._replace(message=f"not checked: {finding.message}"))
 
     @property
     def works_on(self) -> list[str]:
-        return [release for release in self.releases if release not in self._broken]
+        errors = (each for each in self.findings if each.severity == "error")
+        broken = {release for error in errors for release in error.releases}
+        return [release for release in self.releases if release not in broken]
 
     def status(self, fail_on: str) -> int:
-        if self.counts["unreadable"]:
+        if any(each.kind == "unreadable" for each in self.findings):
             return 2
-        return 1 if self.counts["error"] or self.counts[fail_on] else 0
+        return int(any(each.severity in ("error", fail_on) for each in self.findings))
 
-    def show(self, finding: Finding) -> None:
-        place = self._paint(printable(f"{finding.file}:{finding.line}:{finding.column}:"), "1")
-        severity = self._paint(f"{finding.severity}:", _COLOURS[finding.severity])
-        print(place, severity, printable(finding.message), file=self.out)
-        if finding.replacement is not None:
-            print("   ", self._paint(printable(_advice(finding)), "32"), file=self.out)
-
-    def finish(self) -> None:
-        labels = {
-            "error": "error(s)",
-            "warning": "warning(s)",
-            "note": "note(s)",
-            "unreadable": "unreadable file(s)",
-        }
-        parts = [f"{self.counts[key]} {label}" for key, label in labels.items() if self.counts[key]]
-        summary = ", ".join(parts) or "No findings"
-        summary += (
-            f"; {self.counts['fixable']} fixable with --fix" if self.counts["fixable"] else ""
+    def summary(self) -> Iterator[str]:
+        yield f"Checked {self.files} file(s) on SGLang {', '.join(self.releases)}."
+        counts = Counter(
+            "unreadable file" if each.kind == "unreadable" else each.severity
+            for each in self.findings
         )
-        print(f"{f'Fixed {self.fixed}. ' if self.fixed else ''}{summary}.", file=self.out)
+        found = ", ".join(f"{counts[what]} {what}(s)" for what in _COUNTED if counts[what])
+        if fixable := sum(each.fixable for each in self.findings):
+            found += f"; {fixable} fixable with --fix"
+        yield f"{f'Fixed {self.fixed}. ' if self.fixed else ''}{found or 'No findings'}."
         if len(self.releases) > 1:
-            print(
-                f"No errors found on: {', '.join(self.works_on) or 'none of these releases'}.",
-                file=self.out,
-            )
-        if self.unchecked:
-            counts = (f"{count} {what}" for what, count in self.unchecked.items())
-            print(f"Not checked: {'; '.join(counts)}.", file=self.out)
+            yield f"No errors found on: {', '.join(self.works_on) or 'none of these releases'}."
+        if self.not_checked:
+            yield f"Not checked: {'; '.join(f'{n} {why}' for why, n in self.not_checked.items())}."
 
-    def _paint(self, text: str, code: str) -> str:
-        return f"\033[{code}m{text}\033[0m" if self._colour else text
+
+def _as_text(report: Report, out: TextIO) -> None:
+    is_coloured = out.isatty() and not os.getenv("NO_COLOR") and os.getenv("TERM") != "dumb"
+
+    def paint(text: str, code: str) -> str:
+        return f"\033[{code}m{printable(text)}\033[0m" if is_coloured else printable(text)
+
+    by_cause: dict[tuple[str, str], list[Finding]] = {}
+    for each in report.findings:
+        by_cause.setdefault((each.severity, f"{each.message} [{each.check}]"), []).append(each)
+    for (_, cause), (first, *repeats) in by_cause.items():
+        severity = paint(f"{first.severity}:", _COLOURS[first.severity])
+        print(paint(f"{_place(first)}:", "1"), severity, printable(cause), file=out)
+        if first.replacement is not None:
+            print("   ", paint(_advice(first), "32"), file=out)
+        for each in repeats:
+            own = "" if _advice(each) in ("", _advice(first)) else f" ({_advice(each)})"
+            print(printable(f"    also at {_place(each)}{own}"), file=out)
+    print(*map(printable, report.summary()), sep="\n", file=out)
+
+
+def _place(finding: Finding) -> str:
+    return f"{finding.file}:{finding.line}:{finding.column}"
 
 
 def _advice(finding: Finding) -> str:
-    return f"use: {finding.replacement}" if finding.replacement else "remove it"
+    return {None: "", "": "remove it"}.get(finding.replacement, f"use: {finding.replacement}")
 
 
-class JsonReport(Report):
-    def show(self, finding: Finding) -> None:
-        opening = ",\n" if self.counts else '{"findings": [\n'
-        self.out.write(f"{opening}  {json.dumps(finding._asdict())}")
-
-    def finish(self) -> None:
-        rest = json.dumps(
-            {
-                "releases": self.releases,
-                "works_on": self.works_on,
-                "fixed": self.fixed,
-                "not_checked": self.unchecked,
-            }
-        )
-        print("\n]" if self.counts else '{"findings": []', rest[1:], sep=", ", file=self.out)
+def _with_advice(finding: Finding) -> str:
+    return f"{finding.message}\n{_advice(finding)}".rstrip()
 
 
-class GithubReport(Report):
-    def show(self, finding: Finding) -> None:
-        level = "notice" if finding.severity == "note" else finding.severity
-        advice = "" if finding.replacement is None else f"\n{_advice(finding)}"
-        file = _escaped(finding.file).replace(":", "%3A").replace(",", "%2C")
-        place = f"file={file},line={finding.line},col={finding.column},title=sglang-compat"
-        print(f"::{level} {place}::{_escaped(finding.message + advice)}", file=self.out)
+def _as_json(report: Report, out: TextIO) -> None:
+    keys = ("releases", "works_on", "files", "fixed", "not_checked")
+    findings = [each._asdict() for each in report.findings]
+    whole = {"findings": findings, **{key: getattr(report, key) for key in keys}}
+    print(json.dumps(whole, indent=1), file=out)
 
 
-def _escaped(text: str) -> str:
-    return printable(text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A"))
+def _as_annotations(report: Report, out: TextIO) -> None:
+    def escaped(text: str) -> str:
+        return printable(text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A"))
+
+    for each in report.findings:
+        level = "notice" if each.severity == "note" else each.severity
+        file = escaped(each.file).replace(":", "%3A").replace(",", "%2C")
+        place = f"file={file},line={each.line},col={each.column},title=sglang-compat [{each.check}]"
+        print(f"::{level} {place}::{escaped(_with_advice(each))}", file=out)
+    print(*map(printable, report.summary()), sep="\n", file=out)
 
 
-FORMATS = {"text": Report, "json": JsonReport, "github": GithubReport}
+def _as_sarif(report: Report, out: TextIO) -> None:
+    rules = [{"id": name} for name in sorted({each.check for each in report.findings})]
+    run = {
+        "tool": {"driver": {"name": "sglang-compat", "rules": rules}},
+        "columnKind": "unicodeCodePoints",
+        "results": list(map(_sarif_result, report.findings)),
+        "properties": {"summary": list(report.summary())},
+    }
+    print(json.dumps({"version": "2.1.0", "runs": [run]}, indent=1), file=out)
+
+
+def _sarif_result(finding: Finding) -> object:
+    path = Path(finding.file)
+    uri = path.as_uri() if path.is_absolute() else quote(os.fsencode(path))
+    region = {"startLine": finding.line, "startColumn": finding.column}
+    return {
+        "ruleId": finding.check,
+        "level": finding.severity,
+        "message": {"text": _with_advice(finding)},
+        "locations": [{"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}],
+    }
+
+
+FORMATS = {"text": _as_text, "json": _as_json, "github": _as_annotations, "sarif": _as_sarif}

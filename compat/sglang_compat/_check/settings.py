@@ -14,7 +14,7 @@ from typing import Any
 from .._base.files import UnreadableError, decode, read_bytes
 from .._base.suggestions import did_you_mean, nearest
 
-_LISTS = ("releases", "passthrough", "exclude", "translated-prefixes")
+_LISTS = ("releases", "passthrough", "exclude", "ignore", "translated-prefixes")
 _TEXTS = ("written-for", "fail-on")
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
@@ -26,6 +26,7 @@ class Settings:
     written_for: str | None = None
     passthrough: Sequence[str] = ()
     exclude: Sequence[str] = ()
+    ignore: Sequence[str] = ()
     translated_prefixes: Sequence[str] = ()
     fail_on: str = "warning"
 

@@ -5,18 +5,19 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import filterfalse
 from typing import NamedTuple
 
 from .._base.files import Text, UnreadableError
 from . import readers
-from .facts import ConfigKeys, ConfigUse, Keywords, OptionSet, Program, Unchecked
-from .files import File, ListingError, files_under, load
-from .findings import Finding
+from .facts import ConfigKeys, ConfigUse, Keywords, OptionSet, Program
+from .files import File, files_under, load
+from .findings import NOT_CHECKED, Finding
 from .one_file import Result, check_text
-from .project import Target
+from .project import Project, Target
 
 _SERVICES = re.compile(r"""^["']?services["']?[ \t]*:""", re.MULTILINE)
 # Only at the start of a line: Docker has {{.Name}} in its own values.
@@ -29,87 +30,74 @@ class Checked(NamedTuple):
     text: Text | None = None
 
 
-class TreeChecker:
-    def __init__(
-        self, targets: Sequence[Target], is_excluded: Callable[[str], bool], *, fixes: bool
-    ) -> None:
-        self._targets, self._is_excluded, self._fixes = targets, is_excluded, fixes
+class _Entry(NamedTuple):
+    path: str
+    is_named: bool
+    is_config: bool = False
+
+
+class Tree:
+    """Reads twice: a file's findings depend on what the other files declare."""
+
+    def __init__(self, paths: Sequence[str], project: Project) -> None:
+        self._roots = tuple(os.path.join(os.path.realpath(path), "") for path in paths)
+        self._project, self._excludes = project, project.settings.excludes
         self._loaders: dict[str, list[ConfigUse]] = {}  # by the real path of the config
-
-    def run(self, paths: Sequence[str]) -> Iterator[Checked]:
-        """Reads twice: a file's findings depend on what the other files declare."""
-        wanted: dict[str, tuple[str, bool]] = {}  # by real path: the path, and if it was named
-        data: dict[str, tuple[str, bool]] = {}  # YAML and JSON wait for the commands that load them
-        listed: set[str] = set()  # the real paths of the files that are named, or that git lists
+        self._wanted: dict[str, _Entry] = {}  # by real path
+        self._listed: set[str] = set()  # the real paths of the files that are named, or git lists
+        self._closed: list[str] = []  # the folders that cannot be listed
         for path in paths:
-            skipped: list[str] = []
-            for name in self._files(path, skipped):
-                is_named, real = name == path, os.path.realpath(name)
-                listed.add(real)
-                try:
-                    file = load(name, is_named=is_named)
-                except UnreadableError:  # the second reading reports it, once
-                    wanted.setdefault(real, (name, is_named))
-                    continue
-                if file:
-                    self._targets[0].project.seen.add(name, file.kind, file.text.content)
-                    group = data if file.kind in ("yaml", "json") and file.is_config else wanted
-                    group.setdefault(real, (name, is_named))
-            for folder in skipped:
-                if not self._is_excluded(folder):
-                    yield _skipped(
-                        folder, 1, "this folder cannot be listed", "unreadable folder(s)"
-                    )
-        for real, (name, is_named) in wanted.items():
-            if real not in self._loaders:
-                yield from self._check(name, is_named=is_named)
-            else:
-                data[real] = name, is_named
-        roots = tuple(os.path.join(os.path.realpath(path), "") for path in paths)
-        for real in self._loaders.keys() - wanted.keys():
-            if os.path.join(real, "").startswith(roots) and not self._is_excluded(real):
-                data.setdefault(real, (os.path.relpath(real), True))
-        for real, (name, is_named) in data.items():
-            loaders = self._loaders.get(real, ())
-            objection = "" if real in listed else "git ignores this file; name it to have it fixed"
-            yield from self._check(name, is_named=is_named, loaders=loaders, objection=objection)
+            for name in files_under(path, self._closed) if os.path.isdir(path) else [path]:
+                if not self._excludes(name):
+                    self._add(name, is_named=name == path)
 
-    def _files(self, path: str, skipped: list[str]) -> Iterator[str]:
+    def _add(self, path: str, *, is_named: bool) -> None:
+        real = os.path.realpath(path)
+        self._listed.add(real)
         try:
-            for name in files_under(path, skipped) if os.path.isdir(path) else [path]:
-                if not self._is_excluded(name):
-                    yield name
-        except OSError as error:
-            raise ListingError(f"cannot list the files in {path}: {error}") from None
+            if file := self._project.read(path, is_named=is_named):
+                self._wanted.setdefault(real, _Entry(path, is_named, file.is_config))
+        except UnreadableError:  # the second reading reports it, once
+            self._wanted.setdefault(real, _Entry(path, is_named))
+
+    def check(self, targets: Sequence[Target], *, fixes: bool) -> Iterator[Checked]:
+        for folder in filterfalse(self._excludes, self._closed):
+            yield _skipped(folder, 1, "this folder cannot be listed", "unreadable folder(s)")
+        configs = {}  # they wait for the commands that load them
+        for real, entry in self._wanted.items():
+            if entry.is_config or real in self._loaders:
+                configs[real] = entry
+            else:
+                yield from self._check(entry, real, targets, fixes)
+        for real in self._loaders.keys() - self._wanted.keys():
+            if os.path.join(real, "").startswith(self._roots) and not self._excludes(real):
+                configs[real] = _Entry(os.path.relpath(real), is_named=True)
+        for real, entry in configs.items():
+            yield from self._check(entry, real, targets, fixes)
 
     def _check(
-        self, path: str, *, is_named: bool, loaders: Sequence[ConfigUse] = (), objection: str = ""
+        self, entry: _Entry, real: str, targets: Sequence[Target], fixes: bool
     ) -> Iterator[Checked]:
-        file = None
+        path, file, loaders = entry.path, None, tuple(self._loaders.get(real, ()))
+        is_named = entry.is_named or bool(loaders)
+        objection = (
+            "" if real in self._listed else "git ignores this file; name it to have it fixed"
+        )
+        # Without --fix, the second reading is spent only where it often changes the answer.
+        verifies = fixes or len(targets) > 1 or targets[0].source is not targets[0].release
         try:
-            file = load(path, is_named=is_named or bool(loaders))
-            if file is None:
-                return
-            read = partial(_read, file, loaders)
-            programs = read(file.text.content)
-            self._note_configs(path, file.text.content, programs)
-            # Without --fix, the second reading is spent only where it often changes the answer.
-            target = self._targets[0]
-            verifies = self._fixes or len(self._targets) > 1 or target.source is not target.release
-            result = check_text(
-                path,
-                file.text.content,
-                programs,
-                self._targets,
-                read if verifies else None,
-                objection,
-            )
-            yield Checked(path, result, file.text)
+            if file := load(path, is_named=is_named):
+                read, text = partial(_read, file, loaders), file.text.content
+                programs = read(text)
+                self._note_configs(path, text, programs)
+                again = read if verifies else None
+                result = check_text(path, text, programs, targets, again, objection)
+                yield Checked(path, result, file.text)
         except RecursionError:
             yield unreadable(path, UnreadableError("it is nested too deeply; simplify it"))
         except UnreadableError as error:
-            if file and not is_named and not loaders and _may_be_a_template(path, file):
-                reason: Unchecked = "YAML or JSON file(s) that cannot be parsed"
+            if file and not is_named and _may_be_a_template(path, file):
+                reason = "YAML or JSON file(s) that cannot be parsed"
                 yield _skipped(path, error.line, str(error), reason)
             else:
                 yield unreadable(path, error)
@@ -128,7 +116,7 @@ class TreeChecker:
 
 
 def _read(file: File, loaders: Sequence[ConfigUse], text: str) -> list[Program]:
-    is_loaded = any(use.command.receiver == "sglang" for use in loaders)
+    is_loaded = any(use.is_sglangs_loader for use in loaders)
     programs = readers.read(
         file.kind, text, is_config=file.is_config or is_loaded, is_loaded=is_loaded
     )
@@ -154,8 +142,7 @@ def _as_loaded(config: OptionSet, loaders: Sequence[ConfigUse]) -> OptionSet:
 
 def unreadable(path: str, error: UnreadableError, action: str = "check") -> Checked:
     message = f"cannot {action} this file: {error}"
-    finding = Finding(path, error.line, 1, "error", "unreadable", (), message, None, False)
-    return Checked(path, Result([finding], Counter()))
+    return Checked(path, Result([Finding(path, error.line, 1, "error", "unreadable", message)]))
 
 
 def _may_be_a_template(path: str, file: File) -> bool:
@@ -166,6 +153,6 @@ def _may_be_a_template(path: str, file: File) -> bool:
     return file.kind in ("yaml", "json") and not file.is_config and not is_compose
 
 
-def _skipped(path: str, line: int, cause: str, reason: Unchecked) -> Checked:
-    finding = Finding(path, line, 1, "note", "skipped", (), f"not checked: {cause}", None, False)
-    return Checked(path, Result([finding], Counter([reason])))
+def _skipped(path: str, line: int, cause: str, reason: str) -> Checked:
+    shown = Finding(path, line, 1, "note", "skipped", f"not checked: {cause}")
+    return Checked(path, Result([shown, shown._replace(kind=NOT_CHECKED, message=reason)]))

@@ -22,11 +22,17 @@ def declare(commands: Commands) -> None:
     edits = command.add_mutually_exclusive_group()
     edits.add_argument("--fix", action="store_true", help="apply the fixes that are safe")
     edits.add_argument("--diff", action="store_true", help="show what --fix would change")
-    command.add_argument("--format", choices=("text", "json", "github"), default="text")
+    command.add_argument("--format", choices=("text", "json", "github", "sarif"), default="text")
     command.add_argument(
         "--fail-on",
         choices=("error", "warning"),
         help="the lowest severity that gives exit status 1 (default: warning)",
+    )
+    command.add_argument(
+        "--ignore", metavar="CHECK", action="append", default=[], help="leave out this check"
+    )
+    command.add_argument(
+        "--list-not-checked", action="store_true", help="show where each thing was not checked"
     )
     command.set_defaults(run=run)
 

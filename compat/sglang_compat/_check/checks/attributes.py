@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from ..._options.rules import RULES
 from ..._releases import Release, catalogue, changes
 from ..._releases.symbols import lookup
-from ..conditions import in_branch
 from ..facts import OptionUse
 from ..findings import Diagnostic, Severity
 from ..project import Target
@@ -37,8 +36,7 @@ def check_option_use(use: OptionUse, target: Target) -> Iterator[Diagnostic]:
         judged = _of_server_args(use, release)
     if judged:
         severity, message = judged
-        found = Diagnostic(use.position, severity, "attribute", message)
-        yield from in_branch(found, use.branch, release, "AttributeError")
+        yield Diagnostic(use.position, severity, "attribute", message, raises="AttributeError")
 
 
 def _of_namespace(use: OptionUse, target: Target) -> tuple[Severity, str] | None:

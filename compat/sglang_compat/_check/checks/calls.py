@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..conditions import in_branch, resolved
+from ..conditions import resolved
 from ..facts import Call, Source
 from ..findings import Diagnostic
 from ..project import Target
@@ -45,5 +45,4 @@ def check_call(call: Call, target: Target) -> Iterator[Diagnostic]:
         message += f" Its parameters are {str(signature).replace(',', ', ')}."
     if name in _PORTABLE_CALLS:
         message += f" {_PORTABLE_CALLS[name]} does its job on every release."
-    found = Diagnostic(call.position, "error", "call", message)
-    yield from in_branch(found, call.branch, release, "TypeError")
+    yield Diagnostic(call.position, "error", "call", message, raises="TypeError")

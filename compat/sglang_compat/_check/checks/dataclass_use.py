@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..._releases import changes
-from ..conditions import in_branch
 from ..facts import Reflection
 from ..findings import Diagnostic
 from ..project import Target
@@ -32,5 +31,5 @@ def check_dataclass_use(use: Reflection, target: Target) -> Iterator[Diagnostic]
     if use.function in ("vars", "__dict__"):
         raises, outcome = "", "silently leaves out the options"
     message = f"ServerArgs is not a dataclass on {release}, so {use.function} {outcome}."
-    found = Diagnostic(use.position, "error", "attribute", message, _INSTEAD[use.function])
-    yield from in_branch(found, use.branch, release, raises)
+    instead = _INSTEAD[use.function]
+    yield Diagnostic(use.position, "error", "attribute", message, instead, raises=raises)

@@ -8,9 +8,8 @@ from functools import lru_cache
 from ..._releases import Release, catalogue
 from ..._releases.symbols import RETIRED, Place, are_rivals, lookup, meanings, whereabouts
 from ..branches import mentions_sglang
-from ..conditions import in_branch, may_run
-from ..facts import SERVE_MODULE, Import, Unchecked
-from ..findings import Diagnostic, Edit, Severity
+from ..facts import SERVE_MODULE, Import
+from ..findings import Diagnostic, Edit, Severity, not_checked
 from ..project import Target
 from ..registry import check
 
@@ -23,24 +22,22 @@ _OUTCOMES: dict[str, tuple[Severity, str]] = {
 
 
 @check("import", on=Import)
-def check_import(statement: Import, target: Target) -> Iterator[Diagnostic | Unchecked]:
+def check_import(statement: Import, target: Target) -> Iterator[Diagnostic]:
     release = target.release
-    module, name, branch = statement.module, statement.name, statement.branch
+    module, name, position = statement.module, statement.name, statement.position
     symbol = lookup.find_in(module, name, release.basis)
-    if not may_run(branch, release):
-        return
     if symbol is None:
         if statement.failure != "fallback":
-            yield from in_branch(_unresolved(statement, release), branch, release)
+            yield _unresolved(statement, release)
     elif symbol.kind == "unknown" and not name.startswith("__"):
-        yield "import(s) that SGLang's source does not decide"
+        yield not_checked(position, "import(s) that SGLang's source does not decide")
     elif (retired := RETIRED.get(symbol.place.path)) and release.since(retired.since):
         message = (
             f"{name} imports on {release}, but raises an error when it is called. Use the "
             f"replacement, {retired.difference}."
         )
-        found = Diagnostic(statement.position, "error", "import", message, retired.replacement)
-        yield from in_branch(found._replace(also_at=(statement.statement,)), branch, release)
+        found = Diagnostic(position, "error", "import", message, retired.replacement)
+        yield found._replace(also_at=(statement.statement,))
 
 
 def _unresolved(statement: Import, release: Release) -> Diagnostic:

@@ -8,9 +8,9 @@ from functools import lru_cache
 from ..._releases import Release, catalogue
 from ..._releases.instance_attributes import releases_that_set
 from ..._releases.symbols import RETIRED, Symbol, lookup
-from ..conditions import in_branch, resolved
+from ..conditions import resolved
 from ..facts import MemberUse, Program
-from ..findings import Diagnostic
+from ..findings import Diagnostic, Severity
 from ..project import Target
 from ..registry import check
 from .imports import home_of
@@ -24,7 +24,8 @@ def check_members(program: Program, target: Target) -> Iterator[Diagnostic]:
     for use in program.all(MemberUse):
         key = use.owners[0].path, use.name
         if use.access == "write" or key not in written:
-            yield from _check_member(use, target.release)
+            for found in _check_member(use, target.release):
+                yield found._replace(branch=use.branch)
         if use.access == "write":
             written.add(key)
 
@@ -60,14 +61,9 @@ def _check_member(use: MemberUse, release: Release) -> Iterator[Diagnostic]:
     elsewhere = f"It exists on {catalogue.spans(working)}." if working else "No release has it."
     message = f"{path} does not exist on {release}. {outcome} {elsewhere}"
     home = home_of(path, release)
-    missing = Diagnostic(
-        use.position,
-        "error" if is_certain else "warning",
-        "attribute",
-        message,
-        home.path if home else None,
-    )
-    yield from in_branch(missing, use.branch, release, raises)
+    severity: Severity = "error" if is_certain else "warning"
+    replacement = home.path if home else None
+    yield Diagnostic(use.position, severity, "attribute", message, replacement, raises=raises)
 
 
 def _check_retired(use: MemberUse, found: Symbol, release: Release) -> Iterator[Diagnostic]:
@@ -76,5 +72,4 @@ def _check_retired(use: MemberUse, found: Symbol, release: Release) -> Iterator[
         message = (
             f"{use.name} raises an error on {release}. Use the replacement, {retired.difference}."
         )
-        diagnostic = Diagnostic(use.position, "error", "call", message, retired.replacement)
-        yield from in_branch(diagnostic, use.branch, release)
+        yield Diagnostic(use.position, "error", "call", message, retired.replacement)

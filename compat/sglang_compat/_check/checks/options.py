@@ -6,10 +6,9 @@ from collections.abc import Iterator
 
 from ..._options.rules import ContextParallel, Values, setting_of
 from ..._releases import Release, changes
-from ..conditions import in_branch, may_run
-from ..facts import ConfigKeys, Flags, Keywords, OptionSet, Unchecked
-from ..findings import Diagnostic, Option, Reading, Rewrite, Severity
-from ..options.mismatches import CHANGES, Mismatch, mismatches
+from ..facts import ConfigKeys, Flags, Keywords, OptionSet
+from ..findings import Diagnostic, Option, Reading, Rewrite, Severity, not_checked
+from ..options.mismatches import CHANGES, UNKNOWN_VALUE, Mismatch, mismatches
 from ..options.reading import read_options, views
 from ..options.spelling import advice, best_flag
 from ..project import Target
@@ -18,6 +17,7 @@ from ..registry import check
 # A switch whose translation takes its value from another option.
 _SIZED_BY = {"enable_dp_attention": "dp_size", "enable_ep_moe": "tp_size"}
 _GUESS = "Nothing here shows that these options reach SGLang."
+_UNSEEN = "command(s) or call(s) with options that are only known at run time"
 _PORTABLE = {
     Flags: "sglang-compat serve",
     ConfigKeys: "sglang-compat serve",
@@ -26,16 +26,13 @@ _PORTABLE = {
 
 
 @check("option", on=OptionSet)
-def check_options(option_set: OptionSet, target: Target) -> Iterator[Diagnostic | Unchecked]:
-    if not may_run(option_set.branch, target.release):
-        return
+def check_options(option_set: OptionSet, target: Target) -> Iterator[Diagnostic]:
     if option_set.prefix and target.translates(option_set.prefix):
         return
     reading, refused = read_options(option_set, target)
-    for refusal, branch in refused:
-        yield from in_branch(refusal, branch, target.release)
+    yield from refused
     if reading.unseen and option_set.receiver == "sglang" and not refused:
-        yield "command(s) or call(s) with options that are only known at run time"
+        yield not_checked(option_set.position, _UNSEEN)
     found = list(views(reading))
     if len(found) > 1 and not reading.unseen:
         reading = reading._replace(unseen="its options are in several branches, or given twice")
@@ -45,7 +42,7 @@ def check_options(option_set: OptionSet, target: Target) -> Iterator[Diagnostic 
 
 def _check_view(
     own: list[Option], given: dict[str, Option], reading: Reading, target: Target
-) -> Iterator[Diagnostic | Unchecked]:
+) -> Iterator[Diagnostic]:
     values = {name: option.value for name, option in given.items()}
     found = mismatches(values, reading.release, reading.source, as_variables=False)
     unread = {name for each in found if each.kind in ("invalid", "unknown") for name in each.names}
@@ -68,7 +65,7 @@ def _check_view(
             continue
         is_accepted_as_written = all(_is_accepted(option, reading.release) for option in old)
         if mismatch.kind == "dynamic" and is_accepted_as_written:
-            yield "option(s) whose value is only known at run time"
+            yield not_checked(old[0].position, UNKNOWN_VALUE)
             continue
         is_sglangs_parser = reading.option_set.receiver == "sglang"
         if (
@@ -80,11 +77,9 @@ def _check_view(
         seen = {name: value for name, value in values.items() if name not in unread}
         is_guessed = not sees_all and _assumes_defaults(mismatch, seen)
         diagnostic = _diagnostic(mismatch, old, reading, target, is_guessed=is_guessed)
-        branch = max(
-            (option.item.branch for option in old), key=len, default=reading.option_set.branch
-        )
+        branch = max((option.item.branch for option in old), key=len, default=())
         raises = "TypeError" if isinstance(reading.option_set, Keywords) else ""
-        yield from in_branch(diagnostic, branch, target.release, raises)
+        yield diagnostic._replace(branch=branch, raises=raises)
 
 
 def _changes_nothing(mismatch: Mismatch, old: list[Option], reading: Reading) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..._releases import catalogue, routes
-from ..conditions import in_branch
 from ..facts import Program, RouteUse
 from ..findings import Diagnostic, Severity
 from ..project import Target
@@ -33,8 +32,9 @@ def check_routes(program: Program, target: Target) -> Iterator[Diagnostic]:
         else:
             continue
         for severity, message, replacement in problems:
-            found = Diagnostic(use.position, severity, "route", message, replacement)
-            yield from in_branch(found, use.branch, target.release)
+            yield Diagnostic(
+                use.position, severity, "route", message, replacement, branch=use.branch
+            )
 
 
 def _problems(use: RouteUse, target: Target) -> Iterator[tuple[Severity, str, str | None]]:

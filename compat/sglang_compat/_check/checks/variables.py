@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from ..._options.rules import RULES, is_variable, setting_of
 from ..._releases import Release, catalogue
 from ..._releases.variable_aliases import is_alias
-from ..conditions import in_branch
-from ..facts import Item, Program, Unchecked, Variable
-from ..findings import Diagnostic, Option, Rewrite, Severity
-from ..options.mismatches import CHANGES, Mismatch, mismatches
+from ..facts import Item, Program, Variable
+from ..findings import Diagnostic, Option, Rewrite, Severity, not_checked
+from ..options.mismatches import CHANGES, UNKNOWN_VALUE, Mismatch, mismatches
 from ..options.spelling import advice_for_variable
 from ..project import Target
 from ..registry import check
@@ -19,7 +18,7 @@ _PORTABLE = "sglang_compat.apply_env translates it at run time."
 
 
 @check("variable", on=Program)
-def check_variables(program: Program, target: Target) -> Iterator[Diagnostic | Unchecked]:
+def check_variables(program: Program, target: Target) -> Iterator[Diagnostic]:
     """Each is judged alone, since the ones in a file need not be set at the same time."""
     if program.uses_this_library:
         return
@@ -29,11 +28,7 @@ def check_variables(program: Program, target: Target) -> Iterator[Diagnostic | U
             continue
         if only_for is not None:
             together.setdefault((only_for, setting_of(item.name)), []).append(item)
-        for found in _check(item, target):
-            if isinstance(found, Diagnostic):
-                yield from in_branch(found, item.branch, target.release)
-            else:
-                yield found
+        yield from (found._replace(branch=item.branch) for found in _check(item, target))
     for items in together.values():
         yield from _conflicts(items, target)
 
@@ -46,11 +41,10 @@ def _conflicts(items: list[Item], target: Target) -> Iterator[Diagnostic]:
     for mismatch in mismatches(values, target.release, target.source, as_variables=True):
         if mismatch.kind == "conflict":
             message = f"{mismatch.reason} Otherwise one of them is silently lost."
-            conflict = Diagnostic(last.place.position, "error", "conflict", message)
-            yield from in_branch(conflict, last.branch, target.release)
+            yield Diagnostic(last.place.position, "error", "conflict", message, branch=last.branch)
 
 
-def _check(item: Item, target: Target) -> Iterator[Diagnostic | Unchecked]:
+def _check(item: Item, target: Target) -> Iterator[Diagnostic]:
     name, release = item.name, target.release
     position = (item.name_place or item.place).position
     catalogued = catalogue.table("variables")
@@ -62,7 +56,7 @@ def _check(item: Item, target: Target) -> Iterator[Diagnostic | Unchecked]:
         yield Diagnostic(position, "warning", "unsupported", message)
     for mismatch in found:
         if mismatch.kind == "dynamic" and release.reads(name):
-            yield "option(s) whose value is only known at run time"
+            yield not_checked(position, UNKNOWN_VALUE)
             continue
         severity, message = _effect(name, mismatch, release)
         if not release.rejects(name) and name in target.project.declared.read_variables:

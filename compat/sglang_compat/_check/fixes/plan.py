@@ -3,66 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
 
 from ..._releases.symbols import lookup
 from ..facts import Program
-from ..findings import Diagnostic, Edit, Rewrite
+from ..findings import NOT_CHECKED, Diagnostic, Edit, Patch, Rewrite
 from ..project import Target
 from .edits import edits_for
 from .mentions import Mentions, excluding_all
 from .safety import objection_to
-from .splice import Patch, in_file
+from .splice import in_file
 
 _TIED = "it is tied to another finding that cannot be fixed"
 
 
-class Decision(NamedTuple):
-    patches: tuple[Patch, ...] = ()
-    objection: str = ""
-
-
 def decide(
-    program: Program,
-    file_text: str,
-    diagnostics: Sequence[Diagnostic],
-    silenced: set[int],
-    targets: Sequence[Target],
-) -> list[Decision]:
-    """One for each diagnostic, of any of the releases. `silenced` holds their indexes."""
-    if not any(diagnostic.fix for diagnostic in diagnostics):
-        return [Decision()] * len(diagnostics)
+    program: Program, file_text: str, found: list[Diagnostic], targets: Sequence[Target]
+) -> list[Diagnostic]:
+    """Gives each that has a fix its patches or an objection. They are of any of the releases."""
+    if not any(each.fix for each in found):
+        return found
     mentions = Mentions(program, file_text)
-    decisions = [
-        Decision() if index in silenced else _decide_alone(diagnostic, mentions, targets)
-        for index, diagnostic in enumerate(diagnostics)
-    ]
-    for index in _tied_to_unfixed(diagnostics, decisions):
-        decisions[index] = Decision(objection=_TIED)
-    return decisions
+    found = [_decide_alone(each, mentions, targets) for each in found]
+    for index in _tied_to_unfixed(found):
+        found[index] = found[index]._replace(patches=(), objection=_TIED)
+    return found
 
 
-def _decide_alone(
-    diagnostic: Diagnostic, mentions: Mentions, targets: Sequence[Target]
-) -> Decision:
-    fix = diagnostic.fix
-    if fix is None:
-        return Decision()
+def _decide_alone(found: Diagnostic, mentions: Mentions, targets: Sequence[Target]) -> Diagnostic:
+    fix = found.fix
+    if fix is None or found.is_ignored:
+        return found
     if pin := excluding_all(mentions.pins, [target.release.version for target in targets]):
         shown = pin.removeprefix("==")
-        return Decision(objection=f"the file pins SGLang {shown}, so change that first")
-    edits: list[Edit] | None
+        return found._replace(objection=f"the file pins SGLang {shown}, so change that first")
     if isinstance(fix, Edit):
-        edits, reason = [fix], _import_objection(diagnostic, fix, mentions, targets)
+        reason = _import_objection(found, fix, mentions, targets)
     else:
         reason = objection_to(fix, mentions, targets)
-        edits = None if reason else edits_for(fix)
     if reason:
-        return Decision(objection=reason)
-    patches = [in_file(edit) for edit in edits or ()]
+        return found._replace(objection=reason)
+    patches = list(map(in_file, [fix] if isinstance(fix, Edit) else edits_for(fix) or ()))
     if not patches or None in patches:
-        return Decision(objection="it cannot be edited safely where it is written")
-    return Decision(tuple(filter(None, patches)))
+        return found._replace(objection="it cannot be edited safely where it is written")
+    return found._replace(patches=tuple(filter(None, patches)))
 
 
 def _import_objection(
@@ -87,22 +70,21 @@ def _ties(diagnostic: Diagnostic) -> list[Hashable]:
     return ties
 
 
-def _tied_to_unfixed(diagnostics: Sequence[Diagnostic], decisions: Sequence[Decision]) -> set[int]:
+def _tied_to_unfixed(found: Sequence[Diagnostic]) -> set[int]:
     fixed_by_tie: dict[Hashable, list[int]] = {}
     broken: list[Hashable] = []
     patches_at: dict[int, tuple[Patch, ...]] = {}
-    for index, (diagnostic, decision) in enumerate(zip(diagnostics, decisions, strict=True)):
-        if (
-            not decision.patches
-            or patches_at.setdefault(diagnostic.position, decision.patches) != decision.patches
-        ):
-            broken += _ties(diagnostic)
-        for tie in _ties(diagnostic) if decision.patches else ():
+    for index, each in enumerate(found):
+        if each.kind == NOT_CHECKED:
+            continue
+        if not each.patches or patches_at.setdefault(each.position, each.patches) != each.patches:
+            broken += _ties(each)
+        for tie in _ties(each) if each.patches else ():
             fixed_by_tie.setdefault(tie, []).append(index)
     tied: set[int] = set()
     while broken:
         for index in fixed_by_tie.pop(broken.pop(), ()):
             if index not in tied:
                 tied.add(index)
-                broken += _ties(diagnostics[index])
+                broken += _ties(found[index])
     return tied

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ..findings import Edit
+from ..findings import Edit, Patch
 
 _CONTINUED = r"\\+[ \t]*(?:\r\n|\r|\n)"
 _BETWEEN_ITEMS = re.compile(r"[ \t,]*(?:\\*[ \t]*(?:\r\n|\r|\n)[ \t]*(?:- +)?)?")
@@ -15,15 +15,6 @@ _COMMA = re.compile(r"[ \t]*,")
 _SPACES = re.compile(r"[ \t]*")
 _END_OF_LINE = re.compile(r"[ \t]*(\\*)[ \t]*(\r\n|\r|\n|$)")
 _ENDS_CONTINUED = re.compile(rf"{_CONTINUED}\Z")
-
-
-class Patch(NamedTuple):
-    """An edit, in the positions of the file."""
-
-    start: int
-    end: int
-    text: str | None
-    between: str = ""
 
 
 class Splice(NamedTuple):

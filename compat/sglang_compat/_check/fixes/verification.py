@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ..._options import identical
 from ..._options.rules import Values
 from ..._releases import Release
-from ..facts import Call, Import, OptionSet, Program, RouteUse, Variable
+from ..facts import Call, Import, OptionSet, Program, RouteUse, Unparsed, Variable
 from ..options.mismatches import mismatches, rewritten
 from ..options.reading import read_options, views
 from ..project import Target
@@ -45,8 +44,7 @@ def _outline(program: Program) -> object:
         (type(each), each.receiver, each.unseen, len(each.branch))
         for each in program.all(OptionSet)
     ]
-    counts = Counter(type(f) for f in program.facts if isinstance(f, (Import, RouteUse, Call)))
-    return sets, counts, program.unchecked
+    return sets, [len(program.all(kind)) for kind in (Import, RouteUse, Call, Unparsed)]
 
 
 def _keeps_other_words(old: Program, new: Program, splices: Sequence[Splice]) -> bool:

@@ -23,6 +23,7 @@ from ..._releases import Release, catalogue
 from ..facts import Unknown
 
 CHANGES = ("rewritten", "dropped", "pinned")
+UNKNOWN_VALUE = "option(s) whose value is only known at run time"
 
 
 class Mismatch(NamedTuple):

@@ -19,7 +19,6 @@ from ..findings import Diagnostic, Option, Reading
 from ..project import Target
 from ..readers.vocabulary import SHORT_FLAGS
 
-Refusals = list[tuple[Diagnostic, Branch]]
 _OF_THE_LAUNCHER = ("-h", "--help", "--model-type", "--dry-run")
 _ELISION = re.compile(r"\.\.\.|…|%(\(\w+\))?[sd]|\[[-A-Za-z].*")
 _PLACEHOLDER = re.compile(
@@ -38,7 +37,7 @@ def as_seen_by(option_set: OptionSet, release: Release) -> Release:
     return release.on_command_line
 
 
-def read_options(option_set: OptionSet, target: Target) -> tuple[Reading, Refusals]:
+def read_options(option_set: OptionSet, target: Target) -> tuple[Reading, list[Diagnostic]]:
     release = as_seen_by(option_set, target.release)
     source = release if target.source is target.release else target.source
     reader = _flag_reader(source, release)
@@ -57,9 +56,9 @@ def read_options(option_set: OptionSet, target: Target) -> tuple[Reading, Refusa
 
 def _items(
     option_set: Keywords | ConfigKeys, reader: FlagReader, target: Target
-) -> tuple[list[Option], Refusals]:
+) -> tuple[list[Option], list[Diagnostic]]:
     options: list[Option] = []
-    refused: Refusals = []
+    refused: list[Diagnostic] = []
     is_certain = option_set.receiver == "sglang"
     for item in option_set.items:
         name, typed = item.name, option_set.prefix + item.name
@@ -89,10 +88,10 @@ def _becomes_a_flag(item: Item) -> bool:
     return item.value is not False and item.value != []
 
 
-def _refusal(problem: Problem, of: Word | Item, option_set: OptionSet) -> tuple[Diagnostic, Branch]:
+def _refusal(problem: Problem, of: Word | Item, option_set: OptionSet) -> Diagnostic:
     message = f"{problem.message} The command will exit."
-    also_at = (option_set.position,)
-    return Diagnostic(of.place.position, "error", problem.kind, message, also_at=also_at), of.branch
+    found = Diagnostic(of.place.position, "error", problem.kind, message, branch=of.branch)
+    return found._replace(also_at=(option_set.position,))
 
 
 def _key(item: Item, typed: str, reader: FlagReader) -> Iterator[Option]:
@@ -151,7 +150,7 @@ class _CommandReader:
     def __init__(self, option_set: Flags, reader: FlagReader, target: Target) -> None:
         self._set, self._reader, self._target = option_set, reader, target
         self.options: list[Option] = []
-        self.refused: Refusals = []
+        self.refused: list[Diagnostic] = []
         self.unseen = option_set.unseen
 
     def read(self, words: Sequence[Word]) -> None:
@@ -217,8 +216,8 @@ class _CommandReader:
         message = (
             f"No SGLang release has the flag {flag}, so the trainer may ignore {typed}. {advice}"
         )
-        unknown = Diagnostic(word.place.position, "warning", "unknown", message)
-        self.refused.append((unknown._replace(also_at=(self._set.position,)), word.branch))
+        unknown = Diagnostic(word.place.position, "warning", "unknown", message, branch=word.branch)
+        self.refused.append(unknown._replace(also_at=(self._set.position,)))
 
     def _is_certain(self, problem: Problem, flag: str, argument: Argument) -> bool:
         if self._set.receiver != "sglang":

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..._base.files import UnreadableError
-from ..facts import Program, Unchecked
+from ..facts import Program, Unparsed
 from ..snippets import Snippet
 from . import markdown, notebook
 from .collector import Collector
 from .docker import read_dockerfile
-from .python.statements import read_cells, read_python
+from .python.source import PythonSource
+from .python.statements import read_python
 from .shell import ShellReader
 from .variables import read_dotenv
 from .vocabulary import MENTIONS, looks_like_config
 
-_BAD_BLOCK: Unchecked = "code block(s) or cell(s) that cannot be parsed"
+_BAD_BLOCK = "code block(s) or cell(s) that cannot be parsed"
 
 
 def read(
@@ -29,9 +30,7 @@ def read(
         return list(_notebook(file))
     collector = Collector()
     if kind in ("yaml", "json"):
-        from .yaml import read_yaml  # PyYAML is slow to import
-
-        read_yaml(collector, file, is_json=kind == "json", is_config=is_config, is_loaded=is_loaded)
+        _read_data(collector, kind, file, is_config=is_config, is_loaded=is_loaded)
     elif kind == "recipe":  # shell commands among lines of another language
         collector.unseen = "the program that reads this file may add options"
         _read_excerpt(collector, "shell", file)
@@ -40,32 +39,37 @@ def read(
     return [_program(collector, file)]
 
 
+def _read_data(collector: Collector, kind: str, snippet: Snippet, **switches: bool) -> None:
+    from .yaml import read_yaml  # PyYAML is slow to import
+
+    read_yaml(collector, snippet, is_json=kind == "json", **switches)
+
+
 def _read_code(collector: Collector, kind: str, snippet: Snippet, *, is_prose: bool) -> None:
     if kind == "shell":
         shell = ShellReader(collector)
         shell.script(snippet, is_prose=is_prose)
         shell.finish(snippet.text)
-    elif kind in ("yaml", "json"):
-        is_config = looks_like_config(snippet.text)
-        if is_config or MENTIONS.search(snippet.text):
-            from .yaml import read_yaml
-
-            read_yaml(
-                collector, snippet, is_json=kind == "json", is_config=is_config, is_loaded=False
-            )
+    elif kind == "python":
+        read_python(collector, [PythonSource(snippet)])
+    elif kind == "dockerfile":
+        read_dockerfile(collector, snippet)
+    elif kind == "dotenv":
+        read_dotenv(collector, snippet)
     else:
-        readers = {"python": read_python, "dockerfile": read_dockerfile, "dotenv": read_dotenv}
-        readers[kind](collector, snippet)
+        _read_data(
+            collector, kind, snippet, is_config=looks_like_config(snippet.text), is_loaded=False
+        )
 
 
 def _read_excerpt(collector: Collector, kind: str, snippet: Snippet) -> None:
     """Docs, notebooks and here-documents are full of code that is not whole."""
-    if kind not in ("yaml", "json") and not MENTIONS.search(snippet.text):
-        return
+    text = snippet.text
     try:
-        _read_code(collector, kind, snippet, is_prose=True)
+        if MENTIONS.search(text) or (kind in ("yaml", "json") and looks_like_config(text)):
+            _read_code(collector, kind, snippet, is_prose=True)
     except UnreadableError:
-        collector.unchecked.append(_BAD_BLOCK)
+        collector.facts.append(Unparsed(_BAD_BLOCK, snippet.whole().position))
 
 
 def _program(collector: Collector, snippet: Snippet) -> Program:
@@ -88,9 +92,12 @@ def _notebook(file: Snippet) -> Iterator[Program]:
         if cell.kind == "markdown":
             yield from _markdown(cell.source)
         for kind, code in notebook.languages(cell.source) if cell.kind == "code" else ():
-            if kind == "python":
-                python.append(code)
-            else:
+            if kind != "python":
                 _read_excerpt(collector, kind, code)
-    collector.unchecked += [_BAD_BLOCK] * read_cells(collector, python)
+                continue
+            try:
+                python.append(PythonSource(code))
+            except UnreadableError:
+                collector.facts.append(Unparsed(_BAD_BLOCK, code.whole().position))
+    read_python(collector, python)
     yield _program(collector, file)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Literal
 
-from ..facts import Fact, OptionSet, Program, Token, Unchecked
+from ..facts import Fact, OptionSet, Program, Token
 from ..snippets import Snippet, Span
 from .fragments import Fragment, Use
 from .option_sets import sort_into_sets
@@ -15,7 +15,6 @@ class Collector:
     def __init__(self) -> None:
         self.facts: list[Fact] = []
         self.tokens: list[Token] = []
-        self.unchecked: list[Unchecked] = []
         self.uses_this_library = False
         self.unseen = ""  # why no set of options in this program is known to be complete
         # Text in another language, for `readers.read` to hand to its reader.
@@ -43,6 +42,4 @@ class Collector:
             for fact in (*self.facts, *found.facts)
         ]
         uses_this_library = self.uses_this_library or found.runs_this_library
-        return Program(
-            region, tuple(facts), tuple(self.tokens), tuple(self.unchecked), uses_this_library
-        )
+        return Program(region, tuple(facts), tuple(self.tokens), uses_this_library)

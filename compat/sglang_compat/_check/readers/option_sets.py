@@ -159,7 +159,11 @@ def _add_launch(found: Sorted, command: _Command, claims: _Claims) -> None:
     )
     for argument in arguments:
         if argument.flag == "--config" and argument.texts:
-            found.facts.append(ConfigUse(argument.texts[0], option_set, has_others))
+            found.facts.append(
+                ConfigUse(
+                    argument.texts[0], use.branch, option_set.receiver == "sglang", has_others
+                )
+            )
 
 
 def _start_of_sentence(words: list[Word]) -> int | None:

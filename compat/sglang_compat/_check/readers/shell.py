@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..._base.files import UnreadableError
 from ..._options.rules import is_sglang_variable
 from ..branches import Block, Branch, is_within
-from ..facts import EXPANDED, RouteUse, Syntax, Token, Variable, Word
+from ..facts import EXPANDED, RouteUse, Syntax, Token, Unparsed, Variable, Word
 from ..snippets import Place, Snippet, without_comment_lines
 from .collector import Collector
 from .fragments import END_OF_COMMAND, Fragment, Unseen, Use
@@ -406,7 +406,8 @@ def _commands_in_prose(collector: Collector, text: ShellText, branch: Branch) ->
         except UnreadableError:
             # A string with only flags is most often a message with an apostrophe.
             if (MENTIONS_A_LAUNCHER if text.quoting else HOLDS_FLAGS).search(paragraph[0]):
-                collector.unchecked.append("command(s) that cannot be parsed")
+                position = snippet.place(*paragraph.span()).position
+                collector.facts.append(Unparsed("command(s) that cannot be parsed", position))
             continue
         if MENTIONS.search(paragraph[0]):
             commands += found

@@ -5,14 +5,11 @@ from __future__ import annotations
 import ast
 import re
 from collections import deque
-from contextlib import suppress
 from itertools import takewhile
 from typing import NamedTuple
 
-from ...._base.files import UnreadableError
 from ...._releases import catalogue
 from ...branches import UNDECIDED, AllOf, Block, Branch, Not, Test, mentions_sglang
-from ...snippets import Snippet
 from ..collector import Collector
 from ..fragments import Fragment, Unseen
 from . import commands, conditions, expressions, imports, mappings, members
@@ -37,19 +34,9 @@ _LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 _MAX_TESTS = 12  # of one `elif` chain, or of the early returns in one block
 
 
-def read_python(collector: Collector, snippet: Snippet) -> None:
-    """Raises `UnreadableError` if it is not Python."""
-    _StatementReader(collector).read([PythonSource(snippet)])
-
-
-def read_cells(collector: Collector, cells: list[Snippet]) -> int:
-    """A notebook's cells share their names. Returns how many cannot be parsed."""
-    sources = []
-    for cell in cells:
-        with suppress(UnreadableError):
-            sources.append(PythonSource(cell))
+def read_python(collector: Collector, sources: list[PythonSource]) -> None:
+    """A module, or the cells of a notebook, which share their names."""
     _StatementReader(collector).read(sources)
-    return len(cells) - len(sources)
 
 
 class _Deferred(NamedTuple):
