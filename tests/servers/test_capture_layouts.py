@@ -69,9 +69,9 @@ def test_two_nodes_on_one_host():
         assert worst_distance(first) < 1e-4
 
 
-def test_the_example_trainer_reaches_the_same_losses_as_in_process():
+def test_a_trainer_reaches_the_same_losses_as_in_process():
     os.environ.pop("SGLANG_CPU_OMP_THREADS_BIND")
-    command = [sys.executable, ROOT / "examples" / "train_draft.py", "--model", models.saved()]
+    command = [sys.executable, ROOT / "tests" / "head_trainer.py", "--model", models.saved()]
     outputs = [
         subprocess.check_output([*command, *flags], text=True) for flags in ([], ["--server"])
     ]

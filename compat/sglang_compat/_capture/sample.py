@@ -136,7 +136,7 @@ def _metadata(path: object, texts: dict[str, str], tensors: list[str]) -> dict[s
 
 @contextmanager
 def _reading(path: object, *also: type[Exception]) -> Iterator[None]:
-    faults = (OSError, ValueError, KeyError, *also)
+    faults: tuple[type[Exception], ...] = (OSError, ValueError, KeyError, *also)
     try:
         yield
     except CompatError:
