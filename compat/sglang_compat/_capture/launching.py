@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from .._base.errors import warn
@@ -65,7 +65,9 @@ def launch_target(
     return server
 
 
-def capture_plugin(settings: Settings) -> Callable[[], SchedulerHook]:
+def capture_plugin(
+    settings: Settings, options: Mapping[str, object] | None = None
+) -> Callable[[], SchedulerHook]:
     return partial(_install_hooks, settings)
 
 
