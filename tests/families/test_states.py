@@ -5,7 +5,9 @@ import torch
 
 import sglang_compat as sc
 from matrix.schedule import FAMILY_RELEASES
+from sglang_compat._model.families import hooks
 from sglang_compat._serving.layer.weights import LoadedWeights
+from tests import emulation
 from tests.families.cases import case
 from tests.families.checkpoints import FAMILIES, with_config
 from tests.models import distance, runner_of, token_ids
@@ -66,6 +68,20 @@ def test_a_hook_that_marks_one_layer_early_is_served_with_the_next_ids(family):
         target = sc.load_target(path, **options)
     with target:
         assert target.serving_layers == [1, 2]
+
+
+@pytest.mark.parametrize("family", [case("gpt-oss", "text", on=["newest"])], indirect=True)
+def test_gpt_oss_serves_its_last_layer(family, monkeypatch):
+    path, options = family
+    options.update(max_running_requests=1)
+    ids = token_ids(1, 5)
+    with sc.load_target(path, layers=[1, 3], **options) as target:
+        assert target.config.num_hidden_layers == 4
+        serving_ids, trained_on = target.serving_layers, target.capture(ids).aux
+    emulation.without_checks(monkeypatch)
+    monkeypatch.setattr(hooks, "mark", lambda model, hook, _: getattr(model, hook)(serving_ids))
+    with sc.load_target(path, layers=[0, 1], **options) as as_a_server:
+        assert torch.allclose(as_a_server.capture(ids).aux, trained_on, atol=1e-5)
 
 
 @pytest.mark.parametrize("family", [case("LongCat-Flash", "text if unscaled")], indirect=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .._base.errors import Problem
+from .._releases import drafts
 from . import layer_ids, weights
 from .files import has_weight_files
 from .formats import setting
@@ -146,8 +147,10 @@ def _of_layers(draft: Draft, target: TargetFacts | None) -> Iterator[Problem]:
         return
     key, ids = ".".join(layer_ids.place_of(draft.algorithm)), list(draft.layers)
     depth = target.depth if target else None
-    # Some hooks take the id of the layer after the last.
-    is_too_deep = depth is not None and max(ids) >= depth + (not draft.layers_are_sure)
+    may_be_inputs = (
+        target and not draft.layers_are_sure and drafts.may_name_inputs(target.architecture)
+    )
+    is_too_deep = depth is not None and max(ids) > (depth if may_be_inputs else depth - 1)
     if min(ids) < 0 or is_too_deep:
         has = "No server captures a layer below 0" if min(ids) < 0 else f"The target has {depth}"
         yield _problem(key, f"The draft takes the layers {ids}. {has}. {_OTHER_TARGET}")

@@ -132,5 +132,5 @@ def _of_target(draft: Draft, target: TargetFacts, release: Release) -> Iterator[
         yield "target", f"cannot capture the layers {list(draft.layers)} of {model}"
     elif draft.layers and ids and target.depth:
         deepest = max(drafts.captured_by(ids, model, algorithm, release))
-        if deepest >= target.depth - 1 and drafts.has(release, drafts.NO_LAST_LAYER, model):
-            yield "target", f"cannot capture layer {deepest} of {model}, which has {target.depth}"
+        if deepest == target.depth - 1 and drafts.has(release, drafts.NO_LAST_LAYER, model):
+            yield "target", f"cannot capture layer {deepest} of {model}, which is its last"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from torch.nn import Module
 
 from .._base.errors import warn_once
+from .._releases import drafts, get_release
 from .._runtime.resolution import lookup_in
 from .._runtime.symbols import sglang
 from .adapters.batches import Batches
@@ -128,13 +129,16 @@ class Preparation:
         if window := windows.ignored_window(prefill, probe.text):
             bounds.append(window)
         limits = limits._replace(window=min(bounds, key=lambda bound: bound.size, default=None))
+        serves_last_layer = self._has_last_layer and drafts.SERVES_LAST_LAYER.holds(
+            self._model_class.__name__, self._method, get_release()
+        )
         serving = serving_of(
             self._method,
             self._hook,
             self.layers,
-            self._hook_ids,
+            sorted(self.layers) if serves_last_layer else self._hook_ids,
             hook_is_wrong=hook_is_wrong,
-            has_last_layer=self._has_last_layer,
+            lacks_last_layer=self._has_last_layer and not serves_last_layer,
         )
         return Checked(prefill, limits, serving)
 

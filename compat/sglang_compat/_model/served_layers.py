@@ -32,7 +32,7 @@ def serving_of(
     hook_ids: list[int] | None,
     *,
     hook_is_wrong: bool,
-    has_last_layer: bool,
+    lacks_last_layer: bool,
 ) -> Serving:
     """Warns if `layers` in the draft's config would be served as other states.
 
@@ -50,7 +50,7 @@ def serving_of(
             "layers' outputs. This target returns the correct states, so serve the draft on "
             "another release."
         )
-    elif has_last_layer:
+    elif lacks_last_layer:
         problem = (
             f"There is no known way to make a server of {release} capture this model's last "
             f"layer. To serve the draft, choose layers below {max(trained)}."
@@ -69,7 +69,7 @@ def serving_of(
         if hook_ids != trained:
             warn(
                 f"With {trained} in the draft's config, a server of {release} would capture "
-                f"different layers. Put target.serving_layers, {hook_ids}, in the config instead."
+                f"different layers. It needs {hook_ids}, which target.draft_config writes."
             )
         return Serving(tuple(hook_ids))
     warn(problem)

@@ -43,8 +43,9 @@ class TargetFault(NamedTuple):
     algorithms: tuple[str, ...]
     change: DatedChange
 
-    def applies(self, architecture: str, algorithm: str) -> bool:
-        return architecture.startswith(self.architectures) and algorithm in self.algorithms
+    def holds(self, architecture: str, algorithm: str, release: Release) -> bool:
+        applies = architecture.startswith(self.architectures) and algorithm in self.algorithms
+        return applies and release.has(self.change)
 
 
 _ALL = ("eagle3", "dflash", "dspark")
@@ -102,17 +103,20 @@ def releases_with(section: str, name: str) -> list[str]:
 
 def wrong_states(architecture: str, algorithm: str, release: Release) -> str | None:
     """What the target's code does in place of giving the draft its states."""
-    faults = (fault for fault in _WRONG_STATES if fault.applies(architecture, algorithm))
-    return next((fault.change.what for fault in faults if release.has(fault.change)), None)
+    faults = (fault for fault in _WRONG_STATES if fault.holds(architecture, algorithm, release))
+    return next((fault.change.what for fault in faults), None)
+
+
+def may_name_inputs(architecture: str) -> bool:
+    """Whether some release takes an id for a layer's input, so that the depth is an id too."""
+    faults = (_SHIFTS_ONLY_FROM_ONE, _NEVER_SHIFTS, SERVES_LAST_LAYER)
+    return any(architecture.startswith(fault.architectures) for fault in faults)
 
 
 def captured_by(
     ids: Sequence[int], architecture: str, algorithm: str, release: Release
 ) -> tuple[int, ...]:
     """The layers whose outputs a server captures, with these ids in the draft's config."""
-
-    def holds(fault: TargetFault) -> bool:
-        return fault.applies(architecture, algorithm) and release.has(fault.change)
-
-    names_inputs = holds(_NEVER_SHIFTS) or (holds(_SHIFTS_ONLY_FROM_ONE) and ids[0] != 1)
+    faults = (_NEVER_SHIFTS,) if ids[0] == 1 else (_NEVER_SHIFTS, _SHIFTS_ONLY_FROM_ONE)
+    names_inputs = any(fault.holds(architecture, algorithm, release) for fault in faults)
     return tuple(layer - 1 if names_inputs else layer for layer in ids)
