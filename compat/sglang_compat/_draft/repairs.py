@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 from .._base.errors import Problem
 from .._releases import Release, drafts
@@ -23,7 +24,8 @@ _DFLASH_ROPE_BASE = 1e6
 Original = Callable[..., object]
 
 
-class Repairs(NamedTuple):
+@dataclass(frozen=True)
+class Repairs:
     """Call it in each scheduler, before the models load."""
 
     positions: bool = False
@@ -77,9 +79,9 @@ def repairs_for(draft: Draft, release: Release) -> Repairs:
     base = rope.trained(draft.config).base
     ignores_base = draft.algorithm == "dflash" and release.has(drafts.DFLASH_IGNORES_ROPE_BASE)
     if ignores_base and base != _DFLASH_ROPE_BASE:
-        repairs = repairs._replace(rope_base=base)
+        repairs = replace(repairs, rope_base=base)
     if renames := weights.renamed_for(draft.stored or (), draft.algorithm, release):
-        repairs = repairs._replace(model=_MODELS[draft.algorithm], renames=tuple(renames.items()))
+        repairs = replace(repairs, model=_MODELS[draft.algorithm], renames=tuple(renames.items()))
     return repairs
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from .._base.errors import CompatError, Problem, error_for, warn
+from .._base.errors import Problem, error_for, warn
 from .._options import passthrough_names
 from .._options.translation.merging import release_meant
 from .._releases import Release, ReleaseLike, drafts, get_release
@@ -68,7 +69,7 @@ def for_draft(
             _log.info("The draft is served with a mended config. %s", mend.fault)
         config = applied(draft.written, assessment.mends)
         changes[PATH] = mended_copy(files.folder_of(draft.source), config)
-    return Start(changes, assessment.repairs if any(assessment.repairs) else None)
+    return Start(changes, assessment.repairs if assessment.repairs != Repairs() else None)
 
 
 def _draft_in(
@@ -121,11 +122,12 @@ def _is_dummy(options: Mapping[str, Any]) -> bool:
 def _target_in(options: Mapping[str, Any]) -> TargetFacts | None:
     path, revision = os.fspath(options["model_path"]), options.get("revision")
     source = Source("target", path, revision, options.get("download_dir"))
-    if _is_elsewhere(source) or options.get("json_model_override_args") not in (None, "{}"):
+    if _is_elsewhere(source):
         return None
     try:
-        return read_target(source)
-    except CompatError:  # SGLang reads more formats, and says itself if it cannot
+        overrides = json.loads(options.get("json_model_override_args") or "{}")
+        return read_target({**files.read_config(source).config, **overrides})
+    except (ValueError, TypeError):  # SGLang reads more formats, and says itself if it cannot
         return None
 
 
