@@ -14,6 +14,7 @@ import torch.distributed as dist
 
 import sglang_compat as sc
 from sglang_compat._model.families import hooks
+from sglang_compat._releases import drafts
 from tests.models import distance, runner_of, saved, token_ids
 
 pytestmark = [pytest.mark.target, pytest.mark.runs]
@@ -117,6 +118,10 @@ def test_deepseek_marks_the_layers_asked_for_whatever_the_first_id(ids):
     for candidate in [serving] if serving else [sorted(ids), following]:
         model.set_eagle3_layers_to_capture(candidate)
         assert (model.model.layers_to_capture == following) == (serving is not None)
+        by_the_table = drafts.captured_by(
+            candidate, model_class.__name__, "eagle3", sc.get_release()
+        )
+        assert [layer + 1 for layer in by_the_table] == model.model.layers_to_capture
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import torch
 import sglang_compat as sc
 from sglang_compat._model.families import hooks
 from tests import emulation
+from tests.draft_checks import made_up
 from tests.models import saved, token_ids
 
 pytestmark = [pytest.mark.target, pytest.mark.runs]
@@ -62,6 +63,16 @@ def test_ascending_layers_are_served_as_they_are(load, served, architecture, met
             _ = target.serving_layers
 
 
+def test_a_draft_is_exported_even_if_only_other_releases_can_serve_it(load):
+    from transformers import Qwen3Config
+
+    target, _, _ = trained(load, saved("Qwen3"), method="dspark", layers=[0, 2])
+    exported = target.draft_config(Qwen3Config(rope_theta=5e5))
+    assert exported["dflash_config"] == {"target_layer_ids": [0, 2]}
+    assert exported["rope_theta"] == exported["rope_parameters"]["rope_theta"] == 5e5
+    assert sc.check_draft(exported, release="1.0.1") == ()
+
+
 def test_dspark_is_served_through_the_dflash_hook_where_a_release_has_it(load, served):
     target, aux, _ = trained(load, saved("Qwen3"), method="dspark", layers=[0, 2])
     if sc.get_release().since("0.5.16"):
@@ -96,5 +107,11 @@ def test_deepseek_adds_one_only_to_ids_that_start_with_one(load, served):
     target, aux, (warning,) = trained(load, path, layers=[2, 3], **triton)
     assert target.serving_layers == [3, 4]
     assert "[3, 4]" in warning
+    exported = target.draft_config(made_up.EAGLE3)
+    assert exported["eagle_config"] == {"eagle_aux_hidden_state_layer_ids": [3, 4]}
+    assert (
+        sc.check_draft(exported, {**made_up.TARGET, "architectures": ["DeepseekV3ForCausalLM"]})
+        == ()
+    )
     assert torch.equal(served(path, "eagle3", [3, 4], **triton), aux)
     assert not torch.allclose(served(path, "eagle3", [2, 3], **triton), aux, atol=0.1)
