@@ -100,7 +100,7 @@ def test_a_release_number_stands_only_in_releases_and_options():
         texts = (n.value for n in nodes if isinstance(n, ast.Constant) and n not in docstrings)
         release = re.compile(r"(?<![\d.])(0\.[5-9]|[1-9]\.\d+)\.\d+(?!\.?\d)")
         found += [(path.name, text) for text in map(str, texts) if release.search(text)]
-    assert found == []
+    assert found == [("report.py", "2.1.0")]  # the version of SARIF
 
 
 def test_a_translation_imports_nothing_heavy():

@@ -14,13 +14,14 @@ from sglang_compat._cli import _parser, main
 from tests.docs import examples_in
 
 SHARED = "written_for=None, passthrough=(), strict=True"
+STARTING = f"{SHARED}, worker_extension=None"
 SIGNATURES = {
     "translate": f"(kwargs=None, *, argv=None, env=None, release=None, {SHARED})",
     "adapt_sglang_server_args_kwargs": "(kwargs)",
     "get_release": "(version=None)",
     "apply_env": "(*, written_for=None)",
     "server_args": f"(*, {SHARED}, **options)",
-    "engine": f"(*, server_args=None, {SHARED}, **options)",
+    "engine": f"(*, server_args=None, {STARTING}, **options)",
     "add_arguments": "(parser, *, prefix='', written_for=None, skip=())",
     "from_arguments": "(namespace, *, prefix='')",
     "merge_options": "(*layers, written_for=None)",
@@ -28,12 +29,13 @@ SIGNATURES = {
     "replace": "(args, /, **changes)",
     "resolved": "(args, name, *, written_for=None)",
     "load_target": f"(model_path, *, method='eagle3', layers=None, num_draft_layers=None, tp_group=None, {SHARED}, **options)",
-    "launch": f"(model_path=None, *, timeout=600, {SHARED}, **options)",
+    "launch": f"(model_path=None, *, timeout=600, {STARTING}, **options)",
     "connect": "(url, *, api_key=None, admin_api_key=None, timeout=600, checkpoint=None, written_for=None)",
     "connect_async": "(url, *, api_key=None, admin_api_key=None, timeout=600, checkpoint=None, written_for=None)",
     "http_app": "(engine)",
-    "launch_target": f"(model_path, *, method='eagle3', layers=None, num_draft_layers=None, sink=None, sink_timeout=30, timeout=600, {SHARED}, **options)",
+    "launch_target": f"(model_path, *, method='eagle3', layers=None, num_draft_layers=None, sink=None, sink_timeout=30, timeout=600, {STARTING}, **options)",
     "read_sample": "(path)",
+    "check_draft": "(draft, target=None, release=None)",
     "symbol": "(path, *, written_for=None)",
 }
 SERVER = {
@@ -52,19 +54,27 @@ SERVER = {
     "begin_weight_update": "(self, version=None, **fields)",
     "end_weight_update": "(self)",
     "cancel_weight_update": "(self)",
-    "update_weights_from_ranks": "(self, named_tensors, group=None, **fields)",
+    "update_weights_from_ranks": "(self, named_tensors, group=None, *, model='target', **fields)",
     "weight_version": "(self)",
-    "update_weights_from_disk": "(self, model_path, **fields)",
-    "update_weights_from_tensor": "(self, named_tensors=None, **fields)",
-    "update_weights_from_distributed": "(self, names, dtypes, shapes, group_name='weight_update_group', **fields)",
+    "update_weights_from_disk": "(self, model_path, *, model='target', **fields)",
+    "update_weights_from_tensor": "(self, named_tensors=None, *, model='target', **fields)",
+    "update_weights_from_distributed": "(self, names, dtypes, shapes, group_name='weight_update_group', *, model='target', **fields)",
+    "call_workers": "(self, method, /, *args, **kwargs)",
+    "load_lora_adapter": "(self, name, path, *, pinned=False)",
+    "load_lora_adapter_from_tensors": "(self, name, tensors, config, *, pinned=False)",
+    "unload_lora_adapter": "(self, name)",
+    "start_profile": "(self, output_dir=None, **fields)",
+    "stop_profile": "(self)",
     "close": "(self)",
 }
 CAPTURE_SERVER = {
+    "draft_config": "(self, config)",
     "capture": "(self, input_ids, attention_mask=None, *, pixel_values=None, image_grid_thw=None)",
     "store": "(self, names, input_ids, attention_mask=None, *, store_id=None, replace=False)",
 }
 TARGET = {
     "capture": "(self, input_ids, attention_mask=None, *, logits=False, vocabulary=None, pixel_values=None, image_grid_thw=None)",
+    "draft_config": "(self, config)",
     "embedding_weight": "(self)",
     "head_weight": "(self)",
     "close": "(self)",
@@ -107,6 +117,7 @@ def test_names_and_signatures():
         "Server",
         "Target",
         "Translation",
+        "Worker",
     }
     assert {name: untyped(getattr(sc, name)) for name in SIGNATURES} == SIGNATURES
     assert {name: untyped(getattr(sc.Server, name)) for name in SERVER} == SERVER
@@ -132,18 +143,41 @@ def test_an_error_can_be_made_from_text_and_pickled(name):
     assert [problem.message for problem in error.problems] == ["boom"]
 
 
+def flags_by_command(parser):
+    if parser._subparsers is None:
+        return {flag for a in parser._actions for flag in a.option_strings} - {"-h", "--help"}
+    (commands,) = parser._subparsers._group_actions
+    return {name: flags_by_command(command) for name, command in commands.choices.items()}
+
+
 def test_commands_and_flags():
-    (commands,) = _parser()._subparsers._group_actions
-    flags = {
-        name: {f for a in p._actions for f in a.option_strings} - {"-h", "--help"}
-        for name, p in commands.choices.items()
-    }
     shared = {"--release", "--written-for", "--passthrough"}
-    assert flags == {
+    assert flags_by_command(_parser()) == {
         "translate": {*shared, "--json"},
-        "check": {*shared, "--fix", "--diff", "--format", "--fail-on"},
+        "check": {
+            *shared,
+            "--fix",
+            "--diff",
+            "--format",
+            "--fail-on",
+            "--ignore",
+            "--list-not-checked",
+        },
         "verify": {"--written-for", "--passthrough", "--method", "--layers", "--depth", "--json"},
+        "draft": {
+            "check": {"--target", "--release", "--fix", "--format"},
+            "verify": {
+                "--target",
+                "--prompts",
+                "--max-new-tokens",
+                "--stock",
+                "--json",
+                "--written-for",
+                "--passthrough",
+            },
+        },
         "serve": {
+            "--worker-extension",
             *("--written-for", "--passthrough", "--enable-spec-capture", "--spec-capture-method"),
             *("--spec-capture-aux-layer-ids", "--spec-capture-sink", "--spec-capture-sink-timeout"),
         },

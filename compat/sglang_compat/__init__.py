@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from ._capture.server import CaptureServer
     from ._client.fields import ControlReply, GenerateReply
     from ._client.server import AsyncServer, Server
+    from ._draft.check import check_draft
     from ._model.results import Capture
     from ._options.translation.merging import merge_options
     from ._runtime.arguments import add_arguments
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from ._serving.app import http_app
     from ._serving.engine import engine
     from ._serving.launching import launch
+    from ._serving.worker import Worker
     from ._target.target import Target, load_target
 
 __version__ = "0.3.0.dev0"
@@ -66,9 +68,11 @@ __all__ = [
     "Translation",
     "UnknownOptionError",
     "UnsupportedError",
+    "Worker",
     "adapt_sglang_server_args_kwargs",
     "add_arguments",
     "apply_env",
+    "check_draft",
     "connect",
     "connect_async",
     "engine",
@@ -112,6 +116,8 @@ _LAZY = {
     "launch_target": "._capture.launching",
     "Sample": "._capture.sample",
     "read_sample": "._capture.sample",
+    "check_draft": "._draft.check",
+    "Worker": "._serving.worker",
     "load_target": "._target.target",
     "Capture": "._model.results",
     "Target": "._target.target",
