@@ -23,6 +23,7 @@ from . import keys
 from .engine_processes import EngineProcesses
 from .layer import entry
 from .layer.bare_entry import hooks_entered
+from .layer.fields import adapt_engine
 from .options import plan_layer, secrets_of
 from .process.plan import LayerPlan
 
@@ -75,6 +76,7 @@ def engine(
     started.sglang_compat_processes = processes
     _prepare_first_call(started)
     entry.enter_manager(started.tokenizer_manager, layer)
+    adapt_engine(started)
     if origin is not None:
         remember(started.server_args, origin)
     return started

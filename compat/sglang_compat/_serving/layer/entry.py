@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, get_args
 from urllib.parse import parse_qs
 
@@ -15,6 +15,8 @@ from ..._runtime.inspection import wrap_call
 from ..._runtime.resolution import lookup_in
 from ..._runtime.symbols import optional, sglang
 from ..process.plan import LayerPlan
+from .fields import Fields
+from .fields_http import TranslatedBodies
 from .gate import Call, Gate
 from .memory import Memory
 from .updates import Updates
@@ -23,12 +25,16 @@ if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send
 
 ENTRY = "run_scheduler_process_func"
+_HOOK_POINTS_OF_FIELDS = {
+    "managers.tokenizer_manager.TokenizerManager": ("generate_request", "start_profile"),
+    "sampling.sampling_params.SamplingParams": ("verify",),
+}
 _HOOK_POINTS = {
     "entrypoints.engine.Engine": (ENTRY,),
     "managers.scheduler.Scheduler": ("init_request_dispatcher", "flush_cache"),
     "model_executor.model_runner.ModelRunner": ("load_model",),
     "managers.tokenizer_manager.TokenizerManager": (
-        *("generate_request", "pause_generation", "continue_generation", "flush_cache"),
+        *("pause_generation", "continue_generation", "flush_cache"),
         *("update_weights_from_disk", "update_weights_from_tensor", "update_weights_from_ipc"),
         *("update_weights_from_distributed", "_update_weight_version_if_provided"),
         *("release_memory_occupation", "resume_memory_occupation"),
@@ -39,7 +45,11 @@ _PLAN, _UPDATES = "sglang_compat_plan", "sglang_compat_updates"
 
 def can_enter() -> bool:
     """If not, the server starts without the layer, and its clients do the checks."""
-    return all(hasattr(optional(path), n) for path, names in _HOOK_POINTS.items() for n in names)
+    return _has_all(_HOOK_POINTS) and _has_all(_HOOK_POINTS_OF_FIELDS)
+
+
+def _has_all(points: Mapping[str, tuple[str, ...]]) -> bool:
+    return all(hasattr(optional(path), name) for path, names in points.items() for name in names)
 
 
 def plan_of(manager: object) -> LayerPlan:
@@ -49,11 +59,12 @@ def plan_of(manager: object) -> LayerPlan:
 
 def enter_server(plan: LayerPlan) -> None:
     """Call it before SGLang's launcher runs."""
-    if not can_enter():
-        return
     server = sglang("entrypoints.http_server")
-    run = functools.partial(run_scheduler, plan)
-    server.launch_server = functools.partial(server.launch_server, **{ENTRY: run})
+    if not hasattr(server, "set_global_state"):
+        return
+    if can_enter():
+        run = functools.partial(run_scheduler, plan)
+        server.launch_server = functools.partial(server.launch_server, **{ENTRY: run})
 
     def set_global_state(set_state: Callable[[object], None], state: Any) -> None:
         set_state(state)
@@ -68,8 +79,13 @@ def enter_manager(manager: Any, plan: LayerPlan) -> None:
     if not hasattr(manager, "model_update_lock"):
         return
     setattr(manager, _PLAN, plan)
-    if not can_enter() or lookup_in(manager.server_args)("tokenizer_worker_num") > 1:
-        return
+    if can_enter() and lookup_in(manager.server_args)("tokenizer_worker_num") == 1:
+        _guard_updates(manager, plan)
+    if _has_all(_HOOK_POINTS_OF_FIELDS):  # also before 0.5.8
+        Fields(manager, plan.written_for)  # last, so that it sees a call first
+
+
+def _guard_updates(manager: Any, plan: LayerPlan) -> None:
     gate = Gate(manager)
     Memory(manager, gate)
     setattr(manager, _UPDATES, Updates(manager, gate, plan.worker_extension is not None))
@@ -85,7 +101,8 @@ def enter_app(server: Any) -> None:
     """The middleware goes innermost, so behind SGLang's check of the keys."""
     from starlette.middleware import Middleware
 
-    server.app.user_middleware.append(Middleware(_LayerRoutes, server=server))
+    for middleware in (_LayerRoutes, TranslatedBodies):
+        server.app.user_middleware.append(Middleware(middleware, server=server))
 
 
 def run_scheduler(plan: LayerPlan, server_args: object, *args: object, **kwargs: object) -> object:

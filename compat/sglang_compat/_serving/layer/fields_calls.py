@@ -1,0 +1,122 @@
+"""Lets Python code call an `Engine` and its tokenizer manager as it did on another release."""
+
+from __future__ import annotations
+
+import inspect
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial, wraps
+from types import SimpleNamespace
+from typing import Any
+
+from ..._client.translation import Translator
+from ..._releases import fields as table
+from ..._releases import get_release, routes
+from ..._releases.symbols import lookup
+from ..._runtime.inspection import parameters, wrap_call
+from ..._runtime.symbols import sglang
+from .gate import Call
+
+_ENGINE = "sglang.srt.entrypoints.engine.Engine"
+
+Keywords = dict[str, object]
+# Fields that the release's request has, and that the running method of `Engine` does not pass on.
+extra_fields: ContextVar[Keywords] = ContextVar("extra_fields")
+
+
+def adapt_manager(manager: Any) -> None:
+    takes_request = get_release().has(table.PROFILE_TAKES_A_REQUEST)
+    wrap_call(manager, "start_profile", _profile_by_request if takes_request else _profile_by_name)
+    if not hasattr(manager, "get_load"):
+        manager.get_load = partial(_get_load, manager)
+
+
+def adapted(method: Callable[..., Any], translator: Translator) -> Callable[..., Any]:
+    keywords = _Keywords(method, translator)
+
+    @wraps(method)
+    def call(*args: object, **kwargs: object) -> Any:
+        with keywords.of(args, kwargs) as own:
+            return method(**own)
+
+    @wraps(method)
+    async def call_async(*args: object, **kwargs: object) -> Any:
+        with keywords.of(args, kwargs) as own:
+            return await method(**own)
+
+    return call_async if inspect.iscoroutinefunction(method) else call
+
+
+class _Keywords:
+    """Arguments by position are read in the order of `written_for`."""
+
+    def __init__(self, method: Callable[..., Any], translator: Translator) -> None:
+        self._name, self._own, self._translator = method.__name__, parameters(method), translator
+        self._order = [n for n, p in self._own.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
+        self._route = table.GENERATE if "generate" in self._name else "/encode"
+        self._request_only = (
+            routes.routes_of(translator.release.basis)[self._route].fields.keys()
+            - self._own.keys()
+            - {"text"}  # the method calls it `prompt`
+        )
+        source = translator.written_for
+        if source is not None and source.basis != translator.release.basis:
+            symbol = lookup.find(f"{_ENGINE}.{self._name}", source.basis)
+            signature = symbol.signature if symbol else None
+            assert signature, "the symbol table has it for every release"
+            declared = signature.bound().parameters
+            self._order = [parameter.name for parameter in declared if parameter.kind == "either"]
+
+    @contextmanager
+    def of(self, args: tuple[object, ...], kwargs: Keywords) -> Iterator[Keywords]:
+        """The method's own keywords. The others are in `extra_fields` meanwhile."""
+        by_position = dict(zip(self._order, args, strict=False))
+        if len(by_position) < len(args) or by_position.keys() & kwargs.keys():
+            raise TypeError(f"{self._name}() got too many arguments by position.")
+        given, own = {**by_position, **kwargs}, self._own
+        given = self._translator.renamed(self._route, given, lambda _, name: name in own)
+        given = self._translator.without_missing(self._route, given, self._has_field)
+        extra = {name: given.pop(name) for name in given.keys() & self._request_only}
+        token = extra_fields.set(extra)
+        try:
+            yield given  # for a name that no release has, Python's own error is clear
+        finally:
+            extra_fields.reset(token)
+
+    def _has_field(self, route: str, name: str) -> bool:
+        is_checked_later = name.startswith(routes.SAMPLING_PREFIX)
+        return is_checked_later or name in self._own or name in self._request_only
+
+
+async def _profile_by_request(start: Call, *args: Any, **kwargs: Any) -> object:
+    if "req" in kwargs or (len(args) == 1 and _is_request(args[0])):
+        return await start(*args, **kwargs)
+    by_position = dict(zip(table.PROFILE_PARAMETERS, args, strict=False))
+    return await start(sglang("managers.io_struct.ProfileReq")(**by_position, **kwargs))
+
+
+async def _profile_by_name(start: Call, *args: Any, req: object = None, **kwargs: Any) -> object:
+    if args and _is_request(args[0]):
+        req, args = args[0], args[1:]
+    given = {name: getattr(req, name) for name in parameters(start) if hasattr(req, name)}
+    return await start(*args, **given, **kwargs)
+
+
+def _is_request(value: object) -> bool:
+    return hasattr(value, "output_dir")
+
+
+async def _get_load(manager: Any) -> list[SimpleNamespace]:
+    """One for each replica."""
+    return [
+        SimpleNamespace(
+            dp_rank=load.dp_rank,
+            num_reqs=load.num_running_reqs + load.num_waiting_reqs,
+            num_waiting_reqs=load.num_waiting_reqs,
+            num_tokens=load.num_total_tokens,
+            ts_tic=time.perf_counter(),
+        )
+        for load in await manager.get_loads(include=["core"])
+    ]
