@@ -50,6 +50,7 @@ def http_app(engine: Any) -> Any:
     keys.hide_in_log(secrets_of(options, os.environ))
     keys.hide_in_replies()
     entry.enter_app(server)
+    add_engines_middleware(server, engine)
     _add_middleware(server, options, resolved(args, "enable_metrics"), manager)
     manager.server_status = server.ServerStatus.Up
     return server.app
@@ -62,6 +63,11 @@ def _admin_key(options: dict[str, Any], manager: object) -> str | None:
         # `ServerArgs` is read-only by now. The app looks here for the key, at each request.
         sglang("runtime_context.get_context")().override("http_app", admin_api_key=key)
     return key
+
+
+def add_engines_middleware(server: Any, engine: object) -> None:
+    """Such as the routes of an engine that captures. It goes innermost, so behind the keys."""
+    server.app.user_middleware += getattr(engine, "sglang_compat_middleware", [])
 
 
 def global_state(server: Any, engine: Any) -> Any:

@@ -25,7 +25,7 @@ from .layer import entry
 from .layer.bare_entry import hooks_entered
 from .layer.fields import adapt_engine
 from .options import plan_layer, secrets_of
-from .process.plan import LayerPlan
+from .process.plan import LayerPlan, SchedulerHook
 
 # Up to 0.5.9 these do not start the task that reads replies, so as a first call they hang.
 _FIRST_CALLS = ("flush_cache", "get_internal_state", "set_internal_state")
@@ -41,6 +41,18 @@ def engine(
     **options: object,
 ) -> Any:
     """A running `sglang.Engine`, from options or from a `ServerArgs` that is already built."""
+    return start_engine(server_args, options, written_for, passthrough, strict, worker_extension)
+
+
+def start_engine(
+    server_args: object,
+    options: dict[str, object],
+    written_for: ReleaseLike | None,
+    passthrough: Iterable[str],
+    strict: bool,
+    worker_extension: str | type | None,
+    hook: SchedulerHook | None = None,
+) -> Any:
     origin, patched = None, passthrough_names(passthrough)
     if server_args is None:
         options = {"log_level": "error", **options}  # Engine's own default
@@ -67,7 +79,7 @@ def engine(
         served = replace(server_args, **draft.changes) if draft.changes else server_args
         arguments = {"server_args": served}
         secrets = secrets_of(fields, os.environ)
-    layer = plan_layer(written_for, worker_extension).with_hook(draft.repairs)
+    layer = plan_layer(written_for, worker_extension).with_hook(draft.repairs).with_hook(hook)
     keys.hide_in_log(secrets)
     processes = EngineProcesses(secrets)
     with environment.tracking_sglangs_writes(), processes.starting(), hooks_entered(layer):

@@ -17,7 +17,7 @@ from .._client.core import Peer
 from .._client.transport import Head
 from .._releases import get_release
 from .._runtime.symbols import optional
-from .app import global_state, prepare_lifespan
+from .app import add_engines_middleware, global_state, prepare_lifespan
 from .engine_loop import loop_of
 from .engine_watch import EngineWatch
 from .layer import entry
@@ -77,6 +77,7 @@ class _PrivateApp:
         if find_manager := optional("entrypoints.v1_loads._get_tokenizer_manager"):
             self._app.dependency_overrides[find_manager] = lambda: manager
         entry.enter_app(server)
+        add_engines_middleware(server, engine)
         self._starting = asyncio.Lock()
         self._has_started = False
 
