@@ -50,10 +50,11 @@ def test_every_release_runs_with_its_environments_next_to_each_other():
 
 
 def test_the_lowest_environment_holds_the_lower_bounds():
-    bounds = re.findall(
-        r'"(packaging|psutil|PyYAML|tomli)>=([\d.]+)', (ROOT / "pyproject.toml").read_text()
-    )
-    assert bounds == re.findall(r"lowest: (\w+)==([\d.]+)", (ROOT / "tox.ini").read_text()) != []
+    project = (ROOT / "pyproject.toml").read_text()
+    required = re.search(r"^dependencies = \[(.*?)^\]", project, re.S | re.M)[1]
+    bounds = re.findall(r'^ +"([\w-]+)(?:>=)?([\d.]*)', required, re.M)
+    pins = re.findall(r"lowest: ([\w-]+)==([\d.]+)", (ROOT / "tox.ini").read_text())
+    assert bounds == pins != []
 
 
 @pytest.mark.slow
