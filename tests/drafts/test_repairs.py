@@ -79,6 +79,7 @@ def test_layer_ids_at_the_top_level():
     assert_repaired(toys.edited(toys.eagle3(), eagle_config=None, **{IDS: toys.LAYERS}))
 
 
+@pytest.mark.slow
 def test_a_built_server_args_is_repaired_too():
     draft = toys.edited(toys.eagle3(), eagle_config=None, **{IDS: toys.LAYERS})
     args = sc.server_args(**serving.options(toys.target(), draft))
@@ -93,6 +94,7 @@ def test_the_algorithms_name():
 
 
 @pytest.mark.on("newest")
+@pytest.mark.slow
 def test_the_algorithms_name_on_stock():
     assert accept_length(toys.eagle3(), speculative_algorithm="EAGLE", **STOCK) < WRONG
 
@@ -102,23 +104,27 @@ def test_a_rope_base_saved_by_transformers_5():
     assert_repaired(draft, stock_is_wrong=not since("0.5.10"))
 
 
+@pytest.mark.slow
 def test_rope_scaling_saved_by_transformers_5():
     draft = toys.edited(toys.eagle3(rope_factor=2), rope_scaling=None)
     assert_repaired(draft, stock_is_wrong=not since("0.5.10"))
 
 
+@pytest.mark.slow
 def test_a_head_that_the_config_ties():
     draft = toys.edited(toys.eagle3(), tie_word_embeddings=True)
     assert [problem.names for problem in problems(draft)] == [("tie_word_embeddings",)]
     assert accept_length(draft) > RIGHT
 
 
+@pytest.mark.slow
 def test_weights_named_for_vllm():
     draft = renamed(toys.eagle3(), midlayer="layers.0")
     assert bool(problems(draft)) != since("0.5.12")
     assert accept_length(draft) > RIGHT
 
 
+@pytest.mark.slow
 def test_the_format_of_speculators():
     draft = Path(renamed(toys.eagle3(), midlayer="layers.0"))
     decoder = json.loads((draft / "config.json").read_text())
@@ -137,13 +143,18 @@ def test_the_format_of_speculators():
 
 @pytest.mark.parametrize(
     ("norm", "release"),
-    [("fc_norm", "0.5.12"), ("norm_output", "0.5.12"), ("norm_before_fc", "0.5.17")],
+    [
+        ("fc_norm", "0.5.12"),
+        pytest.param("norm_output", "0.5.12", marks=pytest.mark.slow),
+        pytest.param("norm_before_fc", "0.5.17", marks=pytest.mark.slow),
+    ],
 )
 @pytest.mark.filterwarnings("ignore:With norm_output")
 def test_norms(norm, release):
     assert_served_only_from(release, toys.eagle3(norm))
 
 
+@pytest.mark.slow
 def test_four_layers():
     draft = toys.eagle3(layers=toys.FOUR_LAYERS)
     if since("0.5.12"):
@@ -171,6 +182,7 @@ def test_launch_repairs_too(faulty_options):
 
 
 @pytest.mark.on("0.5.4", "0.5.9", "newest")
+@pytest.mark.slow
 def test_serve_repairs_too(faulty_options, tmp_path):
     port = setup.free_port()
     command = ["-m", "sglang_compat", "serve", *setup.as_flags({**faulty_options, "port": port})]
@@ -185,12 +197,14 @@ def test_dflashs_rope_base():
 
 
 @needs_dflash
+@pytest.mark.slow
 def test_dflash_with_a_number_of_steps():
     with pytest.warns(sc.CompatWarning, match="one step"):
         assert accept_length(toys.dflash(), "DFLASH", speculative_num_steps=3) > RIGHT
 
 
 @needs_dflash
+@pytest.mark.slow
 def test_torchspecs_dflash():
     draft = renamed(toys.dflash(), fc="context_proj", hidden_norm="context_norm", norm="final_norm")
     section = json.loads(Path(draft, "config.json").read_text())["dflash_config"]
@@ -200,10 +214,12 @@ def test_torchspecs_dflash():
 
 
 @needs_dflash
+@pytest.mark.slow
 def test_dflashs_sliding_layers():
     assert_served_only_from("0.5.14", toys.dflash(sliding_window=8), "DFLASH")
 
 
 @needs_dflash
+@pytest.mark.slow
 def test_dflashs_is_causal():
     assert_served_only_from("0.5.17", toys.dflash(is_causal=True), "DFLASH")
