@@ -1,145 +1,139 @@
-"""Fits a small draft head on a target's hidden states, on any SGLang release from 0.5.4.
+"""Trains an EAGLE3 draft for SmolLM2, exports it, serves it, and prints its accept length.
 
     python examples/train_draft.py
-    torchrun --nproc-per-node 2 examples/train_draft.py [--tp 2]
-    python examples/train_draft.py --server [URL]     (from SGLang 0.5.8)
 
-As in EAGLE3, the head sees the states at one token and the embedding of the next, and learns what
-the target predicts after that. Random tokens stand in for a data set.
+It needs SGLang 0.5.4 or later. Without a GPU, run it as docs/migrate-trainer.md shows.
 """
 
-from __future__ import annotations
-
 import argparse
-import os
-from contextlib import ExitStack
+import json
+import random
+from pathlib import Path
 from typing import Any
 
 import torch
-import torch.distributed as dist
-from torch import nn
+import transformers
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from transformers.models.llama import modeling_llama as llama
 
 import sglang_compat as sc
 
-
-def batch(vocabulary: int, seed: int) -> tuple[torch.Tensor, torch.Tensor]:
-    generator = torch.Generator().manual_seed(seed)
-    ids = torch.randint(min(vocabulary, 1000), (8, 24), generator=generator)
-    return ids, torch.arange(24) < torch.randint(8, 25, (8, 1), generator=generator)
-
-
-class ServedTarget:
-    """A capture server has no logits, so the embedding and the head come from the checkpoint."""
-
-    def __init__(self, server: sc.CaptureServer, model_path: str, device: torch.device) -> None:
-        from transformers import AutoModelForCausalLM
-
-        model = AutoModelForCausalLM.from_pretrained(model_path)
-        self._embedding = model.get_input_embeddings().weight.detach().to(device)
-        self._head = model.get_output_embeddings().weight.detach().to(device)
-        self._server, self.layers = server, server.layers
-
-    def embedding_weight(self) -> torch.Tensor:
-        return self._embedding
-
-    def capture(self, ids: torch.Tensor, mask: torch.Tensor, *, logits: bool) -> sc.Capture:
-        out = self._server.capture(ids, mask)
-        aux, last_hidden = out.aux.to(ids.device), out.last_hidden.to(ids.device)
-        scores = last_hidden @ self._head.to(last_hidden.dtype).T if logits else None
-        return sc.Capture(aux, last_hidden, scores)
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEPTH = 3  # tokens that the draft proposes at a time
+QUESTIONS = ("What is {}?", "Why is {} important?", "How can I learn about {}?")
+TOPICS = """music history biology chess physics cooking poetry math geology law art farming finance
+medicine chemistry dance ecology sailing design grammar astronomy yoga politics film statistics
+painting gardening economics robotics theater nutrition philosophy""".split()  # noqa: SIM905
+NEW_TOPICS = ["geography", "photography", "psychology"]
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+ON_CPU = {"attention_backend": "triton", "dtype": "float32", "disable_cuda_graph": True}
+OPTIONS: dict[str, Any] = {"device": DEVICE, "max_total_tokens": 4096, "log_level": "error"}
+OPTIONS |= ON_CPU if DEVICE == "cpu" else {}
 
 
-def train(target: sc.Target | ServedTarget, steps: int, replica: int) -> None:
-    embedding = target.embedding_weight().float()
-    vocabulary, hidden = embedding.shape
-    width = (len(target.layers) + 1) * hidden
-    torch.manual_seed(0)
-    layers = nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, vocabulary)
-    head = nn.Sequential(*layers).to(embedding.device)
-    model = nn.parallel.DistributedDataParallel(head) if dist.is_initialized() else head
-    optimiser = torch.optim.AdamW(model.parameters(), lr=3e-3)
-    for step in range(steps):
-        # The ranks of one replica pass the same batch; each replica has its own.
-        ids, mask = (t.to(embedding.device) for t in batch(vocabulary, 100 * replica + step % 4))
-        out = target.capture(ids, mask, logits=True)
-        assert out.logits is not None
-        real = mask[:, 1:]
-        parts = out.aux[:, :-1][real].float(), embedding[ids[:, 1:][real]]
-        features = torch.cat([nn.functional.rms_norm(part, part.shape[-1:]) for part in parts], -1)
-        wanted = out.logits[:, 1:][real].float().softmax(-1)
-        loss = nn.functional.kl_div(model(features).log_softmax(-1), wanted, reduction="batchmean")
-        optimiser.zero_grad()
+class Draft(nn.Module):  # type: ignore[misc]
+    """One Llama layer that reads a state and the next token. SGLang expects these names."""
+
+    def __init__(self, config: Any, layers: int, vocabulary: Tensor) -> None:
+        super().__init__()
+        width = config.hidden_size
+        self.fc = nn.Linear(layers * width, width, bias=False)
+        self.midlayer = llama.LlamaDecoderLayer(config, layer_idx=0)
+        self.midlayer.hidden_norm = nn.RMSNorm(width, config.rms_norm_eps)
+        for name in ("q_proj", "k_proj", "v_proj"):
+            outputs = getattr(self.midlayer.self_attn, name).out_features
+            setattr(self.midlayer.self_attn, name, nn.Linear(2 * width, outputs, bias=False))
+        self.norm = nn.RMSNorm(width, config.rms_norm_eps)
+        self.lm_head = nn.Linear(width, len(vocabulary), bias=False)
+        self.rope = llama.LlamaRotaryEmbedding(config)
+        self.register_buffer("d2t", vocabulary - torch.arange(len(vocabulary), device=DEVICE))
+
+    def loss(self, aux: Tensor, embedded: Tensor, logits: Tensor, answer: slice) -> Tensor:
+        """Each row proposes DEPTH tokens. After the first, it reads its own last state."""
+        layer, cache, losses = self.midlayer, transformers.DynamicCache(), []
+        rows = torch.arange(aux.shape[1] - DEPTH, device=DEVICE)
+        states, visible = self.fc(aux[:, rows]), rows[:, None] >= rows
+        for step in range(DEPTH):
+            ahead = rows + step + 1
+            inputs = layer.input_layernorm(embedded[:, ahead]), layer.hidden_norm(states)
+            rope, mask = self.rope(states, rows[None] + step), visible[None, None]
+            states = states + layer.self_attn(torch.cat(inputs, -1), rope, mask, cache)[0]
+            states = states + layer.mlp(layer.post_attention_layernorm(states))
+            guessed, wanted = self.lm_head(self.norm(states))[0, answer], logits[0, ahead][answer]
+            losses.append(nn.functional.cross_entropy(guessed, wanted.softmax(-1)))
+            visible = torch.cat([visible, rows[:, None] == rows], dim=1)
+        return torch.stack(losses).mean()
+
+
+def prompts(topics: list[str]) -> list[str]:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    system = {"role": "system", "content": "Be helpful."}
+    asked = [question.format(topic) for topic in topics for question in QUESTIONS]
+    chats = [[system, {"role": "user", "content": question}] for question in asked]
+    return list(tokenizer.apply_chat_template(chats, tokenize=False, add_generation_prompt=True))
+
+
+def answered(texts: list[str], tokens: int) -> list[Tensor]:
+    """A draft learns best from what its target writes."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL, padding_side="left")
+    model = transformers.AutoModelForCausalLM.from_pretrained(MODEL).to(DEVICE, torch.float32)
+    batch = tokenizer(texts, padding=True, return_tensors="pt").to(DEVICE)
+    rows = model.generate(**batch, min_new_tokens=tokens, max_new_tokens=tokens, do_sample=False)
+    pads = (1 - batch.attention_mask).sum(1)
+    return [row[None, pad:] for row, pad in zip(rows, pads, strict=True)]
+
+
+def train(target: sc.Target, rows: list[Tensor], tokens: int, steps: int, folder: Path) -> None:
+    samples = [(ids, target.capture(ids)) for ids in rows]
+    vocabulary = torch.cat(rows, dim=1).unique()  # the draft proposes only tokens that it has seen
+    embedding, head = target.embedding_weight().float(), target.head_weight()[vocabulary].float()
+    config = transformers.LlamaConfig.from_pretrained(MODEL, attn_implementation="sdpa")
+    config.update({"architectures": ["LlamaForCausalLMEagle3"], "num_hidden_layers": 1})
+    config.update({"draft_vocab_size": len(vocabulary), "tie_word_embeddings": False})
+    draft, answer = Draft(config, len(target.layers), vocabulary).to(DEVICE), slice(-tokens, None)
+    draft.lm_head.weight.data.copy_(head)
+    scale = torch.cat([out.aux[0, answer] for _, out in samples]).float().square().mean(0).sqrt()
+    optimizer = torch.optim.AdamW(draft.parameters(), betas=(0.9, 0.95), fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, steps, cycle_momentum=False)
+    for step in range(1, steps + 1):
+        ids, out = samples[step % len(samples)]
+        loss = draft.loss(out.aux / scale, embedding[ids], out.last_hidden.float() @ head.T, answer)
+        optimizer.zero_grad()
         loss.backward()
-        optimiser.step()
-        if (step % 10 == 0 or step == steps - 1) and os.environ.get("RANK", "0") == "0":
-            print(f"step {step:3} loss {loss.item():.4f}", flush=True)
+        optimizer.step()
+        schedule.step()
+        if step % 50 == 0:
+            print(f"step {step} of {steps}: loss {loss.item():.2f}", flush=True)
+    draft.fc.weight.data /= scale  # a server passes the states unscaled
+    folder.mkdir(parents=True, exist_ok=True)
+    save_file(draft.state_dict(), folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(target.draft_config(config), indent=2))
 
 
-def open_server(url: str, model_path: str, options: dict[str, Any]) -> sc.CaptureServer:
-    if url:
-        server = sc.connect(url)
-        if not isinstance(server, sc.CaptureServer):
-            raise SystemExit(f"{url} does not capture. Start it with --enable-spec-capture.")
-        return server
-    gpu = torch.cuda.current_device() if torch.cuda.is_available() else 0
-    return sc.launch_target(
-        model_path,
-        base_gpu_id=gpu,
-        skip_tokenizer_init=True,
-        grammar_backend="none",
-        sleep_on_idle=True,
-        **options,
-    )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--steps", type=int, default=60)
-    parser.add_argument("--tp", type=int, default=1, help="ranks that share one copy of the target")
-    parser.add_argument(
-        "--server",
-        metavar="URL",
-        nargs="?",
-        const="",
-        help="train against a capture server: a running one, or without URL a new one",
-    )
-    arguments = parser.parse_args()
-    if arguments.server is not None and arguments.tp > 1:
-        parser.error("--tp shares a target in this process. Give the server its own --tp-size.")
-
-    options: dict[str, Any] = {
-        "device": "cpu",
-        "attention_backend": "torch_native",
-        "dtype": "float32",
-    }
-    if torch.cuda.is_available():
-        options = {"dtype": "bfloat16"}
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))
-    else:
-        os.environ.setdefault(
-            "SGLANG_CPU_OMP_THREADS_BIND", "|".join(map(str, range(arguments.tp)))
-        )
-    tp_group, replica = None, 0
-    if "RANK" in os.environ:
-        dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
-        tp_group, replica = dist.new_subgroups(arguments.tp)[0], dist.get_rank() // arguments.tp
-
-    options["max_total_tokens"] = 2048
-    with ExitStack() as stack:
-        target: sc.Target | ServedTarget
-        if arguments.server is None:
-            target = stack.enter_context(
-                sc.load_target(arguments.model, tp_group=tp_group, **options)
-            )
-        else:
-            server = stack.enter_context(open_server(arguments.server, arguments.model, options))
-            device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-            target = ServedTarget(server, arguments.model, device)
-        train(target, arguments.steps, replica)
-    if dist.is_initialized():
-        dist.destroy_process_group()
+def serve(folder: Path, tests: dict[str, list[str]], tokens: int) -> None:
+    options = {"speculative_algorithm": "EAGLE3", "speculative_draft_model_path": str(folder)}
+    chain = {"speculative_num_steps": DEPTH, "speculative_num_draft_tokens": DEPTH + 1}
+    with sc.launch(MODEL, speculative_eagle_topk=1, **{**OPTIONS, **options, **chain}) as server:
+        for name, texts in tests.items():
+            greedy = {"temperature": 0, "max_new_tokens": tokens}
+            counts = [r["meta_info"] for r in server.generate(text=texts, sampling_params=greedy)]
+            written = sum(count["completion_tokens"] - 1 for count in counts)  # 1 is the prefill's
+            passes = sum(count["spec_verify_ct"] for count in counts)
+            print(f"accept length on {name}: {written / passes:.2f} of at most {DEPTH + 1}")
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--out", type=Path, default=Path("draft"), help="the draft's folder")
+    parser.add_argument("--topics", type=int, default=len(TOPICS), help="topics to train on")
+    parser.add_argument("--tokens", type=int, default=48, help="the length of an answer")
+    parser.add_argument("--steps", type=int, default=500)
+    given = parser.parse_args()
+    torch.manual_seed(0)
+    seen = prompts(TOPICS[: given.topics])
+    rows = random.Random(0).sample(answered(seen, given.tokens), len(seen))
+    with sc.load_target(MODEL, **OPTIONS) as target:
+        train(target, rows, given.tokens, given.steps, given.out)
+    tests = {"training questions": seen[:3], "new topics": prompts(NEW_TOPICS)}
+    serve(given.out, tests, given.tokens)

@@ -13,12 +13,11 @@ LAYERS, LENGTHS = [1, 3, 5], [9, 6]
 
 @pytest.mark.target
 @pytest.mark.on("newest")
-def test_offline_training_saves_and_shifts_what_transformers_computes(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_offline_training_shifts_what_transformers_computes_and_exports_its_layers(monkeypatch):
     path, ids = models.saved("Qwen3"), models.token_ids(2, 9)
     mask = (torch.arange(9) < torch.tensor(LENGTHS)[:, None]).long()
-    loss_mask = mask * (torch.arange(9) >= 2)
-    guide = {"input_ids": ids, "attention_mask": mask, "loss_mask": loss_mask}
+    config = {"architectures": ["LlamaForCausalLMEagle3"]}
+    guide = {"input_ids": ids, "attention_mask": mask, "config": config}
     monkeypatch.setattr(sc, "load_target", with_options(sc.load_target, models.CPU))
     offline, _ = trainer_guide(ROOT)
     try:
@@ -28,19 +27,11 @@ def test_offline_training_saves_and_shifts_what_transformers_computes(tmp_path, 
         if "target" in guide:
             guide["target"].close()
 
-    assert guide["draft_config"] == {"eagle_config": {"eagle_aux_hidden_state_layer_ids": LAYERS}}
+    assert guide["exported"]["eagle_config"]["eagle_aux_hidden_state_layer_ids"] == LAYERS
     for row, length in enumerate(LENGTHS):
         tokens = ids[row, :length]
-        by_layer, last_hidden, logits = models.states(path, tokens)
+        by_layer, _, logits = models.states(path, tokens)
         aux = torch.cat([by_layer[layer] for layer in LAYERS], dim=-1)
-        features = {
-            "input_ids": tokens,
-            "loss_mask": loss_mask[row, :length],
-            "aux_hidden_state": aux[None],
-            "hidden_state": last_hidden[None],
-        }
-        assert_close(torch.load(f"data_{row}.ckpt"), features)
-
         has_target = guide["has_target"][row]
         assert_close(guide["draft_states"][row, has_target], aux[:-1])
         assert_close(guide["draft_input_ids"][row, has_target], tokens[1:])
