@@ -28,6 +28,9 @@ class GenerateFields(TypedDict, total=False):
     return_text_in_logprobs: bool
     return_hidden_states: bool | Sequence[bool]
     return_routed_experts: bool
+    routed_experts_start_len: int
+    routed_dp_rank: int | None
+    data_parallel_rank: int | None
     input_embeds: object
     image_data: object
     video_data: object
@@ -96,7 +99,10 @@ class MetaInfo(TypedDict, total=False):
     output_token_ids_logprobs: list[list[TokenLogprob]]
     hidden_states: list[Any]
     routed_experts: str
+    num_retractions: int
     spec_verify_ct: int
+    spec_num_correct_drafts: int
+    spec_num_proposed_drafts: int
     spec_capture: dict[str, Any]
 
 
