@@ -40,6 +40,7 @@ class Replies:
         )
         # SGLang changes a request while it works on it.
         self._fields = {name: fields.get(name) for name in _READ_FIELDS}
+        self._last_tokens: dict[int, tuple[int | None, str | None]] = {}  # each chunk needs it
 
     @staticmethod
     def add_names(meta: dict[str, Any]) -> None:
@@ -75,7 +76,9 @@ class Replies:
             meta.update({name: [] for name in names})
         elif not meta[names[0]] and self._params(prompt).get("max_new_tokens") != 0:
             meta.update({name: [None] for name in names})
-            meta[names[0]] = [[None, *self._last_token(prompt)]]
+            if prompt not in self._last_tokens:
+                self._last_tokens[prompt] = self._last_token(prompt)
+            meta[names[0]] = [[None, *self._last_tokens[prompt]]]
 
     def _last_token(self, prompt: int) -> tuple[int | None, str | None]:
         tokenizer, ids = self._vocabulary.tokenizer, self._fields["input_ids"]
