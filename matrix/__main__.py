@@ -62,6 +62,8 @@ def add(arguments: argparse.Namespace) -> int:
         for step in ("matrix.instance_attributes", "matrix.draft_tables"):
             subprocess.run([sys.executable, "-m", step, *wanted], check=True, cwd=ROOT)
         subprocess.run([sys.executable, "-m", "matrix", "generate"], check=True, cwd=ROOT)
+        replies = [sys.executable, "-m", "matrix.replies.adding", *wanted]
+        undecided += subprocess.run(replies, check=False, cwd=ROOT).returncode != 0
     print(f"{undecided} verdict(s) needed." if wanted else "The catalogue has every release.")
     return int(undecided > 0)
 

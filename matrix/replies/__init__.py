@@ -1,0 +1,1 @@
+"""What each release answers to one fixed set of requests, and how the answers differ."""
