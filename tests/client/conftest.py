@@ -1,4 +1,5 @@
 import json
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple
@@ -31,6 +32,10 @@ class Recorder(ThreadingHTTPServer):
             "/openapi.json": (404, {}),
             "/capture_info": (404, {}),
         }
+
+    def handle_error(self, *arguments):
+        if not isinstance(sys.exc_info()[1], ConnectionError):  # a test may drop a call
+            super().handle_error(*arguments)
 
     @property
     def targets(self):

@@ -123,6 +123,7 @@ class Response:
     """
 
     head: Head
+    is_kept_open = False  # whoever sets it reads on after the block, and then calls `close`
     _exchange: Exchange
 
     def __init__(self, connection: Connection, request: Request, seconds: float) -> None:
@@ -140,7 +141,7 @@ class Response:
             await self._start(keys[0], body)
             # A patched build may guard a route with the other key. It has run nothing yet.
             if self.head.status == 401 and len(keys) > 1:
-                await self._transport.run(self._exchange.close())
+                await self.close()
                 self._exchange = self._transport.exchange()
                 await self._start(keys[1], body)
             status = self.head.status
@@ -152,9 +153,13 @@ class Response:
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await self._transport.run(self._exchange.close())
+        if not self.is_kept_open:
+            await self.close()
         if isinstance(error, (OSError, *TIMEOUTS)):
             raise self._connection.no_answer(self._request.target, self._seconds, error) from error
+
+    async def close(self) -> None:
+        await self._transport.run(self._exchange.close())
 
     async def read(self, size: int = sys.maxsize) -> bytes:
         """It is shorter than `size` only at the end of the body."""
@@ -230,7 +235,7 @@ def _encoded(target: str, payload: object) -> bytes:
 
 def _message_in(reply: object) -> str:
     if isinstance(reply, dict):
-        for name in ("message", "error", "detail"):
+        for name in ("message", "error_message", "error", "detail"):
             if reply.get(name):
                 return _message_in(reply[name])
     return " ".join(str(reply or "").split())

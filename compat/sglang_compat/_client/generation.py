@@ -1,28 +1,25 @@
-"""`generate` and `stream`, and the abort of a request whose caller has left."""
+"""`generate` and `stream`."""
 
 from __future__ import annotations
 
-import asyncio
 import uuid
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Generator, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from .._base.errors import ServerTimeoutError, refusal
+from .._base.errors import refusal
 from . import chunks, waiting
-from .connection import TIMEOUTS, Connection
+from .aborting import Aborting
 from .controls import Controls
 from .core import Blocking, blocking, explaining
 from .fields import GenerateFields, GenerateReply
-from .requests import MEDIA_FIELDS, Request, Requests, check_token_ids
+from .requests import MEDIA_FIELDS, Request, check_token_ids
 from .signatures import AsyncGenerate, Generate
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _ROUTE = "/generate"
-_ABORT_SECONDS = 5
 
 
 class Generation(Controls):
@@ -55,16 +52,16 @@ class Generation(Controls):
         if borrows_logprobs:
             given["return_logprob"] = True
         request, running = await self._prepared(given)
-        aborting = _Aborting(self._connection, requests, running)
+        aborting = Aborting(self._connection, requests, running)
         answers: dict[int, chunks.Progress] = defaultdict(chunks.Progress)
         with explaining(requests, request), self._checked_call():
             # The inner one aborts before the connection closes, the outer one if no reply begins.
             async with aborting, self._connection.open(request) as response, aborting:
+                aborting.follow(response, _unnamed_answers(given))
                 while (chunk := await response.next_event()) is not None:
                     self._raise_if_failed(chunk)
-                    meta, index = chunk["meta_info"], chunk.get("index", 0)
-                    # With `n` above 1, SGLang makes ids of its own.
-                    (running.discard if meta.get("finish_reason") else running.add)(meta["id"])
+                    aborting.note(chunk)
+                    index = chunk.get("index", 0)
                     answers[index].cut(chunk, self._release)
                     if borrows_logprobs and not _for_answer(index, wants_logprobs):
                         chunks.drop_logprobs(chunk)
@@ -75,7 +72,7 @@ class Generation(Controls):
             raise refusal("unsupported", "stream", "generate does not stream. Call stream instead.")
         requests = await self._requests()
         request, running = await self._prepared(fields)
-        async with _Aborting(self._connection, requests, running):
+        async with Aborting(self._connection, requests, running):
             return await self._ask(request)
 
     async def _prepared(self, fields: dict[str, Any]) -> tuple[Request, set[str]]:
@@ -119,35 +116,10 @@ class BlockingGeneration(Blocking):
         return waiting.iterated(self._calls.stream(text=text, input_ids=input_ids, **fields))
 
 
-@dataclass
-class _Aborting:
-    """SGLang also notices that the connection is closed, but only after some seconds."""
-
-    connection: Connection
-    requests: Requests
-    rids: set[str]
-
-    async def __aenter__(self) -> None:
-        pass
-
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        is_cancelled = error is not None and not isinstance(error, Exception)
-        if self.rids and (is_cancelled or isinstance(error, (ServerTimeoutError, *TIMEOUTS))):
-            await self.connection.transport.run(self._abort())
-
-    async def _abort(self) -> None:
-        seconds = min(self.connection.timeout, _ABORT_SECONDS)
-        aborts = [self.requests.build("/abort_request", {"rid": rid}, None) for rid in self.rids]
-        self.rids.clear()
-        calls = (self.connection.call(abort, seconds) for abort in aborts)
-        await asyncio.gather(*calls, return_exceptions=True)
-
-
 def _name_requests(fields: dict[str, Any]) -> set[str]:
     """Gives each prompt a `rid`, as SGLang would. Returns none where SGLang would not use them."""
     rid, count = fields.get("rid"), _batch_size(fields)
-    params = _for_answer(0, fields.get("sampling_params"))
-    if isinstance(params, Mapping) and params.get("n", 1) != 1:
+    if _unnamed_answers(fields):
         return set()
     if rid is None:
         rid = uuid.uuid4().hex if count is None else [uuid.uuid4().hex for _ in range(count)]
@@ -155,6 +127,13 @@ def _name_requests(fields: dict[str, Any]) -> set[str]:
     if isinstance(rid, str):
         return {rid} if count is None else {f"{rid}_{index}" for index in range(count)}
     return set(map(str, rid)) if isinstance(rid, (list, tuple)) else set()
+
+
+def _unnamed_answers(fields: dict[str, Any]) -> int:
+    """With `n` above 1, SGLang makes an id of its own for each answer."""
+    params = _for_answer(0, fields.get("sampling_params"))
+    samples = params.get("n") if isinstance(params, Mapping) else None
+    return samples * (_batch_size(fields) or 1) if isinstance(samples, int) and samples > 1 else 0
 
 
 def _batch_size(fields: dict[str, Any]) -> int | None:
