@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import os
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from .._base.errors import refusal
@@ -59,9 +60,11 @@ def http_app(engine: Any) -> Any:
 def _admin_key(options: dict[str, Any], manager: object) -> str | None:
     release = get_release()
     key = admin_key_for(options, {}, release, bool(entry.plan_of(manager).worker_extension))
-    if key and not options["admin_api_key"] and routes.updates_need_admin_key(release.basis):
-        # `ServerArgs` is read-only by now. The app looks here for the key, at each request.
-        sglang("runtime_context.get_context")().override("http_app", admin_api_key=key)
+    if key and not options.get("admin_api_key"):
+        keys.keep_rollout_routes_open()
+        if routes.updates_need_admin_key(release.basis):
+            # `ServerArgs` is read-only by now. The app looks here for the key, at each request.
+            sglang("runtime_context.get_context")().override("http_app", admin_api_key=key)
     return key
 
 
@@ -86,6 +89,8 @@ def prepare_lifespan(server: Any, args: Any) -> None:
     app.warmup_thread_kwargs = {}
     # The warm-up calls the port in ServerArgs, and kills this process if nothing answers there.
     server._wait_and_warmup = lambda: None
+    # A client reads the app's schema, and FastAPI then warns of each route with two methods.
+    warnings.filterwarnings("ignore", r"Duplicate Operation ID .*\bsglang\b")
 
 
 def _add_middleware(

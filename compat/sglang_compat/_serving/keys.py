@@ -1,21 +1,39 @@
-"""Keeps keys out of what SGLang answers, and out of an engine's log."""
+"""Keeps keys out of replies and of an engine's log, and limits the key that we make."""
 
 from __future__ import annotations
 
 import functools
 import json
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from .._base.redaction import scrub, without_keys
 from .._releases import changes, get_release
+from .._runtime.inspection import wrap_call
 from .._runtime.symbols import sglang
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+_ROLLOUT_ROUTES = ("/abort_request", "/flush_cache")
 _hidden_in_log: list[str] = []
+
+
+def keep_rollout_routes_open() -> None:
+    """For an admin key that the user did not ask for. They stay as they are without one.
+
+    A router cannot send that key, and reports a refused flush as a partial success.
+    """
+
+    def decide(as_sglang_does: Callable[..., Any], **request: object) -> object:
+        decision = as_sglang_does(**request)
+        if decision.allowed or request["path"] not in _ROLLOUT_ROUTES:
+            return decision
+        return as_sglang_does(**{**request, "admin_api_key": None})
+
+    if hasattr(auth := sglang("utils.auth"), "decide_request_auth"):
+        wrap_call(auth, "decide_request_auth", decide)
 
 
 def hide_in_replies() -> None:
