@@ -1,0 +1,89 @@
+"""The asynchronous client and streams, on a server and on an engine."""
+
+import asyncio
+import subprocess
+import sys
+
+import pytest
+
+import sglang_compat as sc
+from matrix.paths import ROOT
+from tests.servers import rollouts
+from tests.servers.setup import schedulers_of
+
+# Streams changed in 0.5.4.post3, 0.5.6, 0.5.10 and 0.5.11.
+RELEASES = ("0.5.1", "0.5.4", "0.5.9", "0.5.10.post1", "0.5.14", "newest")
+pytestmark = [pytest.mark.server, pytest.mark.on(*RELEASES)]
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return rollouts.model_with_words(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="module")
+def launched(path):
+    """It streams only what is new, and the engine below streams all that it has."""
+    with sc.launch(path, stream_output=True, **rollouts.WITH_TEXT) as server:
+        yield server
+
+
+@pytest.fixture
+def server(launched):
+    return asyncio.run(sc.connect_async(launched.url, admin_api_key=launched.admin_api_key))
+
+
+def test_chunks_add_up_to_the_reply(server, path):
+    asyncio.run(rollouts.chunks_add_up_to_the_reply(server, path))
+
+
+def test_leaving_aborts_the_request(server, launched):
+    asyncio.run(rollouts.leaving_aborts_the_request(server))
+    next(launched.stream(input_ids=[5], sampling_params=rollouts.ENDLESS))
+    launched.flush_cache(timeout=20)
+
+
+def test_a_held_request_times_out(server):
+    asyncio.run(rollouts.a_held_request_times_out(server))
+
+
+def test_controls_pass_waiting_requests(server):
+    asyncio.run(rollouts.controls_pass_waiting_requests(server))
+
+
+@pytest.mark.updates
+def test_an_update_changes_the_tokens(server, path):
+    asyncio.run(rollouts.an_update_changes_the_tokens(server, path))
+
+
+def test_a_bad_request_is_refused(server):
+    asyncio.run(rollouts.a_bad_request_is_refused(server))
+
+
+def test_a_server_that_dies_ends_each_call(server, launched):
+    async def main():
+        fields = {"input_ids": [5], "sampling_params": rollouts.ENDLESS}
+        running, stream = asyncio.create_task(server.generate(**fields)), server.stream(**fields)
+        await anext(stream)
+        schedulers_of(launched)[0].kill()
+        with pytest.raises(sc.ServerStoppedError):
+            await running
+        with pytest.raises(sc.ServerStoppedError):
+            [chunk async for chunk in stream]
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "one_loop_after_another",
+        pytest.param("blocking_first", marks=[pytest.mark.slow, pytest.mark.on("0.5.9", "newest")]),
+        pytest.param("in_a_thread", marks=[pytest.mark.slow, pytest.mark.on("0.5.9", "newest")]),
+    ],
+)
+def test_a_client_of_an_engine(program, path, tmp_path):
+    command = [sys.executable, "-m", "tests.servers.engine_clients", program, path]
+    with (tmp_path / "log").open("w") as log:
+        status = subprocess.run(command, stdout=log, stderr=log, cwd=ROOT, timeout=900).returncode
+    assert status == 0, (tmp_path / "log").read_text()[-6000:]
