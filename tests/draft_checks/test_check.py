@@ -280,3 +280,9 @@ def test_an_exported_config_is_a_copy_that_every_release_reads():
     assert names(config, "0.5.4") == names(config, "1.0.1") == []
     with pytest.raises(sc.UnsupportedError, match="ascending"):
         exported(given, "eagle3", [4, 1, 2], None)
+
+
+def test_a_typing_error_is_named_by_its_line(tmp_path):
+    (tmp_path / "config.json").write_text('{\n"hidden_size": 64,\n}')
+    with pytest.raises(sc.CompatError, match=r"not valid JSON.*\(line [23]\)"):
+        sc.check_draft(tmp_path, release="1.0.1")

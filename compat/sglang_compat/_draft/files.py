@@ -70,7 +70,8 @@ def read_config(source: Source) -> ConfigFile:
         config = json_value(text.content)
     except UnreadableError as error:
         remedy = f"Give the {source.role}'s folder, with its complete {CONFIG}."
-        raise source.invalid(f"{path} cannot be read: {error}. {remedy}") from None
+        line = f" (line {error.line})" if error.line > 1 else ""
+        raise source.invalid(f"{path} cannot be read: {error}{line}. {remedy}") from None
     if not isinstance(config, dict):
         raise source.invalid(f"{path} must hold a JSON object. Save the config again.")
     return ConfigFile(path, text, config)
