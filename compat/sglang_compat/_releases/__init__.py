@@ -5,7 +5,7 @@ from __future__ import annotations
 from packaging.version import Version
 
 from .catalogue.records import FlagRecord, RequestFieldRecord, implied_field, implied_flag
-from .named import catalogued, every_release, named_release
+from .named import catalogued, every_release, long_names, named_release
 from .release import Release
 
 ReleaseLike = str | Version | Release

@@ -8,6 +8,7 @@ from packaging.version import InvalidVersion, Version
 
 from .._base.errors import CompatError, refusal, warn_once
 from . import catalogue
+from .catalogue.records import implied_field
 from .release import Release
 
 
@@ -79,3 +80,11 @@ def catalogued(version: str) -> Release:
 
 def every_release() -> list[Release]:
     return [catalogued(version) for version in catalogue.versions()]
+
+
+@cache
+def long_names() -> dict[str, str]:
+    """Such as `tensor_parallel_size` for `tp_size`. Older parsers stored the value under these."""
+    flags = (flag for flag in catalogue.table("flags") if flag.endswith("-parallel-size"))
+    records = ((flag, record) for flag in flags for record in catalogue.history("flags", flag))
+    return {implied_field(flag): record["field"] for flag, record in records if "field" in record}

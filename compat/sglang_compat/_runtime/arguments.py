@@ -12,8 +12,16 @@ from .._base.errors import CompatError, NotInstalledError, refusal, warn
 from .._options import FlagReader, as_words
 from .._options.rules import FLAGS_WITHOUT_OPTION, SingleValue, Switch, setting_of
 from .._options.translation.merging import release_meant
-from .._releases import Release, ReleaseLike, catalogue, changes, get_release, implied_field
-from .namespace import add_flag, attribute, defaults_of, long_names, pending_problems, record_name
+from .._releases import (
+    Release,
+    ReleaseLike,
+    catalogue,
+    changes,
+    get_release,
+    implied_field,
+    long_names,
+)
+from .namespace import add_flag, attribute, defaults_of, pending_problems, record_name
 from .typed_flags import Typed, TypedFlags
 
 

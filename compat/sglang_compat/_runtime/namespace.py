@@ -13,7 +13,7 @@ from .._base.errors import CompatError, Problem, error_for, refusal
 from .._base.redaction import is_secret
 from .._options.rules import setting_of
 from .._options.translation.merging import laid_over, release_meant
-from .._releases import Release, catalogue, implied_field
+from .._releases import Release, catalogue
 from .typed_flags import Typed, TypedFlags
 
 # It does not start with a framework's prefix, since frameworks collect the attributes that do.
@@ -32,13 +32,6 @@ def record_name(prefix: str) -> str:
 def defaults_of(source: Release, skipped: Container[str]) -> dict[str, Any]:
     fields = (item for item in source.fields.items() if item[0] not in skipped)
     return {name: None if field.default is ... else field.default for name, field in fields}
-
-
-def long_names() -> dict[str, str]:
-    """Such as `tensor_parallel_size` for `tp_size`. Older parsers stored the value under these."""
-    flags = (flag for flag in catalogue.table("flags") if flag.endswith("-parallel-size"))
-    records = ((flag, record) for flag in flags for record in catalogue.history("flags", flag))
-    return {implied_field(flag): record["field"] for flag, record in records if "field" in record}
 
 
 def pending_problems(namespace: object) -> list[str]:
