@@ -17,9 +17,19 @@ from . import (
 from .context_parallel import ContextParallel
 from .data_parallel import DataParallel
 from .experts import ExpertParallel, ExpertReport
-from .kept import KEPT_VARIABLES
+from .kept import KEPT_VARIABLES, kept_by_environment
 from .options import FLAGS_WITHOUT_OPTION
-from .setting import Context, Lookup, RefusedError, Setting, Values, equivalent_on, is_variable
+from .prefill_obstacles import OBSTACLES
+from .setting import (
+    Context,
+    Lookup,
+    RefusedError,
+    Setting,
+    Values,
+    ValueSetting,
+    equivalent_on,
+    is_variable,
+)
 from .single_value import SingleValue
 from .spellings import Switch
 from .text import declared_type

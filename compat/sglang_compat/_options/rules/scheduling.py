@@ -1,4 +1,4 @@
-"""Settings whose old spelling turned overlap scheduling off as a side effect."""
+"""Settings that older releases adjusted by themselves: overlap scheduling, and a draft's steps."""
 
 from __future__ import annotations
 
@@ -46,6 +46,16 @@ class OverlappedSpeculation(SingleValue):
         return super().effective(name, lookup, context)
 
 
+class DraftSteps(SingleValue):
+    def translate(self, given: Values, context: Context) -> Replacement:
+        (name,), algorithm = self.names, str(context.option("speculative_algorithm")).upper()
+        is_refused = algorithm in ("DFLASH", "DSPARK") and given[name] not in (None, 1)
+        if is_refused and context.release.since("1.0.1"):
+            reason = f"{algorithm} drafts a whole block in one step, and refuses another number"
+            return Replacement({name: 1}, reason, exact=not context.source.since("1.0.1"))
+        return super().translate(given, context)
+
+
 OVERLAPPED_SPECULATION = OverlappedSpeculation(
     Spelling("SGLANG_ENABLE_SPEC_V2", until="0.5.14"),
     "enable_beta_spec",
@@ -56,4 +66,8 @@ SETTINGS = (
         _MAMBA, _OLD_MAMBA, summary="from 0.5.14 no_buffer needs disable_overlap_schedule=True"
     ),
     OVERLAPPED_SPECULATION,
+    DraftSteps(
+        "speculative_num_steps",
+        summary="DFLASH and DSPARK ignore a value other than 1, and from 1.0.1 they refuse it",
+    ),
 )

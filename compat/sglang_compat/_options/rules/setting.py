@@ -35,13 +35,15 @@ class Context(NamedTuple):
     source: Release  # the release whose meaning the input has
     options: Values | None  # None if only variables are being translated
     env: Values | None  # None if variables cannot be written
+    set_elsewhere: Values = NOTHING  # variables that bear on options, and are not translated
 
     def option(self, name: str, default: object = None) -> Any:
         value = self.options.get(name) if self.options else None
         return default if value is None else value
 
     def is_on(self, variable: str) -> bool:
-        return str((self.env or NOTHING).get(variable)).lower() in ("1", "true", "yes", "y", "on")
+        value = (self.env or NOTHING).get(variable, self.set_elsewhere.get(variable))
+        return str(value).lower() in ("1", "true", "yes", "y", "on")
 
     def value_of(self, setting: ValueSetting) -> Any:
         """Another setting's neutral value. That setting reports its own problems."""
