@@ -325,7 +325,7 @@ def test_diff_is_a_patch_and_writes_nothing(check, capsys):
 )
 def test_a_file_that_pins_a_release_is_fixed_only_for_that_release(check, name, content):
     pinned = content.format("0.5.3.post1")
-    (finding,) = check({name: pinned}, "--fix")["findings"]
+    *_, finding = check({name: pinned}, "--fix")["findings"]
     assert "pins SGLang 0.5.3.post1" in finding["message"]
     assert Path(name).read_text() == pinned
     assert check({name: content.format("1.0.1")}, "--fix")["fixed"] == 1

@@ -23,7 +23,7 @@ L = "sglang serve"
         ("export SGLANG_CUTLASS_MOE=1", (), "between options and variables"),
         ("export SGL_DG_CACHE_DIR=https://me:secret@host", (), "is secret"),
         ("export SGLANG_ENABLE_CP_V2=1\nx\nexport SGLANG_ENABLE_CP_V2=1", (), "more than once"),
-        (f"{L} --cuda-graph-bs 1\ngrep -e --cuda-graph-bs log", (), "use that name"),
+        (f"{L} --cuda-graph-bs 1\ngrep -e --cuda-graph-bs log", (), "looks it up"),
         (f'bash -c "{L} --enable-dp-"attention" --dp 2"', (), "edited safely"),
         (f"{L} --tp $N --enable-ep-moe", (), "delete or copy"),
         (f"{L} --cuda-graph-bs 1", ("--release=0.5.9",), "does not work on SGLang 0.5.9"),

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
+from .._base.errors import NotInstalledError
 from .._base.files import UnreadableError
 from .._base.redaction import printable
 from .._base.replacing import replace_file
-from .._releases import get_release
+from .._releases import Release, catalogue, get_release, named_release
 from .files import ListingError
 from .findings import Finding
 from .fixes.patch import unified_diff
 from .fixes.splice import spliced
+from .one_file import errors_in
+from .pins import Pin
 from .project import Project
 from .registry import all_checks
 from .report import FORMATS, Report
@@ -48,25 +52,71 @@ def _settings(arguments: argparse.Namespace) -> Settings:
 
 
 def _run(arguments: argparse.Namespace, settings: Settings) -> int:
-    project = Project(arguments.paths, settings)
+    project, fixes = Project(arguments.paths, settings), arguments.fix or arguments.diff
     tree = Tree(arguments.paths, project)
-    releases = dict.fromkeys(map(get_release, settings.releases)) or [get_release()]
-    targets = [project.target(release, settings.written_for) for release in releases]
-    report = Report([str(each.release.version) for each in targets], arguments.list_not_checked)
-    for checked in tree.check(targets, fixes=arguments.fix or arguments.diff):
-        path, result, text = checked
+    pin = None if settings.written_for else next(iter(project.pins), None)
+    written_for = pin.version if pin else settings.written_for
+    targets = [project.target(each, written_for) for each in _releases(project, fixes=fixes)]
+    releases = [str(target.release.version) for target in targets]
+    report = Report(releases, written_for, pin, arguments.list_not_checked)
+    if pin and len(project.pins) > 1:
+        message = (
+            f"The pins of SGLang disagree: {', '.join(map(str, project.pins))}. The newest is "
+            "used. Give --written-for, or exclude the files of the others."
+        )
+        report.add([Finding(pin.file, pin.line, 1, "note", "pin", message, check="pin")])
+    broken: dict[Pin, Finding] = {}
+    for checked in tree.check(targets, fixes=fixes):
+        path, result, text, _ = checked
         report.files += text is not None
         if arguments.diff and text and result.splices:
             sys.stdout.buffer.write(unified_diff(path, text, result.splices))
         report.add(_write(checked, report) if arguments.fix else result.findings)
+        for each in project.pins if fixes and result.splices else ():
+            if each not in broken and each.version not in releases:
+                broken.update(_broken_pin(checked, each, project))
+    report.add(broken.values())
     # With --diff, standard output is a patch and nothing else.
     FORMATS[arguments.format](report, sys.stderr if arguments.diff else sys.stdout)
     return report.status(settings.fail_on)
 
 
+def _releases(project: Project, *, fixes: bool) -> Iterable[Release]:
+    """Those that are named, or the installed one, or the pinned one, or the latest."""
+    latest = catalogue.versions()[-1]
+    if named := project.settings.releases:
+        return dict.fromkeys(get_release(latest if each == "latest" else each) for each in named)
+    with suppress(NotInstalledError):
+        return [get_release()]
+    if pin := next(iter(project.pins), None):
+        if catalogue.at_or_before(catalogue.parse_version(pin.version)) is None:
+            raise UnreadableError(f"the pin, SGLang {pin}, is too old to check. Give --release.")
+        return [get_release(pin.version)]
+    if fixes:
+        raise UnreadableError("SGLang is neither installed nor pinned. Give --release to fix for.")
+    return [get_release(latest)]
+
+
+def _broken_pin(checked: Checked, pin: Pin, project: Project) -> Iterator[tuple[Pin, Finding]]:
+    path, result, text, read = checked
+    assert text is not None
+    assert read is not None
+    target = project.target(named_release(pin.version, "written_for"))
+    before, after = (
+        errors_in(each, read(each), target)
+        for each in (text.content, spliced(text.content, result.splices))
+    )
+    if after - before:
+        message = (
+            f"This pins SGLang {pin.version}, on which the fixed {path} no longer works. Change "
+            "the pin to the release that you fixed for."
+        )
+        yield pin, Finding(pin.file, pin.line, 1, "error", "pin", message, check="pin")
+
+
 def _write(checked: Checked, report: Report) -> Sequence[Finding]:
     """Returns the findings that are left."""
-    path, result, text = checked
+    path, result, text, _ = checked
     if text is None or not result.splices:
         return result.findings
     fixed = spliced(text.content, result.splices)
@@ -74,5 +124,5 @@ def _write(checked: Checked, report: Report) -> Sequence[Finding]:
         replace_file(path, text.encode(text.content), text.encode(fixed))
     except UnreadableError as error:
         return [*result.findings, *unreadable(path, error, "write").result.findings]
-    report.fixed += len({finding[:3] for finding in result.findings if finding.fixable})
+    report.fixed += len({(*each[:3], each.replacement) for each in result.findings if each.fixable})
     return result.remaining

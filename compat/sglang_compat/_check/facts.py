@@ -101,6 +101,7 @@ class Flags(OptionSet):
 class Keywords(OptionSet):
     items: Sequence[Item]
     is_for_an_engine: bool = False
+    has_computed_keys: bool = False
     result_escapes: bool = False  # code that was not read may use the ServerArgs
 
 
@@ -167,7 +168,8 @@ class Call(NamedTuple):
 
 
 # "new": just constructed. "running": SGLang has resolved it. "namespace": a trainer's parsed flags.
-Holder = Literal["new", "running", "any", "namespace"]
+# "parsed": the same, without a prefix.
+Holder = Literal["new", "running", "any", "namespace", "parsed"]
 
 
 class OptionUse(NamedTuple):
@@ -194,6 +196,29 @@ class RouteUse(NamedTuple):
     branch: Branch
     alternatives: tuple[str, ...] = ()  # routes that are tried beside it
     sent_by: str = ""  # the helper that sends it, or how the start of its URL is written
+    is_a_method: bool = False  # of an engine, or else of an object that may be one (`sent_by`)
+
+
+class Request(NamedTuple):
+    """The body of a request. A sampling parameter is named as in the table of routes."""
+
+    path: str
+    items: tuple[Item, ...]
+    branch: Branch
+    is_certain: bool  # SGLang gets it, and gets it as it is written
+
+
+class Quoted(NamedTuple):
+    """A string that is the name of an option, or of a key of a reply."""
+
+    name: str
+    position: int
+    branch: Branch
+
+
+class DraftConfig(NamedTuple):
+    text: str
+    branch: Branch = ()
 
 
 class ConfigUse(NamedTuple):

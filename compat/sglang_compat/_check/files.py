@@ -25,10 +25,16 @@ _BY_SUFFIX = {
     **dict.fromkeys((".mk", ".service"), "recipe"),
     ".dockerfile": "dockerfile",
 }
+_REQUIREMENTS = re.compile(
+    r"(require|constraint)[^/]*(/[^/]+)?\.(txt|in)$|\.(toml|lock)$|(^|/)(setup\.cfg|pipfile)$"
+)
 _MENTIONS = [word.encode() for word in MENTIONS.pattern.split("|")]
 _SHEBANG = re.compile(r"#![^\r\n]*\b(python|(?:ba|z|da)?sh\b)")
 # Most JSON that mentions SGLang is data.
 _IN_JSON = re.compile(r'"SGL\w+"\s*:|launch_server|sglang serve|"sglang(_\w+)?"\s*:\s*\{|--sglang-')
+_DRAFT = re.compile(
+    r'"architectures"\s*:\s*\[\s*"\w*(Eagle3|DFlash|DSpark|Domino)|"draft_vocab_size"'
+)
 _FOREIGN = (".git", "site-packages", "node_modules")
 _UNLISTED = re.compile(rb"could not open directory '(.*?)/?':")
 _LIST = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"]
@@ -41,7 +47,7 @@ class File(NamedTuple):
     is_config: bool = False  # its top-level keys look like SGLang's options
 
 
-def _kind_by_name(path: str) -> str | None:
+def kind_by_name(path: str) -> str | None:
     """Empty for a file without a suffix, whose first line may tell."""
     name = os.path.basename(path).lower()
     if name.startswith("._"):  # macOS keeps another file's attributes in it
@@ -53,6 +59,8 @@ def _kind_by_name(path: str) -> str | None:
         return "dockerfile"
     if name in ("makefile", "gnumakefile", "justfile"):
         return "recipe"
+    if _REQUIREMENTS.search(path.lower()):
+        return "requirements"
     if name.startswith(".env."):
         return "dotenv"
     return "" if dot < 0 else None
@@ -60,7 +68,7 @@ def _kind_by_name(path: str) -> str | None:
 
 def load(path: str, *, is_named: bool) -> File | None:
     """None if it has nothing to check. `is_named`: the user or a command gave this very file."""
-    kind = _kind_by_name(path)
+    kind = kind_by_name(path)
     if kind is None and not is_named:
         return None
     try:
@@ -73,6 +81,8 @@ def load(path: str, *, is_named: bool) -> File | None:
         return None
     text = decode(data)
     content = text.content
+    if kind == "json" and _DRAFT.search(content):
+        return File("draft", text)
     if kind in ("yaml", "json"):
         head = (os.path.basename(path) + content[:2000]).lower()
         is_others = "vllm" in head and "sglang" not in head

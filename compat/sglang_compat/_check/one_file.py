@@ -57,6 +57,10 @@ def check_text(
     return Result(_findings(path, text, list(map(_without_fix, found))))
 
 
+def errors_in(text: str, programs: list[Program], target: Target) -> set[str]:
+    return {each.message for each in _judge(text, programs, [target]) if each.severity == "error"}
+
+
 def _is_a_rename(found: Diagnostic) -> bool:
     return not isinstance(found.fix, Rewrite) or is_plain_rename(found.fix)
 
@@ -91,7 +95,7 @@ def _findings(path: str, text: str, found: list[Diagnostic]) -> list[Finding]:
     # Words that several commands share are judged once for each. The gravest finding stays.
     gravest: dict[Hashable, Diagnostic] = {}
     for each in sorted(found, key=_order):
-        has_siblings = each.kind in ("route", "pinned", NOT_CHECKED)
+        has_siblings = each.kind in ("route", "pinned", "draft", "field", NOT_CHECKED)
         subject = each.message if has_siblings else each.check
         gravest.setdefault((each.release, each.position, subject), each)
     lines = Lines(text)

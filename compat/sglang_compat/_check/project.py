@@ -6,12 +6,16 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 from .._base.files import UnreadableError
 from .._options import passthrough_names, source_release
-from .._releases import Release
+from .._releases import Release, catalogue, implied_field
+from .facts import ConfigKeys, OptionSet
 from .files import File, files_under, load, repository_of
+from .findings import Option
+from .pins import Pin, deciding, pins_in
 from .settings import Settings
 
 _OWN_FLAG = re.compile(
@@ -20,7 +24,8 @@ _OWN_FLAG = re.compile(
 _OWN_FIELD = re.compile(
     r"""\bsglang_(\w+)(?::[ \t]*[A-Za-z"]|["'],?\s*(?:\)|type=|default=|action=))"""
 )
-_ASSIGNED = re.compile(r"\.sglang_(\w+)[ \t]*=[^=]")
+# A name in quotes may be for `setattr`, unless it is for `getattr` or `hasattr`.
+_ASSIGNED = re.compile(r"""\.sglang_(\w+)[ \t]*=[^=]|(?<!args, )["']sglang_(\w+)["']""")
 _TRANSLATED_PREFIX = re.compile(r"""add_arguments\([^()]{0,200}?prefix=["']([\w-]+)["']""")
 _READ_IN_PYTHON = re.compile(
     r"""(?:getenv\(|environ\.get\(|_env_var\(|environ\[)\s*["'](\w+)["'](?!\]\s*=[^=])"""
@@ -32,6 +37,12 @@ _USED_VARIABLE = re.compile(
     r"(?<!ENV )(?<!name: )(?<!setdefault\(.)\b((?:SGL|SYNC_TOKEN_|RETURN_ORIGINAL_)\w+)\b"
     r"""(?!["']?\]?[ \t]*(?:=[^=]|:[ \t]+[^\s#]))"""
 )
+_SET_VARIABLE = re.compile(r"""\b(SGLANG_\w+)["'\]]*(?:\s*[=:,]|\s+value:| )\s*["']?(\w*)""")
+_READ_KEY = re.compile(r"""(?:\.|(?:\[|get\(|pop\(|attr\([\w.]+,)\s*["'])([a-z\d]+[_-][\w-]+)""")
+_LOOKED_UP_FLAG = re.compile(
+    r"(?:(?:index|remove|count|replace|startswith|get|pop)\(|[=!]=|=~|\b(?:grep|sed) [^|;&]{0,80}?)"
+    r"""[\s*"']{0,8}(--[\w-]+)|(--[\w-]+)=?["'] +(?:not )?in\b"""
+)
 _ANNOTATED_FIELD = re.compile(r"^ {2,4}\w+: ", re.MULTILINE)
 _CLASS = re.compile(r"^class (\w+)\((\w+)\):(.*(?:\n(?:[ \t].*)?)*)", re.MULTILINE)
 _FROM_SGLANG = re.compile(r"^from (sglang\.[\w.]+) import (\([^()]*\)|.*)", re.MULTILINE)
@@ -39,14 +50,19 @@ _FROM_SGLANG = re.compile(r"^from (sglang\.[\w.]+) import (\([^()]*\)|.*)", re.M
 
 class Declarations:
     def __init__(self) -> None:
+        self.pins: list[Pin] = []
         self.flags: set[str] = set()  # without the dashes
         self.fields: set[str] = set()  # the x of each field or destination named sglang_x
         self.assigned_fields: set[str] = set()
         self.translated_prefixes: set[str] = set()
+        self.looked_up_flags: set[str] = set()
+        self.keys: set[str] = set()  # the options that its Python reads as a key or an attribute
+        self.environment: dict[str, str] = {}  # each variable that it may set; on, if it ever is
         self.read_variables: set[str] = set()
         self.used_variables: set[str] = set()  # read, passed on or unset
         # By `module.Class`, the class of SGLang whose constructor it inherits.
         self.subclasses: dict[str, str] = {}
+        self.uses_sglangs_parser = False
         self.derives_flags = False  # it makes prefixed flags from SGLang's own
         self.has_admin_key = False
         self.begins_weight_updates = False
@@ -54,15 +70,25 @@ class Declarations:
     def add(self, path: str, kind: str, text: str) -> None:
         if kind == "markdown":
             return
+        # Other Python has versions in its messages and tests.
+        if kind != "python" or os.path.basename(path) == "setup.py":
+            self.pins += pins_in(text, path)
         for line in text.splitlines():
             if "SGL" in line or "SYNC_TOKEN_" in line or "RETURN_ORIGINAL_" in line:
                 self.used_variables.update(_USED_VARIABLE.findall(line + "\n"))
+                for name, value in _SET_VARIABLE.findall(line):
+                    is_off = value.lower() in ("0", "false") and self.environment.get(name) != "1"
+                    self.environment[name] = "0" if is_off else "1"
+            if "--" in line:
+                self.looked_up_flags.update(map("".join, _LOOKED_UP_FLAG.findall(line)))
         if "$" in text:
             self.read_variables.update(name for _, name in _READ_IN_SHELL.findall(text))
         self.has_admin_key |= "admin_api_key" in text or "admin-api-key" in text
         self.begins_weight_updates |= "begin_weight_update" in text
         if kind != "python":
             return
+        self.keys |= catalogue.table("fields").keys() & map(implied_field, _READ_KEY.findall(text))
+        self.uses_sglangs_parser |= "ServerArgs.add_cli_args" in text
         self.derives_flags |= "ServerArgs.add_cli_args" in text and "sglang-" in text
         if "\nclass " in text and "from sglang." in text:
             self._add_subclasses(os.path.basename(path).removesuffix(".py"), text)
@@ -89,11 +115,17 @@ class Declarations:
         """Fields become flags with typer and its like, unless the flags come from SGLang."""
         return flag in self.flags or (self.has_field(flag) and not self.derives_flags)
 
+    def looks_up(self, option: Option, option_set: OptionSet) -> bool:
+        if option_set.prefix and self.has_field(option.typed.lstrip("-")):
+            return True
+        is_a_key = isinstance(option_set, ConfigKeys) and option.name in self.keys
+        return is_a_key or option.typed in self.looked_up_flags
+
     def has_field(self, flag: str) -> bool:
         return flag.replace("-", "_").removeprefix("sglang_") in self.fields
 
     def _add_fields(self, text: str) -> None:
-        self.assigned_fields.update(_ASSIGNED.findall(text))
+        self.assigned_fields.update(map("".join, _ASSIGNED.findall(text)))
         for field in _OWN_FIELD.finditer(text):
             before = text[max(field.start() - 6, 0) : field.start()]
             is_annotated = text[field.end(1)] == ":" and before[-1:].isspace()
@@ -117,7 +149,7 @@ class Project:
     @property
     def declared(self) -> Declarations:
         while self._unread:
-            for path in files_under(self._unread.pop(), skipped=[]):
+            for path in files_under(os.path.relpath(self._unread.pop()), skipped=[]):
                 with suppress(UnreadableError):
                     self.read(path, is_named=False)
         return self.seen
@@ -126,6 +158,12 @@ class Project:
         if file := load(path, is_named=is_named):
             self.seen.add(path, file.kind, file.text.content)
         return file
+
+    @cached_property
+    def pins(self) -> list[Pin]:
+        """Those among the files to check, or else those of the repository around them."""
+        pins = self.seen.pins or self.declared.pins
+        return deciding([pin for pin in pins if not self.settings.excludes(pin.file)])
 
     def target(self, release: Release, written_for: str | None = None) -> Target:
         passthrough = passthrough_names(self.settings.passthrough)

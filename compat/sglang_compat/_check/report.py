@@ -13,6 +13,7 @@ from urllib.parse import quote
 
 from .._base.redaction import printable
 from .findings import NOT_CHECKED, Finding
+from .pins import Pin
 
 _COLOURS = {"error": "31", "warning": "33", "note": "36"}
 _COUNTED = ("error", "warning", "note", "unreadable file")
@@ -21,6 +22,8 @@ _COUNTED = ("error", "warning", "note", "unreadable file")
 @dataclass
 class Report:
     releases: list[str]
+    written_for: str | None
+    pin: Pin | None  # if `written_for` comes from one
     lists_not_checked: bool
     files: int = 0
     fixed: int = 0
@@ -48,7 +51,9 @@ class Report:
         return int(any(each.severity in ("error", fail_on) for each in self.findings))
 
     def summary(self) -> Iterator[str]:
-        yield f"Checked {self.files} file(s) on SGLang {', '.join(self.releases)}."
+        source = f", written for {self.written_for}" if self.written_for else ""
+        source += f", as pinned in {self.pin.file}:{self.pin.line}" if self.pin else ""
+        yield f"Checked {self.files} file(s) on SGLang {', '.join(self.releases)}{source}."
         counts = Counter(
             "unreadable file" if each.kind == "unreadable" else each.severity
             for each in self.findings
@@ -96,9 +101,10 @@ def _with_advice(finding: Finding) -> str:
 
 
 def _as_json(report: Report, out: TextIO) -> None:
-    keys = ("releases", "works_on", "files", "fixed", "not_checked")
+    keys = ("releases", "written_for", "works_on", "files", "fixed", "not_checked")
     findings = [each._asdict() for each in report.findings]
     whole = {"findings": findings, **{key: getattr(report, key) for key in keys}}
+    whole["pin"] = report.pin and report.pin._asdict()
     print(json.dumps(whole, indent=1), file=out)
 
 

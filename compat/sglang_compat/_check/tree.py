@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import filterfalse
@@ -14,7 +14,7 @@ from typing import NamedTuple
 from .._base.files import Text, UnreadableError
 from . import readers
 from .facts import ConfigKeys, ConfigUse, Keywords, OptionSet, Program
-from .files import File, files_under, load
+from .files import File, files_under, kind_by_name, load
 from .findings import NOT_CHECKED, Finding
 from .one_file import Result, check_text
 from .project import Project, Target
@@ -28,6 +28,7 @@ class Checked(NamedTuple):
     path: str
     result: Result
     text: Text | None = None
+    read: Callable[[str], list[Program]] | None = None
 
 
 class _Entry(NamedTuple):
@@ -55,7 +56,8 @@ class Tree:
         real = os.path.realpath(path)
         self._listed.add(real)
         try:
-            if file := self._project.read(path, is_named=is_named):
+            file = self._project.read(path, is_named=is_named)
+            if file and file.kind != "requirements":
                 self._wanted.setdefault(real, _Entry(path, is_named, file.is_config))
         except UnreadableError:  # the second reading reports it, once
             self._wanted.setdefault(real, _Entry(path, is_named))
@@ -92,13 +94,15 @@ class Tree:
                 self._note_configs(path, text, programs)
                 again = read if verifies else None
                 result = check_text(path, text, programs, targets, again, objection)
-                yield Checked(path, result, file.text)
+                yield Checked(path, result, file.text, read)
         except RecursionError:
             yield unreadable(path, UnreadableError("it is nested too deeply; simplify it"))
         except UnreadableError as error:
             if file and not is_named and _may_be_a_template(path, file):
                 reason = "YAML or JSON file(s) that cannot be parsed"
                 yield _skipped(path, error.line, str(error), reason)
+            elif kind_by_name(path) == "requirements":
+                yield _skipped(path, 1, str(error), "unreadable file(s) that may pin SGLang")
             else:
                 yield unreadable(path, error)
 
@@ -150,7 +154,7 @@ def _may_be_a_template(path: str, file: File) -> bool:
     text = file.text.content
     has_services = _SERVICES.search(text) and not _TEMPLATE_TAG.search(text)
     is_compose = has_services or os.path.basename(path).startswith(("compose.", "docker-compose"))
-    return file.kind in ("yaml", "json") and not file.is_config and not is_compose
+    return file.kind in ("yaml", "json", "draft") and not file.is_config and not is_compose
 
 
 def _skipped(path: str, line: int, cause: str, reason: str) -> Checked:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from .common import RELEASE_HELP, Commands, input_flags
+from .common import Commands, input_flags
 
 
 def declare(commands: Commands) -> None:
@@ -17,7 +17,7 @@ def declare(commands: Commands) -> None:
         metavar="V",
         action="append",
         default=[],
-        help=f"{RELEASE_HELP}; may be repeated",
+        help="the release to run on, or `latest`; may be repeated (default: installed, or pinned)",
     )
     edits = command.add_mutually_exclusive_group()
     edits.add_argument("--fix", action="store_true", help="apply the fixes that are safe")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..._options.rules import RULES
-from ..._releases import Release, catalogue, changes
+from ..._releases import Release, catalogue, changes, long_names
 from ..._releases.symbols import lookup
 from ..facts import OptionUse
 from ..findings import Diagnostic, Severity
@@ -30,7 +30,7 @@ def check_option_use(use: OptionUse, target: Target) -> Iterator[Diagnostic]:
     if use.name in target.passthrough:
         return
     release = target.release
-    if use.holder == "namespace":
+    if use.holder in ("namespace", "parsed"):
         judged = _of_namespace(use, target)
     else:
         judged = _of_server_args(use, release)
@@ -41,14 +41,23 @@ def check_option_use(use: OptionUse, target: Target) -> Iterator[Diagnostic]:
 
 def _of_namespace(use: OptionUse, target: Target) -> tuple[Severity, str] | None:
     name, release = use.name, target.release
-    if name not in catalogue.table("fields") or name in release.on_command_line:
+    stored_as = long_names().get(name, name)
+    if release.has(changes.PARSER_KEEPS_LONG_NAMES):
+        stored_as = next((long for long, short in long_names().items() if short == name), name)
+    has_flag = long_names().get(name, name) in release.on_command_line
+    if stored_as == name and (has_flag or name not in catalogue.table("fields")):
         return None
-    declared = target.project.declared
-    if declared.has_flag(f"sglang-{name.replace('_', '-')}") or target.translates("sglang-"):
+    declared, prefix = target.project.declared, "sglang_" if use.holder == "namespace" else ""
+    if declared.has_flag(f"{prefix}{name}".replace("_", "-")) or target.translates("sglang-"):
         return None
     message = (
         f"{release} has no flag for {name}, so flags made from SGLang's give no sglang_{name}."
     )
+    if has_flag:
+        is_its_own = use.access == "write" or name in declared.assigned_fields | declared.fields
+        if is_its_own or not declared.uses_sglangs_parser:
+            return None
+        message = f"On {release}, SGLang's parser stores {prefix}{name} as {prefix}{stored_as}."
     advice = (
         f"{_heirs(name, release)} sglang_compat.add_arguments declares the flags of every release."
     )

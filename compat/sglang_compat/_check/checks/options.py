@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..._options.rules import ContextParallel, Values, setting_of
+from ..._options.rules.graphs import ALL_OFF
 from ..._releases import Release, changes
-from ..facts import ConfigKeys, Flags, Keywords, OptionSet
+from ..facts import ConfigKeys, Flags, Keywords, OptionSet, Unknown
 from ..findings import Diagnostic, Option, Reading, Rewrite, Severity, not_checked
 from ..options.mismatches import CHANGES, UNKNOWN_VALUE, Mismatch, mismatches
 from ..options.reading import read_options, views
@@ -44,7 +45,7 @@ def _check_view(
     own: list[Option], given: dict[str, Option], reading: Reading, target: Target
 ) -> Iterator[Diagnostic]:
     values = {name: option.value for name, option in given.items()}
-    found = mismatches(values, reading.release, reading.source, as_variables=False)
+    found = mismatches(values, reading.release, reading.source, target.project.declared.environment)
     unread = {name for each in found if each.kind in ("invalid", "unknown") for name in each.names}
     if unread:
         reading = reading._replace(unseen=reading.unseen or "one of its options cannot be read")
@@ -67,12 +68,8 @@ def _check_view(
         if mismatch.kind == "dynamic" and is_accepted_as_written:
             yield not_checked(old[0].position, UNKNOWN_VALUE)
             continue
-        is_sglangs_parser = reading.option_set.receiver == "sglang"
-        if (
-            mismatch.kind in ("invalid", "unknown")
-            and is_accepted_as_written
-            and not is_sglangs_parser
-        ):
+        is_unreadable = mismatch.kind in ("invalid", "unknown") and is_accepted_as_written
+        if is_unreadable and reading.option_set.receiver != "sglang":
             continue  # the other program may convert the value
         seen = {name: value for name, value in values.items() if name not in unread}
         is_guessed = not sees_all and _assumes_defaults(mismatch, seen)
@@ -116,21 +113,23 @@ def _diagnostic(
             " The replacement depends on a value that is not known here; see: sglang-compat "
             f"explain {name}."
         )
+    elif mismatch.kind in CHANGES and not refused and _may_stay(mismatch, old):
+        severity, message = "warning", f"{message} {_sentence(mismatch.reason)}"
     elif mismatch.kind in CHANGES:
-        if mismatch.reason:
-            message += f" {_sentence(mismatch.reason)}"
+        message += f" {_sentence(mismatch.reason)}" if mismatch.reason else ""
         replacement = advice(mismatch.new, (old or reading.options)[-1], option_set, release)
         objection = "" if mismatch.exact else "the replacement is not exact"
-        objection = objection or (reading.unseen if mismatch.kind == "pinned" else "")
-        if option_set.prefix and any(
-            target.project.declared.has_field(option.typed.lstrip("-")) for option in old
-        ):
-            objection = "the repository has a field with that name"
+        if mismatch.kind == "pinned" or _depends_on_others(mismatch, reading):
+            objection = objection or reading.unseen
+        if any(target.project.declared.looks_up(option, option_set) for option in old):
+            objection = "other code looks it up by name"
         rewrite = Rewrite(tuple(old), mismatch.new, release, reading, objection)
     else:
         message += f" {mismatch.reason}"
     if option_set.receiver == "guess":
         severity, message = "warning", f"{message} {_GUESS}"
+    elif old and _is_consumed(refused or old, option_set, target):
+        severity, message = "warning", f"{message} But this repository reads the key itself."
     elif option_set.prefix and isinstance(option_set, Flags):
         message += (
             " To take the flags of every release, use sglang_compat.add_arguments(parser, "
@@ -140,6 +139,26 @@ def _diagnostic(
         message += f" {_PORTABLE[type(option_set)]} translates it at run time."
     also_at = (option_set.position, *(option.position for option in old))
     return Diagnostic(position, severity, mismatch.kind, message, replacement, rewrite, also_at)
+
+
+def _may_stay(mismatch: Mismatch, old: list[Option]) -> bool:
+    """There is nothing else to write, or the values that are not known may be harmless."""
+    values = {option.name: option.value for option in old}
+    is_unknown = any(isinstance(value, Unknown) for value in values.values())
+    return bool(mismatch.reason) and (values == mismatch.new or is_unknown)
+
+
+def _depends_on_others(mismatch: Mismatch, reading: Reading) -> bool:
+    """The source may have turned prefill graphs off for an option that is not seen."""
+    return reading.source is not reading.release and ALL_OFF in mismatch.names
+
+
+def _is_consumed(options: list[Option], option_set: OptionSet, target: Target) -> bool:
+    """Whether they are keys of a config that may never reach SGLang."""
+    is_unloaded = isinstance(option_set, ConfigKeys) and not option_set.is_loaded
+    if isinstance(option_set, Flags) or not (is_unloaded or option_set.receiver == "trainer"):
+        return False
+    return all(option.name in target.project.declared.keys for option in options)
 
 
 def _sentence(text: str) -> str:
@@ -157,7 +176,7 @@ def _effect_of(
     """`whole` is the release with all its options, in any form."""
     release, option_set = reading.release, reading.option_set
     if not old:
-        return "error", f"A default is different on {release}, so the behaviour changes silently."
+        return "warning", f"A default is different on {release}, so the behaviour changes silently."
     refused = [option for option in old if not _is_accepted(option, release)]
     typed = " and ".join(dict.fromkeys(option.typed for option in refused or old))
     if not refused:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..._releases import catalogue, routes
+from ..._releases.fields import FROM_GROUP, FROM_TENSOR
 from ..facts import Program, RouteUse
 from ..findings import Diagnostic, Severity
 from ..project import Target
 from ..registry import check
 
 _BEGIN = "/begin_weight_update"
-_NEED_BEGIN = ("/update_weights_from_tensor", "/update_weights_from_distributed")
 
 
 @check("route", on=Program)
@@ -21,7 +21,9 @@ def check_routes(program: Program, target: Target) -> Iterator[Diagnostic]:
     for use in uses:
         if use.path[1:] in target.passthrough:
             continue
-        if use.path in catalogued:
+        if use.is_a_method:
+            problems = list(_outside_a_session(use, target))
+        elif use.path in catalogued:
             problems = list(_problems(use, target))
         elif use.sent_by in to_sglang:
             message = (
@@ -53,10 +55,15 @@ def _problems(use: RouteUse, target: Target) -> Iterator[tuple[Severity, str, st
             "request sends it. sglang_compat.launch and connect do that."
         )
         yield "warning" if target.project.declared.has_admin_key else "error", message, None
-    if (
-        path in _NEED_BEGIN
-        and _BEGIN in known
-        and not target.project.declared.begins_weight_updates
-    ):
-        message = f"{release} answers 400 on {path}, unless {_BEGIN} comes first."
-        yield "error", message, routes.REPLACEMENTS[_BEGIN]
+    yield from _outside_a_session(use, target)
+
+
+def _outside_a_session(use: RouteUse, target: Target) -> Iterator[tuple[Severity, str, str | None]]:
+    release = target.release
+    needs_one = use.path in (FROM_TENSOR, FROM_GROUP) and _BEGIN in routes.routes_of(release.basis)
+    if needs_one and not target.project.declared.begins_weight_updates:
+        message = f"{release} answers 400 on {use.path}, unless {_BEGIN} comes first."
+        if use.is_a_method:
+            message = f"On {release}, {use.path[1:]} fails unless {_BEGIN[1:]} comes first."
+        is_a_guess = use.is_a_method and use.sent_by
+        yield "warning" if is_a_guess else "error", message, routes.REPLACEMENTS[_BEGIN]

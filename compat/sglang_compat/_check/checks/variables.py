@@ -38,7 +38,7 @@ def _conflicts(items: list[Item], target: Target) -> Iterator[Diagnostic]:
     values, last = {item.name: item.value for item in items}, items[-1]
     if len(values) < 2:
         return
-    for mismatch in mismatches(values, target.release, target.source, as_variables=True):
+    for mismatch in mismatches(values, target.release, target.source):
         if mismatch.kind == "conflict":
             message = f"{mismatch.reason} Otherwise one of them is silently lost."
             yield Diagnostic(last.place.position, "error", "conflict", message, branch=last.branch)
@@ -51,7 +51,7 @@ def _check(item: Item, target: Target) -> Iterator[Diagnostic]:
     with_new_prefix = name.replace("SGL_", "SGLANG_", 1)
     if name not in RULES and name not in catalogued and with_new_prefix not in catalogued:
         return
-    found = mismatches({name: item.value}, release, target.source, as_variables=True)
+    found = mismatches({name: item.value}, release, target.source)
     if not found and (message := _unread(name, target)):
         yield Diagnostic(position, "warning", "unsupported", message)
     for mismatch in found:
@@ -72,6 +72,9 @@ def _check(item: Item, target: Target) -> Iterator[Diagnostic]:
             continue
         if mismatch.reason:
             message += f" Reason: {mismatch.reason}."
+        if mismatch.new == {name: item.value}:
+            yield Diagnostic(position, "warning", mismatch.kind, message)
+            continue
         objection = "" if mismatch.exact else "the replacement is not exact"
         if name in target.project.declared.used_variables:
             objection = "other code uses it"

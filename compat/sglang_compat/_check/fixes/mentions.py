@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from functools import cached_property
-
-from packaging.specifiers import SpecifierSet
-from packaging.version import Version
 
 from ..._options.rules import setting_of
 from ..facts import Flags, Keywords, Program, Variable
 from ..findings import Option
+from ..pins import Pin, pins_in
 from ..snippets import without_comment_lines
 
 _FLAG = re.compile(r"--[\w-]+")
@@ -20,12 +17,6 @@ _QUOTED = re.compile(r"""["'](\w+)(?=\\?["'])""")
 _ATTRIBUTE = re.compile(r"\.(\w+)")
 _DOTTED_NAME = re.compile(r"sglang\.[\w.]+")
 _VARIABLE = re.compile(r"[A-Z][A-Z\d_]{3,}")
-_PACKAGE = r"(?<![\w-])sglang(?:\[[\w,-]*\])?"
-_VERSION = r"\d+\.\d+\.\d+(?:\.post\d+)?"
-_TAG = re.compile(rf"{_PACKAGE}:v({_VERSION})")
-_CLAUSE = r"(?:[=!]=\s*\d+(?:\.\d+)*\.\*|(?:[=!~<>]=|[<>])\s*\d+(?:\.\d+)+(?:\.post\d+)?)"
-_REQUIREMENT = re.compile(rf"{_PACKAGE} ?({_CLAUSE}(?:,\s*{_CLAUSE})*)")
-_PIN_IN_A_VARIABLE = re.compile(rf"{_PACKAGE}(?::v?|==)\$[{{(]?(\w+)")
 
 
 class Mentions:
@@ -35,7 +26,8 @@ class Mentions:
 
     @cached_property
     def _flags(self) -> Counter[str]:
-        words = {word.place: word.text for each in self._program.all(Flags) for word in each.words}
+        followed = (each for each in self._program.all(Flags) if each.receiver != "guess")
+        words = {word.place: word.text for each in followed for word in each.words}
         return Counter(_FLAG.findall(self._text)) - Counter(
             text.partition("=")[0] for text in words.values()
         )
@@ -88,28 +80,8 @@ class Mentions:
         return path in self._dotted_names
 
     @cached_property
-    def pins(self) -> list[str]:
-        return pins_in(self._text)
+    def pins(self) -> list[Pin]:
+        return list(pins_in(self._text))
 
     def times_set(self, name: str) -> int:
         return self._set_variables[name]
-
-
-def pins_in(text: str) -> list[str]:
-    """Each as a version specifier, such as `==0.5.9`."""
-    versions = [*_TAG.findall(text), *_values_of_variables(text)]
-    return sorted({*(f"=={version}" for version in versions), *_REQUIREMENT.findall(text)})
-
-
-def _values_of_variables(text: str) -> Iterator[str]:
-    """As in `sglang:$TAG`, with `TAG=v0.5.9` or `${TAG:-v0.5.9}` anywhere in the text."""
-    for name in set(_PIN_IN_A_VARIABLE.findall(text)):
-        yield from re.findall(rf"""\b{name} ?(?:[:?]?=|:-|:) ?["']?v?({_VERSION})""", text)
-
-
-def excluding_all(pins: Sequence[str], versions: Sequence[Version]) -> str | None:
-    """The first of `pins` that allows none of `versions`."""
-    for pin in pins:
-        if not any(version in SpecifierSet(pin) for version in versions):
-            return pin
-    return None

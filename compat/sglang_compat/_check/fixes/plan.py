@@ -9,7 +9,7 @@ from ..facts import Program
 from ..findings import NOT_CHECKED, Diagnostic, Edit, Patch, Rewrite
 from ..project import Target
 from .edits import edits_for
-from .mentions import Mentions, excluding_all
+from .mentions import Mentions
 from .safety import objection_to
 from .splice import in_file
 
@@ -33,9 +33,10 @@ def _decide_alone(found: Diagnostic, mentions: Mentions, targets: Sequence[Targe
     fix = found.fix
     if fix is None or found.is_ignored:
         return found
-    if pin := excluding_all(mentions.pins, [target.release.version for target in targets]):
-        shown = pin.removeprefix("==")
-        return found._replace(objection=f"the file pins SGLang {shown}, so change that first")
+    for pin in mentions.pins:
+        if not any(pin.allows(str(target.release.version)) for target in targets):
+            shown = pin.specifier.removeprefix("==")
+            return found._replace(objection=f"the file pins SGLang {shown}, so change that first")
     if isinstance(fix, Edit):
         reason = _import_objection(found, fix, mentions, targets)
     else:
@@ -73,11 +74,13 @@ def _ties(diagnostic: Diagnostic) -> list[Hashable]:
 def _tied_to_unfixed(found: Sequence[Diagnostic]) -> set[int]:
     fixed_by_tie: dict[Hashable, list[int]] = {}
     broken: list[Hashable] = []
-    patches_at: dict[int, tuple[Patch, ...]] = {}
+    patches_at: dict[Hashable, tuple[Patch, ...]] = {}
     for index, each in enumerate(found):
         if each.kind == NOT_CHECKED:
             continue
-        if not each.patches or patches_at.setdefault(each.position, each.patches) != each.patches:
+        # Releases must agree on each place, but a command may get several defaults.
+        place = each.position, each.replacement if each.kind == "pinned" else None
+        if not each.patches or patches_at.setdefault(place, each.patches) != each.patches:
             broken += _ties(each)
         for tie in _ties(each) if each.patches else ():
             fixed_by_tie.setdefault(tie, []).append(index)

@@ -125,13 +125,13 @@ def _works_on(rewrite: Rewrite, release: Release) -> bool:
             for option in rewrite.old
             if option.value is not False or not option.flag
         }
-        return not rewritten(old, mismatches(old, release, release, as_variables=reading is None))
+        return not rewritten(old, mismatches(old, release, release))
     if reading and not isinstance(reading.option_set, Keywords):
         release = as_seen_by(reading.option_set, release)
         for name in rewrite.new:
             if best_flag(name, rewrite.release) not in release.flags_of.get(name, ()):
                 return False
-    return not mismatches(rewrite.new, release, release, as_variables=reading is None)
+    return not mismatches(rewrite.new, release, release)
 
 
 def _meaning(rewrite: Rewrite, new: Values | None, source: Release) -> Values:
@@ -143,9 +143,7 @@ def _meaning(rewrite: Rewrite, new: Values | None, source: Release) -> Values:
         values = {**{name: values[name] for name in values if name not in old_names}, **new}
     release = rewrite.release
     source = release if source.version == release.version else source
-    meant = rewritten(
-        values, mismatches(values, release, source, as_variables=rewrite.reading is None)
-    )
+    meant = rewritten(values, mismatches(values, release, source))
     settings = {
         setting_of(name) for name in (*rewrite.new, *(option.name for option in rewrite.old))
     }

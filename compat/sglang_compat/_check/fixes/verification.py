@@ -65,9 +65,7 @@ def _options(option_set: OptionSet, target: Target) -> list[Values]:
     meanings: list[Values] = [{"refused": len(refused)}]
     for _, given in list(views(reading)) or [([], {})]:
         values = {name: option.value for name, option in given.items()}
-        meant = rewritten(
-            values, mismatches(values, reading.release, reading.source, as_variables=False)
-        )
+        meant = rewritten(values, mismatches(values, reading.release, reading.source))
         defaults = {name for name in meant if _is_default(name, meant[name], reading.release)}
         meanings.append({name: meant[name] for name in meant.keys() - defaults})
     return meanings
@@ -81,6 +79,6 @@ def _is_default(name: str, value: object, release: Release) -> bool:
 def _variables(program: Program, target: Target) -> Iterator[tuple[str, object, int]]:
     for item, _ in program.all(Variable):
         values = {item.name: item.value}
-        found = mismatches(values, target.release, target.source, as_variables=True)
+        found = mismatches(values, target.release, target.source)
         for name, value in rewritten(values, found).items():
             yield name, value, len(item.branch)

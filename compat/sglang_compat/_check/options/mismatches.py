@@ -10,19 +10,26 @@ from typing import NamedTuple
 
 from ..._options import checked_options, checked_variables, translate_settings, types_of
 from ..._options.rules import (
+    OBSTACLES,
     RULES,
     Context,
     SingleValue,
     Values,
+    ValueSetting,
     declared_type,
     equivalent_on,
+    is_sglang_variable,
     is_variable,
+    kept_by_environment,
     setting_of,
 )
 from ..._releases import Release, catalogue
 from ..facts import Unknown
 
 CHANGES = ("rewritten", "dropped", "pinned")
+# Their default is a sample too, since that alone leaves prefill graphs on.
+_DECIDE_ON_GRAPHS = {each.option for each in OBSTACLES} - {"model_path"}
+_OVERLAP_ON = {"SGLANG_ENABLE_SPEC_V2": "1"}
 UNKNOWN_VALUE = "option(s) whose value is only known at run time"
 
 
@@ -35,20 +42,23 @@ class Mismatch(NamedTuple):
 
 
 def mismatches(
-    values: Values, release: Release, source: Release, as_variables: bool
+    values: Values, release: Release, source: Release, env: Values | None = None
 ) -> list[Mismatch]:
+    """Of options, or else of variables. `env` is what the repository sets beside the options."""
     unknown = {name: value for name, value in values.items() if isinstance(value, Unknown)}
     samples = {name: _samples(name, index, release) for index, name in enumerate(unknown)}
     base = {name: tried[0] for name, tried in samples.items()}
 
-    def run(tried: Values) -> list[Mismatch]:
-        found = _run({**values, **tried}, release, source, as_variables)
+    def run(tried: Values, **known: object) -> list[Mismatch]:
+        found = _run({**values, **tried, **known}, release, source, env)
         return [_abstracted(mismatch, tried, unknown) for mismatch in found]
 
     runs = [run(base)]
     for name, tried in samples.items():
         if name in RULES or name not in release or runs[0]:
             runs += [run({**base, name: sample}) for sample in tried[1:]]
+        if name in _DECIDE_ON_GRAPHS and name in release and source is not release:
+            runs.append(run(base, **{name: release.fields[name].default}))
     certain = [
         each for each in runs[0] if each.kind != "dynamic" and all(each in other for other in runs)
     ]
@@ -64,20 +74,43 @@ def mismatches(
 
 
 def _run(
-    values: Values, release: Release, source: Release, as_variables: bool
+    values: Values, release: Release, source: Release, env: Values | None
 ) -> Iterator[Mismatch]:
-    if as_variables:
+    if values and all(map(is_sglang_variable, values)) and env is None:
         checked = checked_variables(values, frozenset())
         context = Context(release, source, None, checked.values)
     else:
         checked = checked_options(values, release)
-        context = Context(release, source, checked.values, {})
+        context = Context(release, source, checked.values, {}, env or {})
     outcome = translate_settings(context)
     for problem in (*checked.problems, *outcome.problems):
         yield Mismatch(problem.names, {}, problem.kind, False, problem.message)
     for change in outcome.changes:
         reason = "" if change.reason == equivalent_on(release) else change.reason
-        yield Mismatch(tuple(change.old), change.new, change.kind, change.exact, reason)
+        if change.old or not _goes_without_saying(change.new, context.as_release()):
+            yield Mismatch(tuple(change.old), change.new, change.kind, change.exact, reason)
+    if context.options and source is not release:
+        certain, possible = (_kept(context, variables) for variables in (_OVERLAP_ON, {}))
+        yield from certain
+        if possible != certain:
+            yield Mismatch(("speculative_algorithm",), {}, "dynamic", False, "")
+
+
+def _kept(context: Context, env: Values) -> list[Mismatch]:
+    """The options that keep what the source did with these variables."""
+    return [
+        Mismatch((), kept.values, "pinned", True, kept.reason)
+        for kept in kept_by_environment(context._replace(env=env), env)
+        if not any(is_variable(name) or context.option(name) for name in kept.values)
+    ]
+
+
+def _goes_without_saying(added: Values, context: Context) -> bool:
+    setting = setting_of(next(iter(added), ""))
+    if not isinstance(setting, ValueSetting):
+        return False
+    with_it = context._replace(options={**(context.options or {}), **added})
+    return bool(context.value_of(setting) == with_it.value_of(setting))
 
 
 def _abstracted(mismatch: Mismatch, tried: Values, unknown: Values) -> Mismatch:

@@ -23,6 +23,7 @@ _OF_THE_LAUNCHER = ("-h", "--help", "--model-type", "--dry-run")
 _ELISION = re.compile(r"\.\.\.|…|%(\(\w+\))?[sd]|\[[-A-Za-z].*")
 _PLACEHOLDER = re.compile(
     r"[A-Z_][A-Z\d_]*|[@%]\w+[@%]|x{2,}|\?+|(your|my)[_-][\w-]+|<.*>|.*\.\.\."
+    r"|[^{]*(\{[\w.]*\}|%(\(\w+\))?[\d.]*[sdifr]\b|\$[{\w]).*"  # a template's fields
 )
 _HIDDEN = "a part of the command is only known at run time"
 _UNREAD = "one of its flags cannot be read"
@@ -192,7 +193,8 @@ class _CommandReader:
     def _is_sglangs(self, flag: str, argument: Argument, word: Word) -> bool:
         """Another program has flags of its own, and need not take abbreviations."""
         prefix, flags = self._set.prefix, catalogue.table("flags")
-        if prefix and self._target.project.declared.has_flag(argument.flag[2:]):
+        may_be_its_own = prefix or self._set.receiver == "guess"
+        if may_be_its_own and self._target.project.declared.has_flag(argument.flag[2:]):
             return False
         if flag in flags or (flag in SHORT_FLAGS and not prefix):
             return True
@@ -282,7 +284,8 @@ def _names_a_model(word: Word) -> bool:
 def _is_filled_in(name: str, text: str) -> bool:
     if EXPANDED in text:
         return True
-    return bool(_PLACEHOLDER.fullmatch(text)) and f"{name}={text}" not in catalogue.table("choices")
+    is_a_name = f"{name}={text}" in catalogue.table("choices") or name == "speculative_algorithm"
+    return not is_a_name and bool(_PLACEHOLDER.fullmatch(text))
 
 
 def _item(words: Sequence[Word], *, is_attached: bool) -> Item:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..._base.files import UnreadableError
-from ..facts import Program, Unparsed
+from ..facts import DraftConfig, Program, Unparsed
 from ..snippets import Snippet
 from . import markdown, notebook
 from .collector import Collector
@@ -31,6 +31,8 @@ def read(
     collector = Collector()
     if kind in ("yaml", "json"):
         _read_data(collector, kind, file, is_config=is_config, is_loaded=is_loaded)
+    elif kind == "draft":
+        collector.facts.append(DraftConfig(text))
     elif kind == "recipe":  # shell commands among lines of another language
         collector.unseen = "the program that reads this file may add options"
         _read_excerpt(collector, "shell", file)

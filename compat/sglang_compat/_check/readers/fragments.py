@@ -20,6 +20,9 @@ class Unseen(NamedTuple):
     removes: str | None = None  # a key that may not reach the receiver
 
 
+COMPUTED_KEY = Unseen("one of its keys is computed", may_override=True)
+
+
 class EndOfCommand:
     pass
 

@@ -12,6 +12,7 @@ from ..facts import EXPANDED, SERVE_MODULE
 # These parse SGLang's flags beside their own.
 _TOOLS = frozenset(
     (
+        "dynamo.sglang",
         "sglang.bench_offline_throughput",
         "sglang.bench_one_batch",
         "sglang.bench_one_batch_server",
@@ -25,7 +26,7 @@ _TOOLS = frozenset(
         "sglang_router.launch_server",
     )
 )
-_MODULE = re.compile(r"sglang(_router|_compat)?(\.\w+)+|sglang_compat")
+_MODULE = re.compile(r"sglang(_router|_compat)?(\.\w+)+|sglang_compat|dynamo\.sglang")
 # `sglang serve` also starts the diffusion server, which has flags of its own.
 _DIFFUSION_FLAGS = frozenset(
     ("--num-gpus", "--sp-degree", "--ulysses-degree", "--webui", "--scheduler-port")
@@ -36,7 +37,7 @@ _ADDS_NO_FLAGS = re.compile(
 )
 _ASSIGNMENT = re.compile(r"\w+=")
 # Text that may hold one of the above.
-MENTIONS_A_LAUNCHER = re.compile(r"-m\s*sglang|sglang(-compat)?[\s\\]+serve\b")
+MENTIONS_A_LAUNCHER = re.compile(r"-m\s*(dynamo\.)?sglang|sglang(-compat)?[\s\\]+serve\b")
 
 
 class Launch(NamedTuple):

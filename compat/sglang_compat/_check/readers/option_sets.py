@@ -174,11 +174,12 @@ def _start_of_sentence(words: list[Word]) -> int | None:
 
 
 def _loose_flags(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
-    """An array or list that holds only SGLang's flags, and whose command is somewhere else."""
+    """SGLang's flags in an array or list on their own, or for a program that may hand them on."""
     words = [word for word in _words(command) if word.place not in claims.for_sglang]
     flags = [word.text.partition("=")[0] for word in words if word.text.startswith("--")]
-    holds_only_options = flags and words[0].text.startswith("--") and all(map(is_option, flags))
-    if holds_only_options and look_like_options(flags):
+    program = " ".join(word.text for word in words).partition("--")[0]
+    is_a_wrapper = "--model-path" in flags or "sglang" in program.lower()
+    if (is_a_wrapper if program else all(map(is_option, flags))) and look_like_options(flags):
         yield _guess(words, command.use.branch)
 
 
@@ -212,6 +213,7 @@ def _keywords(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
             items,
             unseen=_unseen(command),
             is_for_an_engine=use.is_for_an_engine,
+            has_computed_keys=is_open,
             result_escapes=use.result_escapes,
         )
         return

@@ -35,9 +35,12 @@ HOLDS_FLAGS = re.compile(r"(?:^|[\s'\"=+])--[a-z]|sglang[._]|sglang\s+serve")
 HOLDS_A_COMMAND = re.compile(
     rf"{MENTIONS_A_LAUNCHER.pattern}|-sglang-|sglang[._]\w+[.=]|SGL\w{{0,80}}=|\bcurl\s"
 )
+# No program has such a name. `shlex.split`, Compose and `$FLAGS` take a line break for a space.
+_GOES_ON = re.compile(r"--|\d+$")
 _SETS_A_VARIABLE = frozenset(("-e", "--env", "-x", "--setenv", "--export"))
 _GOES_ON_A_SENTENCE = frozenset(("is", "and", "or", "to", "for", "in", "will"))
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=")
+_VARIABLES = re.compile(r"(?:^|\s)SGL\w+=[^,\s]+(?:\s|$)")  # as for `env $SETTINGS`
 _IN_AN_ARGUMENT = re.compile(r"(?:^|(?<=,)|(?<=^--env=)|(?<=^--export=))([A-Z][A-Z0-9_]*)=")
 
 
@@ -144,7 +147,10 @@ class ShellReader:
     def _joined(self, text: ShellText, branch: Branch) -> Fragment:
         joined = self._collector.fragment()
         for index, command in enumerate(_commands_in_prose(self._collector, text, branch)):
-            if index:
+            start = command.words[0].text if index and command.before == "\n" else ""
+            if _GOES_ON.match(start) or start == EXPANDED:
+                joined.add(Unseen("a line break in it may not end the command"))
+            if index and not _GOES_ON.match(start):
                 joined.add(END_OF_COMMAND)
             joined.add(self._command(command, text))
         return joined
@@ -315,8 +321,8 @@ class ShellReader:
             self._followed[name] += 1
         holds_another = any(used in self._held for used in re.findall(r"\$\{?(\w+)", value.text))
         is_json = value.text.lstrip().startswith("{")
-        may_hold_flags = not is_json and (holds_another or HOLDS_FLAGS.search(value.text))
-        if not may_hold_flags or text.quoting >= _MAX_QUOTING:
+        is_of_use = holds_another or HOLDS_FLAGS.search(value.text) or _VARIABLES.search(value.text)
+        if is_json or not is_of_use or text.quoting >= _MAX_QUOTING:
             return None, bool(own)
         fragment = self._joined(ShellText(value, True, text.quoting + 1, {}), branch)
         appends = own or word.text.startswith(f"{name}+=")

@@ -16,14 +16,17 @@ _MAX_NESTING = 50
 _CONTINUATION = r"\\[ \t]*(?:\r\n|\r|\n)"
 _SEPARATION = re.compile(rf"(?:[ \t\xa0\ufeff]+|{_CONTINUATION}|`[ \t]*#[^`]*`)*(?:#[^\r\n]*)?")
 _JOIN = re.compile(r"\\(?:\r\n|\r|\n)")
-_LITERAL = re.compile(r"""[^\s;&|()<>'"\\$`{]+""")
+_NAMED_FIELD = r"%\(\w+\)[\d.]*[a-z]"
+_LITERAL = re.compile(rf"""(?:[^\s;&|()<>'"\\$`{{%]+|(?!{_NAMED_FIELD})%)+""")
 _QUOTED_LITERAL = re.compile(r'[^"\\$`]+')
 _BRACED_LITERAL = re.compile(r"""[^{}'"\\$`]+""")
 _PARAMETER = re.compile(r"\$(?:[A-Za-z_]\w*|[\d@*#?$!-])")
 _DEFAULT = re.compile(r"\$\{\w+(?:\[[@*]\])?:?[-+=]")
 _ANSI_C = re.compile(r"\$'(?:[^'\\]|\\.)*'", re.DOTALL)
 # Docs and templates leave blanks for the reader to fill in.
-_BLANK = re.compile(r"<[A-Za-z][\w./:|-]*(?: [\w./-]+){0,4}>|\$?\{\{[^{}\n]*\}\}|\{[\w.\[\]:!,]*\}")
+_BLANK = re.compile(
+    r"<[A-Za-z][\w./:|-]*(?: [\w./-]+){0,4}>|\$?\{\{[^{}\n]*\}\}|\{[\w.\[\]:!,]*\}|" + _NAMED_FIELD
+)
 _HEREDOC = re.compile(r"<<(?!<)-?[ \t]*(['\"\\]?)([A-Za-z_][\w-]*)['\"]?")
 _HEREDOC_ESCAPE = re.compile(r"\\(?:\r?\n|[\\$`])")
 _REDIRECTION = re.compile(r"\d*(?:&>>?|[<>]&|>>|<<<?|>\||[<>])")

@@ -6,11 +6,12 @@ import re
 from collections.abc import Sequence
 
 from ..._releases import catalogue, implied_field, implied_flag
+from ..._releases.fields import RENAMED_KEYS
 from ..._releases.routes import declared_path
 from ..facts import EXPANDED
 
 MENTIONS = re.compile(
-    r"sglang|SGL|SYNC_TOKEN_IDS_ACROSS_TP|RETURN_ORIGINAL_LOGPROB|/update_weights_from"
+    r"sglang|SGL|SYNC_TOKEN_IDS_ACROSS_TP|RETURN_ORIGINAL_LOGPROB|/update_weights_from|spec_accept"
 )
 # Names that other servers use too, and so are no evidence of SGLang.
 _OTHER_SERVERS = re.compile(
@@ -28,6 +29,7 @@ ENGLISH = re.compile(
     "the|a|is|are|to|and|or|with|without|when|requires|must|not|only|use|via|by|then"
 )
 PARSER_OPTIONS = ("tool_call_parser", "reasoning_parser")
+REPLY_KEYS = {key.name: keys for keys in RENAMED_KEYS for key in keys}
 SHORT_FLAGS = ("--model", "--tp", "--dp", "--ep", "--pp")
 _URL = re.compile(rf"(?:(?:https?://)?[\w.:\[\]{{}}%{EXPANDED}-]+)?(/[\w/{EXPANDED}-]+)(\?\S*)?")
 _BLOCK_KEY = re.compile(r"""(?:^|(?<=\r))([ \t]*)["']?([\w-]+)["']?[ \t]*:(?=\s|$)""", re.MULTILINE)

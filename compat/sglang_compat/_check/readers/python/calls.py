@@ -5,11 +5,10 @@ from __future__ import annotations
 import ast
 import re
 
-from ...._releases import catalogue
 from ...branches import UNDECIDED_VERSION, Imports
-from ...facts import Arguments, Call, Receiver, Reflection, RouteUse
+from ...facts import Arguments, Call, Receiver, Reflection
 from ..fragments import Fragment, Unseen, Use
-from . import commands, conditions, mappings, members
+from . import commands, conditions, mappings, members, requests
 from .context import (
     NOT_SGLANGS,
     OPTION_NAMES,
@@ -45,7 +44,6 @@ _LOGS = ("print", "debug", "info", "warning", "error", "exception", "len")
 _SERVES_A_ROUTE = re.compile(
     r"add_(api_)?(route|get|post|put|delete)|route|api_route|(starts|ends)with"
 )
-_REQUESTS = re.compile(r"request|(^|_)(post|endpoint)", re.IGNORECASE)
 _DATACLASS_FUNCTIONS = ("fields", "asdict", "astuple", "replace", "is_dataclass")
 _SERVER_FLAGS = ("other_args", "other_server_args")  # keywords of SGLang's test helpers
 _STAND_INS = ("SimpleNamespace", "Namespace", "Mock", "MagicMock", "json", "parse_args")
@@ -77,7 +75,7 @@ def call(context: Context, node: ast.Call, hint: str) -> Value:
         _note_call(context, node, callee)  # it may be the project's subclass of SGLang's class
     if isinstance(node.func, ast.Name) and not context.scope.owner_of(node.func.id):
         path = node.func.id  # a built-in, or a name from a star import
-    return _other(context, node, path, hint)
+    return _other(context, node, callee, path, hint)
 
 
 def _method(
@@ -181,7 +179,7 @@ def _sglang(context: Context, node: ast.Call, callee: Imported) -> Value:
     elif name == "prepare_server_args" or owner_path.startswith("sglang.test"):
         _pass_server_flags(context, node, takes_only_flags=name == "prepare_server_args")
     else:
-        _arguments(context, node, receiver="tool")
+        requests.note_call(context, node, callee, _arguments(context, node, receiver="tool"))
     if name in ("get_global_server_args", "get_server_args"):
         return ServerArgs("running")
     if name == "prepare_server_args" or callee.path.endswith("ServerArgs.from_cli_args"):
@@ -267,7 +265,7 @@ def _pass_server_flags(context: Context, node: ast.Call, *, takes_only_flags: bo
             context.pass_on(value)
 
 
-def _other(context: Context, node: ast.Call, path: str, hint: str) -> Value:
+def _other(context: Context, node: ast.Call, callee: Value, path: str, hint: str) -> Value:
     name, first = last_name(node.func), node.args[0] if node.args else None
     if path == "dict":
         return mappings.from_arguments(context, mappings.new_mapping(context, hint), node, hint)
@@ -317,6 +315,7 @@ def _other(context: Context, node: ast.Call, path: str, hint: str) -> Value:
     if first and text and (result := _named_by_text(context, first, text, name)):
         return result
     values = _arguments(context, node)
+    requests.note_call(context, node, callee, values)
     return _result_of(context, node, path, values)
 
 
@@ -339,12 +338,6 @@ def _named_by_text(context: Context, node: ast.expr, text: str, function: str) -
         return context.import_module(
             text, position, "handled" if function == "importorskip" else "raises"
         )
-    if re.fullmatch(r"/?[a-z]+(_[a-z]+)+", text) and _REQUESTS.search(function):
-        route = f"/{text.lstrip('/')}"
-        if route != text or route not in catalogue.table("routes"):  # else it is noted as a string
-            context.collector.facts.append(
-                RouteUse(route, position, context.branch, sent_by=function)
-            )
     return None
 
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import ast
 import re
 
-from ...facts import EXPANDED, RouteUse, Syntax, Word
+from ...._releases import catalogue
+from ...facts import EXPANDED, Quoted, Syntax, Word
 from ...snippets import SnippetBuilder
 from ..fragments import Fragment, Unseen
 from ..shell import HOLDS_A_COMMAND, HOLDS_FLAGS
 from ..variables import variables_in_json
-from ..vocabulary import route_in
+from ..vocabulary import REPLY_KEYS, route_in
 from .context import Context, InstalledVersion, Value
-from .source import text_of
+from .requests import note_route
+from .source import outline_of, text_of
 
-_LAST_PART = re.compile(rf"(?<={EXPANDED})/[a-z]+(_[a-z]+)+$")
 _IMPORTS_SGLANG = re.compile(r"^[ \t]*(from|import) sglang\b", re.MULTILINE)
 
 
@@ -22,26 +23,12 @@ def is_string(node: ast.AST) -> bool:
     return isinstance(node, ast.JoinedStr) or text_of(node) is not None
 
 
-def outline_of(node: ast.expr) -> str:
-    """A string's text, with a mark for each part that is computed."""
-    if isinstance(node, ast.JoinedStr):
-        return "".join(map(outline_of, node.values))
-    text = text_of(node)
-    return EXPANDED if text is None else text
-
-
-def note_route(context: Context, node: ast.expr, beside: tuple[str, ...] = ()) -> None:
-    outline = outline_of(node)
-    if "/" not in outline or not context.names_routes:
-        return
-    last = _LAST_PART.search(outline[-80:]) if isinstance(node, ast.JoinedStr) else None
-    route = route_in(outline) or (last[0] if last and outline.startswith("http") else None)
-    if route:
-        place = context.source.place(node)
-        server = place.text.rpartition("/")[0] if last else ""
-        context.collector.facts.append(
-            RouteUse(route, place.position, context.branch, beside, server)
-        )
+def note_name(context: Context, node: ast.expr) -> None:
+    text = text_of(node) or ""
+    code = context.source.snippet.text
+    is_a_key = text in REPLY_KEYS and (text.startswith("spec_") or "meta_info" in code)
+    if is_a_key or (context.names_routes and text in catalogue.table("fields")):
+        context.collector.facts.append(Quoted(text, context.source.position(node), context.branch))
 
 
 def note_script(context: Context, node: ast.expr) -> None:
@@ -53,7 +40,7 @@ def note_script(context: Context, node: ast.expr) -> None:
         context.collector.embedded.append(("python", builder.build()))
 
 
-def string(context: Context, operands: list[ast.expr], values: list[Value]) -> Fragment | None:
+def string(context: Context, operands: list[ast.expr], values: list[Value]) -> Value:
     """Strings that are added to each other. `values` are those of the operands that are not."""
     fields = [
         context.evaluate(field.value)
@@ -62,14 +49,14 @@ def string(context: Context, operands: list[ast.expr], values: list[Value]) -> F
         for field in node.values
         if isinstance(field, ast.FormattedValue)
     ]
-    for node in operands:
-        note_route(context, node)
+    routes = [note_route(context, node) for node in operands]
+    note_name(context, operands[0])
     text = "".join(map(outline_of, operands))
     holds_fragments = any(isinstance(value, Fragment) for value in (*fields, *values))
     if not (
         holds_fragments or HOLDS_FLAGS.search(text) or HOLDS_A_COMMAND.search(text) or "SGL" in text
     ):
-        return None
+        return routes[-1]
     builder = SnippetBuilder(context.source.snippet)
     inserted: dict[int, Fragment] = {}
     field_positions: list[int] = []
@@ -114,6 +101,7 @@ def _element(
     place = context.source.place(node)
     if is_string(node):
         note_route(context, node, routes)
+        note_name(context, node)
         context.evaluate_children(node)
         outline = outline_of(node)
         if " " not in outline and "SGL" not in outline:

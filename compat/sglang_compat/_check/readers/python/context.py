@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from ...branches import AllOf, Block, Branch, Not, Test, any_of, is_within, mentions_sglang
 from ...facts import Holder, Import, Source
+from ...snippets import Place
 from ..collector import Collector
 from ..fragments import Fragment, Unseen, Use
 from ..shell import ShellReader
@@ -55,6 +56,10 @@ class Condition(NamedTuple):
     test: Test
 
 
+class Route(NamedTuple):
+    path: str
+
+
 class Marker(NamedTuple):
     name: str
 
@@ -62,7 +67,15 @@ class Marker(NamedTuple):
 OPTION_NAMES = Marker("the names of the fields of ServerArgs")
 NOT_SGLANGS = Marker("a value that is known to be something else")
 Value: TypeAlias = (
-    Imported | Instance | ServerArgs | InstalledVersion | Condition | Marker | Fragment | None
+    Imported
+    | Instance
+    | ServerArgs
+    | InstalledVersion
+    | Condition
+    | Route
+    | Marker
+    | Fragment
+    | None
 )
 
 
@@ -172,6 +185,7 @@ class Context:
         self.base_class: Imported | None = None  # if it is one of SGLang's
         self.branch: Branch = ()
         self.defined: set[str] = set()  # the functions, methods and fields of this file
+        self.sampling_params: dict[Place, Fragment] = {}  # by the item that holds each
         self.names_routes = True  # False where a path is served or compared, and not requested
 
     def evaluate(self, node: ast.expr, hint: str = "") -> Value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from ...._releases import long_names
 from ...branches import AllOf, Block, Not, Test, any_of
 from ..fragments import Fragment, Unseen
 from . import calls, commands, conditions, mappings, members
@@ -66,7 +67,7 @@ def attribute(context: Context, node: ast.Attribute, access: members.Access) -> 
     if is_own and (known := context.attributes.get(node.attr)) is not None:
         return known
     owner = context.evaluate(node.value)
-    if owner is None and not node.attr.startswith("sglang_"):
+    if owner is None and not node.attr.startswith("sglang_") and node.attr not in long_names():
         return members.by_usual_name(context, node.attr, "any")
     place = context.source.place(node)
     position = place._replace(start=place.end - len(node.attr)).position

@@ -15,7 +15,7 @@ from ...facts import (
     Variable,
 )
 from ...snippets import Place
-from ..fragments import Fragment, Unseen
+from ..fragments import COMPUTED_KEY, Fragment, Unseen
 from ..variables import variable
 from ..vocabulary import PARSER_OPTIONS
 from .context import Context, Value
@@ -44,7 +44,7 @@ def literal(context: Context, node: ast.Dict, hint: str) -> Fragment:
             with context.without_routes():
                 context.pass_on(context.evaluate(key))
             context.pass_on(context.evaluate(value))
-            mapping.add(Unseen("one of its keys is computed", may_override=True))
+            mapping.add(COMPUTED_KEY)
         else:
             mapping.add(keyed_item(context, key, value, hint, container=node))
     return mapping
@@ -69,8 +69,8 @@ def add_keywords(
         if keyword.arg is None:
             merge(context, mapping, keyword.value, hint, overrides=overrides)
             continue
-        context.pass_on(context.evaluate(keyword.value, keyword.arg))
         place = context.source.place(keyword)
+        _evaluate_value(context, keyword.arg, keyword.value, place)
         name = place._replace(end=place.start + len(keyword.arg))
         value = context.source.literal(keyword.value)
         value_place = context.source.place(keyword.value)
@@ -84,9 +84,9 @@ def keyed_item(
 ) -> Item:
     """`"name": value` in a dict, or else `mapping["name"] = value` and its like."""
     name, source = text_of(key) or "", context.source
-    context.pass_on(context.evaluate(value, name))
     key_place, value_place = source.place(key), source.place(value)
     place = key_place.through(value_place) or key_place
+    _evaluate_value(context, name, value, place)
     is_bracketed = "(" in source.snippet.text[key_place.end : value_place.start]
     syntax = Syntax("dict", quote=key_place.text[-1])
     if container and not is_bracketed:
@@ -105,6 +105,13 @@ def keyed_item(
     elif is_environment(hint):
         _note_variable(context, item, hint, None)
     return item
+
+
+def _evaluate_value(context: Context, name: str, node: ast.expr, item: Place) -> None:
+    value = context.evaluate(node, name)
+    context.pass_on(value)
+    if name == "sampling_params" and isinstance(value, Fragment):
+        context.sampling_params[item] = value
 
 
 def _note_variable(context: Context, item: Item, hint: str, only_for: int | None) -> None:

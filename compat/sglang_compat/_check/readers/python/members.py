@@ -6,6 +6,7 @@ import ast
 import re
 from typing import Literal
 
+from ...._releases import long_names
 from ...branches import UNDECIDED_VERSION, HasOption, HasSymbol, any_of
 from ...facts import Holder, MemberUse, OptionUse, Reflection, Source
 from ..fragments import Fragment
@@ -93,7 +94,14 @@ def member(
     elif is_prefixed(owner_node, name) and name not in context.defined:
         option = name.removeprefix("sglang_")
         collector.facts.append(OptionUse(option, access, "namespace", position, branch))
+    elif name in long_names() and access == "read" and _is_parsed(context, owner_node):
+        collector.facts.append(OptionUse(name, access, "parsed", position, branch))
     return by_usual_name(context, name, "running" if isinstance(owner, Instance) else "any")
+
+
+def _is_parsed(context: Context, owner_node: ast.expr) -> bool:
+    code = context.source.snippet.text
+    return last_name(owner_node) == "args" and "ServerArgs.add_cli_args" in code
 
 
 def is_prefixed(owner_node: ast.expr, name: str) -> bool:

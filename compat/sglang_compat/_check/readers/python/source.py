@@ -103,6 +103,14 @@ def text_of(node: ast.AST | None) -> str | None:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
 
 
+def outline_of(node: ast.expr) -> str:
+    """A string's text, with a mark for each part that is computed."""
+    if isinstance(node, ast.JoinedStr):
+        return "".join(map(outline_of, node.values))
+    text = text_of(node)
+    return EXPANDED if text is None else text
+
+
 def last_name(node: ast.AST) -> str:
     """`c` for `a.b.c`, `a["c"]` and `c()`."""
     while isinstance(node, ast.Call):

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from ...._releases import catalogue
 from ...branches import UNDECIDED, AllOf, Block, Branch, Not, Test, mentions_sglang
 from ..collector import Collector
-from ..fragments import Fragment, Unseen
+from ..fragments import COMPUTED_KEY, Fragment, Unseen
+from ..vocabulary import REPLY_KEYS
 from . import commands, conditions, expressions, imports, mappings, members
 from .context import NOT_SGLANGS, Context, Guard, Imported, Instance, Scope, Value
 from .source import PythonSource, last_name, text_of
@@ -24,11 +25,14 @@ _TELLING = (
     "model_runner",
     "--",
     "_SIZE",
+    "_parallel_size",
     "RETURN_ORIGINAL",
     "SYNC_TOKEN",
     "_parser",
     "_request(",
     "http://",
+    "update_weights_from",
+    "sampling_params",
 )
 _LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 _MAX_TESTS = 12  # of one `elif` chain, or of the early returns in one block
@@ -287,7 +291,7 @@ class _StatementReader:
                 context.pass_on(value)
                 context.evaluate(index)
                 if isinstance(owner := context.evaluate(owner_node), Fragment):
-                    owner.add(Unseen("one of its items is computed", may_override=True))
+                    owner.add(COMPUTED_KEY)
             case _:
                 context.pass_on(value)
 
@@ -385,4 +389,4 @@ def _may_hold_routes_or_options(text: str) -> bool:
     """Whether a string in it is the name of a route or of an option."""
     routes, fields = catalogue.table("routes"), catalogue.table("fields")
     names = re.findall(r"""[/"'](\w+_\w+)["'?/]""", text)
-    return any(name in fields or f"/{name}" in routes for name in names)
+    return any(name in fields or name in REPLY_KEYS or f"/{name}" in routes for name in names)

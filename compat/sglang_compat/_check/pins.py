@@ -1,0 +1,75 @@
+"""The releases of SGLang that requirements, lock files, images and git URLs ask for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from packaging.specifiers import SpecifierSet
+
+from .._releases import catalogue
+
+_NAME = r"(?<![\w-])sglang(?:\[[\w, -]*\])?"
+_VERSION = r"(\d+\.\d+\.\d+(?:\.post\d+)?)"
+_CLAUSE = r"(?:[=!]=\s*\d+(?:\.\d+)*\.\*|(?:[=!~<>]=|[<>])\s*\d+(?:\.\d+)+(?:\.post\d+)?)"
+_OTHER_KEYS = r"""["']?\s*\n(?:[ \t]+\w+: +\S.*\n){0,4}?[ \t]+"""
+_REPOSITORY = r"/sglang(?:\.git)?(?![\w/-])"
+_VALUE = rf""" ?(?:[:?]?=|:-|:) ?["']?v?{_VERSION}"""
+_FORMS = (
+    rf"""{_NAME}(?: ?\(?| = ["'])({_CLAUSE}(?:, ?{_CLAUSE})*)""",  # a requirement
+    rf"{_NAME}(?::|@|\.git@|/archive/(?:refs/tags/)?)v{_VERSION}",  # an image, or a git URL
+    rf"""{_NAME}(?:=| = ["']){_VERSION}""",  # Conda and Poetry
+    rf'{_NAME}"?(?:\s+| ?[=:] ?\{{[^{{}}]*?)version"? ?[=:] "=*{_VERSION}',  # lock files
+    rf"""/sglang{_OTHER_KEYS}(?:new)?tag: ["']?v{_VERSION}""",  # Helm and Kustomize
+    rf"""\btag: ["']?v{_VERSION}\S*{_OTHER_KEYS}repository: \S*/sglang(?![\w/-])""",
+    rf"(?:-b|--branch)[ =]v{_VERSION}[^\n;&]{{0,200}}{_REPOSITORY}",  # git
+    rf'{_REPOSITORY}(?:[^\n;&]{{0,80}}?(?:-b |--branch[ =]|(?:tag|rev) = ")'
+    rf"|[\s&;\\]+cd \S+[\s&;\\]+git checkout )v{_VERSION}",
+    rf"\bSGL(?:ANG)?_(?:IMAGE_|GIT_)?(?:VERSION|VER|TAG|REF|BRANCH|COMMIT){_VALUE}",
+)
+_PIN = re.compile("|".join(_FORMS), re.IGNORECASE)
+_PIN_IN_A_VARIABLE = re.compile(rf"{_NAME}(?:\.git)?(?:[:@]v?|==)\$[{{(]?(\w+)")
+_COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
+
+
+class Pin(NamedTuple):
+    specifier: str  # such as `==0.5.9`
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.specifier.removeprefix('==')} in {self.file}:{self.line}"
+
+    def allows(self, version: str) -> bool:
+        return version in SpecifierSet(self.specifier)
+
+    @property
+    def version(self) -> str:
+        """A range stands for the newest release in it. Empty if nothing bounds it from above."""
+        if exact := re.fullmatch(r"==\s*([\w.]+)", self.specifier):
+            return exact[1]
+        allowed = list(filter(self.allows, catalogue.versions()))
+        return allowed[-1] if allowed and allowed[-1] != catalogue.versions()[-1] else ""
+
+
+def pins_in(text: str, file: str = "") -> Iterator[Pin]:
+    text = _COMMENT.sub("", text.replace("\r\n", "\n"))
+    matches = list(_PIN.finditer(text))
+    for name in dict.fromkeys(_PIN_IN_A_VARIABLE.findall(text)):
+        matches += re.finditer(rf"\b{name}{_VALUE}", text)
+    # A lock file also lists what other packages' extras would require.
+    matches = [each for each in matches if not file.endswith(".lock") or "version" in each[0]]
+    ends = {match[match.lastindex or 0]: match.end() for match in reversed(matches)}
+    for written, end in ends.items():
+        specifier = f"=={written}" if written[0].isdigit() else written
+        yield Pin(specifier, file, text.count("\n", 0, end) + 1)
+
+
+def deciding(pins: Sequence[Pin]) -> list[Pin]:
+    """One for each release that is pinned, newest first. A range that others meet is left out."""
+    pins = list({pin.specifier: pin for pin in reversed(pins)}.values())
+    exact = [pin for pin in pins if pin.specifier.endswith(f"=={pin.version}")]
+    unmet = [pin for pin in pins if not any(pin.allows(other.version) for other in exact)]
+    by_version = {pin.version: pin for pin in reversed([*exact, *unmet]) if pin.version}
+    return sorted(by_version.values(), key=lambda pin: catalogue.parse_version(pin.version))[::-1]
