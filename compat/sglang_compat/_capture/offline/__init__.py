@@ -1,0 +1,1 @@
+"""The capture command: from a data set to a folder of samples."""
