@@ -35,6 +35,8 @@ SIGNATURES = {
     "http_app": "(engine)",
     "launch_target": f"(model_path, *, method='eagle3', layers=None, num_draft_layers=None, sink=None, sink_timeout=30, timeout=600, {STARTING}, **options)",
     "read_sample": "(path)",
+    "SampleDataset": "(folder)",
+    "tokenize_row": "(row, tokenizer, *, as_prompt=False)",
     "check_draft": "(draft, target=None, release=None)",
     "symbol": "(path, *, written_for=None)",
 }

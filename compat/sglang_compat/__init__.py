@@ -23,7 +23,9 @@ from ._releases import Release, get_release
 
 if TYPE_CHECKING:
     from ._capture.connecting import connect, connect_async
+    from ._capture.dataset import SampleDataset
     from ._capture.launching import launch_target
+    from ._capture.offline.tokenizing import tokenize_row
     from ._capture.sample import Sample, read_sample
     from ._capture.server import CaptureServer
     from ._client.fields import ControlReply, GenerateReply
@@ -60,6 +62,7 @@ __all__ = [
     "Release",
     "RequestRefusedError",
     "Sample",
+    "SampleDataset",
     "Server",
     "ServerError",
     "ServerStoppedError",
@@ -89,6 +92,7 @@ __all__ = [
     "resolved",
     "server_args",
     "symbol",
+    "tokenize_row",
     "translate",
 ]
 
@@ -118,6 +122,8 @@ _LAZY = {
     "read_sample": "._capture.sample",
     "check_draft": "._draft.check",
     "Worker": "._serving.worker",
+    "SampleDataset": "._capture.dataset",
+    "tokenize_row": "._capture.offline.tokenizing",
     "load_target": "._target.target",
     "Capture": "._model.results",
     "Target": "._target.target",
