@@ -1,4 +1,4 @@
-"""Importing this lets a CPU return routed experts and the prompt's log-probabilities.
+"""Importing this lets a CPU serve LoRA, and return routed experts and prompt log-probabilities.
 
 SGLang uses pinned memory for those, which exists only beside a GPU. It is loaded as `cpu_experts` is.
 """
@@ -13,5 +13,6 @@ def _unpinned(make):
 
 
 torch.zeros, torch.tensor = _unpinned(torch.zeros), _unpinned(torch.tensor)
+torch.Tensor.pin_memory = lambda tensor: tensor
 if pools := optional("mem_cache.pool_host.common"):
     pools._cuda_host_register = lambda *args, **kwargs: None
