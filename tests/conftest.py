@@ -18,7 +18,7 @@ def pytest_collection_modifyitems(items):
     release = os.environ.get("EXPECTED_SGLANG", "").partition("-")[2]
     newest = catalogue.versions()[-1]
     for item in items:
-        marks = {mark.name: mark.args for mark in item.iter_markers()}
+        marks = {mark.name: mark.args for mark in reversed([*item.iter_markers()])}
         chosen = [newest if name == "newest" else name for name in marks.get("on", [release])]
         if release not in chosen:
             item.add_marker(pytest.mark.skip(reason=f"runs on {', '.join(chosen)} only"))
