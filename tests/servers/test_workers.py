@@ -37,11 +37,14 @@ NORM, OUTPUT = "model.norm.weight", "model.layers.0.self_attn.o_proj.weight"
 NAME = "tests.servers.extensions:Extension"
 CALL = "/update_weight_version?sglang_compat_step=call_workers"
 ECHO = json.dumps({"call": {"method": "echo", "args": [], "kwargs": {}}}).encode()
+# Earlier releases take one set of cores for each TP rank, and no more.
+BINDS_EVERY_RANK = sc.get_release().version >= sc.get_release("0.5.20").version
 
 
 def launch_two_ranks(**options):
     before = dict(os.environ)
-    bind_two_ranks()
+    if "tp_size" in options or BINDS_EVERY_RANK:
+        bind_two_ranks()
     try:
         server = sc.launch(PATH, worker_extension=Extension, **{**OPTIONS, **options})
     finally:
@@ -246,6 +249,12 @@ def test_a_class_that_the_workers_cannot_name_is_refused_at_once():
     for given in (Local, "__main__:Extension", "module.Class", Extension(None)):
         with pytest.raises(sc.CompatError, match="must be 'module:Class'"):
             sc.launch(PATH, worker_extension=given, **OPTIONS)
+
+
+def test_a_release_that_the_layer_cannot_enter_refuses_an_extension(monkeypatch):
+    monkeypatch.delattr(sc.symbol("sglang.srt.managers.scheduler.Scheduler"), "flush_cache")
+    with pytest.raises(sc.UnsupportedError, match="lacks the hook points"):
+        sc.engine(model_path=PATH, worker_extension=NAME, **OPTIONS)
 
 
 @pytest.mark.slow

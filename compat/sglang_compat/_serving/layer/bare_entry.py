@@ -6,6 +6,7 @@ import functools
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from ..._base.errors import refusal
 from ..._runtime.inspection import replaced
 from ..._runtime.symbols import sglang
 from ..process.plan import LayerPlan
@@ -17,6 +18,12 @@ _SCHEDULER, _CONTROLLER = "run_scheduler_process", "run_data_parallel_controller
 @contextmanager
 def hooks_entered(plan: LayerPlan) -> Iterator[None]:
     """For the schedulers that SGLang starts meanwhile."""
+    if plan.worker_extension and not can_enter():
+        message = (
+            "This SGLang lacks the hook points that worker_extension needs. "
+            "Upgrade sglang-compat, or use a release that it knows."
+        )
+        raise refusal("unsupported", "worker_extension", message)
     with ExitStack() as stack:
         if plan.hooks and not can_enter():
             for owner, name, value in _replacements(plan):
