@@ -86,3 +86,11 @@ def refresh_copies(worker: Any) -> None:
         for name, value in vars(new).items():
             if "weight" in name and torch.is_tensor(value):
                 getattr(old, name).copy_(value)
+
+
+def refresh_head(worker: Any, target: LoadedWeights, draft: LoadedDraft) -> None:
+    """With `speculative_token_map`, the draft's head is a copy of some rows of the target's."""
+    rows = vars(vars(worker).get("_draft_worker") or worker).get("hot_token_id")
+    if rows is not None and not worker.speculative_algorithm.is_eagle3():
+        _, head = target.model.get_embed_and_head()
+        draft.model.lm_head.weight.data.copy_(head.data[rows])

@@ -121,6 +121,8 @@ class Write:
     def finish(self, wants_flush: bool) -> None:
         if self.written:
             self._models.writes += 1
+            for draft in self._models.drafts:
+                drafts.refresh_head(self._models.draft_worker, self._target, draft)
             self._models.cache.invalidate(wants_flush)
 
     def _note(self, names: Iterable[str]) -> None:
