@@ -44,10 +44,21 @@ def install(base_weights: Callable[[], Weights]) -> None:
         owner.validate_new_adapter(config, reference)
         load_tensors(owner, reference, plain.tensors)
 
+    wrap_method(manager, "validate_new_adapter", _validate)
     wrap_method(manager, "load_lora_weights", load)
     wrap_method(manager, "load_lora_weights_from_tensors", load)
     if not hasattr(pool, "_clear_embedding_slot"):
         wrap_method(pool, "load_lora_weight_to_buffer", _fill_slot)
+
+
+def _validate(validate: Callable[..., None], manager: Any, config: Any, reference: object) -> None:
+    if isinstance(config.target_modules, str):  # it is validated again, with the weights' names
+        config.target_modules = []
+    # A tokenizer that was saved beside the adapter lists tokens that the model has already.
+    size = getattr(manager.base_hf_config, "vocab_size", 0)
+    added = config.added_tokens_config or {}
+    config.lora_added_tokens_size = sum(token >= size for token in added.values())
+    validate(manager, config, reference)
 
 
 def _fill_slot(
