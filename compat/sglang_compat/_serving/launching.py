@@ -18,7 +18,7 @@ from .._options import passthrough_names
 from .._releases import ReleaseLike, get_release
 from .._runtime import environment
 from . import ports
-from .options import admin_key_for, check_extension, check_options, plan_layer
+from .options import admin_key_for, check_extension, check_options, given_admin_key, plan_layer
 from .process.handle import ServerProcess
 from .process.plan import ServerPlan
 
@@ -63,6 +63,7 @@ def start(plan: ServerPlan, env: Mapping[str, str], timeout: float, client: type
             message = f"launch needs HTTP, and {name} turns it off. Use `sglang-compat serve`."
             raise refusal("unsupported", name, message)
     if admin_key := admin_key_for(options, env, release, bool(plan.layer.worker_extension)):
+        plan = plan._replace(made_admin_key=not given_admin_key(options, env, release))
         options["admin_api_key"] = admin_key
     check_extension(plan.layer, options, env)
     host = (options.get("host") or "127.0.0.1").strip("[]")

@@ -35,7 +35,7 @@ def check_extension(plan: LayerPlan, options: Mapping[str, Any], env: Mapping[st
     if (options.get("tokenizer_worker_num") or 1) > 1:
         message = "worker_extension needs one tokenizer worker. Remove tokenizer_worker_num."
         raise refusal("conflict", "worker_extension", message)
-    if not _given_admin_key(options, env, get_release()):
+    if not given_admin_key(options, env, get_release()):
         message = "A server with a worker extension needs an admin key. Give --admin-api-key."
         raise refusal("conflict", "admin_api_key", message)
 
@@ -82,7 +82,7 @@ def admin_key_for(
     has_extension: bool = False,
 ) -> str | None:
     """The caller's key, or a random one if weight updates or a worker extension need a key."""
-    if given := _given_admin_key(options, env, release):
+    if given := given_admin_key(options, env, release):
         return given
     uses_grpc = options.get("grpc_port") is not None  # gRPC allows no key
     if (has_extension or routes.updates_need_admin_key(release.basis)) and not uses_grpc:
@@ -90,7 +90,7 @@ def admin_key_for(
     return None
 
 
-def _given_admin_key(
+def given_admin_key(
     options: Mapping[str, Any], env: Mapping[str, str], release: Release
 ) -> str | None:
     from_variable = env.get(ADMIN_KEY_VARIABLE) if release.reads(ADMIN_KEY_VARIABLE) else None

@@ -35,6 +35,7 @@ class ServerPlan(NamedTuple):
     argv: list[str] | None = None  # the same as flags, if SGLang is to parse them itself
     plugin: Callable[[], SchedulerHook] | None = None  # runs before SGLang starts
     authkey: bytes | None = None  # with the caller's, the server can open its shared tensors
+    made_admin_key: bool = False  # the caller gave none
 
 
 class SupervisorPlan(NamedTuple):

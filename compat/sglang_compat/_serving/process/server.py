@@ -36,6 +36,8 @@ def main(source: IO[bytes]) -> None:
         sys.exit(f"{ERROR_PREFIX}{error}")
     if secrets_in(plan.options):
         keys.hide_in_replies()
+    if plan.made_admin_key:
+        keys.keep_rollout_routes_open()
     if plan.authkey is not None:
         multiprocessing.current_process().authkey = plan.authkey
     entry.enter_server(plan.layer.with_hook(plan.plugin() if plan.plugin else None))
