@@ -197,8 +197,8 @@ def test_a_target_that_does_not_start_is_not_the_drafts_fault(verify):
     assert "The server did not start" in report["problems"][0]["message"]
 
 
-def truncated(name):
-    file = Path(toys.edited(toys.eagle3()), name)
+def truncated(name, model=toys.eagle3):
+    file = Path(toys.edited(model()), name)
     os.truncate(file, file.stat().st_size // 2)
     return str(file.parent)
 
@@ -214,7 +214,8 @@ def without(name):
     ("call", "message"),
     [
         (lambda verify: verify("./missing"), "does not exist"),
-        (lambda verify: verify(truncated("model.safetensors")), "model.safetensors"),
+        (lambda verify: verify(truncated("model.safetensors")), "model.safetensors is damaged"),
+        (lambda verify: verify(toys.eagle3(), target=truncated("model.safetensors", toys.target)), "model.safetensors is damaged"),
         (lambda verify: verify(truncated("config.json")), "config.json cannot be read"),
         (lambda verify: verify(without("model.safetensors")), "holds no weights"),
         (lambda verify: verify(without("config.json")), "config.json cannot be read"),

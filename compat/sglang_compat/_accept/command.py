@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from .._base.errors import CompatError, UnsupportedError, refusal
-from .._draft.files import Source, folder_of
+from .._draft.files import Source, folder_of, read_weights
 from .._draft.reading import Draft, read_draft
 from .._releases import get_release
 from .._target.target import checked_path
@@ -89,6 +89,9 @@ def _checked_options(request: Request) -> dict[str, Any]:
             "draft verify runs on one machine. Remove --nnodes, and use one that holds the target."
         )
         raise refusal("invalid", "nnodes", message)
+    target = Source("target", request.target)
+    if target.is_local and options.get("load_format", "auto") == "auto":
+        read_weights(target)  # it names a damaged file, which SGLang's error does not
     return options
 
 
