@@ -83,7 +83,11 @@ def test_a_stock_release_with_a_fault_fails(verify, draft, flags, best):
     assert report["expected_accept_length"] == best
     assert 1 <= report["accept_length"] < 0.8 * best
     last = report["by_position"][-1]
-    assert last["accepted"] < 0.6 < last["expected"]
+    assert last["expected"] > 0.6
+    if draft is toys.dflash:  # this release's worker keeps no counts by position
+        assert last["accepted"] is None
+    else:
+        assert last["accepted"] < 0.6
 
 
 @slow
