@@ -8,6 +8,7 @@ from pathlib import Path
 from . import family_table, rules_page, schedule, support
 from .environments import VARIABLES
 from .paths import ROOT
+from .replies import page
 
 
 def _blocks() -> dict[str, dict[str, str]]:
@@ -21,6 +22,7 @@ def _blocks() -> dict[str, dict[str, str]]:
         "docs/support.md": {"support": support.table(), "gpu": support.gpu_table()},
         "docs/model-families.md": {"families": family_table.table()},
         "docs/rules.md": {"rules": rules_page.tables()},
+        "docs/requests.md": {"requests": page.tables()},
     }
 
 
