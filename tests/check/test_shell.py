@@ -48,7 +48,7 @@ def test_words_and_their_positions_are_those_of_bash(pairs):
     line = "".join(word + gap for word, gap in pairs)
     (command,) = split(line)
     assert [word.text for word in command] == by_bash(line)
-    assert [line[slice(*word.span)] for word in command] == [word for word, _ in pairs]
+    assert [word.place.text for word in command] == [word for word, _ in pairs]
 
 
 NOISE = [

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from .branches import Branch
 from .snippets import Place, Span
@@ -121,6 +121,9 @@ class Variable(NamedTuple):
     @property
     def branch(self) -> Branch:
         return self.item.branch
+
+    def with_item(self, **changes: Any) -> Variable:
+        return self._replace(item=self.item._replace(**changes))
 
 
 class Import(NamedTuple):
@@ -238,6 +241,12 @@ class Token(NamedTuple):
     meaning: str
 
 
+class TranslatesVariables(NamedTuple):
+    """The program calls or starts this library."""
+
+    branch: Branch = ()
+
+
 class Unparsed(NamedTuple):
     reason: str  # as for `findings.not_checked`
     position: int
@@ -258,7 +267,6 @@ class Program(NamedTuple):
     region: Span
     facts: tuple[Fact, ...]
     tokens: tuple[Token, ...]
-    uses_this_library: bool  # which translates the variables
     branch: Branch = ()
 
     def all(self, kind: type[_Kind]) -> list[_Kind]:

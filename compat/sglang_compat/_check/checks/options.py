@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ..._options.rules import ContextParallel, Values, setting_of
 from ..._options.rules.graphs import ALL_OFF
 from ..._releases import Release, changes
-from ..facts import ConfigKeys, Flags, Keywords, OptionSet, Unknown
+from ..facts import UNKNOWN_RECEIVER, ConfigKeys, Flags, Keywords, OptionSet, Unknown
 from ..findings import Diagnostic, Option, Reading, Rewrite, Severity, not_checked
 from ..options.mismatches import CHANGES, UNKNOWN_VALUE, Mismatch, mismatches
 from ..options.reading import read_options, views
@@ -123,6 +123,7 @@ def _diagnostic(
             objection = objection or reading.unseen
         if any(target.project.declared.looks_up(option, option_set) for option in old):
             objection = "other code looks it up by name"
+        objection = UNKNOWN_RECEIVER if option_set.receiver == "guess" else objection
         rewrite = Rewrite(tuple(old), mismatch.new, release, reading, objection)
     else:
         message += f" {mismatch.reason}"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ..._options.rules import RULES, is_variable, setting_of
 from ..._releases import Release, catalogue
 from ..._releases.variable_aliases import is_alias
-from ..facts import Item, Program, Variable
+from ..facts import Item, Program, TranslatesVariables, Variable
 from ..findings import Diagnostic, Option, Rewrite, Severity, not_checked
 from ..options.mismatches import CHANGES, UNKNOWN_VALUE, Mismatch, mismatches
 from ..options.spelling import advice_for_variable
@@ -20,7 +20,7 @@ _PORTABLE = "sglang_compat.apply_env translates it at run time."
 @check("variable", on=Program)
 def check_variables(program: Program, target: Target) -> Iterator[Diagnostic]:
     """Each is judged alone, since the ones in a file need not be set at the same time."""
-    if program.uses_this_library:
+    if program.all(TranslatesVariables):
         return
     together: dict[object, list[Item]] = {}
     for item, only_for in program.all(Variable):

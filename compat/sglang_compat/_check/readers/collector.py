@@ -15,7 +15,6 @@ class Collector:
     def __init__(self) -> None:
         self.facts: list[Fact] = []
         self.tokens: list[Token] = []
-        self.uses_this_library = False
         self.unseen = ""  # why no set of options in this program is known to be complete
         # Text in another language, for `readers.read` to hand to its reader.
         self.embedded: list[tuple[Literal["python", "yaml"], Snippet]] = []
@@ -34,12 +33,8 @@ class Collector:
         for fragment in self._fragments:
             if not fragment.references:
                 self.use(Use(fragment, (), unseen="nothing here shows how it is used"))
-        found = sort_into_sets(self._uses)
-        facts = [
-            replace(fact, unseen=fact.unseen or self.unseen)
-            if isinstance(fact, OptionSet)
-            else fact
-            for fact in (*self.facts, *found.facts)
-        ]
-        uses_this_library = self.uses_this_library or found.runs_this_library
-        return Program(region, tuple(facts), tuple(self.tokens), uses_this_library)
+        facts = [*self.facts, *sort_into_sets(self._uses)]
+        for index, fact in enumerate(facts):
+            if self.unseen and isinstance(fact, OptionSet):
+                facts[index] = replace(fact, unseen=fact.unseen or self.unseen)
+        return Program(region, tuple(facts), tuple(self.tokens))

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 from ..._options.rules import is_sglang_variable
 from ..branches import Block, Branch
-from ..facts import Syntax, Token, Variable
+from ..facts import Syntax, Token
 from ..snippets import Snippet, SnippetBuilder, unchanged
 from . import json_strings
 from .collector import Collector
 from .fragments import Fragment, Use
 from .shell import ShellReader
-from .variables import unless_templated, variable
+from .variables import removable, unless_templated, variable
 from .vocabulary import MENTIONS
 
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n|$)")
@@ -100,9 +100,8 @@ def _read_env(
     elif is_sglang_variable(spaced[1]):
         value = instruction.place(spaced.end(), len(instruction.text.rstrip()))
         text = unless_templated(value.without_quotes().text)
-        whole = instruction.place(keyword.start(1), value.end)
-        item = variable(instruction.place(*spaced.span(1)), value, text, stage, removal=whole)
-        collector.facts.append(Variable(item))
+        found = variable(instruction.place(*spaced.span(1)), value, text, stage)
+        collector.facts.append(removable(found, instruction.place(keyword.start(1), value.end)))
 
 
 def _add_start(collector: Collector, start: dict[str, Fragment], stage: Branch) -> None:

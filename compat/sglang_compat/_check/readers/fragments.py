@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..branches import Branch, combined
-from ..facts import Item, Receiver, Word
+from ..facts import Item, Keywords, Receiver, Word
 
 # Following every use of a fragment would take quadratic time.
 _MAX_EXPANSIONS = 12
@@ -91,9 +91,7 @@ class Use(NamedTuple):
     branch: Branch
     unseen: str = ""
     receiver: Receiver | None = None  # if there is none, its words must name one
-    position: int | None = None
-    result_escapes: bool = False
-    is_for_an_engine: bool = False
+    call: Keywords | None = None  # the call that gets a dict, without its items
     is_translated: bool = False  # by this library
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from ..facts import (
     Item,
     Keywords,
     OptionSet,
+    TranslatesVariables,
     Word,
 )
 from ..snippets import Place
@@ -29,12 +30,6 @@ from .vocabulary import ENGLISH, is_option, look_like_options
 
 _HARMLESS_BESIDE_A_CONFIG = ("--config", "--model", "--model-path", "--host", "--port")
 SHARED = "another program or other code uses it too"
-
-
-@dataclass
-class Sorted:
-    facts: list[Fact] = field(default_factory=list)
-    runs_this_library: bool = False
 
 
 class _Command(NamedTuple):
@@ -56,7 +51,7 @@ class _Claims(NamedTuple):
     for_others: set[Place]
 
 
-def sort_into_sets(uses: list[Use]) -> Sorted:
+def sort_into_sets(uses: list[Use]) -> Iterator[Fact]:
     commands = [command for use in uses for command in _commands(use)]
     owners = {piece.owner for command in commands for piece in command.pieces}
     mark_used_by_other_code([owner for owner in owners if owner.is_used_by_other_code])
@@ -65,20 +60,16 @@ def sort_into_sets(uses: list[Use]) -> Sorted:
         is_ours = command.reaches_sglang or command.use.is_translated
         places = claims.for_sglang if is_ours else claims.for_others
         places.update(part.place for part, _ in command.pieces if isinstance(part, (Word, Item)))
-    found = Sorted()
     for command in commands:
         if command.use.is_translated:
             continue
         if command.use.fragment.is_dict:
-            found.facts += _keywords(command, claims)
+            yield from _keywords(command, claims)
         elif command.launch or command.use.receiver:
-            _add_launch(found, command, claims)
+            yield from _launch(command, claims)
         else:
-            found.facts += trainer_options(
-                _words(command), command.use.branch, is_prose=_is_prose(command)
-            )
-            found.facts += _loose_flags(command, claims)
-    return found
+            yield from trainer_options(_words(command), command.use.branch, _is_prose(command))
+            yield from _loose_flags(command, claims)
 
 
 def _commands(use: Use) -> Iterator[_Command]:
@@ -110,21 +101,22 @@ def _is_prose(command: _Command) -> bool:
     return any(piece.owner.is_prose for piece in command.pieces)
 
 
-def _add_launch(found: Sorted, command: _Command, claims: _Claims) -> None:
+def _launch(command: _Command, claims: _Claims) -> Iterator[Fact]:
     launch, use = command.launch, command.use
     pieces = [(part, owner) for part, owner in command.pieces if isinstance(part, Word)]
     if not pieces:
         return
-    position = pieces[0][0].place.position if use.position is None else use.position
+    position = pieces[0][0].place.position
     launcher = None
     launched_in: set[Block] = set()
     if launch:
         named, launcher = pieces[launch.name_at]
         pieces, launched_in = pieces[launch.name_at + 1 :], set(named.branch)
-        found.runs_this_library |= launch.kind == "library"
+        if launch.kind == "library":
+            yield TranslatesVariables()
         if launch.module.startswith("sglang."):
             at = named.place.position
-            found.facts.append(Import(launch.module, "", at, named.branch, position, None, "exits"))
+            yield Import(launch.module, "", at, named.branch, position, None, "exits")
     if not command.reaches_sglang:
         return
     unseen = _unseen(command) or (launch.unseen if launch else "")
@@ -141,29 +133,18 @@ def _add_launch(found: Sorted, command: _Command, claims: _Claims) -> None:
         word._replace(objection=SHARED) if word.place in shared else word for word, _ in pieces
     )
     if doubtful := [word for word in words if not launched_in.issubset(word.branch)]:
-        found.facts.append(_guess(doubtful, use.branch))
+        yield _guess(doubtful, use.branch)
         words = tuple(word for word in words if launched_in.issubset(word.branch))
         unseen = unseen or "the program that it starts depends on a condition"
-    option_set = Flags(
-        position,
-        "tool" if launch and launch.kind == "tool" else use.receiver or "sglang",
-        use.branch,
-        words,
-        unseen=unseen,
-        is_prose=_is_prose(command),
-    )
-    found.facts.append(option_set)
+    receiver = "tool" if launch and launch.kind == "tool" else use.receiver or "sglang"
+    yield Flags(position, receiver, use.branch, words, _is_prose(command), unseen=unseen)
     arguments = split([word.text for word in words])
-    has_others = bool(option_set.unseen) or any(
+    has_others = bool(unseen) or any(
         each.flag not in _HARMLESS_BESIDE_A_CONFIG or len(each.texts) != 1 for each in arguments
     )
     for argument in arguments:
         if argument.flag == "--config" and argument.texts:
-            found.facts.append(
-                ConfigUse(
-                    argument.texts[0], use.branch, option_set.receiver == "sglang", has_others
-                )
-            )
+            yield ConfigUse(argument.texts[0], use.branch, receiver == "sglang", has_others)
 
 
 def _start_of_sentence(words: list[Word]) -> int | None:
@@ -184,9 +165,8 @@ def _loose_flags(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
 
 
 def _guess(words: list[Word], branch: Branch) -> OptionSet:
-    protected = tuple(word._replace(objection=UNKNOWN_RECEIVER) for word in words)
     position = words[0].place.position
-    return Flags(position, "guess", branch, protected, unseen=UNKNOWN_RECEIVER, is_prose=True)
+    return Flags(position, "guess", branch, words, unseen=UNKNOWN_RECEIVER, is_prose=True)
 
 
 def _keywords(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
@@ -197,8 +177,7 @@ def _keywords(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
         for part, owner in command.pieces
         if isinstance(part, Item) and part.name not in removed
     ]
-    if use.receiver is not None:
-        assert use.position is not None
+    if use.call:
         # A dict that takes in unseen keys may get the old name back, beside the new one.
         is_open = any(isinstance(part, Unseen) and part.may_override for part, _ in command.pieces)
         items = []
@@ -206,24 +185,9 @@ def _keywords(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
             is_shared = is_open or owner.is_used_by_other_code or item.place in claims.for_others
             is_protected = is_shared and owner is not use.fragment
             items.append(item._replace(objection=SHARED) if is_protected else item)
-        yield Keywords(
-            use.position,
-            use.receiver,
-            use.branch,
-            items,
-            unseen=_unseen(command),
-            is_for_an_engine=use.is_for_an_engine,
-            has_computed_keys=is_open,
-            result_escapes=use.result_escapes,
-        )
+        yield replace(use.call, items=items, unseen=_unseen(command), has_computed_keys=is_open)
         return
     loose = [item for item, _ in pieces if item.place not in claims.for_sglang]
     is_hinted = bool(re.search("sglang|server_args|engine_kwargs", use.fragment.name.lower()))
     if (len(loose) > 2 or is_hinted) and look_like_options([item.name for item in loose]):
-        yield Keywords(
-            loose[0].place.position,
-            "guess",
-            use.branch,
-            [item._replace(objection=UNKNOWN_RECEIVER) for item in loose],
-            unseen=UNKNOWN_RECEIVER,
-        )
+        yield Keywords(loose[0].place.position, "guess", use.branch, loose, unseen=UNKNOWN_RECEIVER)

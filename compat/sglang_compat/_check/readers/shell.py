@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..._base.files import UnreadableError
@@ -16,7 +16,7 @@ from .collector import Collector
 from .fragments import END_OF_COMMAND, Fragment, Unseen, Use
 from .launchers import MENTIONS_A_LAUNCHER
 from .shell_syntax import Command, ShellWord, split
-from .variables import unless_templated, variable, variables_in_json
+from .variables import removable, unless_templated, variable, variables_in_json
 from .vocabulary import MENTIONS, route_in, takes_a_script
 
 _SHELL = Syntax("shell", "space", " ")
@@ -37,11 +37,12 @@ HOLDS_A_COMMAND = re.compile(
 )
 # No program has such a name. `shlex.split`, Compose and `$FLAGS` take a line break for a space.
 _GOES_ON = re.compile(r"--|\d+$")
-_SETS_A_VARIABLE = frozenset(("-e", "--env", "-x", "--setenv", "--export"))
+_SETS_A_VARIABLE = frozenset(("env", "-e", "--env", "-x", "--setenv", "--export"))
 _GOES_ON_A_SENTENCE = frozenset(("is", "and", "or", "to", "for", "in", "will"))
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=")
 _VARIABLES = re.compile(r"(?:^|\s)SGL\w+=[^,\s]+(?:\s|$)")  # as for `env $SETTINGS`
-_IN_AN_ARGUMENT = re.compile(r"(?:^|(?<=,)|(?<=^--env=)|(?<=^--export=))([A-Z][A-Z0-9_]*)=")
+_IN_AN_ARGUMENT = re.compile(r"(?:^|(?<=,)|(?<=^--env=)|(?<=^--export=))([A-Z][A-Z0-9_]*)=([^,]*)")
+_WHOLE_ARGUMENT = re.compile(r"^(\w+)=(.*)", re.DOTALL)
 
 
 class ShellText(NamedTuple):
@@ -73,7 +74,9 @@ class ShellReader:
 
     def script(self, snippet: Snippet, branch: Branch = (), *, is_prose: bool = False) -> None:
         """Raises `UnreadableError` if it is not shell."""
-        self._run(ShellText(snippet, is_prose, 0, {}), branch, unseen="")
+        text = ShellText(snippet, is_prose, 0, {})
+        for command in split(snippet, branch):
+            self._collector.use(Use(self._command(command, text), command.branch))
 
     def finish(self, text: str) -> None:
         """A variable that `text` mentions in some other way may hold, or go, anywhere."""
@@ -103,13 +106,25 @@ class ShellReader:
     def declarations(self, snippet: Snippet, branch: Branch) -> None:
         """A Dockerfile's ENV, which can be deleted wherever it is."""
         for command in split(snippet, branch):
-            text = ShellText(snippet, False, 0, {})
-            assignments = [word for word in command.words if ASSIGNMENT.match(word.text)]
-            self._note_tokens(command, snippet, [])
-            for word in assignments:
-                self._assign(word, command, text, is_exported=True)
-                removal = removal_of(word, assignments, replace(command, branch=()), text)
-                set_variable(self._collector, word, command, text, removal)
+            self._note_tokens(command, [])
+            self._declare(command, ShellText(snippet, False, 0, {}), True, is_at_the_top=True)
+
+    def _declare(
+        self, command: Command, text: ShellText, is_exported: bool, *, is_at_the_top: bool
+    ) -> int:
+        """Returns how many it sets. A whole statement can go only from the top of a script."""
+        words = [word for word in command.words if ASSIGNMENT.match(word.text)]
+        stands_alone = (command.before, command.after) == ("\n", "\n") and not command.redirections
+        for word in words:
+            self._assign(word, command, text, is_exported)
+            removal = None
+            if not is_sglang_variable(words[0].text.partition("=")[0]):
+                removal = word.place
+            elif len(words) == 1 and stands_alone and is_at_the_top:
+                removal = command.words[0].place.through(command.words[-1].place)
+            found = _set_variable(word, command.branch)
+            self._collector.facts += (removable(each, removal) for each in found)
+        return len(words)
 
     def list_element(
         self, contents: Snippet, place: Place, syntax: Syntax, branch: Branch, previous: str
@@ -117,17 +132,10 @@ class ShellReader:
         """A string in an argument list. `previous` is the one before it."""
         text = contents.text
         self._collector.tokens.append(Token(place, text))
-        name = ASSIGNMENT.match(text)
-        is_variable = bool(name) and is_sglang_variable(text.partition("=")[0])
         several_words = " " in text or "\n" in text
         if several_words and (HOLDS_A_COMMAND.search(text) or re.match(r"\s*--[\w-]+\s", text)):
             return self.as_one_argument(self.fragment(contents, branch), previous)
-        if name and is_variable:
-            value = contents.place(name.end(), len(text))
-            item = variable(
-                contents.place(*name.span(1)), value, unless_templated(value.text), branch
-            )
-            self._collector.facts.append(Variable(item))
+        self._collector.facts += _variables_in(contents, _WHOLE_ARGUMENT, branch)
         self._collector.facts += variables_in_json(contents, branch)
         return Word(text if unless_templated(text) else _with_blanks(text), place, syntax, branch)
 
@@ -139,10 +147,6 @@ class ShellReader:
         if is_a_script:
             wrapped.add(END_OF_COMMAND)
         return wrapped
-
-    def _run(self, text: ShellText, branch: Branch, unseen: str) -> None:
-        for command in split(text.snippet, branch):
-            self._collector.use(Use(self._command(command, text), command.branch, unseen=unseen))
 
     def _joined(self, text: ShellText, branch: Branch) -> Fragment:
         joined = self._collector.fragment()
@@ -165,55 +169,50 @@ class ShellReader:
             (i for i, word in enumerate(words) if not ASSIGNMENT.match(word.text)), len(words)
         )
         program = words[first].text.rpartition("/")[2] if first < len(words) else ""
-        self._note_tokens(command, text.snippet, words[first : first + 1])
+        self._note_tokens(command, words[first : first + 1])
         if program in _PRINTS or program in _SEARCHES:
             self._skip(command, text, program)
             return fragment
         if program in ("source", "."):
             self._sourced += 1
         if not program or program in _DECLARES:
-            assignments = [word for word in words if ASSIGNMENT.match(word.text)]
-            for word in assignments:
-                self._assign(word, command, text, is_exported=program == "export")
-                removal = removal_of(word, assignments, command, text)
-                set_variable(self._collector, word, command, text, removal)
-            if not text.is_prose or len(assignments) + bool(program) == len(words):
+            is_at_the_top = not command.branch and not text.quoting
+            count = self._declare(command, text, program == "export", is_at_the_top=is_at_the_top)
+            if not text.is_prose or count + bool(program) == len(words):
                 return fragment
         for index, word in enumerate(words):
-            pass_variable(self._collector, words, index, index < first, command, text)
+            passed = _passed_variables(words, index, index < first, command.branch, text.is_prose)
+            self._collector.facts += passed
             self._add_word(fragment, word, command.branch, text)
             if program in ("curl", "wget") and (route := route_in(word.text)):
-                position = text.snippet.place(*word.span).position
-                self._collector.facts.append(RouteUse(route, position, command.branch))
-            self._read_quoted(words, index, program, command, text)
+                self._collector.facts.append(RouteUse(route, word.place.position, command.branch))
+            self._read_quoted(words, index, program, command.branch, text)
         for heredoc in command.heredocs:
             self._read_heredoc(heredoc, program, command, text)
         for word in command.redirections:  # bash <<< "..."
-            self._read_quoted([word], 0, "", command, text)
+            self._read_quoted([word], 0, "", command.branch, text)
         return fragment
 
-    def _note_tokens(self, command: Command, snippet: Snippet, program: list[ShellWord]) -> None:
+    def _note_tokens(self, command: Command, program: list[ShellWord]) -> None:
         for word in command.words:
             role = f"after {command.before}: " if program and word is program[0] else ""
             for part in word.elements or [word]:
-                self._collector.tokens.append(Token(snippet.place(*part.span), role + part.text))
+                self._collector.tokens.append(Token(part.place, role + part.text))
         for word in command.redirections:
-            self._collector.tokens.append(Token(snippet.place(*word.span), f"> {word.text}"))
+            self._collector.tokens.append(Token(word.place, f"> {word.text}"))
 
     def _skip(self, command: Command, text: ShellText, program: str) -> None:
         """Text that is only printed starts nothing, unless another program reads it."""
         is_read = command.is_substituted or command.after == "|"
         if program in _PRINTS and not is_read and not command.redirections:
             for word in command.words:
-                self._followed.update(
-                    re.findall(r"\$\{?(\w+)", text.snippet.place(*word.span).text)
-                )
+                self._followed.update(re.findall(r"\$\{?(\w+)", word.place.text))
         elif program in _PRINTS and command.is_substituted:
             printed = self._collector.fragment()
             for word in command.words[1:]:
                 printed.add(self._joined(self._inside(word, text), command.branch))
         elif program in _PRINTS:
-            files = " ".join(text.snippet.place(*word.span).text for word in command.redirections)
+            files = " ".join(word.place.text for word in command.redirections)
             if not is_read and not _IS_READ_LATER.search(files):
                 return
             for word in command.words[1:]:
@@ -221,14 +220,14 @@ class ShellReader:
                     self._run_inner(self._inside(word, text), command.branch, "more may be printed")
 
     def _inside(self, word: ShellWord, text: ShellText) -> ShellText:
-        return ShellText(word.contents(text.snippet), True, text.quoting + 1, {})
+        return ShellText(word.contents(), True, text.quoting + 1, {})
 
     def _add_word(
         self, fragment: Fragment, word: ShellWord, branch: Branch, text: ShellText
     ) -> None:
-        place = text.snippet.place(*word.span)
-        if place.text == EXPANDED and word.span.start in text.inserted:
-            fragment.add(text.inserted.pop(word.span.start), branch)
+        place = word.place
+        if place.text == EXPANDED and place.start in text.inserted:
+            fragment.add(text.inserted.pop(place.start), branch)
             return
         if place.text.startswith(f"{EXPANDED}--"):  # f"{more}--flag", where `more` ends in a space
             first = place._replace(end=place.start + 1)
@@ -311,14 +310,15 @@ class ShellReader:
         """The words, if they may be flags, and whether they follow the variable's own value."""
         own_value = re.compile(rf'"?\$(?:{name}\b|\{{{name}(?:\[[@*]\])?(?::?-)?\}})"?')
         if word.elements is not None:
-            return self._assigned_array(word.elements, name, own_value, branch, text)
-        contents = word.contents(text.snippet)
+            goes_on = any(own_value.fullmatch(first.place.text) for first in word.elements[:1])
+            self._followed[name] += goes_on
+            return self._assigned_array(word.elements[goes_on:], branch, text), goes_on
+        contents = word.contents()
         start = contents.text.index("=") + 1
         self._collector.facts += variables_in_json(contents, branch)
         own = own_value.match(contents.text, start)
         value = contents.part(own.end() if own else start, len(contents.text))
-        if own:
-            self._followed[name] += 1
+        self._followed[name] += bool(own)
         holds_another = any(used in self._held for used in re.findall(r"\$\{?(\w+)", value.text))
         is_json = value.text.lstrip().startswith("{")
         is_of_use = holds_another or HOLDS_FLAGS.search(value.text) or _VARIABLES.search(value.text)
@@ -331,44 +331,32 @@ class ShellReader:
         return fragment, bool(own)
 
     def _assigned_array(
-        self,
-        elements: list[ShellWord],
-        name: str,
-        own_value: re.Pattern[str],
-        branch: Branch,
-        text: ShellText,
-    ) -> tuple[Fragment, bool]:
-        first = text.snippet.place(*elements[0].span).text if elements else ""
-        appends = bool(own_value.fullmatch(first))
-        if appends:
-            self._followed[name] += 1
+        self, elements: list[ShellWord], branch: Branch, text: ShellText
+    ) -> Fragment:
         fragment = self._collector.fragment()
         fragment.is_prose = text.is_prose
-        command = Command(text.snippet, branch)
-        for index in range(1 if appends else 0, len(elements)):
+        for index in range(len(elements)):
             self._add_word(fragment, elements[index], branch, text)
-            pass_variable(self._collector, elements, index, False, command, text)
-            self._read_quoted(elements, index, "", command, text)
-        return fragment, appends
+            self._collector.facts += _passed_variables(elements, index, False, branch, False)
+            self._read_quoted(elements, index, "", branch, text)
+        return fragment
 
     def _read_quoted(
-        self, words: list[ShellWord], index: int, program: str, command: Command, text: ShellText
+        self, words: list[ShellWord], index: int, program: str, branch: Branch, text: ShellText
     ) -> None:
         word = words[index]
         if not MENTIONS.search(word.text) and "curl" not in word.text:
             return
         previous = words[index - 1].text if index else ""
         if previous == "-c" and program.startswith("python"):
-            self._collector.embedded.append(("python", word.contents(text.snippet)))
-        elif "{" in word.text and (
-            found := list(variables_in_json(word.contents(text.snippet), command.branch))
-        ):
+            self._collector.embedded.append(("python", word.contents()))
+        elif "{" in word.text and (found := list(variables_in_json(word.contents(), branch))):
             self._collector.facts += found
         elif re.search(r"\s", word.text) and HOLDS_A_COMMAND.search(word.text):
             is_run = program in ("ssh", "eval") and word is words[-1]
             is_whole = is_run or takes_a_script(previous)
             unseen = "" if is_whole else "the program that gets this text may add options"
-            self._run_inner(self._inside(word, text), command.branch, unseen)
+            self._run_inner(self._inside(word, text), branch, unseen)
 
     def _read_heredoc(
         self, heredoc: Snippet, program: str, command: Command, text: ShellText
@@ -387,9 +375,7 @@ class ShellReader:
     def _run_inner(self, text: ShellText, branch: Branch, unseen: str) -> None:
         if text.quoting <= _MAX_QUOTING:
             for command in _commands_in_prose(self._collector, text, (*branch, Block())):
-                self._collector.use(
-                    Use(self._command(command, text), command.branch, unseen=unseen)
-                )
+                self._collector.use(Use(self._command(command, text), command.branch, unseen))
 
 
 def _with_blanks(text: str) -> str:
@@ -420,69 +406,38 @@ def _commands_in_prose(collector: Collector, text: ShellText, branch: Branch) ->
     return commands
 
 
-def set_variable(
-    collector: Collector,
-    word: ShellWord,
-    command: Command,
-    text: ShellText,
-    removal: Place | None,
-    only_for: int | None = None,
-) -> None:
-    name, _, value = word.text.partition("=")
-    place = text.snippet.place(*word.span)
-    name_place = place.find(f"{name}=") if is_sglang_variable(name) else None
-    if name_place and word.elements is None:
-        ends_in_a_quote = name_place.start > place.start
-        value_place = place._replace(start=name_place.end, end=place.end - ends_in_a_quote)
-        name_place = name_place._replace(end=name_place.end - 1)
-        item = variable(name_place, value_place, value, command.branch, removal=removal)
-        collector.facts.append(Variable(item, only_for))
+def _set_variable(word: ShellWord, branch: Branch, only_for: int | None = None) -> list[Variable]:
+    place, (name, _, value) = word.place, word.text.partition("=")
+    at = place.find(f"{name}=") if is_sglang_variable(name) else None
+    if at is None or word.elements is not None:
+        return []
+    ends_in_a_quote = at.start > place.start
+    value_place = place._replace(start=at.end, end=place.end - ends_in_a_quote)
+    return [variable(at._replace(end=at.end - 1), value_place, value, branch, only_for)]
 
 
-def pass_variable(
-    collector: Collector,
-    words: list[ShellWord],
-    index: int,
-    is_prefix: bool,
-    command: Command,
-    text: ShellText,
-) -> None:
-    """A variable for one command: in front of it, after `env`, or as in `docker run -e`."""
-    word = words[index]
+def _passed_variables(
+    words: list[ShellWord], index: int, is_prefix: bool, branch: Branch, is_prose: bool
+) -> Iterator[Variable]:
+    """For one command: in front of it, after `env`, or as in `docker run -e`."""
+    word, previous = words[index], words[index - 1].text if index else "env"
     if "=" not in word.text or not MENTIONS.search(word.text):
         return
-    place = text.snippet.place(*word.span)
-    only_for = text.snippet.place(*words[0].span).position
-    previous = words[index - 1].text if index else ""
+    only_for = words[0].place.position
     if is_prefix:
         following = words[index + 1].text if index + 1 < len(words) else ""
-        is_a_sentence = text.is_prose and following in _GOES_ON_A_SENTENCE
-        if not is_a_sentence:
-            set_variable(collector, word, command, text, place, only_for)
+        if not is_prose or following not in _GOES_ON_A_SENTENCE:
+            yield from (removable(v, word.place) for v in _set_variable(word, branch, only_for))
     elif word.text.startswith(("--env=", "--export=")) or previous == "--export":
-        contents = word.contents(text.snippet)
-        for match in _IN_AN_ARGUMENT.finditer(contents.text):
-            if is_sglang_variable(match[1]):
-                comma = contents.text.find(",", match.end())
-                value = contents.place(match.end(), len(contents.text) if comma < 0 else comma)
-                name = contents.place(*match.span(1))
-                item = variable(name, value, unless_templated(value.text), command.branch)
-                collector.facts.append(Variable(item, only_for))
-    elif (
-        previous in _SETS_A_VARIABLE or previous == "env" or ASSIGNMENT.match(previous) or not index
-    ):
-        set_variable(collector, word, command, text, None, only_for)
+        yield from _variables_in(word.contents(), _IN_AN_ARGUMENT, branch, only_for)
+    elif previous in _SETS_A_VARIABLE or ASSIGNMENT.match(previous):
+        yield from _set_variable(word, branch, only_for)
 
 
-def removal_of(
-    word: ShellWord, assignments: list[ShellWord], command: Command, text: ShellText
-) -> Place | None:
-    """What deletes an assignment. A whole statement can go only from the top of a script."""
-    if not is_sglang_variable(word.text.partition("=")[0]):
-        return None
-    if not is_sglang_variable(assignments[0].text.partition("=")[0]):
-        return text.snippet.place(*word.span)
-    stands_alone = (command.before, command.after) == ("\n", "\n") and not command.redirections
-    if len(assignments) == 1 and stands_alone and not command.branch and not text.quoting:
-        return text.snippet.place(command.words[0].span.start, command.words[-1].span.end)
-    return None
+def _variables_in(
+    text: Snippet, pattern: re.Pattern[str], branch: Branch, only_for: int | None = None
+) -> Iterator[Variable]:
+    for match in pattern.finditer(text.text):
+        if is_sglang_variable(match[1]):
+            name, value = text.place(*match.span(1)), text.place(*match.span(2))
+            yield variable(name, value, unless_templated(value.text), branch, only_for)

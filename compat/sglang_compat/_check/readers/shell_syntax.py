@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..._base.files import UnreadableError
 from ..branches import UNDECIDED, UNDECIDED_VERSION, Block, Branch
 from ..facts import EXPANDED
-from ..snippets import Snippet, SnippetBuilder, Span
+from ..snippets import Place, Snippet, SnippetBuilder, Span
 
 _MAX_NESTING = 50
 # Spaces after the backslash are forgiven, as editors leave them there.
@@ -44,15 +44,15 @@ _USED = re.compile(r"\$\{?(\w+)")
 
 
 class ShellWord(NamedTuple):
-    span: Span
+    place: Place
     text: str  # without quotes
     parts: list[tuple[str, int, int]]  # its text with variables as written, and where each part is
     defaults: list[Span]  # the text in `${NAME:+text}` and `${NAME:-text}`
     elements: list[ShellWord] | None = None  # for `NAME=(...)`
 
-    def contents(self, snippet: Snippet) -> Snippet:
+    def contents(self) -> Snippet:
         """The word as a second shell would get it."""
-        builder = SnippetBuilder(snippet)
+        builder = SnippetBuilder(self.place.snippet)
         for part in self.parts:
             builder.put(*part)
         return builder.build()
@@ -163,7 +163,7 @@ class _Lexer:
         return self.new_command(command.after)
 
     def keyword(self, word: ShellWord, blocks: list[tuple[str, Branch]]) -> bool:
-        written = self.text[word.span.start : word.span.end]
+        written = word.place.text
         if written in _OPENERS:
             if len(self.branch) > 2 * _MAX_NESTING:
                 raise UnreadableError(f"it nests blocks more than {2 * _MAX_NESTING} deep")
@@ -244,8 +244,8 @@ class _Lexer:
                 break
             end = self.at
         elements = self.array() if self.text.startswith("=(", max(self.at - 1, start)) else None
-        span = Span(start, end if elements is None else self.at)
-        return ShellWord(span, "".join(word.texts), word.parts, word.defaults, elements)
+        place = self.snippet.place(start, end if elements is None else self.at)
+        return ShellWord(place, "".join(word.texts), word.parts, word.defaults, elements)
 
     def array(self) -> list[ShellWord]:
         start, elements = self.at, []
@@ -255,7 +255,7 @@ class _Lexer:
             if not char:
                 raise self.unclosed("a bracket", start)
             word = self.word(")")
-            if word.span.end > word.span.start:
+            if word.place.text:
                 elements.append(word)
             else:
                 self.at += 1  # a newline, or an operator that bash would refuse

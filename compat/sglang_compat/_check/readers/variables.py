@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Literal
 
 from ..._options.rules import is_sglang_variable
 from ..branches import Branch
@@ -23,20 +22,17 @@ _COMMENT = re.compile(r"[ \t]#")
 
 
 def variable(
-    name: Place,
-    value_place: Place,
-    value: str | None,
-    branch: Branch,
-    *,
-    removal: Place | None = None,
-    between: Literal["space", "comma"] = "space",
-    objection: str = "",
-) -> Item:
-    """`value` is None if it is unknown. `removal` is what to delete in order to delete it."""
-    known = value if value is not None and EXPANDED not in value else Unknown(value_place.file_text)
-    syntax = Syntax("variable", between if removal else "")
-    value_place = value_place.without_quotes()
-    return Item(name.text, known, removal or name, name, value_place, syntax, branch, objection)
+    name: Place, at: Place, value: str | None, branch: Branch, only_for: int | None = None
+) -> Variable:
+    """`value` is None if it is unknown, and `at` is its place."""
+    known = value if value is not None and EXPANDED not in value else Unknown(at.file_text)
+    item = Item(name.text, known, name, name, at.without_quotes(), Syntax("variable"), branch)
+    return Variable(item, only_for)
+
+
+def removable(found: Variable, removal: Place | None) -> Variable:
+    """`removal` is what to delete in order to delete it."""
+    return found.with_item(place=removal, syntax=Syntax("variable", "space")) if removal else found
 
 
 def unless_templated(text: str) -> str | None:
@@ -49,8 +45,8 @@ def variables_in_json(snippet: Snippet, branch: Branch) -> Iterator[Variable]:
         if is_sglang_variable(match[1]):
             value = snippet.place(*match.span(2))
             text = unless_templated(value.without_quotes().text)
-            item = variable(snippet.place(*match.span(1)), value, text, branch)
-            yield Variable(item, only_for=snippet.whole().position)
+            name = snippet.place(*match.span(1))
+            yield variable(name, value, text, branch, only_for=snippet.whole().position)
 
 
 def read_dotenv(collector: Collector, snippet: Snippet) -> None:
@@ -63,6 +59,5 @@ def read_dotenv(collector: Collector, snippet: Snippet) -> None:
         place = snippet.place(match.start(3), match.start(3) + len(written))
         is_expanded = "$" in written and written[0] != "'"
         value = None if is_expanded else place.without_quotes().text
-        line = snippet.place(match.start(1), place.end)
-        item = variable(snippet.place(*match.span(2)), place, value, (), removal=line)
-        collector.facts.append(Variable(item))
+        found = variable(snippet.place(*match.span(2)), place, value, ())
+        collector.facts.append(removable(found, snippet.place(match.start(1), place.end)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from functools import partial
 
 from yaml import CollectionNode, MappingNode, Node, ScalarNode, SequenceNode
 
@@ -22,7 +23,6 @@ from ..facts import (
     Syntax,
     Token,
     Unknown,
-    Variable,
     Word,
 )
 from ..snippets import Place, Snippet, SnippetBuilder
@@ -77,7 +77,7 @@ class _Walker:
         self._collector, self._snippet = collector, snippet
         self._visited: set[Node] = set()
         self._shared = _shared_nodes(root)
-        self._shell = ShellReader(collector)
+        self._shell, self._place = ShellReader(collector), partial(_place_of, snippet)
 
     def node(self, node: Node, key: str, *, is_in_section: bool) -> None:
         if node in self._visited:
@@ -95,7 +95,7 @@ class _Walker:
         pairs = _named_pairs(node)
         values = {name.value: value for name, value in pairs}
         for name, _ in pairs:
-            self._collector.tokens.append(Token(_place_of(self._snippet, name), name.value))
+            self._collector.tokens.append(Token(self._place(name), name.value))
         self._variables(node, pairs, values)
         is_named = bool(_SECTION.search(key))
         if is_named or (is_in_section and look_like_options(list(values))):
@@ -124,21 +124,13 @@ class _Walker:
         for name, value in named:
             if not isinstance(name, ScalarNode) or not isinstance(value, ScalarNode):
                 continue
-            if is_sglang_variable(name.value) and value.value:
-                name_place = _place_of(self._snippet, name).find(name.value)
-                if name_place is None:
-                    continue
-                is_alone = value not in self._shared and value.style not in ("|", ">")
-                item = variable(
-                    name_place,
-                    _place_of(self._snippet, value),
-                    unless_templated(value.value),
-                    (),
-                    objection="" if is_alone and node not in self._shared else _SHARED,
-                )
-                self._collector.facts.append(
-                    Variable(item, _place_of(self._snippet, node).position)
-                )
+            at = self._place(name).find(name.value) if is_sglang_variable(name.value) else None
+            if at and value.value:
+                text, only_for = unless_templated(value.value), self._place(node).position
+                found = variable(at, self._place(value), text, (), only_for)
+                if {node, value} & self._shared or value.style in ("|", ">"):
+                    found = found.with_item(objection=_SHARED)
+                self._collector.facts.append(found)
 
     def _command(self, nodes: list[Node], key: str, is_in_section: bool) -> None:
         scalars = [scalar for node in nodes for scalar in _scalars_of(node)]
@@ -150,7 +142,7 @@ class _Walker:
         command = self._collector.fragment()
         previous = ""
         if key == "module":
-            command.add(Word("-m", _place_of(self._snippet, nodes[0]), Syntax("list"), branch))
+            command.add(Word("-m", self._place(nodes[0]), Syntax("list"), branch))
         for node in nodes:
             for part in _scalars_of(node):
                 command.add(self._words(part, node, branch, previous))
@@ -159,7 +151,7 @@ class _Walker:
             command.is_used_by_other_code = True
             command.add(Unseen(_SHARED))
         # Another Compose file may replace the command, and keep the flags of the entrypoint.
-        is_kept = key == "entrypoint" and "--" in _place_of(self._snippet, nodes[0]).text
+        is_kept = key == "entrypoint" and "--" in self._place(nodes[0]).text
         is_whole = (len(nodes) == 2 and not is_kept) or key in _RUN_AS_WRITTEN
         holds_only_flags = scalars[0].value.lstrip().startswith("--") and not any(
             "-sglang-" in item.value for item in scalars
@@ -173,7 +165,7 @@ class _Walker:
     def _words(
         self, scalar: ScalarNode, parent: Node, branch: Branch, previous: str
     ) -> Word | Fragment:
-        contents, place = _contents_of(self._snippet, scalar), _place_of(self._snippet, scalar)
+        contents, place = _contents_of(self._snippet, scalar), self._place(scalar)
         if not isinstance(parent, CollectionNode):
             if contents.text.lstrip().startswith("{"):
                 self._collector.facts += variables_in_json(contents, branch)

@@ -6,7 +6,7 @@ import ast
 import re
 
 from ...branches import UNDECIDED_VERSION, Imports
-from ...facts import Arguments, Call, Receiver, Reflection
+from ...facts import Arguments, Call, Keywords, Receiver, Reflection, TranslatesVariables
 from ..fragments import Fragment, Unseen, Use
 from . import commands, conditions, mappings, members, requests
 from .context import (
@@ -17,6 +17,7 @@ from .context import (
     Imported,
     InstalledVersion,
     Instance,
+    Marker,
     ServerArgs,
     Value,
 )
@@ -30,111 +31,90 @@ _RUNS_A_COMMAND = re.compile(
     r"|popen|getoutput|execvpe?|create_subprocess_(shell|exec)|execute_shell_command|launch_server_cmd)"
 )
 # These return the same words in another form.
-_SAME_WORDS = (
-    "list",
-    "tuple",
-    "shlex.split",
-    "shlex.join",
-    "textwrap.dedent",
-    "copy.copy",
-    "copy.deepcopy",
-)
+_SAME_WORDS = re.compile(r"list|tuple|shlex\.(split|join)|textwrap\.dedent|copy\.(deep)?copy")
 _SAME_WORDS_METHODS = ("split", "strip", "lstrip", "rstrip", "copy")
 _LOGS = ("print", "debug", "info", "warning", "error", "exception", "len")
 _SERVES_A_ROUTE = re.compile(
     r"add_(api_)?(route|get|post|put|delete)|route|api_route|(starts|ends)with"
 )
-_DATACLASS_FUNCTIONS = ("fields", "asdict", "astuple", "replace", "is_dataclass")
 _SERVER_FLAGS = ("other_args", "other_server_args")  # keywords of SGLang's test helpers
 _STAND_INS = ("SimpleNamespace", "Namespace", "Mock", "MagicMock", "json", "parse_args")
+_NOTHING = Marker("the result of a method that was understood")
 _VERSION_PARSERS = ("parse", "Version", "parse_version", "LooseVersion")
 
 
 def call(context: Context, node: ast.Call, hint: str) -> Value:
-    callee: Value
     if isinstance(node.func, ast.Attribute):
         owner = context.evaluate(node.func.value)
-        was_handled, result = _method(context, node, node.func, owner, hint)
-        if was_handled:
-            return result
-        position = context.source.place(node.func)
-        position = position._replace(start=position.end - len(node.func.attr))
-        callee = members.member(
-            context, node.func.value, owner, node.func.attr, "call", position.position
-        )
+        if result := _method(context, node, node.func, owner):
+            return None if result is _NOTHING else result
+        position = context.source.name_position(node.func)
+        callee = members.member(context, node.func.value, owner, node.func.attr, "call", position)
     else:
         callee = context.evaluate(node.func)
     if isinstance(callee, Imported) and callee.is_sglangs:
         return _sglang(context, node, callee)
     path = callee.path if isinstance(callee, Imported) else ""
-    if (
-        isinstance(callee, Imported)
-        and context.imports_sglang
-        and path.rpartition(".")[2][:1].isupper()
-    ):
+    is_a_class = path.rpartition(".")[2][:1].isupper()
+    if isinstance(callee, Imported) and context.sglang_imports and is_a_class:
         _note_call(context, node, callee)  # it may be the project's subclass of SGLang's class
     if isinstance(node.func, ast.Name) and not context.scope.owner_of(node.func.id):
         path = node.func.id  # a built-in, or a name from a star import
     return _other(context, node, callee, path, hint)
 
 
-def _method(
-    context: Context, node: ast.Call, function: ast.Attribute, owner: Value, hint: str
-) -> tuple[bool, Value]:
+def _method(context: Context, node: ast.Call, function: ast.Attribute, owner: Value) -> Value:
+    """None for a method that is called like any function."""
     method, arguments, owner_name = function.attr, node.args, last_name(function.value)
     if isinstance(owner, InstalledVersion):
-        return True, conditions.version_method(owner, node)
+        return conditions.version_method(owner, node)
     if method == "join" and len(arguments) == 1 and commands.is_string(function.value):
         joined = context.evaluate(arguments[0])
-        if (text_of(function.value) or "").strip(" \\\n"):
-            context.pass_on(joined)
-            return True, None
-        return True, joined if isinstance(joined, Fragment) else None
+        if isinstance(joined, Fragment) and not (text_of(function.value) or "").strip(" \\\n"):
+            return joined
+        context.pass_on(joined)
+        return _NOTHING
     if method == "__init__" and owner_name == "super" and context.base_class:
         _sglang(context, node, context.base_class)
-        return True, None
-    is_a_constructor = isinstance(owner, Imported) and members.is_sglangs_class(
-        owner, *_CONSTRUCTORS
-    )
-    if (
-        isinstance(owner, Imported) and is_a_constructor and method in ("options", "remote")
-    ):  # Ray's
-        return True, owner if method == "options" else _sglang(context, node, owner)
-    if isinstance(owner, Fragment) and owner.is_dict and method == "pop" and arguments:
+        return _NOTHING
+    if method in ("options", "remote") and (actor := _constructor(owner)):  # Ray's
+        return actor if method == "options" else _sglang(context, node, actor)
+    is_mapping = isinstance(owner, Fragment) and owner.is_dict
+    if is_mapping and method == "pop" and arguments:
         mappings.remove(context, owner, arguments[0])
         _arguments(context, node, start=1)
-        return True, None
-    is_mapping = isinstance(owner, Fragment) and owner.is_dict
+        return _NOTHING
     is_environment = mappings.is_environment(owner_name) or method in ("setenv", "putenv")
-    if (is_mapping or is_environment) and _changes_mapping(
-        context, node, method, owner, owner_name
-    ):
-        return True, None
+    mapping = owner if is_mapping else None
+    if (mapping or is_environment) and _changes_mapping(context, node, mapping, owner_name):
+        return _NOTHING
     if not isinstance(owner, Fragment):
-        return False, None
+        return None
     if method in _SAME_WORDS_METHODS and not arguments:
-        return True, _containing(context, owner)
+        return _containing(context, owner)
     if method == "format":
         _arguments(context, node)
-        return True, owner
-    if method in ("append", "extend", "insert") and arguments and not owner.is_dict:
-        if method == "extend":
-            added = commands.appended(context, arguments[0], context.evaluate(arguments[0]))
-        else:
-            added = commands.sequence(context, arguments[-1:], is_list=False)
-        owner.add_step(added, context.branch)
-        if method == "insert":
-            owner.add(Unseen("a word is inserted into it"))
-        return True, None
-    return False, None
+        return owner
+    if method not in ("append", "extend", "insert") or not arguments or owner.is_dict:
+        return None
+    if method == "extend":
+        added = commands.appended(context, arguments[0], context.evaluate(arguments[0]))
+    else:
+        added = commands.sequence(context, arguments[-1:], is_list=False)
+    owner.add_step(added, context.branch)
+    if method == "insert":
+        owner.add(Unseen("a word is inserted into it"))
+    return _NOTHING
 
 
-def _changes_mapping(
-    context: Context, node: ast.Call, method: str, owner: Value, name: str
-) -> bool:
-    mapping = (
-        owner if isinstance(owner, Fragment) and owner.is_dict else mappings.new_mapping(context)
-    )
+def _constructor(value: Value) -> Imported | None:
+    is_one = members.is_sglangs_class(value, *_CONSTRUCTORS)
+    return value if is_one and isinstance(value, Imported) else None
+
+
+def _changes_mapping(context: Context, node: ast.Call, owner: Value, name: str) -> bool:
+    mapping = owner if isinstance(owner, Fragment) else mappings.new_mapping(context)
+    method = last_name(node.func)
     if method == "update":
         mappings.from_arguments(context, mapping, node, name)
         return True
@@ -163,14 +143,13 @@ def _arguments(
     values += [context.evaluate(keyword.value, keyword.arg or "") for keyword in node.keywords]
     for keyword in node.keywords:
         mappings.note_parser_name(context, keyword.arg or "", keyword.value, receiver)
-    for value in values:
-        context.pass_on(value)
+    context.pass_on(*values)
     return values
 
 
 def _sglang(context: Context, node: ast.Call, callee: Imported) -> Value:
     owner_path, _, name = callee.path.rpartition(".")
-    if members.is_sglangs_class(callee, *_CONSTRUCTORS):
+    if _constructor(callee):
         _construct(context, node, callee)
         return members.instance_of(callee, "new")
     _note_call(context, node, callee)
@@ -187,9 +166,8 @@ def _sglang(context: Context, node: ast.Call, callee: Imported) -> Value:
     if callee.on_instance:
         return None
     if name.startswith("from_") or name == "init_new":
-        return Instance(
-            Imported(tuple(s._replace(path=s.path.rpartition(".")[0]) for s in callee.sources))
-        )
+        classes = (each._replace(path=each.path.rpartition(".")[0]) for each in callee.sources)
+        return Instance(Imported(tuple(classes)))
     return Instance(callee)
 
 
@@ -199,42 +177,30 @@ def _note_call(context: Context, node: ast.Call, callee: Imported) -> None:
     is_complete = len(positional) + len(keywords) == len(node.args) + len(node.keywords)
     arguments = Arguments(len(positional), keywords, is_complete)
     position = context.source.position(node)
-    context.collector.facts.append(
-        Call(callee.sources, arguments, callee.on_instance, position, context.branch)
-    )
+    context.note(Call(callee.sources, arguments, callee.on_instance, position, context.branch))
 
 
 def _construct(
     context: Context, node: ast.Call, callee: Imported, *, is_partial: bool = False
 ) -> None:
-    options = mappings.new_mapping(context)
-    unseen = "later calls may add options" if is_partial else ""
-    arguments = node.args[1:] if is_partial else node.args
-    for argument in arguments:
-        context.pass_on(context.evaluate(argument))
-    own = ast.Call(
-        node.func, [], [keyword for keyword in node.keywords if keyword.arg != "server_args"]
-    )
-    if len(own.keywords) < len(node.keywords) or len(node.args) > 1:
-        unseen = unseen or "not all of its options are keywords"
-    for keyword in node.keywords:
-        if keyword.arg == "server_args":
-            context.evaluate(keyword.value)
-    mappings.add_keywords(
-        context, options, ast.copy_location(own, node), "", overrides=bool(unseen)
-    )
+    keywords = [each for each in node.keywords if each.arg != "server_args"]
+    others = [each.value for each in node.keywords if each.arg == "server_args"]
+    context.pass_on(*map(context.evaluate, [*node.args[is_partial:], *others]))
+    unseen = "not all of its options are keywords" if others or len(node.args) > 1 else ""
+    unseen = "later calls may add options" if is_partial else unseen
+    options, own = mappings.new_mapping(context), ast.Call(node.func, [], keywords)
+    mappings.add_keywords(context, options, ast.copy_location(own, node), "", bool(unseen))
     receiver: Receiver = "tool" if callee.path.endswith(".Runtime") else "sglang"
-    context.collector.use(
-        Use(
-            options,
-            context.branch,
-            unseen=unseen,
-            receiver=receiver,
-            position=context.source.position(node),
-            is_for_an_engine=members.is_sglangs_class(callee, *_ENGINES),
-            result_escapes=members.is_server_args_class(callee) and context.may_escape(node),
-        )
+    is_options = members.is_server_args_class(callee)
+    call = Keywords(
+        context.source.position(node),
+        receiver,
+        context.branch,
+        (),
+        is_for_an_engine=members.is_sglangs_class(callee, *_ENGINES),
+        result_escapes=is_options and node not in context.unused_results(context.function),
     )
+    context.collector.use(Use(options, context.branch, unseen, receiver, call))
 
 
 def _run_command(context: Context, node: ast.Call) -> None:
@@ -249,17 +215,15 @@ def _run_command(context: Context, node: ast.Call) -> None:
 
 
 def _pass_server_flags(context: Context, node: ast.Call, *, takes_only_flags: bool) -> None:
-    named = [("", argument) for argument in node.args]
+    function, named = last_name(node.func), [("", argument) for argument in node.args]
     named += [(keyword.arg or "", keyword.value) for keyword in node.keywords]
     for name, argument in named:
         value = context.evaluate(argument, name)
         is_flags = takes_only_flags or not name or name in _SERVER_FLAGS
         if is_flags and isinstance(value, Fragment) and not value.is_dict:
             unseen = "" if takes_only_flags else "the test helper adds options"
-            is_certain = takes_only_flags or name or last_name(node.func).startswith("popen_launch")
-            receiver: Receiver = (
-                "sglang" if is_certain and "bench" not in last_name(node.func) else "tool"
-            )
+            is_certain = takes_only_flags or name or function.startswith("popen_launch")
+            receiver: Receiver = "sglang" if is_certain and "bench" not in function else "tool"
             context.collector.use(Use(value, context.branch, unseen=unseen, receiver=receiver))
         else:
             context.pass_on(value)
@@ -273,19 +237,15 @@ def _other(context: Context, node: ast.Call, callee: Value, path: str, hint: str
         return _by_name(context, node, path)
     if _patches_a_member(node):
         owner, position = context.evaluate(node.args[0]), context.source.position(node.args[1])
-        if isinstance(owner, Imported):  # it reads the old value first
-            members.member(
-                context, node.args[0], owner, text_of(node.args[1]) or "", "read", position
-            )
+        if isinstance(owner, Imported) and (member := text_of(node.args[1])):
+            members.member(context, node.args[0], owner, member, "read", position)
         context.pass_on(owner)
         _arguments(context, node, start=2)
-        return None
-    if path == "super" and context.base_class:
         return None
     if _RUNS_A_COMMAND.fullmatch(path):
         _run_command(context, node)
         return NOT_SGLANGS
-    if path in _SAME_WORDS and first and not node.args[1:]:
+    if _SAME_WORDS.fullmatch(path) and first and not node.args[1:]:
         value = context.evaluate(first, hint)
         if isinstance(value, InstalledVersion):
             return InstalledVersion("other")
@@ -298,18 +258,15 @@ def _other(context: Context, node: ast.Call, callee: Value, path: str, hint: str
     if path == "ray.remote" and first:
         return context.evaluate(first)
     if path == "functools.partial" and first:
-        callee = context.evaluate(first)
-        if isinstance(callee, Imported) and members.is_sglangs_class(callee, *_CONSTRUCTORS):
-            _construct(context, node, callee, is_partial=True)
+        if constructor := _constructor(context.evaluate(first)):
+            _construct(context, node, constructor, is_partial=True)
         else:
             _arguments(context, node, start=1)
         return None
     if path.startswith("sglang_compat"):
         return _this_library(context, node, name)
     if name == "add_argument" or _SERVES_A_ROUTE.fullmatch(name):
-        with context.without_routes():
-            for keyword in node.keywords:
-                context.pass_on(context.evaluate(keyword.value))
+        context.pass_on(*(context.without_routes().evaluate(each.value) for each in node.keywords))
         return None
     text = text_of(first)
     if first and text and (result := _named_by_text(context, first, text, name)):
@@ -335,25 +292,19 @@ def _named_by_text(context: Context, node: ast.expr, text: str, function: str) -
     if text.startswith("sglang.") and function == "find_spec":
         return Condition(Imports(text, ""))
     if re.fullmatch(r"sglang(\.\w+)+", text) and function in ("import_module", "importorskip"):
-        return context.import_module(
-            text, position, "handled" if function == "importorskip" else "raises"
-        )
+        is_skipped = function == "importorskip"
+        return context.import_module(text, position, "handled" if is_skipped else "raises")
     return None
 
 
 def _result_of(context: Context, node: ast.Call, path: str, values: list[Value]) -> Value:
     first, name = values[0] if values else None, last_name(node.func)
     is_options = isinstance(first, ServerArgs) or members.is_server_args_class(first)
-    is_reflection = path.startswith("dataclasses.") and name in _DATACLASS_FUNCTIONS
-    if is_options and (is_reflection or path == "vars"):
-        position = context.source.position(node)
-        if name != "is_dataclass":
-            context.collector.facts.append(Reflection(path, position, context.branch))
-        results: dict[str, Value] = {
-            "replace": ServerArgs("new"),
-            "fields": OPTION_NAMES,
-            "is_dataclass": Condition(UNDECIDED_VERSION),
-        }
+    if is_options and path == "dataclasses.is_dataclass":
+        return Condition(UNDECIDED_VERSION)
+    if is_options and (path.startswith("dataclasses.") or path == "vars"):
+        context.note(Reflection(path, context.source.position(node), context.branch))
+        results: dict[str, Value] = {"replace": ServerArgs("new"), "fields": OPTION_NAMES}
         return results.get(name)
     if is_options and (path.startswith("msgspec.") or path == "inspect.signature"):
         return OPTION_NAMES if name in ("fields", "signature") else None
@@ -382,9 +333,7 @@ def _by_name(context: Context, node: ast.Call, function: str) -> Value:
         return None
     if function == "getattr" and not rest:
         return members.member(context, owner_node, owner, name, "read", position)
-    condition = members.probe(
-        context, owner_node, owner, name, position, has_default=function == "getattr"
-    )
+    condition = members.probe(context, owner_node, owner, name, position, function == "getattr")
     return condition if function == "hasattr" else members.by_usual_name(context, name, "any")
 
 
@@ -394,7 +343,8 @@ def _this_library(context: Context, node: ast.Call, name: str) -> Value:
         value = context.evaluate(argument)
         if isinstance(value, Fragment):
             context.collector.use(Use(value, context.branch, is_translated=True))
-    context.collector.uses_this_library |= name in _APPLY_VARIABLES
+    if name in _APPLY_VARIABLES:
+        context.note(TranslatesVariables())
     if name == "get_release" and not node.args:
         return InstalledVersion("release")
     return ServerArgs("new") if name in ("server_args", "replace") else NOT_SGLANGS

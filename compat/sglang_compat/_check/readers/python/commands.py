@@ -28,16 +28,14 @@ def note_name(context: Context, node: ast.expr) -> None:
     code = context.source.snippet.text
     is_a_key = text in REPLY_KEYS and (text.startswith("spec_") or "meta_info" in code)
     if is_a_key or (context.names_routes and text in catalogue.table("fields")):
-        context.collector.facts.append(Quoted(text, context.source.position(node), context.branch))
+        context.note(Quoted(text, context.source.position(node), context.branch))
 
 
 def note_script(context: Context, node: ast.expr) -> None:
     """Python in a string, as for `python -c`."""
     text = text_of(node) or ""
     if "sglang" in text and _IMPORTS_SGLANG.search(text):
-        builder = SnippetBuilder(context.source.snippet)
-        context.source.add_string(builder, node)
-        context.collector.embedded.append(("python", builder.build()))
+        context.collector.embedded.append(("python", context.source.contents(node)))
 
 
 def string(context: Context, operands: list[ast.expr], values: list[Value]) -> Value:
@@ -53,9 +51,8 @@ def string(context: Context, operands: list[ast.expr], values: list[Value]) -> V
     note_name(context, operands[0])
     text = "".join(map(outline_of, operands))
     holds_fragments = any(isinstance(value, Fragment) for value in (*fields, *values))
-    if not (
-        holds_fragments or HOLDS_FLAGS.search(text) or HOLDS_A_COMMAND.search(text) or "SGL" in text
-    ):
+    is_telling = HOLDS_FLAGS.search(text) or HOLDS_A_COMMAND.search(text) or "SGL" in text
+    if not holds_fragments and not is_telling:
         return routes[-1]
     builder = SnippetBuilder(context.source.snippet)
     inserted: dict[int, Fragment] = {}
@@ -75,8 +72,7 @@ def string(context: Context, operands: list[ast.expr], values: list[Value]) -> V
     if snippet.text.lstrip().startswith("{"):
         context.collector.facts += variables_in_json(snippet, context.branch)
     fragment = context.shell.fragment(snippet, context.branch, inserted)
-    for unplaced in inserted.values():
-        context.pass_on(unplaced)
+    context.pass_on(*inserted.values())
     return fragment
 
 
@@ -106,22 +102,18 @@ def _element(
         outline = outline_of(node)
         if " " not in outline and "SGL" not in outline:
             return Word(outline, place, syntax, context.branch)
-        builder = SnippetBuilder(context.source.snippet)
-        context.source.add_string(builder, node)
-        return context.shell.list_element(builder.build(), place, syntax, context.branch, previous)
+        contents = context.source.contents(node)
+        return context.shell.list_element(contents, place, syntax, context.branch, previous)
     if isinstance(node, ast.Constant) and type(node.value) in (int, float):
         return Word(str(node.value), place, syntax, context.branch)
     is_spread = isinstance(node, ast.Starred)
     value = context.evaluate(node.value if isinstance(node, ast.Starred) else node)
-    if not isinstance(value, Fragment) or value.is_dict:
-        context.pass_on(value)
-        return Word(EXPANDED, place, syntax, context.branch, is_spread)
-    if is_spread:
-        return value
-    if previous.startswith("--") and "=" not in previous and not isinstance(node, ast.IfExp):
-        context.pass_on(value)
-        return Word(EXPANDED, place, syntax, context.branch)
-    return context.shell.as_one_argument(value, previous)
+    follows_a_flag = previous.startswith("--") and "=" not in previous
+    is_a_value = follows_a_flag and not isinstance(node, ast.IfExp)
+    if isinstance(value, Fragment) and not value.is_dict and (is_spread or not is_a_value):
+        return value if is_spread else context.shell.as_one_argument(value, previous)
+    context.pass_on(value)
+    return Word(EXPANDED, place, syntax, context.branch, is_spread)
 
 
 def addition(context: Context, node: ast.BinOp) -> Value:

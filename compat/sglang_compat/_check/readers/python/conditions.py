@@ -10,11 +10,9 @@ from ...branches import (
     UNDECIDED_VERSION,
     AllOf,
     HasOption,
-    HasSymbol,
     Not,
     Test,
     VersionIs,
-    any_of,
     mentions_sglang,
 )
 from .context import OPTION_NAMES, Condition, Context, Imported, InstalledVersion, Value
@@ -39,21 +37,14 @@ def as_test(context: Context, node: ast.expr, value: Value) -> Test:
         return False
     if isinstance(value, InstalledVersion) or _NAMES_A_VERSION_TEST.search(last_name(node)):
         return UNDECIDED_VERSION
-    return _is_imported(value) if isinstance(node, ast.Name) else UNDECIDED
-
-
-def _is_imported(value: Value) -> Test:
-    """For a name that is None where its import failed."""
-    if isinstance(value, Imported) and value.is_sglangs:
-        found = any_of(*(HasSymbol(source.path) for source in value.sources))
-        return AllOf((found, UNDECIDED))
+    if isinstance(node, ast.Name) and isinstance(value, Imported) and value.is_sglangs:
+        return AllOf((value.exists, UNDECIDED))  # the name is None where its import failed
     return UNDECIDED
 
 
 def comparison(context: Context, node: ast.Compare) -> Condition | None:
     nodes = [node.left, *node.comparators]
-    with context.without_routes():
-        values = [context.evaluate(operand) for operand in nodes]
+    values = list(map(context.without_routes().evaluate, nodes))
     tests = []
     for index, operator in enumerate(node.ops):
         pair = slice(index, index + 2)
@@ -68,18 +59,12 @@ def _compared(
     context: Context, operator: ast.cmpop, nodes: list[ast.expr], values: list[Value]
 ) -> Test:
     (left, right), (left_value, right_value) = nodes, values
-    if isinstance(operator, (ast.In, ast.NotIn)):
-        name = text_of(left)
-        if name and right_value in (OPTION_NAMES, InstalledVersion("release")):
-            return HasOption(name) if isinstance(operator, ast.In) else Not(HasOption(name))
-    is_against_none = (
-        isinstance(operator, (ast.Is, ast.IsNot))
-        and isinstance(right, ast.Constant)
-        and right.value is None
-    )
-    if is_against_none and isinstance(left_value, Imported) and left_value.is_sglangs:
-        found = any_of(*(HasSymbol(source.path) for source in left_value.sources))
-        return found if isinstance(operator, ast.IsNot) else Not(found)
+    has_options = right_value in (OPTION_NAMES, InstalledVersion("release"))
+    if isinstance(operator, (ast.In, ast.NotIn)) and has_options and (name := text_of(left)):
+        return HasOption(name) if isinstance(operator, ast.In) else Not(HasOption(name))
+    match operator, right, left_value:
+        case ast.Is() | ast.IsNot(), ast.Constant(None), Imported(is_sglangs=True, exists=exists):
+            return exists if isinstance(operator, ast.IsNot) else Not(exists)
     symbol = _OPERATORS.get(type(operator))
     if isinstance(left_value, InstalledVersion):
         return _version_test(context, left_value, symbol, right)
@@ -92,19 +77,14 @@ def _compared(
 def _version_test(
     context: Context, version: InstalledVersion, operator: str | None, other: ast.expr
 ) -> Test:
-    is_parsed = isinstance(other, ast.Call) and len(other.args) == 1
-    written = context.source.literal(
-        other.args[0] if isinstance(other, ast.Call) and is_parsed else other
-    )
-    numbers = written if isinstance(written, tuple) else ()
-    is_numbers = len(numbers) == 3 and all(type(part) is int for part in numbers)
-    if (
-        operator
-        and isinstance(written, str)
-        and version.form == ("parsed" if is_parsed else "text")
-    ):
-        return VersionIs(operator, written, as_text=not is_parsed)
-    if operator and is_numbers and version.form == "other":
+    match version.form, other:
+        case "text", ast.Constant(str(text)) if operator:
+            return VersionIs(operator, text, as_text=True)
+        case "parsed", ast.Call(_, [ast.Constant(str(text))]) if operator:
+            return VersionIs(operator, text, as_text=False)
+    numbers = context.source.literal(other)
+    is_numbers = isinstance(numbers, tuple) and list(map(type, numbers)) == [int] * 3
+    if operator and isinstance(numbers, tuple) and is_numbers and version.form == "other":
         return VersionIs(operator, numbers, as_text=False)
     return UNDECIDED_VERSION
 

@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import deque
+from copy import copy
+from functools import cache
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
-from ...branches import AllOf, Block, Branch, Not, Test, any_of, is_within, mentions_sglang
-from ...facts import Holder, Import, Source
+from ...branches import (
+    AllOf,
+    Block,
+    Branch,
+    HasSymbol,
+    Not,
+    Test,
+    any_of,
+    is_within,
+    mentions_sglang,
+)
+from ...facts import Fact, Holder, Import, Source
 from ...snippets import Place
 from ..collector import Collector
 from ..fragments import Fragment, Unseen, Use
 from ..shell import ShellReader
 from .source import PythonSource, last_name
 
+Function = ast.FunctionDef | ast.AsyncFunctionDef
 _MAX_SOURCES = 8
 PASSED_ON = "code that is not followed may add options"
 
@@ -33,6 +45,10 @@ class Imported(NamedTuple):
     @property
     def is_sglangs(self) -> bool:
         return self.path == "sglang" or self.path.startswith("sglang.")
+
+    @property
+    def exists(self) -> Test:
+        return any_of(*(HasSymbol(source.path) for source in self.sources))
 
     def member(self, name: str) -> Imported:
         return Imported(tuple(Source(f"{path}.{name}", branch) for path, branch in self.sources))
@@ -171,6 +187,8 @@ class Guard(NamedTuple):
 
 
 class Context:
+    """One place in the code. A copy stands for a place inside it, and shares all that is found."""
+
     source: PythonSource
     function: ast.AST  # the one that is being read, or the module
 
@@ -179,36 +197,47 @@ class Context:
         self.shell = ShellReader(collector)
         self.scope = self.module_scope = Scope(None)
         self.guard: Guard | None = None
-        self.imports_sglang = False
-        self._unused: dict[ast.AST, set[ast.AST]] = {}
+        self.branch: Branch = ()
+        self.names_routes = True  # False where a path is served or compared, and not requested
+        self.around_class: Scope | None = None  # in a class body, the scope that its methods see
         self.attributes = Scope(None)  # those of `self`, in the class that is being read
         self.base_class: Imported | None = None  # if it is one of SGLang's
-        self.branch: Branch = ()
         self.defined: set[str] = set()  # the functions, methods and fields of this file
+        self.sglang_imports: set[str] = set()
         self.sampling_params: dict[Place, Fragment] = {}  # by the item that holds each
-        self.names_routes = True  # False where a path is served or compared, and not requested
+        # A function's body runs after the code around it, so it is read after that code.
+        self.unread: deque[tuple[Function, Context]] = deque()
+        self.unused_results = cache(_unused_results)
+
+    def inside(self, *blocks: Block) -> Context:
+        inner = copy(self)
+        inner.branch += blocks
+        return inner
+
+    def without_routes(self) -> Context:
+        inner = copy(self)
+        inner.names_routes = False
+        return inner
+
+    def note(self, fact: Fact) -> None:
+        self.collector.facts.append(fact)
 
     def evaluate(self, node: ast.expr, hint: str = "") -> Value:
         """`hint` is the name that the value is given: a variable, a keyword or a key."""
         return self._evaluate(self, node, hint)
 
-    def pass_on(self, value: Value) -> None:
-        """The value goes to code that is not followed."""
-        if isinstance(value, Fragment):
-            self.collector.use(Use(value, self.branch, unseen=PASSED_ON))
+    def pass_on(self, *values: Value) -> None:
+        """They go to code that is not followed."""
+        for value in values:
+            if isinstance(value, Fragment):
+                self.collector.use(Use(value, self.branch, unseen=PASSED_ON))
 
     def import_module(
         self, module: str, position: int, failure: Literal["raises", "handled"]
     ) -> Imported:
         found = Import(module, "", position, self.branch, position, failure=failure)
-        self.collector.facts.append(self.guard.applied_to(found, "") if self.guard else found)
+        self.note(self.guard.applied_to(found, "") if self.guard else found)
         return Imported((Source(module, self.branch),))
-
-    def may_escape(self, call: ast.Call) -> bool:
-        """Whether code may use what the call returns."""
-        if self.function not in self._unused:
-            self._unused[self.function] = _unused_results(self.function)
-        return call not in self._unused[self.function]
 
     def evaluate_children(self, node: ast.AST) -> None:
         for child in ast.iter_child_nodes(node):
@@ -216,22 +245,6 @@ class Context:
                 self.pass_on(self.evaluate(child))
             elif child._fields:
                 self.evaluate_children(child)
-
-    @contextmanager
-    def inside(self, *blocks: Block) -> Iterator[None]:
-        outside, self.branch = self.branch, (*self.branch, *blocks)
-        try:
-            yield
-        finally:
-            self.branch = outside
-
-    @contextmanager
-    def without_routes(self) -> Iterator[None]:
-        before, self.names_routes = self.names_routes, False
-        try:
-            yield
-        finally:
-            self.names_routes = before
 
 
 def _unused_results(function: ast.AST) -> set[ast.AST]:

@@ -69,41 +69,33 @@ def attribute(context: Context, node: ast.Attribute, access: members.Access) -> 
     owner = context.evaluate(node.value)
     if owner is None and not node.attr.startswith("sglang_") and node.attr not in long_names():
         return members.by_usual_name(context, node.attr, "any")
-    place = context.source.place(node)
-    position = place._replace(start=place.end - len(node.attr)).position
+    position = context.source.name_position(node)
     return members.member(context, node.value, owner, node.attr, access, position)
 
 
 def _subscript(context: Context, owner: ast.expr, index: ast.expr) -> Value:
     value = context.evaluate(owner)
     context.pass_on(value)
-    with context.without_routes():
-        context.evaluate(index)
+    context.without_routes().evaluate(index)
     return InstalledVersion("other") if isinstance(value, InstalledVersion) else None
 
 
 def _short_circuit(context: Context, node: ast.BoolOp, hint: str) -> Value:
     is_and = isinstance(node.op, ast.And)
     tests: list[Test] = []
-    fragments = []
     for operand in node.values:
         so_far = AllOf(tuple(tests[-8:])) if is_and else Not(any_of(*tests[-8:]))
-        with context.inside(*([Block(so_far)] if tests else [])):
-            value = context.evaluate(operand, hint)
-        if isinstance(value, Fragment):
-            fragments.append(value)
+        value = (context.inside(Block(so_far)) if tests else context).evaluate(operand, hint)
+        context.pass_on(value)
         tests.append(conditions.as_test(context, operand, value))
-    for fragment in fragments:
-        context.pass_on(fragment)
     return Condition(AllOf(tuple(tests)) if is_and else any_of(*tests))
 
 
 def _choice(context: Context, node: ast.IfExp, hint: str) -> Value:
     test = conditions.test_of(context, node.test)
-    arms = []
-    for arm, block in ((node.body, Block(test)), (node.orelse, Block(Not(test)))):
-        with context.inside(block):
-            arms.append((context.evaluate(arm, hint), context.branch))
+    then, otherwise = context.inside(Block(test)), context.inside(Block(Not(test)))
+    arms = [(then.evaluate(node.body, hint), then.branch)]
+    arms.append((otherwise.evaluate(node.orelse, hint), otherwise.branch))
     fragments = [(value, branch) for value, branch in arms if isinstance(value, Fragment)]
     if not fragments:
         return arms[0][0] if arms[0][0] == arms[1][0] else None
@@ -119,24 +111,19 @@ def _in_own_scope(
     context: Context,
     node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp | ast.Lambda,
 ) -> Value:
-    outside, context.scope = context.scope, Scope(context.scope)
     loops = [] if isinstance(node, ast.Lambda) else node.generators
     iterated = [context.evaluate(loop.iter) for loop in loops]
     own = [node.args] if isinstance(node, ast.Lambda) else [loop.target for loop in loops]
+    body = context.inside(Block())
+    body.scope = Scope(context.scope)
     for bound in (inner for target in own for inner in ast.walk(target)):
         if isinstance(bound, (ast.Name, ast.arg)):
-            context.scope.bind(
-                bound.id if isinstance(bound, ast.Name) else bound.arg, NOT_SGLANGS, ()
-            )
-    with context.inside(Block()):
-        tests = [conditions.test_of(context, test) for loop in loops for test in loop.ifs]
-        with context.inside(Block(AllOf(tuple(tests)))):
-            for field in ("elt", "key", "value", "body"):
-                if result := getattr(node, field, None):
-                    context.pass_on(context.evaluate(result))
-    context.scope = outside
-    for value in iterated:
-        context.pass_on(value)
+            body.scope.bind(bound.id if isinstance(bound, ast.Name) else bound.arg, NOT_SGLANGS, ())
+    tests = [conditions.test_of(body, test) for loop in loops for test in loop.ifs]
+    body = body.inside(Block(AllOf(tuple(tests))))
+    results = (getattr(node, field, None) for field in ("elt", "key", "value", "body"))
+    body.pass_on(*map(body.evaluate, filter(None, results)))
+    context.pass_on(*iterated)
     if iterated and isinstance(iterated[0], InstalledVersion):
         return InstalledVersion("other")
     return OPTION_NAMES if iterated and iterated[0] is OPTION_NAMES else None

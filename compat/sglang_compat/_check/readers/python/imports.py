@@ -31,7 +31,7 @@ def read_import(context: Context, node: ast.Import | ast.ImportFrom) -> None:
             value = members.imported(Imported((Source(path, context.branch),)))
             context.scope.bind(local, value, context.branch)
         if _is_sglangs(module):
-            context.imports_sglang = True
+            context.sglang_imports.add(module)
             _note_import(context, node, alias, module, name)
 
 
@@ -50,9 +50,7 @@ def _note_import(
     found = Import(
         module, name, source.position(alias), context.branch, statement.position, module_place
     )
-    context.collector.facts.append(
-        guard.applied_to(found, alias.asname or name) if guard else found
-    )
+    context.note(guard.applied_to(found, alias.asname or name) if guard else found)
 
 
 def caught_by(handler: ast.ExceptHandler) -> frozenset[str]:

@@ -6,16 +6,14 @@ import ast
 
 from ...._options.rules import is_sglang_variable
 from ...facts import (
-    UNKNOWN_RECEIVER,
     Item,
-    Keywords,
     Receiver,
     Syntax,
     Unknown,
-    Variable,
 )
 from ...snippets import Place
 from ..fragments import COMPUTED_KEY, Fragment, Unseen
+from ..trainer_options import lone_option
 from ..variables import variable
 from ..vocabulary import PARSER_OPTIONS
 from .context import Context, Value
@@ -41,9 +39,7 @@ def literal(context: Context, node: ast.Dict, hint: str) -> Fragment:
         if key is None:
             merge(context, mapping, value, hint)
         elif text_of(key) is None:
-            with context.without_routes():
-                context.pass_on(context.evaluate(key))
-            context.pass_on(context.evaluate(value))
+            context.pass_on(context.without_routes().evaluate(key), context.evaluate(value))
             mapping.add(COMPUTED_KEY)
         else:
             mapping.add(keyed_item(context, key, value, hint, container=node))
@@ -63,7 +59,7 @@ def merge(
 
 
 def add_keywords(
-    context: Context, mapping: Fragment, call: ast.Call, hint: str, *, overrides: bool = True
+    context: Context, mapping: Fragment, call: ast.Call, hint: str, overrides: bool = True
 ) -> None:
     for keyword in call.keywords:
         if keyword.arg is None:
@@ -123,17 +119,9 @@ def _note_variable(context: Context, item: Item, hint: str, only_for: int | None
     objection = "" if is_environment(hint) else _NOT_AN_ENVIRONMENT
     if text is not None and not isinstance(item.value, str):
         objection = "its value is not a string"
-    removal: Place | None = item.place if item.syntax.between else None
-    found = variable(
-        item.name_place,
-        item.value_place,
-        text,
-        item.branch,
-        removal=removal,
-        between="comma",
-        objection=objection,
-    )
-    context.collector.facts.append(Variable(found, only_for))
+    found = variable(item.name_place, item.value_place, text, item.branch, only_for=only_for)
+    syntax = Syntax("variable", item.syntax.between)
+    context.note(found.with_item(place=item.place, syntax=syntax, objection=objection))
 
 
 def from_arguments(context: Context, mapping: Fragment, call: ast.Call, hint: str) -> Fragment:
@@ -159,14 +147,4 @@ def note_parser_name(
     if node is None or value is None or not name.endswith(PARSER_OPTIONS):
         return
     option = next(option for option in PARSER_OPTIONS if name.endswith(option))
-    place, objection = context.source.place(node), UNKNOWN_RECEIVER if receiver == "guess" else ""
-    item = Item(option, value, place, None, place, Syntax("keyword"), context.branch, objection)
-    context.collector.facts.append(
-        Keywords(
-            place.position,
-            receiver,
-            context.branch,
-            [item],
-            unseen="it is not a ServerArgs",
-        )
-    )
+    context.note(lone_option(option, value, context.source.place(node), receiver, context.branch))

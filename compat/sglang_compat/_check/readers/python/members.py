@@ -51,9 +51,9 @@ def instance_of(value: Value, holder: Holder = "any") -> Value:
 
 
 def by_usual_name(context: Context, name: str, holder: Holder) -> Value:
-    if context.imports_sglang and name == "model_runner":
+    if context.sglang_imports and name == "model_runner":
         return Instance(Imported((Source(_MODEL_RUNNER, ()),)))
-    is_usual = context.imports_sglang and _USUAL_NAME.fullmatch(name)
+    is_usual = context.sglang_imports and _USUAL_NAME.fullmatch(name)
     return ServerArgs(holder) if is_usual else None
 
 
@@ -61,27 +61,27 @@ def member(
     context: Context, owner_node: ast.expr, owner: Value, name: str, access: Access, position: int
 ) -> Value:
     """Notes the use of `owner.name`, and returns what is known about it."""
-    collector, branch = context.collector, context.branch
+    branch = context.branch
     is_options = isinstance(owner, ServerArgs) or is_server_args_class(owner)
     if is_options and name in ("__dataclass_fields__", "__dict__", "__annotations__"):
-        collector.facts.append(Reflection(name, position, branch))
+        context.note(Reflection(name, position, branch))
         return OPTION_NAMES
     if is_options and name == "__struct_fields__":
         return OPTION_NAMES
     if is_options:
         holder = owner.holder if isinstance(owner, ServerArgs) else "new"
-        collector.facts.append(OptionUse(name, access, holder, position, branch))
+        context.note(OptionUse(name, access, holder, position, branch))
         return owner.member(name) if isinstance(owner, Imported) else None
     if isinstance(owner, Imported):
         if owner.is_subclass and name in context.defined:
             return None
         if owner.is_sglangs and not owner.on_instance:
-            collector.facts.append(MemberUse(owner.sources, name, access, False, position, branch))
+            context.note(MemberUse(owner.sources, name, access, False, position, branch))
         return None if owner.on_instance else imported(owner.member(name))
     if isinstance(owner, Instance) and name != "server_args":
         if name in context.defined:  # a subclass in this file may supply it
             return None
-        collector.facts.append(MemberUse(owner.of.sources, name, access, True, position, branch))
+        context.note(MemberUse(owner.of.sources, name, access, True, position, branch))
         return owner.of.member(name)._replace(on_instance=True) if access == "call" else None
     if isinstance(owner, InstalledVersion):
         if owner.form == "release" and name == "fields":
@@ -93,9 +93,9 @@ def member(
         context.pass_on(owner)
     elif is_prefixed(owner_node, name) and name not in context.defined:
         option = name.removeprefix("sglang_")
-        collector.facts.append(OptionUse(option, access, "namespace", position, branch))
+        context.note(OptionUse(option, access, "namespace", position, branch))
     elif name in long_names() and access == "read" and _is_parsed(context, owner_node):
-        collector.facts.append(OptionUse(name, access, "parsed", position, branch))
+        context.note(OptionUse(name, access, "parsed", position, branch))
     return by_usual_name(context, name, "running" if isinstance(owner, Instance) else "any")
 
 
@@ -109,13 +109,7 @@ def is_prefixed(owner_node: ast.expr, name: str) -> bool:
 
 
 def probe(
-    context: Context,
-    owner_node: ast.expr,
-    owner: Value,
-    name: str,
-    position: int,
-    *,
-    has_default: bool,
+    context: Context, owner_node: ast.expr, owner: Value, name: str, position: int, is_read: bool
 ) -> Value:
     """`hasattr`, or `getattr` with a default. Returns what `hasattr` would."""
     use = None
@@ -124,11 +118,11 @@ def probe(
     elif is_prefixed(owner_node, name) and owner is not NOT_SGLANGS:
         use = OptionUse(name.removeprefix("sglang_"), "get", "namespace", position, context.branch)
     if use:
-        if has_default:
-            context.collector.facts.append(use)
+        if is_read:
+            context.note(use)
         return Condition(
             any_of(HasOption(use.name), HasSymbol(f"sglang.srt.server_args.ServerArgs.{name}"))
         )
     if isinstance(owner, Imported) and owner.is_sglangs:
-        return Condition(any_of(*(HasSymbol(source.path) for source in owner.member(name).sources)))
+        return Condition(owner.member(name).exists)
     return Condition(UNDECIDED_VERSION) if isinstance(owner, Instance) else None

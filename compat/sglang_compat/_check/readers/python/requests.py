@@ -30,7 +30,7 @@ def note_route(context: Context, node: ast.expr, beside: tuple[str, ...] = ()) -
         return None
     place = context.source.place(node)
     server = place.text.rpartition("/")[0] if last else ""
-    context.collector.facts.append(RouteUse(route, place.position, context.branch, beside, server))
+    context.note(RouteUse(route, place.position, context.branch, beside, server))
     return Route(route)
 
 
@@ -40,7 +40,7 @@ def note_call(context: Context, node: ast.Call, callee: Value, values: list[Valu
     names = [*range(len(node.args)), *(keyword.arg for keyword in node.keywords)]
     given = dict(zip(names, values, strict=True))
     is_an_engine = isinstance(callee, Imported) and bool(_OF_AN_ENGINE.match(callee.path))
-    may_be_one = callee is None and context.imports_sglang and isinstance(node.func, ast.Attribute)
+    may_be_one = callee is None and context.sglang_imports and isinstance(node.func, ast.Attribute)
     if route := _route_of(context, node, values):
         bodies = [value for name, value in given.items() if name != "headers"]
         for body in bodies:
@@ -51,7 +51,7 @@ def note_call(context: Context, node: ast.Call, callee: Value, values: list[Valu
     elif (is_an_engine or may_be_one) and f"/{function}" in (FROM_TENSOR, FROM_GROUP):
         use = RouteUse(f"/{function}", context.source.position(node), context.branch)
         sent_by = "" if is_an_engine else function
-        context.collector.facts.append(use._replace(sent_by=sent_by, is_a_method=True))
+        context.note(use._replace(sent_by=sent_by, is_a_method=True))
 
 
 def _route_of(context: Context, node: ast.Call, values: list[Value]) -> str | None:
@@ -61,7 +61,7 @@ def _route_of(context: Context, node: ast.Call, values: list[Value]) -> str | No
         route, position = f"/{text.lstrip('/')}", context.source.position(node.args[0])
         if route != text or route not in catalogue.table("routes"):  # else it is noted as a string
             use = RouteUse(route, position, context.branch, sent_by=function)
-            context.collector.facts.append(use)
+            context.note(use)
         return route
     return next((value.path for value in values if isinstance(value, Route)), None)
 
@@ -73,7 +73,7 @@ def _note_request(context: Context, path: str, body: Value, prefix: str, is_sgla
         items = [part for part in parts if isinstance(part, Item)]
         kept = tuple(item for item in items if item.name.rpartition(".")[2] not in removed)
         is_certain = is_sglangs and len(items) == len(parts)
-        context.collector.facts.append(Request(path, kept, context.branch, is_certain))
+        context.note(Request(path, kept, context.branch, is_certain))
 
 
 def _parts(context: Context, body: Fragment, prefix: str) -> Iterator[object]:

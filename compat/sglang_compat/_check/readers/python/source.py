@@ -57,6 +57,10 @@ class PythonSource:
     def position(self, node: _Located) -> int:
         return self.place(node).position
 
+    def name_position(self, node: ast.Attribute) -> int:
+        place = self.place(node)
+        return place._replace(start=place.end - len(node.attr)).position
+
     def literal(self, node: ast.expr) -> object:
         if isinstance(node, ast.Constant):
             return node.value
@@ -66,6 +70,11 @@ class PythonSource:
             except (ValueError, TypeError, RecursionError):
                 pass
         return Unknown(self.place(node).text)
+
+    def contents(self, node: ast.expr) -> Snippet:
+        builder = SnippetBuilder(self.snippet)
+        self.add_string(builder, node)
+        return builder.build()
 
     def add_string(self, builder: SnippetBuilder, node: ast.expr) -> list[int]:
         """Adds the value of adjacent literals. Returns where an f-string's fields are in it."""
