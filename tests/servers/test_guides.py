@@ -81,7 +81,8 @@ def check_server(client, new_tokens):
     assert (info["cuda_graph_max_bs_decode"], info["max_device_loras"]) == (8, 4)
     assert rollout.rollout(client) == new_tokens
     for route in ("/abort_request", "/flush_cache"):
-        assert status_of(client.url + route) == 401
+        assert status_of(client.url + route, body=b'{"rid": "none"}') == 200
+    assert status_of(client.url + "/pause_generation") == 401
     for route in ("/pull_weights", "/post_process_weights"):
         with pytest.raises(sc.UnknownOptionError, match=route):
             client.request(route, {})
