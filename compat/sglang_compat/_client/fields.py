@@ -30,7 +30,6 @@ class GenerateFields(TypedDict, total=False):
     return_routed_experts: bool
     routed_experts_start_len: int
     routed_dp_rank: int | None
-    data_parallel_rank: int | None
     input_embeds: object
     image_data: object
     video_data: object
