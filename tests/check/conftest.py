@@ -6,7 +6,6 @@ import pytest
 
 from sglang_compat import get_release
 from sglang_compat._check import readers
-from sglang_compat._check.fixes.splice import spliced
 from sglang_compat._check.one_file import check_text
 from sglang_compat._check.project import Project
 from sglang_compat._check.settings import Settings
@@ -44,4 +43,4 @@ def checked(kind, text, release="1.0.1"):
 
 
 def fixed(kind, text, release="1.0.1"):
-    return spliced(text, checked(kind, text, release).splices)
+    return text if (new := checked(kind, text, release).fixed) is None else new

@@ -2,7 +2,6 @@
 
 import pytest
 
-from sglang_compat._check.fixes.splice import spliced
 from tests.check.conftest import checked
 from tests.check.launches import assert_same_launches
 
@@ -73,7 +72,9 @@ def test_it_launches_the_same_and_never_passes_with_stale_options(kind, text, fi
     result = checked(kind, text)
     fixable = [finding.fixable for finding in result.findings if finding.severity != "note"]
     assert (fixable.count(True), fixable.count(False)) == (fixed, left)
-    assert_same_launches(kind, text, spliced(text, result.splices), is_clean=not left)
+    assert_same_launches(
+        kind, text, text if result.fixed is None else result.fixed, is_clean=not left
+    )
 
 
 @pytest.mark.parametrize(

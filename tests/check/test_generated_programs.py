@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from sglang_compat._check.fixes.splice import spliced
 from tests.check.conftest import checked
 from tests.check.launches import assert_same_launches
 
@@ -133,8 +132,8 @@ def test_a_fix_never_changes_what_is_launched(kind, shapes, variables, head, eac
     for shape in shapes * each:
         before = head + generate(chance, shape, variables)
         result = checked(kind, before)
-        if result.splices:
+        if result.fixed is not None:
             changed += 1
             is_clean = not result.remaining
-            assert_same_launches(kind, before, spliced(before, result.splices), is_clean)
+            assert_same_launches(kind, before, result.fixed, is_clean)
     assert changed > len(shapes) * each / 3

@@ -57,15 +57,14 @@ def test_a_wrong_edit_is_seen(old, new, is_same):
     splices = [Splice(start, start + len(old), new)]
     before, after = (readers.read("shell", text) for text in (SCRIPT, spliced(SCRIPT, splices)))
     target = Project([], Settings()).target(release)
-    assert means_the_same(before, after, splices, [target]) is is_same
-    assert not means_the_same(before, after * 2, splices, [target])
+    assert means_the_same(*before, *after, splices, [target]) is is_same
 
 
 @pytest.mark.parametrize("damage", ["'", " --port 2", " --no-such-flag"])
 def test_nothing_is_written_if_the_result_reads_otherwise(monkeypatch, damage):
     monkeypatch.setattr(one_file, "spliced", lambda *given: spliced(*given) + damage)
     result = checked("shell", f"{L} --cuda-graph-bs 1")
-    assert (result.splices, result.findings[0].fixable) == ((), False)
+    assert (result.fixed, result.findings[0].fixable) == (None, False)
 
 
 @pytest.mark.parametrize(

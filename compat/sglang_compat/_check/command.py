@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -12,18 +12,16 @@ from .._base.errors import NotInstalledError
 from .._base.files import UnreadableError
 from .._base.redaction import printable
 from .._base.replacing import replace_file
-from .._releases import Release, catalogue, get_release, named_release
+from .._releases import Release, catalogue, get_release
 from .files import ListingError
 from .findings import Finding
 from .fixes.patch import unified_diff
-from .fixes.splice import spliced
-from .one_file import errors_in
-from .pins import Pin
+from .one_file import Result
 from .project import Project
 from .registry import all_checks
 from .report import FORMATS, Report
 from .settings import Settings, settings_for
-from .tree import Checked, Tree, unreadable
+from .tree import Tree, unreadable
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -65,17 +63,25 @@ def _run(arguments: argparse.Namespace, settings: Settings) -> int:
             "used. Give --written-for, or exclude the files of the others."
         )
         report.add([Finding(pin.file, pin.line, 1, "note", "pin", message, check="pin")])
-    broken: dict[Pin, Finding] = {}
-    for checked in tree.check(targets, fixes=fixes):
-        path, result, text, _ = checked
+    broken: dict[str, str] = {}  # a pinned release, and the first file whose fix breaks it
+    for path, result, text in tree.check(targets, fixes=fixes):
         report.files += text is not None
-        if arguments.diff and text and result.splices:
-            sys.stdout.buffer.write(unified_diff(path, text, result.splices))
-        report.add(_write(checked, report) if arguments.fix else result.findings)
-        for each in project.pins if fixes and result.splices else ():
-            if each not in broken and each.version not in releases:
-                broken.update(_broken_pin(checked, each, project))
-    report.add(broken.values())
+        findings: Sequence[Finding] = result.findings
+        if text and result.fixed is not None and fixes:
+            old, new = text.encode(text.content), text.encode(result.fixed)
+            broken = {str(each.release.version): path for each in result.broken} | broken
+            if arguments.diff:
+                sys.stdout.buffer.write(unified_diff(path, old, new))
+            else:
+                findings = _write(path, old, new, result, report)
+        report.add(findings)
+    for each in project.pins if broken else ():
+        if each.version in broken and each.version not in releases:
+            message = (
+                f"This pins SGLang {each.version}, on which the fixed {broken[each.version]} no "
+                "longer works. Change the pin to the release that you fixed for."
+            )
+            report.add([Finding(each.file, each.line, 1, "error", "pin", message, check="pin")])
     # With --diff, standard output is a patch and nothing else.
     FORMATS[arguments.format](report, sys.stderr if arguments.diff else sys.stdout)
     return report.status(settings.fail_on)
@@ -97,31 +103,10 @@ def _releases(project: Project, *, fixes: bool) -> Iterable[Release]:
     return [get_release(latest)]
 
 
-def _broken_pin(checked: Checked, pin: Pin, project: Project) -> Iterator[tuple[Pin, Finding]]:
-    path, result, text, read = checked
-    assert text is not None
-    assert read is not None
-    target = project.target(named_release(pin.version, "written_for"))
-    before, after = (
-        errors_in(each, read(each), target)
-        for each in (text.content, spliced(text.content, result.splices))
-    )
-    if after - before:
-        message = (
-            f"This pins SGLang {pin.version}, on which the fixed {path} no longer works. Change "
-            "the pin to the release that you fixed for."
-        )
-        yield pin, Finding(pin.file, pin.line, 1, "error", "pin", message, check="pin")
-
-
-def _write(checked: Checked, report: Report) -> Sequence[Finding]:
+def _write(path: str, old: bytes, new: bytes, result: Result, report: Report) -> Sequence[Finding]:
     """Returns the findings that are left."""
-    path, result, text, _ = checked
-    if text is None or not result.splices:
-        return result.findings
-    fixed = spliced(text.content, result.splices)
     try:
-        replace_file(path, text.encode(text.content), text.encode(fixed))
+        replace_file(path, old, new)
     except UnreadableError as error:
         return [*result.findings, *unreadable(path, error, "write").result.findings]
     report.fixed += len({(*each[:3], each.replacement) for each in result.findings if each.fixable})

@@ -7,8 +7,9 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from glob import escape, glob
+from subprocess import CompletedProcess
 from typing import NamedTuple
 
 from .._base.files import Text, UnreadableError, decode, read_bytes
@@ -77,7 +78,7 @@ def load(path: str, *, is_named: bool) -> File | None:
         if is_named or (kind and kind != "json") or _starts_as_config(path):
             raise
         return None  # data and programs are often large
-    if not _is_worth_decoding(data, kind, is_named=is_named):
+    if not is_named and not _is_worth_decoding(data, kind):
         return None
     text = decode(data)
     content = text.content
@@ -100,18 +101,13 @@ def load(path: str, *, is_named: bool) -> File | None:
     return File(kind, text) if is_wanted else None
 
 
-def _is_worth_decoding(data: bytes, kind: str | None, *, is_named: bool) -> bool:
+def _is_worth_decoding(data: bytes, kind: str | None) -> bool:
     """A file with zero bytes is, if it should be text, so that `decode` refuses it."""
-    if is_named or kind in ("yaml", "json", "markdown"):
+    if kind in ("yaml", "json", "markdown") or (kind and b"\0" in data):
         return True
-    if kind:
-        return b"\0" in data or _mentions_sglang(data)
-    # Most files without a suffix are not scripts.
-    return b"#!" in data[:12].replace(b"\0", b"") and _mentions_sglang(data.replace(b"\0", b""))
-
-
-def _mentions_sglang(data: bytes) -> bool:
-    return any(word in data for word in _MENTIONS)
+    data = data.replace(b"\0", b"")
+    is_text = bool(kind) or b"#!" in data[:6]  # most files without a suffix are not scripts
+    return is_text and any(word in data for word in _MENTIONS)
 
 
 def _starts_as_config(path: str) -> bool:
@@ -155,14 +151,14 @@ def files_under(folder: str, skipped: list[str]) -> Iterator[str]:
     skipped += [prefix + os.fsdecode(name) for name in _UNLISTED.findall(listing.stderr)]
 
 
-def _listing(folder: str) -> subprocess.CompletedProcess[bytes]:
+def _listing(folder: str) -> CompletedProcess[bytes]:
     arguments = [*_LIST, *(f"--exclude={name}/" for name in _FOREIGN)]
     if _is_part_of_a_repository(os.path.realpath(folder)):
-        return _git(folder, *arguments)
+        return git(folder, *arguments)
     # Outside a repository, or in an ignored folder, an empty one lends git's rules.
     with tempfile.TemporaryDirectory() as scratch:
-        _git(folder, "init", "-q", "--bare", "--template=", scratch)
-        return _git(folder, f"--git-dir={scratch}", "--work-tree=.", *arguments)
+        git(folder, "init", "-q", "--bare", "--template=", scratch)
+        return git(folder, f"--git-dir={scratch}", "--work-tree=.", *arguments)
 
 
 def _is_part_of_a_repository(folder: str) -> bool:
@@ -170,25 +166,17 @@ def _is_part_of_a_repository(folder: str) -> bool:
     if root is None or root == folder:
         return root == folder
     # Asked from inside, git would say that the rule `folder/*` ignores the folder itself.
-    return _git(root, "check-ignore", "-q", folder, statuses=(0, 1)).returncode == 1
+    return git(root, "check-ignore", "-q", folder, statuses=(0, 1)).returncode == 1
 
 
-def _git(
-    folder: str, *arguments: str, statuses: tuple[int, ...] = (0,)
-) -> subprocess.CompletedProcess[bytes]:
+def git(folder: str, *words: str, statuses: Container[int] = (0,)) -> CompletedProcess[bytes]:
     if not shutil.which("git"):
-        raise ListingError(
-            f"check needs git to list the files in {folder}, and git is not on PATH. Install git."
-        )
+        raise ListingError("check needs git, and git is not on PATH. Install git.")
     env = {name: value for name, value in os.environ.items() if name not in _SET_BY_A_HOOK}
-    command = ["git", "-c", "core.fsmonitor=false", *arguments]  # it would run a repository's code
-    try:
-        done = subprocess.run(command, cwd=folder, env={**env, "LC_ALL": "C"}, capture_output=True)
-    except OSError as error:
-        raise ListingError(f"cannot list the files in {folder}: {error}") from None
+    # A file system monitor would run a repository's code.
+    command = ["git", "-c", "core.fsmonitor=false", "-C", folder, *words]
+    done = subprocess.run(command, env={**env, "LC_ALL": "C"}, capture_output=True)
     if done.returncode not in statuses:
         reason = " ".join(os.fsdecode(done.stderr).split()) or f"exit status {done.returncode}"
-        raise ListingError(
-            f"git cannot list the files in {folder}. Fix what it reports, and run again: {reason}"
-        )
+        raise ListingError(f"git fails in {folder}. Fix what it reports, and run again: {reason}")
     return done

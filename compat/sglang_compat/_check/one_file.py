@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from .._base.files import UnreadableError
@@ -12,7 +13,7 @@ from .facts import Program
 from .findings import NOT_CHECKED, Diagnostic, Finding, Lines, Rewrite
 from .fixes.plan import decide
 from .fixes.safety import is_plain_rename
-from .fixes.splice import Splice, spliced, splices_for
+from .fixes.splice import spliced, splices_for
 from .fixes.verification import means_the_same
 from .project import Target
 from .registry import run_checks
@@ -22,8 +23,9 @@ _UNVERIFIED = "the fixed file would not read as intended"
 
 class Result(NamedTuple):
     findings: list[Finding]
-    splices: Sequence[Splice] = ()
-    remaining: Sequence[Finding] = ()  # the findings after the splices
+    fixed: str | None = None  # the new text, if there is one
+    remaining: Sequence[Finding] = ()  # its findings
+    broken: Sequence[Target] = ()  # the pinned releases on which it fails, and the old text did not
 
 
 def check_text(
@@ -33,6 +35,7 @@ def check_text(
     targets: Sequence[Target],
     read_again: Callable[[str], list[Program]] | None,
     objection: str = "",
+    pinned: Sequence[Target] = (),
 ) -> Result:
     """With `read_again`, the fixes are worked out and verified too. `objection` stops them all."""
     found = _judge(text, programs, targets)
@@ -52,13 +55,17 @@ def check_text(
             continue
         left = list(map(_without_fix, _judge(fixed, after, targets)))
         has_new_errors = _errors(left) - _errors(each for each in attempt if not each.patches)
-        if not has_new_errors and means_the_same(programs, after, splices, targets):
-            return Result(_findings(path, text, attempt), splices, _findings(path, fixed, left))
+        is_same = map(partial(means_the_same, splices=splices, targets=targets), programs, after)
+        if not has_new_errors and len(programs) == len(after) and all(is_same):
+            findings, remaining = _findings(path, text, attempt), _findings(path, fixed, left)
+            broken = [each for each in pinned if _failures(after, each) - _failures(programs, each)]
+            return Result(findings, fixed, remaining, broken)
     return Result(_findings(path, text, list(map(_without_fix, found))))
 
 
-def errors_in(text: str, programs: list[Program], target: Target) -> set[str]:
-    return {each.message for each in _judge(text, programs, [target]) if each.severity == "error"}
+def _failures(programs: list[Program], target: Target) -> set[str]:
+    found = (each for program in programs for each in run_checks(program, target))
+    return {each.message for each in found if each.severity == "error"}
 
 
 def _is_a_rename(found: Diagnostic) -> bool:

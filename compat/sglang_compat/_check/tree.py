@@ -5,15 +5,16 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import filterfalse
 from typing import NamedTuple
 
 from .._base.files import Text, UnreadableError
+from .._releases import named_release
 from . import readers
-from .facts import ConfigKeys, ConfigUse, Keywords, OptionSet, Program
+from .facts import ConfigKeys, ConfigUse, Fact, Keywords, OptionSet, Program
 from .files import File, files_under, kind_by_name, load
 from .findings import NOT_CHECKED, Finding
 from .one_file import Result, check_text
@@ -28,7 +29,6 @@ class Checked(NamedTuple):
     path: str
     result: Result
     text: Text | None = None
-    read: Callable[[str], list[Program]] | None = None
 
 
 class _Entry(NamedTuple):
@@ -87,14 +87,16 @@ class Tree:
         )
         # Without --fix, the second reading is spent only where it often changes the answer.
         verifies = fixes or len(targets) > 1 or targets[0].source is not targets[0].release
+        pins = self._project.pins if fixes else ()
+        pinned = [self._project.target(named_release(pin.version, "written_for")) for pin in pins]
         try:
             if file := load(path, is_named=is_named):
                 read, text = partial(_read, file, loaders), file.text.content
                 programs = read(text)
                 self._note_configs(path, text, programs)
                 again = read if verifies else None
-                result = check_text(path, text, programs, targets, again, objection)
-                yield Checked(path, result, file.text, read)
+                result = check_text(path, text, programs, targets, again, objection, pinned)
+                yield Checked(path, result, file.text)
         except RecursionError:
             yield unreadable(path, UnreadableError("it is nested too deeply; simplify it"))
         except UnreadableError as error:
@@ -121,27 +123,18 @@ class Tree:
 
 def _read(file: File, loaders: Sequence[ConfigUse], text: str) -> list[Program]:
     is_loaded = any(use.is_sglangs_loader for use in loaders)
-    programs = readers.read(
-        file.kind, text, is_config=file.is_config or is_loaded, is_loaded=is_loaded
-    )
-    if not loaders:
-        return programs
-    (program,) = programs
-    facts = [
-        _as_loaded(fact, loaders) if isinstance(fact, OptionSet) else fact for fact in program.facts
-    ]
-    return [program._replace(facts=tuple(facts))]
+    programs = readers.read(file.kind, text, file.is_config or is_loaded, is_loaded)
+    loaded = partial(_as_loaded, loaders=loaders)
+    return [each._replace(facts=tuple(map(loaded, each.facts))) for each in programs]
 
 
-def _as_loaded(config: OptionSet, loaders: Sequence[ConfigUse]) -> OptionSet:
-    if any(use.has_other_options for use in loaders):
-        config = replace(config, unseen="the command that loads it has options too")
-    if any(use.is_shared for use in loaders) and isinstance(config, (ConfigKeys, Keywords)):
+def _as_loaded(fact: Fact, loaders: Sequence[ConfigUse]) -> Fact:
+    if isinstance(fact, OptionSet) and any(use.has_other_options for use in loaders):
+        fact = replace(fact, unseen="the command that loads it has options too")
+    if isinstance(fact, (ConfigKeys, Keywords)) and any(use.is_shared for use in loaders):
         objection = "the script that loads it may read it too"
-        config = replace(
-            config, items=tuple(item._replace(objection=objection) for item in config.items)
-        )
-    return config
+        fact = replace(fact, items=[item._replace(objection=objection) for item in fact.items])
+    return fact
 
 
 def unreadable(path: str, error: UnreadableError, action: str = "check") -> Checked:

@@ -7,7 +7,15 @@ from collections.abc import Iterator
 from ..._options.rules import ContextParallel, Values, setting_of
 from ..._options.rules.graphs import ALL_OFF
 from ..._releases import Release, changes
-from ..facts import UNKNOWN_RECEIVER, ConfigKeys, Flags, Keywords, OptionSet, Unknown
+from ..facts import (
+    TRAINERS_CONFIG,
+    UNKNOWN_RECEIVER,
+    ConfigKeys,
+    Flags,
+    Keywords,
+    OptionSet,
+    Unknown,
+)
 from ..findings import Diagnostic, Option, Reading, Rewrite, Severity, not_checked
 from ..options.mismatches import CHANGES, UNKNOWN_VALUE, Mismatch, mismatches
 from ..options.reading import read_options, views
@@ -52,9 +60,7 @@ def _check_view(
     changed = {name for mismatch in found for name in mismatch.names}
     for option in own:
         if option.is_stale and option.name not in changed:
-            found.append(
-                Mismatch((option.name,), {option.name: option.value}, "rewritten", True, "")
-            )
+            found.append(Mismatch((option.name,), {option.name: option.value}, "rewritten", True))
     own_names = {option.name for option in own}
     sees_all = not reading.unseen and not isinstance(reading.option_set, ConfigKeys)
     for mismatch in found:
@@ -123,6 +129,8 @@ def _diagnostic(
             objection = objection or reading.unseen
         if any(target.project.declared.looks_up(option, option_set) for option in old):
             objection = "other code looks it up by name"
+        if option_set.receiver == "trainer" and not isinstance(option_set, Flags):
+            objection = TRAINERS_CONFIG
         objection = UNKNOWN_RECEIVER if option_set.receiver == "guess" else objection
         rewrite = Rewrite(tuple(old), mismatch.new, release, reading, objection)
     else:

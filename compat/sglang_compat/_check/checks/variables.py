@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._options.rules import RULES, is_variable, setting_of
+from ..._options.rules import RULES, setting_of
 from ..._releases import Release, catalogue
 from ..._releases.variable_aliases import is_alias
 from ..facts import Item, Program, TranslatesVariables, Variable
@@ -14,7 +14,10 @@ from ..options.spelling import advice_for_variable
 from ..project import Target
 from ..registry import check
 
-_PORTABLE = "sglang_compat.apply_env translates it at run time."
+_DEPENDS = (
+    "The replacement depends on its value; see: sglang-compat explain {}. "
+    "sglang_compat.apply_env translates it at run time."
+)
 
 
 @check("variable", on=Program)
@@ -62,13 +65,8 @@ def _check(item: Item, target: Target) -> Iterator[Diagnostic]:
         if not release.rejects(name) and name in target.project.declared.read_variables:
             severity = "warning"
         if mismatch.kind not in CHANGES:
-            unknown = (
-                f"The replacement depends on its value; see: sglang-compat explain {name}. "
-                f"{_PORTABLE}"
-            )
-            yield Diagnostic(
-                position, severity, mismatch.kind, f"{message} {mismatch.reason or unknown}"
-            )
+            message += f" {mismatch.reason or _DEPENDS.format(name)}"
+            yield Diagnostic(position, severity, mismatch.kind, message)
             continue
         if mismatch.reason:
             message += f" Reason: {mismatch.reason}."
@@ -78,10 +76,8 @@ def _check(item: Item, target: Target) -> Iterator[Diagnostic]:
         objection = "" if mismatch.exact else "the replacement is not exact"
         if name in target.project.declared.used_variables:
             objection = "other code uses it"
-        rewrite = Rewrite(
-            (Option(name, item.value, name, item),), mismatch.new, release, None, objection
-        )
-        advice = advice_for_variable(mismatch.new)
+        old, advice = Option(name, item.value, name, item), advice_for_variable(mismatch.new)
+        rewrite = Rewrite((old,), mismatch.new, release, None, objection)
         yield Diagnostic(position, severity, mismatch.kind, message, advice, rewrite)
 
 
@@ -96,9 +92,7 @@ def _effect(name: str, mismatch: Mismatch, release: Release) -> tuple[Severity, 
         return "warning", f"{release} uses its default in place of this value of {name}."
     if is_alias(name, release):
         return "warning", f"{name} is deprecated in {release}, and still works."
-    has_an_heir = any(
-        is_variable(other) and release.reads(other) for other in setting_of(name).names
-    )
+    has_an_heir = any(map(release.reads, setting_of(name).names))
     if mismatch.kind == "dynamic" and not has_an_heir:
         return "warning", f"{release} does not read {name}, so some values are silently lost."
     return "error", f"{release} does not read {name}, so the setting is silently lost."

@@ -9,9 +9,9 @@ from ..._options import identical
 from ..._options.rules import Values, is_variable, setting_of
 from ..._releases import Release
 from ..branches import mentions_sglang
-from ..facts import Flags, Keywords, Unknown
+from ..facts import Keywords, Unknown
 from ..findings import Reading, Rewrite
-from ..options.mismatches import mismatches, rewritten
+from ..options.mismatches import mismatches, translated
 from ..options.reading import as_seen_by
 from ..options.spelling import best_flag
 from ..project import Target
@@ -23,9 +23,7 @@ _MENTIONED = "other lines use that name"
 def objection_to(rewrite: Rewrite, mentions: Mentions, targets: Sequence[Target]) -> str:
     """Empty if there is none."""
     old, new, reading = rewrite.old, rewrite.new, rewrite.reading
-    if objection := next(
-        filter(None, (rewrite.objection, *(option.item.objection for option in old))), ""
-    ):
+    for objection in filter(None, (rewrite.objection, *(each.item.objection for each in old))):
         return objection
     if any(is_variable(name) != (reading is None) for name in new):
         return "it moves between options and variables"
@@ -56,7 +54,7 @@ def _of_variable(rewrite: Rewrite, mentions: Mentions) -> str:
         return "releases differ in what an empty value means"
     if len(rewrite.new) > 1:
         return "it becomes several variables"
-    if not rewrite.new and mentions.times_set(old.name) > 1:
+    if not rewrite.new and mentions.times_set[old.name] > 1:
         return "it is set more than once"
     return _unmovable_value(rewrite)
 
@@ -74,8 +72,7 @@ def _among_options(rewrite: Rewrite, reading: Reading, mentions: Mentions) -> st
     old_names = {option.name for option in old}
     if not reading.values.keys().isdisjoint(rewrite.new.keys() - old_names):
         return "the new name is given too"
-    is_mentioned = mentions.has_flag if isinstance(option_set, Flags) else mentions.has_key
-    if any(map(is_mentioned, old)):
+    if any(map(mentions.has, old)):
         return _MENTIONED
     escapes = isinstance(option_set, Keywords) and option_set.result_escapes
     if isinstance(option_set, Keywords) and old_names != rewrite.new.keys():
@@ -120,12 +117,8 @@ def _works_on(rewrite: Rewrite, release: Release) -> bool:
     reading = rewrite.reading
     if not rewrite.new:
         # What one release does anyway, another may have to be told.
-        old = {
-            option.name: option.value
-            for option in rewrite.old
-            if option.value is not False or not option.flag
-        }
-        return not rewritten(old, mismatches(old, release, release))
+        given = (option for option in rewrite.old if option.value is not False or not option.flag)
+        return not translated({option.name: option.value for option in given}, release, release)
     if reading and not isinstance(reading.option_set, Keywords):
         release = as_seen_by(reading.option_set, release)
         for name in rewrite.new:
@@ -136,15 +129,11 @@ def _works_on(rewrite: Rewrite, release: Release) -> bool:
 
 def _meaning(rewrite: Rewrite, new: Values | None, source: Release) -> Values:
     """The setting with `new` in place of the old options, if it is given, as `source` means it."""
-    values = dict(rewrite.reading.values) if rewrite.reading else {}
-    values.update({option.name: option.value for option in rewrite.old})
-    if new is not None:
-        old_names = {option.name for option in rewrite.old}
-        values = {**{name: values[name] for name in values if name not in old_names}, **new}
+    old = {option.name: option.value for option in rewrite.old}
+    given = rewrite.reading.values if rewrite.reading else {}
+    values = {name: given[name] for name in given if name not in old}
     release = rewrite.release
     source = release if source.version == release.version else source
-    meant = rewritten(values, mismatches(values, release, source))
-    settings = {
-        setting_of(name) for name in (*rewrite.new, *(option.name for option in rewrite.old))
-    }
+    meant = translated({**values, **(old if new is None else new)}, release, source)
+    settings = set(map(setting_of, (*rewrite.new, *old)))
     return {name: value for name, value in meant.items() if setting_of(name) in settings}

@@ -9,41 +9,26 @@ from ..._options import identical
 from ..._options.rules import Values
 from ..._releases import Release
 from ..facts import Call, Import, OptionSet, Program, RouteUse, Unparsed, Variable
-from ..options.mismatches import mismatches, rewritten
+from ..options.mismatches import translated
 from ..options.reading import read_options, views
 from ..project import Target
 from .splice import Splice
 
 
 def means_the_same(
-    before: Sequence[Program],
-    after: Sequence[Program],
-    splices: Sequence[Splice],
-    targets: Sequence[Target],
+    old: Program, new: Program, splices: Sequence[Splice], targets: Sequence[Target]
 ) -> bool:
-    if len(before) != len(after):
+    if _outline(old) != _outline(new) or not _keeps_other_words(old, new, splices):
         return False
-    for old, new in zip(before, after, strict=True):
-        if _outline(old) != _outline(new) or not _keeps_other_words(old, new, splices):
+    # A release that takes both spellings leaves each as it is, so one release must agree.
+    for old_set, new_set in zip(old.all(OptionSet), new.all(OptionSet), strict=True):
+        if all(_options(old_set, target) != _options(new_set, target) for target in targets):
             return False
-        # A release that takes both spellings leaves each as it is, so one release must agree.
-        for old_set, new_set in zip(old.all(OptionSet), new.all(OptionSet), strict=True):
-            if not any(
-                _options(old_set, target) == _options(new_set, target) for target in targets
-            ):
-                return False
-        if not any(
-            list(_variables(old, target)) == list(_variables(new, target)) for target in targets
-        ):
-            return False
-    return True
+    return any(list(_variables(old, each)) == list(_variables(new, each)) for each in targets)
 
 
 def _outline(program: Program) -> object:
-    sets = [
-        (type(each), each.receiver, each.unseen, len(each.branch))
-        for each in program.all(OptionSet)
-    ]
+    sets = [(type(s), s.receiver, s.unseen, len(s.branch)) for s in program.all(OptionSet)]
     return sets, [len(program.all(kind)) for kind in (Import, RouteUse, Call, Unparsed)]
 
 
@@ -65,9 +50,8 @@ def _options(option_set: OptionSet, target: Target) -> list[Values]:
     meanings: list[Values] = [{"refused": len(refused)}]
     for _, given in list(views(reading)) or [([], {})]:
         values = {name: option.value for name, option in given.items()}
-        meant = rewritten(values, mismatches(values, reading.release, reading.source))
-        defaults = {name for name in meant if _is_default(name, meant[name], reading.release)}
-        meanings.append({name: meant[name] for name in meant.keys() - defaults})
+        meant = translated(values, reading.release, reading.source)
+        meanings.append({n: v for n, v in meant.items() if not _is_default(n, v, reading.release)})
     return meanings
 
 
@@ -78,7 +62,5 @@ def _is_default(name: str, value: object, release: Release) -> bool:
 
 def _variables(program: Program, target: Target) -> Iterator[tuple[str, object, int]]:
     for item, _ in program.all(Variable):
-        values = {item.name: item.value}
-        found = mismatches(values, target.release, target.source)
-        for name, value in rewritten(values, found).items():
-            yield name, value, len(item.branch)
+        meant = translated({item.name: item.value}, target.release, target.source)
+        yield from ((name, value, len(item.branch)) for name, value in meant.items())

@@ -5,40 +5,28 @@ Each unknown is tried with several samples. Only what comes out alike for all of
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..._options import checked_options, checked_variables, translate_settings, types_of
-from ..._options.rules import (
-    OBSTACLES,
-    RULES,
-    Context,
-    SingleValue,
-    Values,
-    ValueSetting,
-    declared_type,
-    equivalent_on,
-    is_sglang_variable,
-    is_variable,
-    kept_by_environment,
-    setting_of,
-)
+from ..._options import checked_options, checked_variables, rules, translate_settings, types_of
+from ..._options.rules import RULES, Context, Values, is_variable, setting_of
 from ..._releases import Release, catalogue
 from ..facts import Unknown
 
 CHANGES = ("rewritten", "dropped", "pinned")
 # Their default is a sample too, since that alone leaves prefill graphs on.
-_DECIDE_ON_GRAPHS = {each.option for each in OBSTACLES} - {"model_path"}
+_DECIDE_ON_GRAPHS = {each.option for each in rules.OBSTACLES} - {"model_path"}
 _OVERLAP_ON = {"SGLANG_ENABLE_SPEC_V2": "1"}
 UNKNOWN_VALUE = "option(s) whose value is only known at run time"
 
 
 class Mismatch(NamedTuple):
     names: tuple[str, ...]  # the inputs concerned
-    new: Values  # what replaces them; an Unknown stands for that input's own text
-    kind: str  # a kind of change or of problem, or "dynamic"
-    exact: bool
-    reason: str  # empty for a change that only uses another name or form
+    new: Values = rules.NOTHING  # what replaces them; an Unknown stands for that input's own text
+    kind: str = "dynamic"  # or a kind of change or of problem
+    exact: bool = False
+    reason: str = ""  # empty for a change that only uses another name or form
 
 
 def mismatches(
@@ -59,24 +47,18 @@ def mismatches(
             runs += [run({**base, name: sample}) for sample in tried[1:]]
         if name in _DECIDE_ON_GRAPHS and name in release and source is not release:
             runs.append(run(base, **{name: release.fields[name].default}))
-    certain = [
-        each for each in runs[0] if each.kind != "dynamic" and all(each in other for other in runs)
-    ]
-    doubtful = {
-        name for found in runs for each in found if each not in certain for name in each.names
-    }
-    by_setting: dict[object, list[str]] = {}
-    for name in sorted(doubtful):
-        by_setting.setdefault(setting_of(name), []).append(name)
-    return certain + [
-        Mismatch(tuple(names), {}, "dynamic", False, "") for names in by_setting.values()
-    ]
+    certain = [m for m in runs[0] if m.kind != "dynamic" and all(m in other for other in runs)]
+    doubtful = (each for found in runs for each in found if each not in certain)
+    by_setting: dict[object, tuple[str, ...]] = defaultdict(tuple)
+    for name in sorted({name for each in doubtful for name in each.names}):
+        by_setting[setting_of(name)] += (name,)
+    return certain + [Mismatch(names) for names in by_setting.values()]
 
 
 def _run(
     values: Values, release: Release, source: Release, env: Values | None
 ) -> Iterator[Mismatch]:
-    if values and all(map(is_sglang_variable, values)) and env is None:
+    if values and all(map(rules.is_sglang_variable, values)) and env is None:
         checked = checked_variables(values, frozenset())
         context = Context(release, source, None, checked.values)
     else:
@@ -86,28 +68,28 @@ def _run(
     for problem in (*checked.problems, *outcome.problems):
         yield Mismatch(problem.names, {}, problem.kind, False, problem.message)
     for change in outcome.changes:
-        reason = "" if change.reason == equivalent_on(release) else change.reason
+        reason = "" if change.reason == rules.equivalent_on(release) else change.reason
         if change.old or not _goes_without_saying(change.new, context.as_release()):
             yield Mismatch(tuple(change.old), change.new, change.kind, change.exact, reason)
     if context.options and source is not release:
         certain, possible = (_kept(context, variables) for variables in (_OVERLAP_ON, {}))
         yield from certain
         if possible != certain:
-            yield Mismatch(("speculative_algorithm",), {}, "dynamic", False, "")
+            yield Mismatch(("speculative_algorithm",))
 
 
 def _kept(context: Context, env: Values) -> list[Mismatch]:
     """The options that keep what the source did with these variables."""
     return [
         Mismatch((), kept.values, "pinned", True, kept.reason)
-        for kept in kept_by_environment(context._replace(env=env), env)
+        for kept in rules.kept_by_environment(context._replace(env=env), env)
         if not any(is_variable(name) or context.option(name) for name in kept.values)
     ]
 
 
 def _goes_without_saying(added: Values, context: Context) -> bool:
     setting = setting_of(next(iter(added), ""))
-    if not isinstance(setting, ValueSetting):
+    if not isinstance(setting, rules.ValueSetting):
         return False
     with_it = context._replace(options={**(context.options or {}), **added})
     return bool(context.value_of(setting) == with_it.value_of(setting))
@@ -115,7 +97,7 @@ def _goes_without_saying(added: Values, context: Context) -> bool:
 
 def _abstracted(mismatch: Mismatch, tried: Values, unknown: Values) -> Mismatch:
     if mismatch.kind in ("conflict", "invalid", "unsupported") and unknown.keys() & mismatch.names:
-        return Mismatch(mismatch.names, {}, "dynamic", False, "")  # its message quotes a sample
+        return Mismatch(mismatch.names)  # its message quotes a sample
     new = {}
     for name, value in mismatch.new.items():
         # Booleans all look alike, so only the inputs concerned can be their origin.
@@ -129,20 +111,13 @@ def _samples(name: str, index: int, release: Release) -> Sequence[object]:
     """Unlike those of any other unknown, so that each can be recognised in the output."""
     numbers, word = [1000 + 2 * index, 1001 + 2 * index], f"SAMPLE{index}"
     if is_variable(name):
-        rule = RULES.get(name)
-        kind = (
-            rule.variable_type(name)
-            if isinstance(rule, SingleValue)
-            else declared_type(name.replace("SGL_", "SGLANG_"))
-        )
+        rule, kind = RULES.get(name), rules.declared_type(name.replace("SGL_", "SGLANG_"))
+        kind = rule.variable_type(name) if isinstance(rule, rules.SingleValue) else kind
         return {"bool": ["1", "0"], "str": [word]}.get(kind) or [str(number) for number in numbers]
     types = types_of(name, release)
-    prefix = f"{name}="
     if name not in release and "str" in types:
-        choices = [
-            key[len(prefix) :] for key in catalogue.table("choices") if key.startswith(prefix)
-        ]
-        return [word, *choices]
+        choices = (key.partition("=") for key in catalogue.table("choices"))
+        return [word, *(choice for option, _, choice in choices if option == name)]
     if name == "dtype":
         return ["auto"]
     if name in release:
@@ -158,13 +133,9 @@ def _samples(name: str, index: int, release: Release) -> Sequence[object]:
     return next((samples for kind, samples in by_type.items() if kind in types), [{}, {word: 1}])
 
 
-def rewritten(values: Values, found: list[Mismatch]) -> Values:
+def translated(values: Values, release: Release, source: Release) -> Values:
     """The values as the release would have them."""
-    result = dict(values)
-    changes = [mismatch for mismatch in found if mismatch.kind in CHANGES]
-    for mismatch in changes:
-        for name in mismatch.names:
-            result.pop(name, None)
-    for mismatch in changes:
-        result.update(mismatch.new)
-    return result
+    changes = [each for each in mismatches(values, release, source) if each.kind in CHANGES]
+    replaced = {name for each in changes for name in each.names}
+    kept = {name: value for name, value in values.items() if name not in replaced}
+    return kept | {name: value for each in changes for name, value in each.new.items()}

@@ -26,6 +26,7 @@ _PLACEHOLDER = re.compile(
     r"|[^{]*(\{[\w.]*\}|%(\(\w+\))?[\d.]*[sdifr]\b|\$[{\w]).*"  # a template's fields
 )
 _HIDDEN = "a part of the command is only known at run time"
+_flag_reader = lru_cache(maxsize=32)(FlagReader)
 _UNREAD = "one of its flags cannot be read"
 
 
@@ -104,24 +105,19 @@ def _key(item: Item, typed: str, reader: FlagReader) -> Iterator[Option]:
     name, record = readings[0]
     is_switch = record.get("nargs") == 0
     if isinstance(item.value, Unknown):
-        is_stale = not _is_taken_as_typed(Argument(flag, []), name, item.value, reader.release)
-        yield Option(name, item.value, typed, item, flag, (), is_stale)
+        yield _option(name, item.value, typed, item, Argument(flag, []), reader.release)
     elif item.value is False and is_switch:
         if record.get("const") is True and flag not in reader.release.flags_of.get(name, ()):
             yield Option(name, False, typed, item, flag, (), name in reader.release)
     else:
         argument = Argument(flag, [] if item.value is True and is_switch else _texts(item.value))
         for name, value in reader.read(argument).items():
-            is_stale = not _is_taken_as_typed(argument, name, value, reader.release)
-            yield Option(name, value, typed, item, flag, tuple(argument.texts), is_stale)
+            yield _option(name, value, typed, item, argument, reader.release)
 
 
 def _texts(value: object) -> list[str]:
     values = value if isinstance(value, list) else [value]
-    return [
-        json.dumps(each, default=str) if isinstance(each, (dict, bool)) else str(each)
-        for each in values
-    ]
+    return [json.dumps(v, default=str) if isinstance(v, (dict, bool)) else str(v) for v in values]
 
 
 def views(reading: Reading) -> Iterator[tuple[list[Option], dict[str, Option]]]:
@@ -140,11 +136,6 @@ def views(reading: Reading) -> Iterator[tuple[list[Option], dict[str, Option]]]:
         for depth in range(len(branch) + 1):
             given.update(by_branch.get(branch[:depth], {}))
         yield list(own.values()), given
-
-
-@lru_cache(maxsize=32)
-def _flag_reader(source: Release, release: Release) -> FlagReader:
-    return FlagReader(source, release)
 
 
 class _CommandReader:
@@ -173,9 +164,8 @@ class _CommandReader:
         if self._set.prefix:
             flag = "--" + flag[2:].removeprefix(self._set.prefix)
         if EXPANDED in flag or flag == "--config" or flag in _OF_THE_LAUNCHER:
-            self.unseen = self.unseen or (
-                _HIDDEN if EXPANDED in flag else f"{flag} may add options"
-            )
+            reason = _HIDDEN if EXPANDED in flag else f"{flag} may add options"
+            self.unseen = self.unseen or reason
             return
         if implied_field(flag) in self._target.passthrough:
             if EXPANDED in "".join(argument.texts):
@@ -204,14 +194,10 @@ class _CommandReader:
 
     def _warn_if_unknown(self, flag: str, typed: str, word: Word) -> None:
         declared = self._target.project.declared
+        is_derived = self._set.prefix == "sglang-" and declared.derives_flags
         if meant := _likely_flag(flag):
             advice = f"Did you mean --{self._set.prefix}{meant[2:]}?"
-        elif (
-            self._set.prefix == "sglang-"
-            and declared.derives_flags
-            and not declared.has_field(typed[2:])
-            and _is_in_no_parser(flag)
-        ):
+        elif is_derived and not declared.has_field(typed[2:]) and _is_in_no_parser(flag):
             advice = "If your SGLang is patched to have it, add it to passthrough."
         else:
             return
@@ -244,13 +230,8 @@ class _CommandReader:
             values = {readings[0][0]: Unknown(written)}
         else:
             values = self._reader.read(Argument(flag, texts))
-        for name, value in values.items():
-            is_stale = not _is_taken_as_typed(
-                Argument(flag, texts), name, value, self._reader.release
-            )
-            self.options.append(
-                Option(name, value, argument.flag, item, flag, tuple(texts), is_stale)
-            )
+        own, release = Argument(flag, texts), self._reader.release
+        self.options += (_option(*one, argument.flag, item, own, release) for one in values.items())
 
     def _value_count(self, texts: list[str], records: list[FlagRecord]) -> int:
         """How many words are the flag's own. Stray literal words stay, to be reported."""
@@ -260,9 +241,7 @@ class _CommandReader:
         is_expanded = EXPANDED in "".join(texts[:1])
         taken = 0 if shapes == {0} or (shapes <= {0, "?"} and is_expanded) else 1
         has_strays = bool(texts[taken:]) and EXPANDED not in "".join(texts[taken:])
-        is_exact = (
-            self._set.receiver == "sglang" and not self._set.is_prose and not self._set.unseen
-        )
+        is_exact = self._set.receiver == "sglang" and not (self._set.is_prose or self._set.unseen)
         return len(texts) if has_strays and is_exact else min(taken, len(texts))
 
 
@@ -295,18 +274,21 @@ def _item(words: Sequence[Word], *, is_attached: bool) -> Item:
     syntax, value_place = first.syntax, None
     if is_attached and name_place and len(words) == 1:
         is_quoted = name_place.start > first.place.start
-        value_place = first.place._replace(
-            start=name_place.end + 1, end=first.place.end - is_quoted
-        )
+        value_place = first.place.snippet.place(name_place.end + 1, first.place.end - is_quoted)
     elif len(words) > 1:
         value_place = words[1].place.through(last.place)
-    is_in_one_piece = all(
-        word.syntax is first.syntax and word.branch == first.branch for word in words
-    )
-    if place is None or not is_in_one_piece:
+    is_in_pieces = any(w.syntax is not first.syntax or w.branch != first.branch for w in words)
+    if place is None or is_in_pieces:
         place, syntax = first.place, syntax._replace(between="", separator="")
     objection = next(filter(None, (word.objection for word in words)), "")
     return Item(typed, None, place, name_place, value_place, syntax, first.branch, objection)
+
+
+def _option(
+    name: str, value: object, typed: str, item: Item, argument: Argument, release: Release
+) -> Option:
+    is_stale = not _is_taken_as_typed(argument, name, value, release)
+    return Option(name, value, typed, item, argument.flag, tuple(argument.texts), is_stale)
 
 
 def _is_taken_as_typed(argument: Argument, name: str, value: object, release: Release) -> bool:
@@ -318,8 +300,7 @@ def _is_taken_as_typed(argument: Argument, name: str, value: object, release: Re
     if not matches or not set(matches) <= set(release.flags_of.get(name, ())):
         return False
     try:
-        return (
-            isinstance(value, Unknown) or parse_values(flags[matches[0]], argument.texts) == value
-        )
+        record = flags[matches[0]]
+        return isinstance(value, Unknown) or parse_values(record, argument.texts) == value
     except ValueError:
         return False

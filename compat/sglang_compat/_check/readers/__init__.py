@@ -19,9 +19,7 @@ from .vocabulary import MENTIONS, looks_like_config
 _BAD_BLOCK = "code block(s) or cell(s) that cannot be parsed"
 
 
-def read(
-    kind: str, text: str, *, is_config: bool = False, is_loaded: bool = False
-) -> list[Program]:
+def read(kind: str, text: str, is_config: bool = False, is_loaded: bool = False) -> list[Program]:
     """Raises `UnreadableError`. The two switches are those of `read_yaml`."""
     file = Snippet(text)
     if kind == "markdown":

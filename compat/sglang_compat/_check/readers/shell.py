@@ -239,8 +239,8 @@ class ShellReader:
         if EXPANDED in word.text and self._add_held(fragment, place, branch, text):
             return
         defaults = word.defaults if text.quoting < _MAX_QUOTING else []
-        for span in defaults:
-            default = text.snippet.part(*span)
+        for snippet, start, end in defaults:
+            default = snippet.part(start, end)
             if HOLDS_FLAGS.search(default.text) or "[@]" in default.text:
                 inner = ShellText(default, True, text.quoting + 1, {})
                 fragment.add(self._joined(inner, (*branch, Block())))

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from ..._base.files import UnreadableError
 from ..branches import UNDECIDED, UNDECIDED_VERSION, Block, Branch
 from ..facts import EXPANDED
-from ..snippets import Place, Snippet, SnippetBuilder, Span
+from ..snippets import Place, Snippet, SnippetBuilder
 
 _MAX_NESTING = 50
 # Spaces after the backslash are forgiven, as editors leave them there.
@@ -43,12 +42,19 @@ _HOLDS_A_VERSION = re.compile(rf"\b(\w+)=\"?(?:\$\(|`)[^\n]{{0,200}}?(?:{_ASKS_S
 _USED = re.compile(r"\$\{?(\w+)")
 
 
-class ShellWord(NamedTuple):
+@dataclass(eq=False)
+class ShellWord:
     place: Place
-    text: str  # without quotes
-    parts: list[tuple[str, int, int]]  # its text with variables as written, and where each part is
-    defaults: list[Span]  # the text in `${NAME:+text}` and `${NAME:-text}`
+    text: str = ""  # without quotes, once the word has ended
+    texts: list[str] = field(default_factory=list)
+    # Its text with variables as written, and where each part is.
+    parts: list[tuple[str, int, int]] = field(default_factory=list)
+    defaults: list[Place] = field(default_factory=list)  # the text in `${A:+text}` and `${A:-text}`
     elements: list[ShellWord] | None = None  # for `NAME=(...)`
+
+    def add(self, text: str, start: int, end: int, written: str | None = None) -> None:
+        self.texts.append(text)
+        self.parts.append((written or text, start, end))
 
     def contents(self) -> Snippet:
         """The word as a second shell would get it."""
@@ -220,7 +226,7 @@ class _Lexer:
 
     def word(self, closer: str) -> ShellWord:
         start = end = self.at
-        word = _WordParts()
+        word = ShellWord(self.snippet.place(start, end))
         while (char := self.peek()) and char != closer:
             first = self.at
             if self.take(_LITERAL):
@@ -243,9 +249,10 @@ class _Lexer:
             else:
                 break
             end = self.at
-        elements = self.array() if self.text.startswith("=(", max(self.at - 1, start)) else None
-        place = self.snippet.place(start, end if elements is None else self.at)
-        return ShellWord(place, "".join(word.texts), word.parts, word.defaults, elements)
+        if self.text.startswith("=(", max(self.at - 1, start)):
+            word.elements, end = self.array(), self.at
+        word.place, word.text = self.snippet.place(start, end), "".join(word.texts)
+        return word
 
     def array(self) -> list[ShellWord]:
         start, elements = self.at, []
@@ -263,14 +270,14 @@ class _Lexer:
         self.depth -= 1
         return elements
 
-    def single_quoted(self, word: _WordParts) -> None:
+    def single_quoted(self, word: ShellWord) -> None:
         start, end = self.at + 1, self.text.find("'", self.at + 1)
         if end < 0:
             raise self.unclosed("a single quote", start)
         self.at = end + 1
         word.add(self.text[start:end], start, end)
 
-    def double_quoted(self, word: _WordParts) -> None:
+    def double_quoted(self, word: ShellWord) -> None:
         self.at += 1
         start = self.at
         while (char := self.peek()) != '"':
@@ -289,7 +296,7 @@ class _Lexer:
                 word.add(pair[-1] if pair[-1] in '$`"\\' else pair, first, self.at)
         self.at += 1
 
-    def expansion(self, word: _WordParts, in_quotes: bool = False) -> None:
+    def expansion(self, word: ShellWord, in_quotes: bool = False) -> None:
         start = self.at
         if self.peek(2) == "$(" or self.peek() == "`":
             closer = ")" if self.peek() == "$" else "`"
@@ -301,7 +308,7 @@ class _Lexer:
         elif self.peek(2) == "${":
             has_commands = self.braces(in_quotes)
             if not has_commands and (default := _DEFAULT.match(self.text, start)):
-                word.defaults.append(Span(default.end(), self.at - 1))
+                word.defaults.append(self.snippet.place(default.end(), self.at - 1))
             written = EXPANDED if has_commands else self.text[start : self.at]
             word.add(EXPANDED, start, self.at, written)
         elif parameter := self.take(_PARAMETER):
@@ -315,7 +322,7 @@ class _Lexer:
         start, known_commands = self.at, len(self.found)
         self.descend()
         self.at += 2
-        level, skipped = 1, _WordParts()
+        level, skipped = 1, ShellWord(self.snippet.whole())
         while level:
             self.take(_BRACED_LITERAL)
             char = self.peek()
@@ -332,14 +339,3 @@ class _Lexer:
                 self.at += 2 if char == "\\" else 1
         self.depth -= 1
         return len(self.found) > known_commands
-
-
-class _WordParts:
-    def __init__(self) -> None:
-        self.texts: list[str] = []
-        self.parts: list[tuple[str, int, int]] = []
-        self.defaults: list[Span] = []
-
-    def add(self, text: str, start: int, end: int, written: str | None = None) -> None:
-        self.texts.append(text)
-        self.parts.append((written or text, start, end))

@@ -9,18 +9,7 @@ from itertools import pairwise
 
 from ..._releases import catalogue
 from ..branches import Branch
-from ..facts import (
-    EXPANDED,
-    TRAINERS_CONFIG,
-    Flags,
-    Item,
-    Keywords,
-    OptionSet,
-    Receiver,
-    Syntax,
-    Unknown,
-    Word,
-)
+from ..facts import EXPANDED, Flags, Item, Keywords, OptionSet, Receiver, Syntax, Unknown, Word
 from ..snippets import Place
 from .vocabulary import ENGLISH
 
@@ -78,8 +67,7 @@ def _overrides(words: list[Word], branch: Branch) -> Iterator[OptionSet]:
         is_ours = "sglang" in section or (name != key and bool(section))
         if is_ours and name in catalogue.table("fields"):
             value = Unknown("...") if EXPANDED in text or "$" in text else _override_value(text)
-            at = word.place
-            item = Item(name, value, at, at.find(key), None, _KEYWORD, word.branch, TRAINERS_CONFIG)
+            item = Item(name, value, word.place, word.place.find(key), None, _KEYWORD, word.branch)
             by_section.setdefault(section + key.removesuffix(name), []).append(item)
     for section, items in by_section.items():
         position, prefix = items[0].place.position, "sglang_" if section.endswith("sglang_") else ""

@@ -4,27 +4,18 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
+from collections.abc import Iterator
 from functools import partial
 
-from yaml import CollectionNode, MappingNode, Node, ScalarNode, SequenceNode
+from yaml import CollectionNode, MappingNode, Node, ScalarNode
 
 from ..._base.files import UnreadableError, json_value, yaml_documents, yaml_value
 from ..._base.suggestions import nearest
 from ..._options.rules import is_sglang_variable
 from ..._releases import catalogue
 from ..branches import Block, Branch
-from ..facts import (
-    TRAINERS_CONFIG,
-    ConfigKeys,
-    Item,
-    Keywords,
-    OptionSet,
-    Receiver,
-    Syntax,
-    Token,
-    Unknown,
-    Word,
-)
+from ..facts import ConfigKeys, Item, Keywords, OptionSet, Receiver, Syntax, Token, Unknown, Word
 from ..snippets import Place, Snippet, SnippetBuilder
 from .collector import Collector
 from .fragments import Fragment, Unseen, Use
@@ -36,6 +27,7 @@ from .vocabulary import MENTIONS, is_option, look_like_options, takes_a_script
 _COMMAND_KEYS = (("command", "args"), ("entrypoint", "command"), ("module", "args"))
 _RUN_AS_WRITTEN = ("run", "command", "script")
 _SECTION = re.compile(r"sglang|server_args|engine_kwargs", re.IGNORECASE)
+_MAY_ADD = "the program that reads it may add options"
 _SHARED = "a YAML alias shares it"
 _TEMPLATE_LINE = re.compile(r"^[ \t]*\{[{%][^\n]*[}%]\}[ \t]*(?=\r?$)", re.MULTILINE)
 _TEMPLATE_VALUE = re.compile(r"(?<!\$)\{\{[^{}\n]*\}\}")
@@ -76,10 +68,10 @@ class _Walker:
     def __init__(self, collector: Collector, snippet: Snippet, root: Node) -> None:
         self._collector, self._snippet = collector, snippet
         self._visited: set[Node] = set()
-        self._shared = _shared_nodes(root)
+        self._shared = {node for node, count in Counter(_nodes_under(root)).items() if count > 1}
         self._shell, self._place = ShellReader(collector), partial(_place_of, snippet)
 
-    def node(self, node: Node, key: str, *, is_in_section: bool) -> None:
+    def node(self, node: Node, key: str, is_in_section: bool) -> None:
         if node in self._visited:
             return
         self._visited.add(node)
@@ -87,7 +79,7 @@ class _Walker:
             self._mapping(node, key, is_in_section or bool(_SECTION.search(key)))
         elif not _is_words(node):
             for item in node.value:
-                self.node(item, key, is_in_section=is_in_section)
+                self.node(item, key, is_in_section)
         else:
             self._command([node], key, is_in_section)
 
@@ -111,11 +103,7 @@ class _Walker:
                 self._command(parts, first, is_in_section=False)
                 break
         for name, value in node.value:
-            self.node(
-                value,
-                name.value if isinstance(name, ScalarNode) else "",
-                is_in_section=is_in_section,
-            )
+            self.node(value, name.value if isinstance(name, ScalarNode) else "", is_in_section)
 
     def _variables(self, node: Node, pairs: _Pairs, values: dict[str, Node]) -> None:
         named: list[tuple[Node, Node]] = list(pairs)
@@ -134,9 +122,8 @@ class _Walker:
 
     def _command(self, nodes: list[Node], key: str, is_in_section: bool) -> None:
         scalars = [scalar for node in nodes for scalar in _scalars_of(node)]
-        if not any(
-            MENTIONS.search(item.value) or HOLDS_FLAGS.search(item.value) for item in scalars
-        ):
+        text = " ".join(scalar.value for scalar in scalars)
+        if not MENTIONS.search(text) and not HOLDS_FLAGS.search(text):
             return
         branch: Branch = (Block(),)
         command = self._collector.fragment()
@@ -153,14 +140,10 @@ class _Walker:
         # Another Compose file may replace the command, and keep the flags of the entrypoint.
         is_kept = key == "entrypoint" and "--" in self._place(nodes[0]).text
         is_whole = (len(nodes) == 2 and not is_kept) or key in _RUN_AS_WRITTEN
-        holds_only_flags = scalars[0].value.lstrip().startswith("--") and not any(
-            "-sglang-" in item.value for item in scalars
-        )
+        holds_only_flags = text.lstrip().startswith("--") and "-sglang-" not in text
         is_for_sglang = holds_only_flags and (is_in_section or _SECTION.search(key))
-        unseen = "" if is_whole else "the program that reads it may add options"
-        self._collector.use(
-            Use(command, branch, unseen=unseen, receiver="tool" if is_for_sglang else None)
-        )
+        unseen = "" if is_whole else _MAY_ADD
+        self._collector.use(Use(command, branch, unseen, "tool" if is_for_sglang else None))
 
     def _words(
         self, scalar: ScalarNode, parent: Node, branch: Branch, previous: str
@@ -170,22 +153,17 @@ class _Walker:
             if contents.text.lstrip().startswith("{"):
                 self._collector.facts += variables_in_json(contents, branch)
             words = ShellReader(self._collector).script_fragment(contents, branch)
-            return (
-                self._shell.as_one_argument(words, previous) if takes_a_script(previous) else words
-            )
+            return self._shell.as_one_argument(words, "-c") if takes_a_script(previous) else words
         # Kubernetes takes only strings, so a new word is always quoted unless it is a flag.
         if parent.flow_style:
             syntax = Syntax("list", "strict comma", ", ", scalar.style or "")
         else:
             ending = "\r\n" if self._snippet.text.startswith("\r\n", place.end) else "\n"
             dash = ending + " " * parent.start_mark.column + "- "
-            syntax = Syntax(
-                "list", "dash", dash, scalar.style if scalar.style in ("'", '"') else ""
-            )
+            syntax = Syntax("list", "dash", dash, (scalar.style or "").strip("|>"))
         if HOLDS_A_COMMAND.search(scalar.value) and "\n" in scalar.value:
-            return self._shell.as_one_argument(
-                ShellReader(self._collector).script_fragment(contents, branch), "-c"
-            )
+            script = ShellReader(self._collector).script_fragment(contents, branch)
+            return self._shell.as_one_argument(script, "-c")
         return self._shell.list_element(contents, place, syntax, branch, previous)
 
 
@@ -194,36 +172,20 @@ def _scalars_of(node: Node) -> list[ScalarNode]:
 
 
 def _is_words(node: Node) -> bool:
-    return isinstance(node, ScalarNode) or (
-        isinstance(node, SequenceNode) and all(isinstance(item, ScalarNode) for item in node.value)
-    )
+    is_flat = all(isinstance(each, ScalarNode) for each in _scalars_of(node))
+    return is_flat and not isinstance(node, MappingNode)
 
 
-def _shared_nodes(root: Node) -> set[Node]:
-    """The nodes that an alias reaches, with all that they hold."""
-    seen: set[Node] = set()
-    shared: set[Node] = set()
-    pending = [(root, False)]
-    while pending:
-        node, is_shared = pending.pop()
-        is_shared = is_shared or node in seen
-        if node in shared:
-            continue
-        (shared if is_shared else seen).add(node)
-        if not isinstance(node, ScalarNode):
-            children = (
-                node.value if isinstance(node, SequenceNode) else [value for _, value in node.value]
-            )
-            pending += [(child, is_shared) for child in children]
-    return shared
+def _nodes_under(node: Node) -> Iterator[Node]:
+    """What an alias reaches comes again, with all that it holds."""
+    yield node
+    for child in node.value if isinstance(node, CollectionNode) else ():
+        yield from _nodes_under(child[1] if isinstance(node, MappingNode) else child)
 
 
 def _named_pairs(mapping: Node) -> _Pairs:
-    return [
-        (key, value)
-        for key, value in mapping.value
-        if isinstance(key, ScalarNode) and key.value != "<<"
-    ]
+    named = (pair for pair in mapping.value if isinstance(pair[0], ScalarNode))
+    return [(key, value) for key, value in named if key.value != "<<"]
 
 
 def _config(snippet: Snippet, root: MappingNode, *, is_json: bool, is_loaded: bool) -> OptionSet:
@@ -241,14 +203,7 @@ def _config(snippet: Snippet, root: MappingNode, *, is_json: bool, is_loaded: bo
         items.append(_item(snippet, key, value, syntax))
     unseen = "" if len(pairs) == len(root.value) else "it merges another mapping"
     position = _place_of(snippet, root).position
-    return ConfigKeys(
-        position,
-        "sglang",
-        (),
-        items,
-        unseen=unseen,
-        is_loaded=is_loaded,
-    )
+    return ConfigKeys(position, "sglang", (), items, is_loaded, unseen=unseen)
 
 
 def _is_a_typo(key: str) -> bool:
@@ -267,13 +222,10 @@ def _section(snippet: Snippet, mapping: Node, receiver: Receiver, prefix: str = 
                 continue
             is_filled_in = isinstance(item.value, str) and _TEMPLATE.search(item.value)
             known = Unknown("...") if is_filled_in else item.value
-            items.append(item._replace(name=name, value=known, objection=TRAINERS_CONFIG))
+            items.append(item._replace(name=name, value=known))
     form = ConfigKeys if any("-" in item.name for item in items) else Keywords
-    position, unseen = (
-        _place_of(snippet, mapping).position,
-        "the program that reads it may add options",
-    )
-    return form(position, receiver, (), items, unseen=unseen, prefix=prefix)
+    position = _place_of(snippet, mapping).position
+    return form(position, receiver, (), items, unseen=_MAY_ADD, prefix=prefix)
 
 
 def _item(snippet: Snippet, key: ScalarNode, value: Node, syntax: Syntax) -> Item:

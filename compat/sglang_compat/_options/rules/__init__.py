@@ -21,6 +21,7 @@ from .kept import KEPT_VARIABLES, kept_by_environment
 from .options import FLAGS_WITHOUT_OPTION
 from .prefill_obstacles import OBSTACLES
 from .setting import (
+    NOTHING,
     Context,
     Lookup,
     RefusedError,
