@@ -1,7 +1,9 @@
 """What a capture server accepts, and how its writer gives up."""
 
+import asyncio
 import json
 import pickle
+import queue
 import sys
 import threading
 import time
@@ -10,10 +12,11 @@ from types import SimpleNamespace
 import pytest
 
 import sglang_compat as sc
+from sglang_compat._capture.budget import Budget
 from sglang_compat._capture.sinks import choose_sink
 from sglang_compat._capture.sinks.function import FunctionSink
 from sglang_compat._capture.spec import parse_spec
-from sglang_compat._capture.writer import Job, Writer
+from sglang_compat._capture.writer import Writer
 
 
 def tensor(data, dtype="int64", name="mask"):
@@ -28,6 +31,9 @@ def tensor(data, dtype="int64", name="mask"):
         {"gen": "1"},
         {"gen": True},
         {"replace": "false"},
+        {"replace": True, "skip_existing": True},
+        {"generate": -1},
+        {"generate": 1, **tensor([1], name="input_ids")},
         {"features": {}},
         {"features": {"logits": "x"}},
         {"features": {"aux": "x", "last_hidden": "x"}},
@@ -69,21 +75,42 @@ def test_choosing_a_sink(tmp_path, monkeypatch):
 
 
 def test_a_write_that_ends_after_its_deadline_is_told_so():
-    writer, started, released = Writer(60), threading.Event(), threading.Event()
+    writer, released, receipts = Writer(1, timeout=0.5), threading.Event(), queue.SimpleQueue()
     answers = []
 
-    def deliver(is_late):
-        started.set()
+    def job(is_late):
         released.wait(60)
         answers.append(is_late())
         return {}
 
-    late, queued = writer.submit(Job(deliver)), writer.submit(Job(deliver))
-    started.wait(60)
-    assert all("too slow" in writer.wait(job, deadline=0)["error"] for job in (late, queued))
+    for _ in range(2):
+        writer.submit(job, receipts.put)
+    assert all("within 0.5 s" in receipts.get(timeout=60)["error"] for _ in range(2))
     released.set()
-    assert writer.wait(writer.submit(Job(deliver)), time.monotonic() + 60) == {}
+    while not answers:
+        time.sleep(0.2)
+    writer.submit(job, receipts.put)
+    assert receipts.get(timeout=60) == {}
     assert answers == [True, False]  # the queued one never ran
+
+
+def test_a_budget_admits_in_order_and_survives_a_prompt_that_leaves():
+    async def run():
+        budget = Budget(10)
+        await budget.take(8)
+        huge, leaves, small = (asyncio.create_task(budget.take(n)) for n in (50, 5, 1))
+        await asyncio.sleep(0)
+        leaves.cancel()
+        await asyncio.wait([huge, small], timeout=0.01)
+        assert (huge.done(), small.done()) == (False, False)
+        budget.give_back(8)
+        await huge
+        assert not small.done()
+        budget.give_back(50)
+        await small
+        await asyncio.wait_for(budget.take(9), 10)
+
+    asyncio.run(run())
 
 
 @pytest.mark.parametrize(("replace", "is_late", "kept"), [(True, True, 1), (False, True, 0), (False, False, 1)])  # fmt: skip

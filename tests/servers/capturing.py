@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
+import sglang_compat as sc
 from tests import models
 from tests.servers.setup import OPTIONS
 
@@ -29,6 +30,27 @@ def worst_distance(server, path=None):
         models.distance(path or models.saved(), server.layers, result, *pair)
         for result, pair in zip(results, [*batches, batches[0]], strict=True)
     )
+
+
+def distance_of(sample, path):
+    states = (sample.tensors["aux"], sample.tensors["last_hidden"])
+    return models.distance(path, sample.metadata["layers"], states, sample.tensors["input_ids"])
+
+
+@torch.no_grad()
+def check_answers(server, path, prompts, count, folder):
+    """The tokens and the states against Transformers. `folder` is the server's sink."""
+    names = [f"answer-{row}" for row in range(len(prompts))]
+    results = server.store(names, prompts, generate=count, sampling_params={"ignore_eos": True})
+    for result, prompt in zip(results, prompts, strict=True):
+        sample = sc.read_sample(folder / f"{result.name}.safetensors")
+        ids = sample.tensors["input_ids"][0]
+        greedy = models.states(path, ids)[2].argmax(-1)[len(prompt) - 1 : -1]
+        assert ids.tolist() == prompt + greedy.tolist()
+        assert sample.tensors["loss_mask"].tolist() == [[0] * len(prompt) + [1] * count]
+        assert (result.tokens, result.meta_info["completion_tokens"]) == (len(ids), count)
+        assert distance_of(sample, path) < 1e-4
+    return results
 
 
 def spec(name, length, **changes):

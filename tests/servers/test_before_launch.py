@@ -23,8 +23,7 @@ def test_old_releases_are_sent_to_load_target():
     [
         {"pp_size": 2},
         {"tokenizer_worker_num": 2},
-        {"allow_auto_truncate": True},
-        {"speculative_algorithm": "EAGLE3"},
+        {"speculative_algorithm": "EAGLE"},
         {"enable_piecewise_cuda_graph": True},
     ],
 )

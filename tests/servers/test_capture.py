@@ -14,11 +14,21 @@ import torch
 
 import sglang_compat as sc
 from examples import rollout
-from sglang_compat._capture.wire import LARGEST_BODY
+from sglang_compat._capture.stored import StoreError
+from sglang_compat._capture.wire import LARGEST_BODY, STORE_ROUTES
 from tests import models
 from tests.servers import namespaces, start_up
-from tests.servers.capturing import CAPTURE_OPTIONS, batch, post, spec, store_one, worst_distance
-from tests.servers.setup import schedulers_of, status_of
+from tests.servers.capturing import (
+    CAPTURE_OPTIONS,
+    batch,
+    check_answers,
+    distance_of,
+    post,
+    spec,
+    store_one,
+    worst_distance,
+)
+from tests.servers.setup import schedulers_of, status_of, wait_until
 
 pytestmark = pytest.mark.capture
 KEY, LAYERS = "users-k3y", [1, 3, 6]
@@ -107,12 +117,74 @@ def test_specforges_request_and_reply(server, folder):
     assert single["meta_info"]["spec_capture"]["sample_id"] == "single"
 
 
-def test_store(server, folder):
+def test_store_a_padded_batch(server, folder):
     ids, mask = batch([3, 2])
-    server.store(["a", "b"], ids, mask)
-    assert torch.equal(sc.read_sample(folder / "b.safetensors").tensors["input_ids"], ids[1:, 1:])
+    server.store(["a", "b"], ids, mask, extra={"loss_mask": ids % 2 == 0, "score": [0.5, 2]})
+    tensors = sc.read_sample(folder / "b.safetensors").tensors
+    assert torch.equal(tensors["input_ids"], ids[1:, 1:])
+    assert torch.equal(tensors["loss_mask"], ids[1:, 1:] % 2 == 0)
+    assert tensors["score"].tolist() == [2]
     with pytest.raises(sc.ServerError, match=r"1 of 2 samples were not stored.*\n  a: .*exists"):
         server.store(["a", "c"], ids, mask)
+
+
+@pytest.mark.parametrize("where", ["sink", "client"])
+def test_store_rows_of_any_lengths_and_resume(server, folder, tmp_path, where):
+    options = {"store_id": "rows", "skip_existing": True}
+    options |= {"folder": tmp_path} if where == "client" else {}
+    longest = server.longest_prompt
+    rows = [models.token_ids(1, length)[0].tolist() for length in (1, 70, longest)]
+    server.store(["0"], rows[:1], extra={"loss_mask": [[0]]}, **options)
+    rows += [[], [250], [7] * (longest + 1), [1.5], [7, 7]]
+    masks = [*([1] * len(row) for row in rows[:-1]), [1]]
+    with pytest.raises(StoreError, match="5 of 8") as raised:
+        server.store(list(map(str, range(8))), rows, extra={"loss_mask": masks}, **options)
+    found = [(result.status, result.tokens) for result in raised.value.results]
+    assert found == [("skipped", 0), ("stored", 70), ("stored", longest), *[("invalid", 0)] * 5]
+    files = sorted((options.get("folder", folder) / "rows").iterdir())
+    for file, row, mask in zip(files, rows[:3], [[0], *masks[1:3]], strict=True):
+        sample = sc.read_sample(file)
+        assert sample.tensors["input_ids"].tolist() == [row]
+        assert sample.tensors["loss_mask"].tolist() == [mask]
+        assert distance_of(sample, models.saved()) < 1e-4
+
+
+def test_a_clients_folder_that_refuses_one_sample(server, tmp_path):
+    (tmp_path / "a.safetensors").mkdir()
+    with pytest.raises(StoreError, match=r"1 of 2.*\n  a: .*directory"):
+        server.store(["a", "b"], [[7] * 9, [8]], folder=tmp_path, replace=True)
+    assert sc.read_sample(tmp_path / "b.safetensors").tensors["input_ids"].tolist() == [[8]]
+
+
+def test_arguments_of_store_that_are_wrong_as_a_whole(server, folder):
+    calls = [
+        (["x", "x"], {}),
+        (["x"], {}),
+        (["x", "../y"], {}),
+        (["x", "y"], {"extra": {"aux": [[1], [1]]}}),
+        (["x", "y"], {"extra": {"loss_mask": [[1]]}}),
+        (["x", "y"], {"replace": True, "skip_existing": True}),
+        (["x", "y"], {"sampling_params": {"top_k": 1}}),
+        (["x", "y"], {"generate": 2, "sampling_params": {"n": 2}}),
+    ]
+    for names, options in calls:
+        with pytest.raises(sc.CompatError) as raised:
+            server.store(names, [[1], [2]], **options)
+        assert not isinstance(raised.value, StoreError)
+    assert not (folder / "x.safetensors").exists()
+
+
+def test_generated_tokens(server, folder):
+    prompts = [models.token_ids(1, length, seed=3)[0].tolist() for length in (5, 40)]
+    check_answers(server, models.saved(), prompts, 30, folder)
+    nearly_full = [[7] * (server.longest_prompt - 2)]
+    options = {"generate": 30, "sampling_params": {"ignore_eos": True}}
+    assert server.store(["full"], nearly_full, **options)[0].tokens == server.longest_prompt
+    stop = sc.read_sample(folder / "answer-0.safetensors").tensors["input_ids"][0, 5].item()
+    options = {"generate": 30, "sampling_params": {"stop_token_ids": [stop]}}
+    server.store(["stops"], prompts[:1], extra={"loss_mask": [[0, 1, 0, 0, 0]]}, **options)
+    mask = sc.read_sample(folder / "stops.safetensors").tensors["loss_mask"]
+    assert mask.tolist() == [[0, 1, 0, 0, 0, 1]]
 
 
 def test_a_bad_sample_fails_alone_and_leaves_nothing(server, folder):
@@ -159,11 +231,9 @@ def test_malformed_and_oversized_requests(server):
         b'{"spec_capture": ' + b"[" * 100_000,
         pickle.dumps({"input_ids": [[1]]}) + b'"spec_capture"',
     ]
-    for route in ("/generate", "/capture"):
+    for route in ("/generate", "/capture", *STORE_ROUTES.values()):
         assert {status_of(server.url + route, KEY, body) for body in bodies} == {400}
     assert status_of(server.url + "/capture", KEY, b" " * (LARGEST_BODY + 1)) == 413
-    forged = {"max_new_tokens": 1, "custom_params": {"capture_destination": "nonsense"}}
-    assert "error" in str(server.generate(input_ids=[1], sampling_params=forged))
     assert "error" not in store_one(server, "after-malformed")
 
 
@@ -171,6 +241,7 @@ def test_the_key_protects_capture(server, folder):
     body = json.dumps({"input_ids": [1], "spec_capture": spec("no-key", 1)}).encode()
     assert status_of(server.url + "/generate", None, body) == 401
     assert status_of(server.url + "/capture", None, b'{"input_ids": [[1]]}') == 401
+    assert {status_of(server.url + route, None, body) for route in STORE_ROUTES.values()} == {401}
     assert status_of(server.url + "/capture_info", None, None) == 401
     assert not list(folder.rglob("no-key*"))
 
@@ -205,24 +276,33 @@ def test_a_client_that_goes_away_while_generation_is_paused(server, folder):
     assert not list(folder.rglob("paused*"))
 
 
-def test_a_prompt_that_would_span_a_weight_update_fails_alone(server):
-    norm = {"model.norm.weight": models.reference(models.saved()).model.norm.weight}
+def test_each_sample_has_the_states_of_the_weights_that_it_names(server, folder):
+    """Also the prompts that were waiting, or half done, when an update came."""
+    norm, ids = models.reference(models.saved()).model.norm.weight, models.token_ids(1, 240)
+    _, last_hidden, _ = models.states(models.saved(), ids[0])
+    names = [f"span-{row}" for row in range(8)]
 
-    def errors_of(attempt):
-        specs = [spec(f"span-{attempt}-{row}", 240) for row in range(8)]
+    def update(factor):
+        server.pause_generation(mode="in_place")
+        server.update_weights_from_tensor({"model.norm.weight": factor * norm}, weight_version=str(factor))  # fmt: skip
+        server.continue_generation()
+
+    update(2)
+    server.request("/slow_down", {"forward_sleep_time": 0.03})
+    try:
         with ThreadPoolExecutor(1) as thread:
-            stored = thread.submit(post, server, [[7] * 240] * len(specs), specs)
-            while not stored.done():
-                server.pause_generation(mode="in_place")
-                server.update_weights_from_tensor(norm)
-                server.continue_generation()
-                time.sleep(0.2)
-        return [result["error"] for result in stored.result() if "error" in result]
-
-    # A pause may also fall between two prompts.
-    errors = next(filter(None, map(errors_of, range(10))))
-    assert all("updated in the middle" in error for error in errors)
-    assert "error" not in store_one(server, "after-span", 240)
+            stored = thread.submit(server.store, names, ids.expand(8, -1))
+            wait_until(lambda: list(folder.glob("span-*")))
+            update(3)
+            stored.result()
+    finally:
+        server.request("/slow_down", {"forward_sleep_time": None})
+        update(1)
+    samples = [sc.read_sample(folder / f"{name}.safetensors") for name in names]
+    assert {sample.metadata["weight_version"] for sample in samples} == {"2", "3"}
+    for sample in samples:
+        expected = last_hidden * int(sample.metadata["weight_version"])
+        assert torch.allclose(sample.tensors["last_hidden"][0], expected, atol=1e-3)
 
 
 @pytest.mark.slow

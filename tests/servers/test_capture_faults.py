@@ -4,10 +4,9 @@ The sink tests compare no values, so their server also serves the test of bfloat
 """
 
 import json
-import math
 import os
+import queue
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -17,14 +16,14 @@ import torch
 
 import sglang_compat as sc
 from sglang_compat._capture.sinks.folder import FolderSink
-from sglang_compat._capture.writer import Job, Writer
+from sglang_compat._capture.writer import Writer
 from tests import models
 from tests.servers import sink
-from tests.servers.capturing import CAPTURE_OPTIONS, CHUNK, post, spec, store_one
+from tests.servers.capturing import CAPTURE_OPTIONS, post, spec, store_one
 from tests.servers.setup import GREEDY, wait_until
 
 pytestmark = [pytest.mark.capture, pytest.mark.slow, pytest.mark.on("0.5.14", "newest")]
-NAN_TOKEN = 249
+NAN_TOKEN, PREFILL_TOKENS = 249, 256
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +42,7 @@ def server(folder, tmp_path_factory):
     config |= {"dtype": None, "torch_dtype": None}  # by itself, SGLang would choose float16
     Path(path, "config.json").write_text(json.dumps(config))
     options = {**CAPTURE_OPTIONS, "dtype": None, "sink": sink.keep, "sink_timeout": 8}
+    options["max_prefill_tokens"] = PREFILL_TOKENS
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SINK_FOLDER", str(folder))
         server = sc.launch_target(path, **options)
@@ -90,22 +90,34 @@ def test_a_sink_that_fails_hangs_or_is_slow(server, folder):
     assert not (folder / "waits").exists()
     assert not (folder / "started-behind").exists()
 
-    # Each of these fills a batch. While the first waits, the last must not even be computed.
-    (folder / "go").unlink()
-    specs = [spec(f"waits-{index}", CHUNK) for index in range(12)]
-    with ThreadPoolExecutor(2) as threads:
-        storing = threads.submit(post, server, [[7] * CHUNK] * 12, specs)
+
+def test_a_slow_sink_holds_back_only_its_own_samples(server, folder):
+    (folder / "go").unlink(missing_ok=True)
+    specs = [spec(f"waits-{index}", 128) for index in range(20)]
+    with ThreadPoolExecutor(1) as thread:
+        storing = thread.submit(post, server, [[7] * 128] * len(specs), specs)
         wait_until(lambda: list(folder.glob("started-waits-*")))
-        later = threads.submit(server.capture, models.token_ids(1, 3))
-        time.sleep(2)
-        assert not later.done()
+        assert server.generate(input_ids=[1], sampling_params=GREEDY)
+        assert server.capture(models.token_ids(1, 3)).aux.any()
+        # Samples are labelled when they are admitted, so the labels show how many were.
+        server.request(
+            "/update_weight_version", {"new_version": "later", "abort_all_requests": False}
+        )
         (folder / "go").touch()
         assert [result for result in storing.result() if "error" in result] == []
-        assert later.result().aux.any()
+    versions = [(folder / f"started-waits-{index}").read_text() for index in range(len(specs))]
+    assert len(specs) - versions.count("later") == 4 * PREFILL_TOKENS // 128
+
+
+def test_a_sink_may_keep_its_tensors(server):
+    """More of them than the shared memory holds."""
+    for index in range(8):
+        assert "error" not in post(server, [[10 + index] * 200], [spec(f"kept-{index}", 200)])[0]
 
 
 def test_a_replacement_that_a_stalled_disk_makes_late_changes_nothing(tmp_path, monkeypatch):
-    folder, writer, recovered = FolderSink(str(tmp_path)), Writer(0.1), threading.Event()
+    folder, writer, recovered = FolderSink(str(tmp_path)), Writer(1, 0.1), threading.Event()
+    receipts = queue.SimpleQueue()
 
     def write(value, is_late):
         folder.write(sc.Sample("a", None, 1, {"aux": torch.tensor([value])}, {}), True, is_late)
@@ -113,7 +125,8 @@ def test_a_replacement_that_a_stalled_disk_makes_late_changes_nothing(tmp_path, 
 
     write(1, lambda: False)
     monkeypatch.setattr(os, "fsync", lambda file: recovered.wait(60))
-    assert "within 0.1 s" in writer.wait(writer.submit(Job(partial(write, 2))), math.inf)["error"]
+    writer.submit(partial(write, 2), receipts.put)
+    assert "within 0.1 s" in receipts.get(timeout=60)["error"]
     recovered.set()
     wait_until(lambda: not list(tmp_path.glob(".*.part")))
     assert sc.read_sample(tmp_path / "a.safetensors").tensors["aux"].tolist() == [1]

@@ -2,35 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
-from safetensors.torch import load
 
-from .._base.errors import (
-    RequestRefusedError,
-    ServerError,
-    refusal,
-)
+from .._base.errors import RequestRefusedError, ServerError
 from .._client import waiting
 from .._client.connection import Connection
 from .._client.requests import Request
 from .._model import inputs
 from .._model.results import Capture, allocate
-from .spec import FIELD, MOST_PROMPTS, Description, parse_spec
+from .sample import bytes_of
+from .sinks.folder import FolderSink, path_of
+from .spec import FIELD, MOST_PROMPTS, Description
+from .store_rows import BYTES_PER_TOKEN, StoreRow, rows_to_store
+from .stored import Stored, raise_for_failures
 from .wire import (
     CAPTURE_ROUTE,
     IDENTITY_HEADER,
     LARGEST_BODY,
+    STORE_ROUTES,
+    Frames,
     encode_images,
     identity_of,
     limits_in,
-    read_frame,
 )
 
 _CPU = torch.device("cpu")
-_ERRORS_SHOWN = 5
-_BYTES_PER_TOKEN = 7  # as JSON
+_ONE_REQUEST = (LARGEST_BODY // 2, MOST_PROMPTS)
 
 
 class CaptureClient:
@@ -61,47 +63,38 @@ class CaptureClient:
             self._fill(padded, part, encoded_images)
         return Capture(padded["aux"], padded["last_hidden"], None)
 
+    rows_to_store = staticmethod(rows_to_store)
+
     def store(
-        self,
-        names: Sequence[str],
-        input_ids: torch.Tensor,
-        attention_mask: torch.Tensor | None,
-        store_id: str | None,
-        replace: bool,
-    ) -> None:
-        sequences = inputs.sequences_of(input_ids, attention_mask, self._limits)
-        are_unique = not isinstance(names, str) and len(set(names)) == len(names)
-        if not are_unique or len(names) != len(input_ids) or len(sequences) != len(input_ids):
-            message = "Give one unique name for each row. No row may be only padding."
-            raise refusal("invalid", "names", message)
-        specs = [
-            {
-                "store_id": store_id,
-                "replace": replace,
-                "sample_id": name,
-                "passthrough": [{"name": "input_ids", "data": ids, "shape": [1, len(ids)]}],
-            }
-            for name, (_, _, ids) in zip(names, sequences, strict=True)
-        ]
-        for spec in specs:  # so that a bad name is refused before any sample is stored
-            parse_spec(spec)
-        failures = []
-        for part in _split_into_requests(sequences, {}):
+        self, rows: list[StoreRow], sampling: dict[str, Any], folder: str | os.PathLike[str] | None
+    ) -> list[Stored]:
+        sink = None if folder is None else FolderSink(os.fspath(folder))
+        route = STORE_ROUTES["caller" if sink else "sink"]
+        results = [_without_sending(row, sink) for row in rows]
+        to_send = [row for row, result in zip(rows, results, strict=True) if result is None]
+        sent = {result.name: result for result in self._send(route, to_send, sampling, sink)}
+        stored = [r or sent[row.spec["sample_id"]] for row, r in zip(rows, results, strict=True)]
+        raise_for_failures(stored, route)
+        return stored
+
+    def _send(
+        self, route: str, rows: list[StoreRow], sampling: dict[str, Any], folder: FolderSink | None
+    ) -> Iterator[Stored]:
+        sequences = [inputs.Sequence(index, 0, row.ids) for index, row in enumerate(rows)]
+        for part in inputs.in_parts(sequences, lambda s: rows[s.row].size, *_ONE_REQUEST):
+            sent = [rows[sequence.row] for sequence in part]
             payload = {
-                "input_ids": [sequence.ids for sequence in part],
-                FIELD: [specs[sequence.row] for sequence in part],
+                "input_ids": [row.ids for row in sent],
+                FIELD: [row.spec for row in sent],
+                "sampling_params": sampling,
             }
-            request = Request("POST", "/generate", payload, as_admin=False)
-            for row in waiting.run(self._connection.call(request)):
-                result = row["meta_info"][FIELD]
-                if "error" in result:
-                    failures.append(f"{result['sample_id']}: {result['error']}")
-        if failures:
-            text = f"{len(failures)} of {len(specs)} samples were not stored; the others were."
-            text += "".join(f"\n  {line}" for line in failures[:_ERRORS_SHOWN])
-            raise RequestRefusedError(
-                text, route="/generate", status=200, message="\n".join(failures)
-            )
+            with self._frames(route, payload) as frames:
+                for _ in sent:
+                    header = frames.header()
+                    spec = sent[header["row"]].spec
+                    if folder and header["size"]:
+                        header |= _written(folder, spec, frames.pieces(header["size"]))
+                    yield _stored(spec, header)
 
     def _fill(
         self,
@@ -114,29 +107,74 @@ class CaptureClient:
             "input_ids": [sequence.ids for sequence in sequences],
             "images": [encoded_images.get(sequence.row) for sequence in sequences],
         }
-        request = Request("POST", CAPTURE_ROUTE, payload, as_admin=False)
+        with self._frames(CAPTURE_ROUTE, payload) as frames:
+            for _ in sequences:
+                header = frames.header()
+                sequence, error = sequences[header["row"]], header["error"]
+                if error is not None:
+                    text = f"Row {sequence.row} was not captured: {error}"
+                    raise RequestRefusedError(text, route=CAPTURE_ROUTE, status=200, message=error)
+                frames.read_tensors(
+                    {name: bytes_of(states[sequence.place]) for name, states in padded.items()}
+                )
+
+    @contextmanager
+    def _frames(self, route: str, payload: object) -> Iterator[Frames]:
+        request = Request("POST", route, payload, as_admin=False)
         with waiting.entered(self._connection.open(request)) as response:
             if response.head.headers.get(IDENTITY_HEADER) != identity_of(self._description):
                 text = (
                     f"The server at {self._connection.url} was restarted with another model or "
                     "other layers. Connect again."
                 )
-                raise ServerError(text, route=CAPTURE_ROUTE, status=response.head.status)
-            for _ in sequences:
-                header, data = read_frame(lambda size: waiting.run(response.read(size)))
-                row, start, ids = sequences[header["row"]]
-                error = header["error"]
-                if error is not None:
-                    text = f"Row {row} was not captured: {error}"
-                    raise RequestRefusedError(text, route=CAPTURE_ROUTE, status=200, message=error)
-                for name, states in load(data).items():
-                    padded[name][row, start : start + len(ids)] = states.view(len(ids), -1)
+                raise ServerError(text, route=route, status=response.head.status)
+            yield Frames(lambda size: waiting.run(response.read(size)))
+
+
+def _without_sending(row: StoreRow, folder: FolderSink | None) -> Stored | None:
+    name, may_skip = row.spec["sample_id"], row.spec["skip_existing"]
+    if folder and may_skip and os.path.exists(path_of(folder.folder, name, row.spec["store_id"])):
+        return Stored(name, "skipped", 0, None, {})
+    return None if row.error is None else Stored(name, "invalid", 0, row.error, {})
+
+
+def _written(folder: FolderSink, spec: dict[str, Any], pieces: Iterator[bytes]) -> dict[str, Any]:
+    """A fault of the disk fails this sample only. One of the connection raises."""
+    lost: list[Exception] = []
+
+    def watched() -> Iterator[bytes]:
+        try:
+            for piece in pieces:  # noqa: UP028  # `yield from` would close `pieces` with it
+                yield piece
+        except Exception as error:
+            lost.append(error)
+            raise
+
+    try:
+        path = path_of(folder.folder, spec["sample_id"], spec["store_id"])
+        folder.write_file(path, watched(), spec["replace"])
+    except OSError as error:
+        if lost:
+            raise
+        for _ in pieces:
+            pass
+        if isinstance(error, FileExistsError) and spec["skip_existing"]:
+            return {"status": "skipped"}
+        return {"status": "failed", "error": f"Not stored: {type(error).__name__}: {error}"}
+    return {}
+
+
+def _stored(spec: dict[str, Any], header: dict[str, Any]) -> Stored:
+    status = header.get("status", "stored")
+    tokens = header["features"]["input_ids"]["shape"][1] if status == "stored" else 0
+    meta_info = header["meta_info"] if spec["generate"] else {}
+    return Stored(spec["sample_id"], status, tokens, header["error"], meta_info)
 
 
 def _split_into_requests(
     sequences: list[inputs.Sequence], encoded_images: dict[int, str]
 ) -> Iterator[list[inputs.Sequence]]:
-    def bytes_of(sequence: inputs.Sequence) -> int:
-        return _BYTES_PER_TOKEN * len(sequence.ids) + len(encoded_images.get(sequence.row, ""))
+    def size_of(sequence: inputs.Sequence) -> int:
+        return BYTES_PER_TOKEN * len(sequence.ids) + len(encoded_images.get(sequence.row, ""))
 
-    return inputs.in_parts(sequences, bytes_of, LARGEST_BODY // 2, MOST_PROMPTS)
+    return inputs.in_parts(sequences, size_of, *_ONE_REQUEST)

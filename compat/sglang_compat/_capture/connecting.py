@@ -72,6 +72,8 @@ async def _peer_at(
         from .._serving.in_process import peer_of
 
         peer = peer_of(url, timeout)
+        if hasattr(url, "sglang_compat_middleware"):  # it is from `target_engine`
+            peer.own_generate_fields = (FIELD,)
     else:
         connection = connection_to(url, timeout, api_key, admin_api_key)
         peer = Peer(connection, await version_at(connection))

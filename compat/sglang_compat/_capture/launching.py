@@ -1,17 +1,21 @@
-"""`launch_target`: SGLang's stock server, which also returns hidden states."""
+"""`launch_target` and `target_engine`: stock SGLang, which also returns hidden states."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from typing import Any
 
 from .._base.errors import warn
 from .._client.connection import checked_timeout
+from .._draft.starting import for_draft
 from .._model.layers import Method
+from .._model.safe_options import default_variables
 from .._options import passthrough_names
-from .._releases import ReleaseLike
+from .._releases import ReleaseLike, get_release
 from .._runtime import environment
+from .._runtime.builders import build_server_args
 from .._serving.launching import start
 from .._serving.options import plan_layer
 from .._serving.process.plan import SchedulerHook, ServerPlan
@@ -45,11 +49,12 @@ def launch_target(
     patched = passthrough_names(passthrough)  # it is used twice, and may be an iterator
     given = {**options, "model_path": model_path}
     result = for_capture(environment.prepare(given, written_for, patched, strict), patched)
+    draft = for_draft(result.kwargs, written_for, patched, strict)
     server = start(
         ServerPlan(
-            result.kwargs,
-            plan_layer(written_for, worker_extension),
-            plugin=capture_plugin(settings),
+            draft.applied_to(result.kwargs),
+            plan_layer(written_for, worker_extension).with_hook(draft.repairs),
+            plugin=capture_plugin(settings, result.kwargs),
         ),
         result.env,
         seconds,
@@ -65,13 +70,56 @@ def launch_target(
     return server
 
 
-def capture_plugin(
-    settings: Settings, options: Mapping[str, object] | None = None
-) -> Callable[[], SchedulerHook]:
-    return partial(_install_hooks, settings)
+def target_engine(
+    model_path: str | os.PathLike[str],
+    *,
+    method: Method = "eagle3",
+    layers: Iterable[int] | None = None,
+    num_draft_layers: int | None = None,
+    sink: str | os.PathLike[str] | Callable[[Sample], object] | None = None,
+    sink_timeout: float = SINK_SECONDS,
+    written_for: ReleaseLike | None = None,
+    passthrough: Iterable[str] = (),
+    strict: bool = True,
+    worker_extension: str | type | None = None,
+    **options: object,
+) -> Any:
+    """As `launch_target`, but an `Engine` in this process. `connect(engine)` gives its client."""
+    from .._serving.engine import start_engine
+    from .entry import Entry
+
+    settings = checked_settings(method, layers, num_draft_layers, sink, sink_timeout, os.environ)
+    patched = passthrough_names(passthrough)
+    given = {"log_level": "error", **options, "model_path": model_path}
+    translation = environment.prepare(given, written_for, patched, strict)
+    result = for_capture(translation, patched)
+    environment.commit(translation)
+    for name, value in default_variables(get_release()).items():  # for the schedulers
+        os.environ.setdefault(name, value)
+    entry = Entry(settings, _first_node(result.kwargs))
+    try:
+        args = build_server_args(result.kwargs, None, patched, strict)
+        engine = start_engine(args, {}, written_for, patched, strict, worker_extension, entry.hook)
+    except BaseException:
+        entry.close()
+        raise
+    entry.into_engine(engine)
+    return engine
 
 
-def _install_hooks(settings: Settings) -> SchedulerHook:
-    from .middleware import install  # it imports torch, which the launching process need not
+def capture_plugin(settings: Settings, options: Mapping[str, Any]) -> Callable[[], SchedulerHook]:
+    return partial(_enter_server, settings, _first_node(options))
 
-    return install(settings)
+
+def _first_node(options: Mapping[str, Any]) -> str | None:
+    """Its address, if this is the first of several."""
+    is_first = (options.get("nnodes") or 1) > 1 and not options.get("node_rank")
+    return options.get("dist_init_addr") if is_first else None
+
+
+def _enter_server(settings: Settings, first_node: str | None) -> SchedulerHook:
+    from .entry import Entry  # it imports torch, which the launching process need not
+
+    entry = Entry(settings, first_node)
+    entry.into_server()
+    return entry.hook

@@ -5,106 +5,112 @@ from __future__ import annotations
 import asyncio
 import functools
 import json
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any
 
-from starlette.middleware import Middleware
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .._base.errors import CompatError, refusal
-from .._runtime.symbols import sglang
-from .._serving.process.plan import SchedulerHook
 from . import routes
-from .prompts import Prompts
-from .scheduler import hook_scheduler, require_hook_points
-from .settings import Settings
-from .spec import FIELD, INFO_ROUTE
+from .prompts import Answer, Prompts
+from .service import Service
+from .spec import FIELD, INFO_ROUTE, Description
+from .streaming import Stream
 from .wire import (
     CAPTURE_ROUTE,
-    IDENTITY_HEADER,
     LARGEST_BODY,
-    identity_of,
+    STORE_ROUTES,
     limits_in,
     probe_ids,
 )
 
-
-def install(settings: Settings) -> SchedulerHook:
-    require_hook_points()
-    server = sglang("entrypoints.http_server")
-    server.app.user_middleware.append(Middleware(CaptureMiddleware))
-    return functools.partial(hook_scheduler, settings)
+_DESTINATIONS = {
+    "/generate": "sink",
+    CAPTURE_ROUTE: "caller",
+    **{route: to for to, route in STORE_ROUTES.items()},
+}
 
 
 class CaptureMiddleware:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, service: Callable[[], Service], tests_at_start: bool) -> None:
+        """An engine is tested at its first call, since the first event loop keeps it for good."""
+        self._app, self._service, self._tests_at_start = app, service, tests_at_start
+        self._description: Description | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, functools.partial(self._after_start_up, send))
             return
-        path = scope["path"].removeprefix(scope.get("root_path", ""))
-        call = (scope.get("method"), path)
-        if call == ("GET", INFO_ROUTE):
-            await _json(self._description)(scope, receive, send)
-        elif call in (("POST", "/generate"), ("PUT", "/generate"), ("POST", CAPTURE_ROUTE)):
-            await self._handle_prompts(path, scope, receive, send)
-        else:
-            await self._app(scope, receive, send)
-
-    async def _after_start_up(self, send: Send, message: Message) -> None:
-        """The port opens only after one prompt has passed every hook with correct states."""
-        if message["type"] == "lifespan.startup.complete":
-            self._manager = sglang("entrypoints.http_server")._global_state.tokenizer_manager
-            ids = probe_ids(self._manager.model_config.vocab_size)
-            receipt, _ = await Prompts(self._manager).run({"input_ids": ids}, {"to": "probe"})
-            if "error" in receipt:
-                text = (
-                    f"The capture server's self-test failed: {receipt['error']}. Use load_target."
-                )
-                raise refusal("unsupported", "model_path", text)
-            self._description = receipt["description"]
-            self._limits = limits_in(self._description)
-        await send(message)
-
-    async def _handle_prompts(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
-        body = await _read_body(receive)
-        if body is None:
-            text = f"The request is larger than {LARGEST_BODY >> 20} MiB. Send fewer prompts."
-            await _error(413, text)(scope, receive, send)
-            return
+        method, path = scope.get("method"), scope["path"].removeprefix(scope.get("root_path", ""))
         try:
-            if path == CAPTURE_ROUTE:
-                await self._capture(routes.split_capture(_parsed(body)), receive, send)
-            elif (request := _request_with_spec(body)) is not None:
-                await _json(await self._store(request, receive))(scope, receive, send)
-            else:
-                await self._app(scope, _replaying(body, receive), send)
+            if (method, path) == ("GET", INFO_ROUTE):
+                await _json(await self._described())(scope, receive, send)
+                return
+            if method in ("POST", "PUT") and path in _DESTINATIONS:
+                body = await _read_body(receive)
+                if body is None:
+                    text = (
+                        f"The request is larger than {LARGEST_BODY >> 20} MiB. Send fewer prompts."
+                    )
+                    await _error(413, text)(scope, receive, send)
+                    return
+                request = _request_with_spec(body) if path == "/generate" else _parsed(body)
+                if path != "/generate" or request is not None:
+                    await self._handle(path, request, scope, receive, send)
+                    return
+                receive = _replaying(body, receive)
         except CompatError as error:
             await _error(400, str(error))(scope, receive, send)
+            return
+        await self._app(scope, receive, send)
 
-    async def _store(self, request: dict[str, object], receive: Receive) -> object:
-        samples, layers = routes.split_generate(request), self._description["layers"]
-        async with self._prompts(receive) as prompts:
-            rows = await asyncio.gather(
-                *(routes.store_sample(prompts, *sample, self._limits, layers) for sample in samples)
-            )
-        return rows if isinstance(request[FIELD], list) else rows[0]
+    async def _after_start_up(self, send: Send, message: Message) -> None:
+        if self._tests_at_start and message["type"] == "lifespan.startup.complete":
+            await self._described()
+        await send(message)
 
-    async def _capture(self, rows: list[routes.Row], receive: Receive, send: Send) -> None:
-        identity = (IDENTITY_HEADER.encode(), identity_of(self._description).encode())
-        headers = [(b"content-type", b"application/octet-stream"), identity]
-        await send({"type": "http.response.start", "status": 200, "headers": headers})
-        async with self._prompts(receive) as prompts:
-            async for data in routes.stream_states(prompts, rows, self._limits):
-                await send({"type": "http.response.body", "body": data, "more_body": True})
-        await send({"type": "http.response.body"})
+    async def _described(self) -> Description:
+        """Nothing is captured until one prompt has passed every hook with correct states."""
+        if self._description is None:
+            prompts = Prompts(self._service(), "probe")
+            ids = probe_ids(prompts.service.manager.model_config.vocab_size)
+            async with prompts.captured({"input_ids": ids}) as (receipt, _):
+                if "error" in receipt:
+                    text = f"The capture server's self-test failed: {receipt['error']}."
+                    raise refusal("unsupported", "model_path", f"{text} Use load_target.")
+            description: Description = receipt["description"]
+            description["longest_prompt"] = routes.longest_prompt(prompts, limits_in(description))
+            self._description = description
+        return self._description
+
+    async def _handle(
+        self, path: str, request: Any, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        description = await self._described()
+        limits = limits_in(description)
+        async with self._prompts(_DESTINATIONS[path], receive) as prompts:
+            if path == CAPTURE_ROUTE:
+                answers = [
+                    routes.states_of(prompts, r, limits) for r in routes.split_capture(request)
+                ]
+                await Stream(send, prompts).run(answers, description)
+                return
+            rows = routes.split_generate(request)
+            answers = [routes.sample_of(prompts, row, limits) for row in rows]
+            if path != "/generate":
+                await Stream(send, prompts).run(answers, description)
+                return
+            done = zip(rows, await asyncio.gather(*map(_awaited, answers)), strict=True)
+        replies = [routes.reply_row(row, answer, description["layers"]) for row, answer in done]
+        await _json(replies if isinstance(request[FIELD], list) else replies[0])(
+            scope, receive, send
+        )
 
     @asynccontextmanager
-    async def _prompts(self, receive: Receive) -> AsyncIterator[Prompts]:
-        prompts = Prompts(self._manager)
+    async def _prompts(self, to: str, receive: Receive) -> AsyncIterator[Prompts]:
+        prompts = Prompts(self._service(), to)
 
         async def abandon_on_disconnect() -> None:
             while (await receive())["type"] != "http.disconnect":
@@ -117,6 +123,11 @@ class CaptureMiddleware:
         finally:
             watching.cancel()
             prompts.abandon()
+
+
+async def _awaited(coming: AbstractAsyncContextManager[Answer]) -> Answer:
+    async with coming as answer:
+        return answer
 
 
 async def _read_body(receive: Receive) -> bytes | None:

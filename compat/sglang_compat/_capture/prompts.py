@@ -1,84 +1,116 @@
-"""Sends prompts through SGLang's tokenizer manager, and returns the receipts."""
+"""Sends prompts through SGLang's tokenizer manager, and waits for their receipts."""
 
 from __future__ import annotations
 
 import asyncio
 import json
 import uuid
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, NamedTuple
 
 from .._runtime.symbols import sglang
-from .protocols import Tokenizer, TokenizerManager
-from .wire import DESTINATION, IMAGES, RECEIPT, SALT
-from .writer import Receipt
+from .budget import Budget
+from .service import Service
+from .spec import Spec
+from .wire import IMAGES, UPDATED
+from .writer import Receipt, failed
 
 _PAUSE_SECONDS = 0.05
-_RESERVED_TOKENS = 8  # no release keeps more of the context for itself
+_TRIES = 5  # for a prompt that meets a weight update
+_LEAST_TOKENS = 64  # what a short prompt counts for, which limits their number
+_TOKENS_OF_IMAGES = 2048  # a guess, since SGLang has not processed them yet
+_ABORTED = "The request was aborted."
 _TASKS: set[asyncio.Task[None]] = set()  # the event loop alone would not keep them alive
+
+Reply = dict[str, Any]  # SGLang's own, or else only "error"
 
 
 class Answer(NamedTuple):
     receipt: Receipt
-    reply: dict[str, Any]  # SGLang's own, for the one token that it generates
+    reply: Reply
 
 
 class _Prompt(NamedTuple):
     rid: str
-    inputs: dict[str, object]
+    inputs: dict[str, Any]
     sampling: dict[str, object]
-    answer: asyncio.Future[Answer]
+    reply: asyncio.Future[Reply]
 
 
 class Prompts:
     """The prompts of one HTTP request. Whatever goes wrong is an error for that prompt only."""
 
-    def __init__(self, manager: TokenizerManager) -> None:
-        self._manager = manager
+    def __init__(self, service: Service, to: str) -> None:
+        self.service, self.to, self._manager = service, to, service.manager
+        shared = service.for_sink if to == "sink" else service.for_callers
+        # Half, so that one caller who reads slowly leaves room for the others.
+        self._budgets = [shared] if to == "sink" else [Budget(shared.size // 2), shared]
+        self._turn = asyncio.Lock()  # so that a request with many prompts starves no other
         self._next_batch: list[_Prompt] = []
         self._running: set[str] = set()
         self._is_abandoned = False
 
-    @property
-    def tokenizer(self) -> Tokenizer | None:
-        return self._manager.tokenizer
+    @asynccontextmanager
+    async def captured(
+        self, inputs: dict[str, Any], spec: Spec | None = None, images: str | None = None
+    ) -> AsyncIterator[Answer]:
+        """The states count as waiting, and the receipt's parts are valid, inside the block."""
+        inbox = self.service.inbox
+        tokens = max(len(inputs.get("input_ids", ())), _LEAST_TOKENS)
+        tokens += _TOKENS_OF_IMAGES if "image_data" in inputs else 0
+        async with AsyncExitStack() as stack:
+            async with self._turn:
+                for budget in () if self._is_abandoned else self._budgets:
+                    await budget.take(tokens)
+                    stack.callback(budget.give_back, tokens)
+            for _ in range(_TRIES):
+                rid = uuid.uuid4().hex
+                coming = stack.enter_context(inbox.expecting(rid))
+                params = {inbox.address.mark: json.dumps([rid, self.to, spec])}
+                params |= {IMAGES: images} if images else {}
+                sampling = {"temperature": 0, "max_new_tokens": 1, "custom_params": params}
+                reply = await self._run(rid, inputs, sampling)
+                if "error" in reply:
+                    receipt, reply = failed(reply["error"]), {}
+                else:
+                    receipt = await asyncio.wrap_future(coming)
+                if receipt.get("error") != UPDATED:
+                    break
+            yield Answer(receipt, reply)
 
-    async def run(
-        self, inputs: dict[str, object], destination: dict[str, Any], images: str | None = None
-    ) -> Answer:
-        rid = uuid.uuid4().hex
-        params = {DESTINATION: json.dumps(destination), SALT: rid}
-        if images:
-            params[IMAGES] = images
-        # One new token, since a request for none would lose its receipt.
-        sampling = {"temperature": 0, "max_new_tokens": 1, "custom_params": params}
-        prompt = _Prompt(rid, inputs, sampling, asyncio.get_running_loop().create_future())
-        if not self._is_sure_to_be_accepted(inputs):
-            await self._send([prompt])
-            return await prompt.answer
-        # Sent one by one, the first would start a pass of its own.
-        self._next_batch.append(prompt)
-        if len(self._next_batch) == 1:
-            await asyncio.sleep(0)  # the prompts that were started with this one join it
-            batch, self._next_batch = self._next_batch, []
-            # In a task, so that this prompt's answer does not wait for the others.
-            task = asyncio.create_task(self._send(batch))
-            _TASKS.add(task)
-            task.add_done_callback(_TASKS.discard)
-        return await prompt.answer
+    async def generate(self, ids: list[int], sampling: dict[str, object]) -> Reply:
+        """Ordinary generation. It goes alone, since SGLang may refuse `sampling`."""
+        prompt = _new_prompt(uuid.uuid4().hex, {"input_ids": ids}, sampling)
+        await self._send([prompt])
+        return await prompt.reply
 
     def abandon(self) -> None:
         self._is_abandoned = True
         for rid in list(self._running):
             self._manager.abort_request(rid)
 
-    def _is_sure_to_be_accepted(self, inputs: dict[str, Any]) -> bool:
-        """SGLang refuses a whole batch for one prompt."""
-        longest: int = self._manager.max_req_input_len - _RESERVED_TOKENS
-        return inputs.keys() == {"input_ids"} and len(inputs["input_ids"]) < longest
+    async def _run(self, rid: str, inputs: dict[str, Any], sampling: dict[str, object]) -> Reply:
+        prompt = _new_prompt(rid, inputs, sampling)
+        if "image_data" in inputs:  # SGLang may refuse it, and with it a whole batch
+            await self._send([prompt])
+            return await prompt.reply
+        # Sent one by one, the first would start a pass of its own.
+        self._next_batch.append(prompt)
+        if len(self._next_batch) == 1:
+            # In a task, so that the prompts that were started with this one join it.
+            task = asyncio.create_task(self._send_batch())
+            _TASKS.add(task)
+            task.add_done_callback(_TASKS.discard)
+        return await prompt.reply
+
+    async def _send_batch(self) -> None:
+        batch, self._next_batch = self._next_batch, []
+        await self._send(batch)
 
     async def _send(self, prompts: list[_Prompt]) -> None:
-        error = "The request was aborted."
-        waiting = {prompt.rid: prompt.answer for prompt in prompts}
+        error = _ABORTED
+        waiting = {prompt.rid: prompt.reply for prompt in prompts}
         try:
             # Not in SGLang's own wait, where old releases cannot abort a request.
             while self._manager.is_pause and not self._is_abandoned:
@@ -89,14 +121,22 @@ class Prompts:
                     rid = reply["meta_info"]["id"]
                     if rid in waiting and reply["meta_info"].get("finish_reason"):
                         self._running.discard(rid)
-                        waiting.pop(rid).set_result(_answer(reply))
+                        _settle(waiting.pop(rid), _finished(reply))
         except Exception as failure:
             error = str(getattr(failure, "detail", failure)) or repr(failure)
         finally:
             self._running.difference_update(waiting)
-            for answer in waiting.values():
-                if not answer.done():
-                    answer.set_result(Answer({"error": error}, {}))
+            for future in waiting.values():
+                _settle(future, {"error": error})
+
+
+def _new_prompt(rid: str, inputs: dict[str, Any], sampling: dict[str, object]) -> _Prompt:
+    return _Prompt(rid, inputs, sampling, asyncio.get_running_loop().create_future())
+
+
+def _settle(future: asyncio.Future[Reply], reply: Reply) -> None:
+    if not future.done():
+        future.set_result(reply)
 
 
 def _request(prompts: list[_Prompt]) -> Any:
@@ -112,12 +152,8 @@ def _request(prompts: list[_Prompt]) -> Any:
     )
 
 
-def _answer(reply: dict[str, Any]) -> Answer:
-    meta = reply["meta_info"]
-    receipts = meta.pop(RECEIPT, None) or []
-    if receipts and receipts[0]:
-        receipt = receipts[0]
-    else:
-        receipt = {"error": f"No states were captured: {meta['finish_reason']}"}
-    receipts.clear()  # SGLang may keep this list, and with it the bytes
-    return Answer(receipt, {name: value for name, value in reply.items() if name != "index"})
+def _finished(reply: Reply) -> Reply:
+    reason = reply["meta_info"]["finish_reason"]
+    if reason.get("type") == "abort":
+        return {"error": f"{_ABORTED} {reason.get('message') or ''}".strip()}
+    return {name: value for name, value in reply.items() if name != "index"}

@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Sequence
 from typing import Any, Protocol
 
-from .._model.protocols import Request
+from .._model.protocols import ModelConfig, Request, Runner
+
+
+class ServerRunner(Runner, Protocol):
+    is_draft_worker: bool
+    device: str
+
+
+class ServerModelConfig(ModelConfig, Protocol):
+    vocab_size: int
 
 
 class SamplingParams(Protocol):
@@ -17,7 +26,6 @@ class ScheduledRequest(Request, Protocol):
 
     sampling_params: SamplingParams
     extra_key: str | None
-    customized_info: dict[str, object] | None
     to_finish: object
 
     def finished(self) -> bool: ...
@@ -42,6 +50,8 @@ class Tokenizer(Protocol):
 
 class TokenizerManager(Protocol):
     tokenizer: Tokenizer | None
+    server_args: object
+    model_config: ServerModelConfig
     max_req_input_len: int
     is_pause: bool
 

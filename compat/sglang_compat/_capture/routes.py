@@ -1,50 +1,67 @@
-"""The two ways to ask for states: SpecForge's field in /generate, and /capture."""
+"""The two ways to ask for states: as named samples, also in /generate, or plainly in /capture."""
 
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 
 import torch
 
 from .._base.errors import CompatError, refusal
 from .._model.inputs import Limits, sequences_of
-from .prompts import Answer, Prompts
+from . import completion
+from .prompts import Answer, Prompts, Reply
 from .protocols import Tokenizer
-from .spec import FIELD, MOST_PROMPTS, parse_spec
-from .wire import decode_images, frame_header
-from .writer import Receipt
+from .sinks.folder import path_of
+from .spec import FIELD, MOST_PROMPTS, NO_SINK, Spec, parse_spec
+from .wire import decode_images
+from .writer import failed, invalid
 
-# Limits on prompts that are running, or whose bytes a slow client has not read yet.
-_TOKENS_IN_FLIGHT = 65536
-_PROMPTS_IN_FLIGHT = 256
-_IGNORED = ("extra_key", "sampling_params")  # the server sets its own
 INPUTS = ("input_ids", "text", "image_data")
 
 
-def split_generate(body: dict[str, Any]) -> list[tuple[dict[str, object], object]]:
-    """The inputs and the spec of each prompt. Raises only for a fault of the whole request."""
+class NamedRow(NamedTuple):
+    inputs: dict[str, Any]
+    spec: object
+    sampling: dict[str, Any]  # only for a spec that generates
+
+
+def split_generate(body: object) -> list[NamedRow]:
+    """Raises only for a fault of the whole request."""
+    if not isinstance(body, dict) or FIELD not in body:
+        raise refusal("invalid", FIELD, f"Send an object with {FIELD} and input_ids.")
     given = {name: value for name, value in body.items() if value not in (None, False)}
-    if unsupported := given.keys() - {FIELD, *INPUTS, *_IGNORED}:
+    # The server sets its own extra_key.
+    if unsupported := given.keys() - {FIELD, *INPUTS, "sampling_params", "extra_key"}:
         name = min(unsupported)
         message = f"{name[:50]} cannot be used with {FIELD}. Give only {', '.join(INPUTS)}."
         raise refusal("unsupported", name, message)
-    sampling = given.get("sampling_params", {})
-    for params in sampling if isinstance(sampling, list) else [sampling]:
-        if not isinstance(params, dict) or params.get("max_new_tokens", 1) not in (0, 1):
-            message = f"A request with {FIELD} generates one token. Set max_new_tokens to 1."
-            raise refusal("unsupported", "sampling_params", message)
-    specs = body[FIELD]
+    specs, sampling = body[FIELD], given.get("sampling_params", {})
     inputs = {name: given[name] for name in INPUTS if name in given}
     if not isinstance(specs, list):
-        return [(inputs, specs)]
-    for name, values in {FIELD: specs, **inputs}.items():
+        specs, inputs = [specs], {name: [value] for name, value in inputs.items()}
+    samplings = sampling if isinstance(sampling, list) else [sampling] * len(specs)
+    for name, values in {FIELD: specs, **inputs, "sampling_params": samplings}.items():
         _check_rows(name, values, len(specs))
+    for spec, params in zip(specs, samplings, strict=True):
+        _check_sampling(params, spec.get("generate") if isinstance(spec, dict) else None)
     return [
-        ({name: rows[index] for name, rows in inputs.items() if rows[index] is not None}, spec)
-        for index, spec in enumerate(specs)
+        NamedRow({name: rows[row] for name, rows in inputs.items() if rows[row] is not None}, *rest)
+        for row, rest in enumerate(zip(specs, samplings, strict=True))
     ]
+
+
+def _check_sampling(params: object, generate: object) -> None:
+    allowed = (generate,) if generate else (0, 1)
+    if not isinstance(params, dict) or params.get("max_new_tokens", allowed[0]) not in allowed:
+        message = "To store an answer, give its length as generate, and not as max_new_tokens."
+        raise refusal("unsupported", "sampling_params", message)
+    if generate and params.get("n", 1) != 1:
+        message = "A sample holds one answer. Remove n, and send the prompt under several names."
+        raise refusal("unsupported", "sampling_params", message)
 
 
 def _check_rows(name: str, rows: object, count: int) -> None:
@@ -53,23 +70,75 @@ def _check_rows(name: str, rows: object, count: int) -> None:
         raise refusal("invalid", name, message)
 
 
-async def store_sample(
-    prompts: Prompts, inputs: dict[str, object], given: object, limits: Limits, layers: list[int]
-) -> dict[str, object]:
-    """One row of the reply to /generate."""
+@asynccontextmanager
+async def sample_of(prompts: Prompts, row: NamedRow, limits: Limits) -> AsyncIterator[Answer]:
+    """The reply is that of the answer's generation, if there is one."""
     try:
-        spec = parse_spec(given)
-        _check_prompt(inputs, limits, prompts.tokenizer)
-        receipt, reply = await prompts.run(inputs, {"to": "sink", "spec": given})
+        spec = parse_spec(row.spec)
+        if prompts.to == "sink" and prompts.service.sink is None:
+            ready: Answer | _Ready = Answer(failed(NO_SINK), {})
+        elif spec.skip_existing and await _is_stored(prompts, spec):
+            ready = Answer({"status": "skipped"}, {})
+        else:
+            ready = await _prepared(prompts, row, spec, limits)
     except CompatError as error:
-        receipt, reply = Answer({"error": str(error)}, {})
-    if "error" in receipt:
-        name = given.get("sample_id") if isinstance(given, dict) else None
-        result = {"sample_id": name if isinstance(name, str) else None, **receipt}
-    else:
-        names = {"sample_id": spec.sample_id, "store_id": spec.store_id, "gen": spec.gen}
-        result = {**names, "aux_layer_ids": layers, **receipt}
-    return {**reply, "meta_info": {**reply.get("meta_info", {}), FIELD: result}}
+        ready = Answer(invalid(error), {})
+    if isinstance(ready, Answer):
+        yield ready
+        return
+    async with prompts.captured(ready.inputs, ready.spec) as (receipt, reply):
+        yield Answer(receipt, ready.generated or reply)
+
+
+class _Ready(NamedTuple):
+    inputs: dict[str, Any]
+    spec: Spec
+    generated: Reply
+
+
+async def _prepared(prompts: Prompts, row: NamedRow, spec: Spec, limits: Limits) -> _Ready | Answer:
+    ids = _ids_of(row.inputs, limits, prompts.service.manager.tokenizer)
+    longest = longest_prompt(prompts, limits)
+    if row.inputs.get("image_data"):
+        if spec.generate:
+            raise refusal("unsupported", "generate", "generate does not work with image_data.")
+        _check_ids(ids, limits, longest, with_images=True)
+        return _Ready(row.inputs, spec, {})
+    text, generated = completion.Text(ids, spec), Reply()
+    if prompts.service.truncates and isinstance(ids, list):
+        text = completion.cut(text, longest)
+    _check_ids(text.ids, limits, longest, with_images=False)
+    if spec.generate:
+        text, generated = await completion.with_answer(prompts, text, row.sampling, longest)
+        if "error" in generated:
+            return Answer(failed(generated["error"]), {})
+    return _Ready({"input_ids": text.ids}, text.spec, generated)
+
+
+async def _is_stored(prompts: Prompts, spec: Spec) -> bool:
+    """Other sinks say so only when they are given the sample."""
+    sink = prompts.service.sink
+    if prompts.to != "sink" or sink is None or sink.kind != "folder":
+        return False
+    path = path_of(sink.where, spec.sample_id, spec.store_id)
+    return await asyncio.to_thread(os.path.exists, path)  # a disk may hang
+
+
+def longest_prompt(prompts: Prompts, limits: Limits) -> int:
+    window = [limits.window.size] if limits.window else []
+    return min(prompts.service.longest_prompt, limits.tokens, *window)
+
+
+def reply_row(row: NamedRow, answer: Answer, layers: list[int]) -> dict[str, object]:
+    """One row of the reply to /generate, as SpecForge reads it."""
+    receipt = {name: value for name, value in answer.receipt.items() if name != "parts"}
+    given = row.spec if isinstance(row.spec, dict) else {}
+    name = given.get("sample_id")
+    result = {"sample_id": name if isinstance(name, str) else None, **receipt}
+    if "error" not in receipt:
+        result |= {"store_id": given.get("store_id"), "gen": given.get("gen", 1)}
+        result["aux_layer_ids"] = layers
+    return {**answer.reply, "meta_info": {**answer.reply.get("meta_info", {}), FIELD: result}}
 
 
 class Row(NamedTuple):
@@ -87,38 +156,22 @@ def split_capture(body: Any) -> list[Row]:
     return list(map(Row, ids, images))
 
 
-async def stream_states(prompts: Prompts, rows: list[Row], limits: Limits) -> AsyncIterator[bytes]:
-    """The reply to /capture: each row's frame, as soon as that row is done."""
-
-    async def capture(row: int) -> tuple[int, Receipt]:
-        ids, images = rows[row]
-        try:
-            _check_row(ids, images, limits)
-        except CompatError as error:
-            return row, {"error": str(error)}
-        return row, (await prompts.run({"input_ids": ids}, {"to": "caller"}, images)).receipt
-
-    lengths = [len(ids) if isinstance(ids, list) else 0 for ids, _ in rows]
-    running: set[asyncio.Task[tuple[int, Receipt]]] = set()
-    started = tokens = 0
-    while running or started < len(rows):
-        while started < len(rows):
-            if tokens >= _TOKENS_IN_FLIGHT or len(running) >= _PROMPTS_IN_FLIGHT:
-                break
-            running.add(asyncio.create_task(capture(started)))
-            tokens += lengths[started]
-            started += 1
-        done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-        while done:
-            row, receipt = done.pop().result()
-            data = receipt.get("bytes", b"")
-            yield frame_header(row, len(data), receipt.get("error"))
-            yield data
-            tokens -= lengths[row]
+@asynccontextmanager
+async def states_of(prompts: Prompts, row: Row, limits: Limits) -> AsyncIterator[Answer]:
+    """Its images have already been through the model's processor. It is never truncated."""
+    ids, images = row
+    try:
+        _check_ids(ids, limits, longest_prompt(prompts, limits), with_images=images is not None)
+        if images is not None:
+            decode_images(images, ids, limits)
+    except CompatError as error:
+        yield Answer(invalid(error), {})
+        return
+    async with prompts.captured({"input_ids": ids}, images=images) as (receipt, _):
+        yield Answer(receipt, {})
 
 
-def _check_prompt(inputs: dict[str, Any], limits: Limits, tokenizer: Tokenizer | None) -> None:
-    """Before SGLang gets it, since a bad prompt could end the scheduler and all other prompts."""
+def _ids_of(inputs: dict[str, Any], limits: Limits, tokenizer: Tokenizer | None) -> Any:
     with_images = bool(inputs.get("image_data"))
     if with_images and limits.vision is None:
         raise refusal("unsupported", "image_data", "Capture does not support images on this model.")
@@ -130,17 +183,9 @@ def _check_prompt(inputs: dict[str, Any], limits: Limits, tokenizer: Tokenizer |
     has_exactly_one = ("text" in inputs) != ("input_ids" in inputs)
     if not has_exactly_one or not isinstance(inputs.get("text", ""), str):
         raise refusal("invalid", "input_ids", "Give either input_ids or text for each prompt.")
-    ids = inputs.get("input_ids")
     if tokenizer is not None and "text" in inputs:
-        ids = _tokens_of(inputs["text"], tokenizer)
-    _check_ids(ids, limits, with_images)
-
-
-def _check_row(ids: Any, images: object, limits: Limits) -> None:
-    """For /capture, whose images have already been through the model's processor."""
-    _check_ids(ids, limits, with_images=images is not None)
-    if images is not None:
-        decode_images(images, ids, limits)
+        return _tokens_of(inputs["text"], tokenizer)
+    return inputs["input_ids"]
 
 
 def _tokens_of(text: str, tokenizer: Tokenizer) -> list[int]:
@@ -150,7 +195,8 @@ def _tokens_of(text: str, tokenizer: Tokenizer) -> list[int]:
         raise refusal("invalid", "text", "The tokenizer cannot read this text.") from None
 
 
-def _check_ids(ids: Any, limits: Limits, with_images: bool) -> None:
+def _check_ids(ids: Any, limits: Limits, longest: int, *, with_images: bool) -> None:
+    """Before SGLang gets them, since a bad prompt could end the scheduler and all others."""
     is_list_of_ints = isinstance(ids, list) and set(map(type, ids)) == {int}
     if not is_list_of_ints or max(map(abs, ids)) >= 2**63:
         message = (
@@ -158,4 +204,13 @@ def _check_ids(ids: Any, limits: Limits, with_images: bool) -> None:
             "make spec_capture a list too."
         )
         raise refusal("invalid", "input_ids", message)
-    sequences_of(torch.tensor([ids]), None, limits, with_images=with_images)
+    try:
+        sequences_of(torch.tensor([ids]), None, limits, with_images=with_images)
+    except CompatError as error:  # it was not row 0 for the caller
+        raise CompatError(str(error).replace("Row 0", "The row", 1)) from None
+    if len(ids) > longest:
+        message = (
+            f"The prompt has {len(ids)} tokens, and this server takes {longest}. Shorten it, or "
+            "start the server with a larger context_length or max_total_tokens."
+        )
+        raise refusal("invalid", "input_ids", message)

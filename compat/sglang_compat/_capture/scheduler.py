@@ -13,43 +13,48 @@ from .._base.errors import CompatWarning, refusal, warn
 from .._model import layers as layer_rules
 from .._model.families.structure import logits_processors
 from .._model.preparation import Checked, Preparation, explained, warn_of_narrow_cache
-from .._model.protocols import Runner
 from .._model.safe_options import keep_fusion_off
 from .._releases import get_release
 from .._runtime.inspection import wrap_method
 from .._runtime.resolution import lookup_in
 from .._runtime.symbols import optional, sglang
 from .._serving.layer.entry import can_enter
+from .arena import Arena
+from .channel import Address, Outbox
 from .delivery import Deliveries
-from .protocols import ScheduledBatch, ScheduledRequest
+from .drafts import beside_draft
+from .protocols import ScheduledBatch, ScheduledRequest, ServerRunner
 from .recorder import Recorder, mark_for_capture
-from .settings import Settings, refuse_unsupported
+from .settings import Settings, buffer_tokens, refuse_unsupported
 from .sinks import open_sink
 from .spec import WIRE_VERSION, Description
 from .states import Shape
 from .wire import probe_ids
 
-# SGLang's watchdog ends a scheduler that starts no pass between two of its checks.
-_SHARE_OF_WATCHDOG = 0.4
+_LARGEST_ARENA = 4 << 30
 _METHODS = {
     "model_executor.model_runner.ModelRunner": ("load_model",),
-    "managers.scheduler.Scheduler": ("run_batch", "process_batch_result"),
-    "managers.tokenizer_manager.TokenizerManager": ("generate_request", "abort_request"),
+    "managers.scheduler.Scheduler": ("run_batch",),
+    "managers.tokenizer_manager.TokenizerManager": (
+        "generate_request",
+        "abort_request",
+        "_create_tokenized_object",
+    ),
 }
-_REQUEST_ATTRIBUTES = ("extra_key", "customized_info", "to_finish", "origin_input_ids")
+_REQUEST_ATTRIBUTES = ("extra_key", "to_finish", "origin_input_ids")
 _BATCH_FIELDS = ("reqs", "prefix_lens", "extend_lens", "forward_mode")
 
 Value = TypeVar("Value")
 
 
-def hook_scheduler(settings: Settings, server_args: object) -> None:
+def hook_scheduler(settings: Settings, address: Address, server_args: object) -> None:
     keep_fusion_off(server_args)
-    _Hooks(settings, server_args).install()
+    _Hooks(settings, address, server_args).install()
 
 
 class _Hooks:
-    def __init__(self, settings: Settings, server_args: object) -> None:
-        self._settings, self._args = settings, server_args
+    def __init__(self, settings: Settings, address: Address, server_args: object) -> None:
+        self._settings, self._address, self._args = settings, address, server_args
         self._recorder: Recorder | None = None
 
     def install(self) -> None:
@@ -61,13 +66,16 @@ class _Hooks:
                 wrap_method(runner, name, self._init_attention)
         wrap_method(scheduler, "__init__", self._start_scheduler)
         wrap_method(scheduler, "run_batch", self._run_batch)
-        wrap_method(scheduler, "process_batch_result", self._process_result)
 
     def _load_model(
-        self, load: Callable[..., object], runner: Runner, *args: object, **kwargs: object
+        self, load: Callable[..., object], runner: ServerRunner, *args: object, **kwargs: object
     ) -> object:
-        settings = self._settings
+        if runner.is_draft_worker:
+            return load(runner, *args, **kwargs)
         refuse_unsupported(lookup_in(self._args), set_by_sglang=True)
+        settings = self._settings = beside_draft(
+            self._settings, lookup_in(self._args), runner.model_config
+        )
         # From SGLang itself, since it uses this number to choose the ranks that send replies.
         self._sends_replies = sglang("layers.dp_attention.get_attention_tp_rank")() == 0
         # Before the weights, so that a wrong sink fails at once.
@@ -81,10 +89,11 @@ class _Hooks:
         return result
 
     def _init_attention(
-        self, init: Callable[..., object], runner: Runner, *args: object, **kwargs: object
+        self, init: Callable[..., object], runner: ServerRunner, *args: object, **kwargs: object
     ) -> object:
         result = init(runner, *args, **kwargs)
-        self._preparation.on_attention(runner)
+        if runner is self._runner:
+            self._preparation.on_attention(runner)
         return result
 
     def _start_scheduler(self, start: Callable[..., None], *args: object, **kwargs: object) -> None:
@@ -97,6 +106,7 @@ class _Hooks:
                 warn_of_narrow_cache(runner)
             probe_states = _probe_states(checked)
         self._limits = checked.limits
+        self._address = _gather(self._address)[0]  # only the first node has an HTTP process
         # Not earlier: `Preparation` inspects the original.
         wrap_method(sglang("managers.schedule_batch.Req"), "__init__", self._make_request)
         if not self._sends_replies:
@@ -115,19 +125,18 @@ class _Hooks:
         order = [sorted(layers).index(layer) for layer in layers]
         scale, dtype = checked.prefill.last_hidden_scale, runner.model_config.dtype
         probe_states["aux"] = probe_states["aux"][:, order]
-        description = self._description(checked, notes)
-        self._recorder = Recorder(
-            Deliveries(
-                self._sink,
-                self._settings.sink_timeout,
-                description,
-                probe_states,
-                runner.model_config,
-            ),
-            Shape(order, self._preparation.hidden_size, dtype, scale),
-            checked.limits,
-            longest_wait=option("watchdog_timeout") * _SHARE_OF_WATCHDOG,
+        shape = Shape(order, self._preparation.hidden_size, dtype, scale)
+        size = buffer_tokens(option) * (len(layers) + 1) * shape.hidden * dtype.itemsize
+        arena = Arena(min(size, _LARGEST_ARENA), is_pinned=runner.device == "cuda")
+        deliveries = Deliveries(
+            Outbox(self._address, arena, option("dist_init_addr") if option("node_rank") else None),
+            self._sink,
+            self._settings.sink_timeout,
+            self._description(checked, notes),
+            probe_states,
+            runner.model_config,
         )
+        self._recorder = Recorder(deliveries, arena, shape, checked.limits)
         for processor in logits_processors(runner.model):
             processor.register_forward_pre_hook(self._recorder.copy_states, with_kwargs=True)
 
@@ -146,13 +155,14 @@ class _Hooks:
             "limits": checked.limits._asdict(),
             "sink": None if sink is None else sink.kind,
             "warnings": notes,
+            "longest_prompt": checked.limits.context,  # the HTTP process knows it better
         }
 
     def _make_request(
         self, make: Callable[..., None], request: ScheduledRequest, *args: object, **kwargs: object
     ) -> None:
         make(request, *args, **kwargs)
-        mark_for_capture(request, self._runner, self._limits)
+        mark_for_capture(request, self._address.mark, self._runner, self._limits)
 
     def _run_batch(
         self,
@@ -164,19 +174,6 @@ class _Hooks:
     ) -> object:
         run_batch = functools.partial(run, scheduler, batch, *args, **kwargs)
         return run_batch() if self._recorder is None else self._recorder.run(batch, run_batch)
-
-    def _process_result(
-        self,
-        process: Callable[..., object],
-        scheduler: object,
-        batch: ScheduledBatch,
-        result: object,
-        **kwargs: object,
-    ) -> object:
-        if self._recorder is None:
-            return process(scheduler, batch, result, **kwargs)
-        with self._recorder.with_receipts(batch, result):
-            return process(scheduler, batch, result, **kwargs)
 
 
 def _probe_states(checked: Checked) -> dict[str, torch.Tensor]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
@@ -12,7 +13,8 @@ from .._client.core import OwnedProcess, Peer
 from .._client.server import Server
 from .._draft.export import exported
 from .sample import importing_capture_extra
-from .spec import FIELD, INFO_ROUTE, WIRE_VERSION, Description
+from .spec import FIELD, INFO_ROUTE, NO_SINK, WIRE_VERSION, Description
+from .stored import Stored
 
 if TYPE_CHECKING:
     import torch
@@ -42,6 +44,14 @@ class CaptureServer(Server):
             raise refusal("unsupported", "layers", str(self._description["serving_problem"]))
         return list(self._description["serving_layers"])
 
+    @property
+    def longest_prompt(self) -> int:
+        """The most tokens that a row may have, with its answer."""
+        if "longest_prompt" not in self._description:
+            message = "The server runs an older sglang-compat. Upgrade sglang-compat on the server."
+            raise refusal("unsupported", "capture", message)
+        return self._description["longest_prompt"]
+
     def draft_config(self, config: Mapping[str, Any] | PretrainedConfig) -> dict[str, Any]:
         """A copy of a draft's config to save with it: the layers and the rope, for any release."""
         method = cast("Method", self._description["method"])
@@ -62,15 +72,47 @@ class CaptureServer(Server):
     def store(
         self,
         names: Sequence[str],
-        input_ids: torch.Tensor,
+        input_ids: torch.Tensor | Sequence[Sequence[int] | torch.Tensor],
         attention_mask: torch.Tensor | None = None,
         *,
+        extra: Mapping[str, Any] | None = None,
+        skip_existing: bool = False,
+        generate: int = 0,
+        sampling_params: Mapping[str, Any] | None = None,
+        folder: str | os.PathLike[str] | None = None,
         store_id: str | None = None,
         replace: bool = False,
-    ) -> None:
-        """Capture each row into the server's sink, as a sample with that name."""
+    ) -> list[Stored]:
+        """Capture each row as a sample with that name. Returns what became of each.
+
+        Args:
+            input_ids: A padded tensor, or rows of any lengths.
+            extra: More tensors to store, by name, each with one entry for each row.
+            skip_existing: Whether to leave a sample that exists, instead of failing.
+            generate: The model first writes an answer of up to this many tokens. The sample holds
+                both, and its `loss_mask` is 1 on the answer.
+            sampling_params: For the answer. The temperature is 0 unless you set it.
+            folder: A folder on this machine, to use instead of the server's sink.
+
+        Raises:
+            StoreError: Some rows were not stored. All others were.
+        """
+        if sampling_params and not generate:
+            raise refusal("conflict", "sampling_params", "sampling_params needs generate=N.")
+        if folder is None and self._description["sink"] is None:
+            raise refusal("unsupported", "sink", NO_SINK)
+        _ = self.longest_prompt  # an older server lacks the routes
+        options = {
+            "store_id": store_id,
+            "replace": replace,
+            "skip_existing": skip_existing,
+            "generate": generate,
+        }
         with self._calls._checked_call():
-            self._client.store(names, input_ids, attention_mask, store_id, replace)
+            rows = self._client.rows_to_store(
+                names, input_ids, attention_mask, extra or {}, options
+            )
+            return self._client.store(rows, dict(sampling_params or {}), folder)
 
     @cached_property
     def _description(self) -> Description:

@@ -23,7 +23,10 @@ _NAME = "The capture server"
 _REFUSED_IN_A_SERVER: Features = {
     "pipeline parallelism": {"pp_size": (1,)},
     "several tokenizer workers": {"tokenizer_worker_num": (1,)},
-    "truncating long prompts": {"allow_auto_truncate": ()},
+    "speculative decoding": {},  # see the next row
+    "drafts other than EAGLE3, DFlash and DSpark": {
+        "speculative_algorithm": ("EAGLE3", "DFLASH", "DSPARK", "eagle3", "dflash", "dspark")
+    },
     "prefill-decode multiplexing": {"enable_pdmux": ()},
     "Ray, gRPC, encoder-only or language-only mode": dict.fromkeys(
         ("use_ray", "grpc_mode", "smg_grpc_mode", "encoder_only", "language_only"), ()
@@ -89,6 +92,11 @@ def refuse_unsupported(option: Lookup, *, set_by_sglang: bool = False) -> None:
         raise error_for(problems)
     if set_by_sglang:
         dtypes.refuse_float32_without_kernels(option)
+
+
+def buffer_tokens(option: Lookup) -> int:
+    """How many tokens' states may wait, for each replica: enough to keep its passes full."""
+    return 4 * int(option("max_prefill_tokens"))
 
 
 def _refuse_rust_server(env: Mapping[str, str]) -> None:

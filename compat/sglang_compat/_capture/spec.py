@@ -11,6 +11,7 @@ INFO_ROUTE = "/capture_info"
 WIRE_VERSION = 1
 FIELD = "spec_capture"
 STATES = ("aux", "last_hidden")
+LOSS_MASK = "loss_mask"
 # As torch names them, and as safetensors does.
 DTYPES = {
     "float64": "F64",
@@ -24,8 +25,11 @@ DTYPES = {
     "int8": "I8",
     "uint8": "U8",
 }
+NO_SINK = (
+    "This server has no sink for named samples. Start it with --spec-capture-sink or with "
+    "Mooncake's variables, or give store a folder."
+)
 MOST_PROMPTS = 4096  # in one request
-_KEYS = ("sample_id", "store_id", "gen", "replace", "features", "passthrough")
 _LONGEST_NAME = 200  # in bytes: a file name has 255
 _LARGEST_FLOATS = {"float64": 1.79e308, "float32": 3.4e38, "bfloat16": 3.38e38, "float16": 65504}
 _MOST_TENSORS = 64
@@ -47,6 +51,7 @@ class Description(TypedDict):
     limits: dict[str, Any]
     sink: str | None
     warnings: list[str]
+    longest_prompt: int  # in tokens
 
 
 class Passthrough(NamedTuple):
@@ -63,8 +68,10 @@ class Spec(NamedTuple):
     store_id: str | None
     gen: int
     replace: bool
-    features: dict[str, str]  # for each wanted state, the name to store it under
+    features: dict[str, str]  # for each wanted state, or "input_ids", the name to store it under
     passthrough: list[Passthrough]
+    skip_existing: bool
+    generate: int  # the most tokens of an answer
 
 
 def _invalid(message: str) -> CompatError:
@@ -74,24 +81,42 @@ def _invalid(message: str) -> CompatError:
 def parse_spec(given: object) -> Spec:
     if not isinstance(given, dict):
         raise _invalid(f"{FIELD} must be an object, or a list with one for each prompt.")
-    if unknown := [key[:50] for key in given if key not in _KEYS]:
-        raise _invalid(f"{FIELD} has no key {unknown[0]!r}. It takes {', '.join(_KEYS)}.")
-    gen, replace = given.get("gen", 1), given.get("replace", False)
-    if type(gen) is not int or not 0 <= gen < 2**63 or type(replace) is not bool:
-        raise _invalid("gen must be an integer of 0 or more, and replace must be true or false.")
-    store_id = given.get("store_id")
+    if unknown := [key[:50] for key in given if key not in Spec._fields]:
+        raise _invalid(f"{FIELD} has no key {unknown[0]!r}. It takes {', '.join(Spec._fields)}.")
+    store_id, generate = given.get("store_id"), _count(given, "generate", 0)
+    features = _features(given.get("features", {state: state for state in STATES}))
     spec = Spec(
         checked_name("sample_id", given.get("sample_id")),
         None if store_id is None else checked_name("store_id", store_id),
-        gen,
-        replace,
-        _features(given.get("features", {state: state for state in STATES})),
+        _count(given, "gen", 1),
+        _switch(given, "replace"),
+        {"input_ids": "input_ids", **features} if generate else features,
         _passthrough(given.get("passthrough") or []),
+        _switch(given, "skip_existing"),
+        generate,
     )
+    if spec.replace and spec.skip_existing:
+        raise _invalid("replace and skip_existing conflict. Set one of them.")
     names = [*spec.features.values(), *(tensor.name for tensor in spec.passthrough)]
+    if generate and LOSS_MASK in spec.features.values():
+        raise _invalid(f"With generate, {LOSS_MASK} is the name of the answer's mask.")
     if not names or len(set(names)) != len(names):
         raise _invalid("A sample needs at least one tensor, and their names must be unique.")
     return spec
+
+
+def _count(given: dict[str, object], key: str, default: int) -> int:
+    value = given.get(key, default)
+    if type(value) is not int or not 0 <= value < 2**63:
+        raise _invalid(f"{key} must be an integer of 0 or more.")
+    return value
+
+
+def _switch(given: dict[str, object], key: str) -> bool:
+    value = given.get(key, False)
+    if type(value) is not bool:
+        raise _invalid(f"{key} must be true or false.")
+    return value
 
 
 def checked_name(what: str, name: Any) -> str:
@@ -109,8 +134,8 @@ def checked_name(what: str, name: Any) -> str:
 
 
 def _features(given: object) -> dict[str, str]:
-    if not isinstance(given, dict) or not set(given) <= set(STATES):
-        raise _invalid("features must map 'aux', 'last_hidden' or both to the names to store.")
+    if not isinstance(given, dict) or not set(given) <= {*STATES, "input_ids"}:
+        raise _invalid("features must map 'aux', 'last_hidden' or 'input_ids' to names to store.")
     wanted = {state: name for state, name in given.items() if name is not None}
     return {state: checked_name("A feature's name", name) for state, name in wanted.items()}
 

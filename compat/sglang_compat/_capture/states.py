@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .arena import Arena
+
 
 class Shape(NamedTuple):
     order: list[int]  # for each wanted layer, its place among the ascending ones
@@ -38,9 +40,9 @@ def states_of_pass(aux: Any, last_hidden: Any, shape: Shape, tokens: int) -> Pas
 
 
 class HostStates:
-    def __init__(self, length: int, wanted: Collection[str], shape: Shape) -> None:
+    def __init__(self, length: int, wanted: Collection[str], shape: Shape, arena: Arena) -> None:
         self.length, self.filled = length, 0
-        self._wanted, self._shape = wanted, shape
+        self._wanted, self._shape, self._arena = wanted, shape, arena
         self._tensors: dict[str, torch.Tensor] = {}
         self._copy_event: torch.cuda.Event | None = None
 
@@ -57,9 +59,7 @@ class HostStates:
                 parts = [states.last_hidden[rows] * shape.last_hidden_scale]
             if name not in self._tensors:
                 size = (1, self.length, len(parts) * shape.hidden)
-                self._tensors[name] = torch.empty(
-                    size, dtype=shape.dtype, device="cpu", pin_memory=is_cuda
-                )
+                self._tensors[name] = self._arena.empty(size, shape.dtype)
             destination = self._tensors[name][0, start:end]
             if is_cuda:
                 self._copy_on_side_stream(torch.cat(parts, dim=-1).to(shape.dtype), destination)
@@ -74,6 +74,7 @@ class HostStates:
         return self._tensors
 
     def _copy_on_side_stream(self, source: torch.Tensor, destination: torch.Tensor) -> None:
+        # One stream, so a copy for an aborted prompt ends before the next use of its memory.
         stream = _copy_stream(source.device)
         stream.wait_stream(torch.cuda.current_stream(source.device))
         with torch.cuda.stream(stream):

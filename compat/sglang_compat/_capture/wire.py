@@ -1,7 +1,7 @@
 """What passes between the HTTP process, a scheduler and `CaptureServer.capture`.
 
-A request's `custom_params` hold its destination, which says where its states must go. The reply's
-`customized_info` holds a receipt: the result of that delivery, or its error.
+A request's `custom_params` say where its states must go. Its receipt, the result of that delivery,
+comes back through `channel`.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import base64
 import json
 import struct
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -21,12 +21,13 @@ from .._base.errors import refusal
 from .._model.inputs import IgnoredWindow, Image, Limits, Sequence, Vision, images_of
 from .spec import Description
 
-DESTINATION = "capture_destination"
-SALT = "capture_salt"
 IMAGES = "capture_images"
-RECEIPT = "capture_receipt"
+WEIGHT_VERSION = "capture_weight_version"
+UPDATED = "The weights were updated in the middle of this prompt. Send it again."
 LARGEST_BODY = 128 << 20
 CAPTURE_ROUTE = "/capture"
+STORE_ROUTES = {"sink": "/capture_to_sink", "caller": "/capture_samples"}
+PIECE = 1 << 20  # small enough to stay in the CPU's cache between two copies
 IDENTITY_HEADER = "x-capture-identity"
 _LENGTH = struct.Struct("<I")
 
@@ -47,22 +48,43 @@ def identity_of(description: Description) -> str:
     return str(zlib.crc32(json.dumps(values).encode()))
 
 
-def frame_header(row: int, size: int, error: str | None) -> bytes:
-    """In a reply of /capture, each row is this header and then `size` bytes of safetensors."""
-    header = json.dumps({"row": row, "size": size, "error": error}).encode()
+def frame_header(row: int, size: int, result: dict[str, Any]) -> bytes:
+    """In a streamed reply, each row is this header and then `size` bytes of safetensors."""
+    header = json.dumps({"row": row, "size": size, "error": None, **result}, default=str).encode()
     return _LENGTH.pack(len(header)) + header
 
 
-def read_frame(read: Callable[[int], bytes]) -> tuple[dict[str, Any], bytes]:
-    def exactly(size: int) -> bytes:
-        data = read(size)
+class Frames:
+    """The reader of a streamed reply."""
+
+    def __init__(self, read: Callable[[int], bytes]) -> None:
+        self._read = read
+
+    def header(self) -> dict[str, Any]:
+        (length,) = _LENGTH.unpack(self._exactly(_LENGTH.size))
+        header: dict[str, Any] = json.loads(self._exactly(length))
+        return header
+
+    def pieces(self, size: int) -> Iterator[bytes]:
+        for start in range(0, size, PIECE):
+            yield self._exactly(min(PIECE, size - start))
+
+    def read_tensors(self, places: dict[str, memoryview]) -> None:
+        """Each goes straight to its place."""
+        entries = json.loads(self._exactly(int.from_bytes(self._exactly(8), "little")))
+        for name in sorted(places, key=lambda name: entries[name]["data_offsets"]):
+            place, (start, end) = places[name], entries[name]["data_offsets"]
+            if end - start != len(place):
+                raise ConnectionResetError(f"the reply's {name} has another size than expected")
+            for piece in self.pieces(len(place)):
+                place[: len(piece)] = piece
+                place = place[len(piece) :]
+
+    def _exactly(self, size: int) -> bytes:
+        data = self._read(size)
         if len(data) != size:
             raise ConnectionResetError("the reply was cut short")
         return data
-
-    (length,) = _LENGTH.unpack(exactly(_LENGTH.size))
-    header = json.loads(exactly(length))
-    return header, exactly(header["size"])
 
 
 def limits_in(description: Description) -> Limits:

@@ -1,4 +1,4 @@
-"""Delivers finished samples from a thread of its own, while the next pass runs."""
+"""Delivers finished samples from threads of its own. The scheduler never waits for them."""
 
 from __future__ import annotations
 
@@ -7,83 +7,80 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from typing import Any
 
 from .._base.errors import CompatError
 
 Receipt = dict[str, Any]
-_POLL_SECONDS = 0.05
+Job = Callable[[Callable[[], bool]], Receipt]  # it may ask whether it has been given up meanwhile
+_POLL_SECONDS = 0.1
 
 
-class Job:
-    """`deliver` gets a function that says whether the job has been given up meanwhile."""
+def failed(error: object) -> Receipt:
+    """Another try may work."""
+    return {"error": str(error), "status": "failed"}
 
-    def __init__(self, deliver: Callable[[Callable[[], bool]], Receipt]) -> None:
-        self.deliver = deliver
-        self.receipt: Receipt | None = None
-        self.done = threading.Event()
+
+def invalid(error: object) -> Receipt:
+    """The prompt itself is at fault."""
+    return {"error": str(error), "status": "invalid"}
+
+
+def in_thread(work: Callable[..., None], *args: object) -> None:
+    threading.Thread(target=work, args=args, name="capture", daemon=True).start()
 
 
 class Writer:
-    """One job at a time. The scheduler waits for each batch's jobs, so the queue stays short."""
+    """Its queue is short, since the HTTP process admits only so many prompts at a time."""
 
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
-        self._queue: queue.SimpleQueue[Job] = queue.SimpleQueue()
-        self._lock = threading.Lock()
-        self._busy_since: float | None = None
-        threading.Thread(target=self._work, name="capture-writer", daemon=True).start()
+    def __init__(self, threads: int, timeout: float | None = None) -> None:
+        self._queue: queue.SimpleQueue[tuple[Job, Future[Receipt]]] = queue.SimpleQueue()
+        self._started: dict[Future[Receipt], float] = {}
+        for _ in range(threads):
+            in_thread(self._work)
+        if timeout is not None:
+            in_thread(self._watch, threads, timeout)
 
-    def submit(self, job: Job) -> Job:
-        if self._is_stuck():  # queued, its tensors would stay for as long as the sink is stuck
-            self._finish(job, self._timed_out())
-        else:
-            self._queue.put(job)
-        return job
-
-    def wait(self, job: Job, deadline: float) -> Receipt:
-        """`deadline` is on the clock of `time.monotonic`."""
-        while not job.done.wait(_POLL_SECONDS):
-            if self._is_stuck():
-                self._finish(job, self._timed_out())
-            elif time.monotonic() > deadline:
-                error = "The sink is too slow for this batch. Send fewer samples at a time."
-                self._finish(job, {"error": error})
-        assert job.receipt is not None
-        return job.receipt
-
-    def _is_stuck(self) -> bool:
-        since = self._busy_since
-        return since is not None and time.monotonic() - since > self._timeout
-
-    def _timed_out(self) -> Receipt:
-        error = (
-            f"The sink has not finished a write within {self._timeout:g} s. "
-            "Check the store, or start the server with a longer sink timeout."
-        )
-        return {"error": error}
-
-    def _finish(self, job: Job, receipt: Receipt) -> None:
-        """Only a job's first receipt counts."""
-        with self._lock:
-            if not job.done.is_set():
-                job.receipt = receipt
-                job.done.set()
+    def submit(self, job: Job, report: Callable[[Receipt], None]) -> None:
+        """`report` is called once, on one of the writer's threads."""
+        future: Future[Receipt] = Future()
+        future.add_done_callback(lambda done: report(done.result()))
+        self._queue.put((job, future))
 
     def _work(self) -> None:
         while True:
-            self._run(self._queue.get())
+            self._run(*self._queue.get())
 
-    def _run(self, job: Job) -> None:
-        if job.done.is_set():
-            return
-        self._busy_since = time.monotonic()
+    def _run(self, job: Job, future: Future[Receipt]) -> None:
+        self._started[future] = time.monotonic()
         try:
-            self._finish(job, job.deliver(job.done.is_set))
+            receipt = job(future.done)
         except CompatError as error:
-            self._finish(job, {"error": str(error)})
+            receipt = invalid(error)
         except BaseException as error:  # even a sink that calls sys.exit
             logging.getLogger(__name__).warning("A sample was not stored: %r", error)
-            self._finish(job, {"error": f"Not stored: {type(error).__name__}: {error}"})
-        finally:
-            self._busy_since = None
+            receipt = failed(f"Not stored: {type(error).__name__}: {error}")
+        del self._started[future]
+        _finish(future, receipt)
+
+    def _watch(self, threads: int, timeout: float) -> None:
+        timed_out = failed(
+            f"The sink has not finished a write within {timeout:g} s. "
+            "Check the store, or start the server with a longer sink timeout."
+        )
+        while True:
+            time.sleep(_POLL_SECONDS)
+            earliest = time.monotonic() - timeout
+            late = [future for future, since in self._started.copy().items() if since < earliest]
+            for future in late:
+                _finish(future, timed_out)
+            with suppress(queue.Empty):
+                for _ in range(self._queue.qsize() if len(late) == threads else 0):
+                    _finish(self._queue.get_nowait()[1], timed_out)
+
+
+def _finish(future: Future[Receipt], receipt: Receipt) -> None:
+    with suppress(InvalidStateError):  # only a job's first receipt counts
+        future.set_result(receipt)

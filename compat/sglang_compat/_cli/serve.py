@@ -78,7 +78,7 @@ def run(arguments: argparse.Namespace) -> int:
     capture = _capture_settings(arguments)
     if capture is not None:
         result = for_capture(result, arguments.passthrough)
-    plugin = None if capture is None else capture_plugin(capture)
+    plugin = None if capture is None else capture_plugin(capture, result.kwargs)
     layer = plan_layer(arguments.written_for, arguments.worker_extension)
     check_extension(layer, result.kwargs, result.env)
     draft = for_draft(result.kwargs, arguments.written_for, arguments.passthrough, strict=True)

@@ -19,6 +19,8 @@ _MOONCAKE_VARIABLES = ("MOONCAKE_MASTER_SERVER_ADDR", "MOONCAKE_METADATA_SERVER"
 
 
 class Sink(Protocol):
+    threads: int  # how many may write at once
+
     def write(self, sample: Sample, replace: bool, is_late: Callable[[], bool]) -> None:
         """Stores all of the sample, or raises and leaves what was there.
 

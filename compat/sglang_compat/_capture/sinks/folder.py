@@ -16,6 +16,8 @@ _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
 class FolderSink:
+    threads = 4  # one could not keep up with a GPU, as it also sums and waits for the disk
+
     def __init__(self, folder: str) -> None:
         self.folder = Path(folder)
         try:

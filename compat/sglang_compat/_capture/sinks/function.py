@@ -11,6 +11,8 @@ from ..sample import Sample
 
 
 class FunctionSink:
+    threads = 1
+
     def __init__(self, name: str) -> None:
         try:
             self._function = pkgutil.resolve_name(name)

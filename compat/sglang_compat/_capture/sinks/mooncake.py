@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from multiprocessing import Pipe
 
 from ..._base.errors import refusal
-from ..sample import Sample
+from ..sample import Sample, bytes_of
 from . import mooncake_client
 from .mooncake_client import IS_LATE, Options
 
@@ -25,6 +25,8 @@ _BOOTSTRAP = (
 
 
 class MooncakeSink:
+    threads = 1
+
     def __init__(self, env: Mapping[str, str]) -> None:
         self._options: Options = {
             "local_hostname": env.get("MOONCAKE_LOCAL_HOSTNAME", "localhost"),
@@ -42,15 +44,13 @@ class MooncakeSink:
         self._start_client()
 
     def write(self, sample: Sample, replace: bool, is_late: Callable[[], bool]) -> None:
-        import torch
-
         tensors = sample.tensors.values()
         sizes = dict(zip(_keys(sample), (tensor.nbytes for tensor in tensors), strict=True))
         if not all(sizes.values()):
             raise ValueError("Mooncake cannot store an empty tensor; leave it out")
         self._memory.seek(0)
         for tensor in tensors:
-            self._memory.write(tensor.flatten().view(torch.uint8).numpy())
+            self._memory.write(bytes_of(tensor))
         self._memory.flush()
         if self._client.poll() is not None:
             self._start_client()
