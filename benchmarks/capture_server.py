@@ -1,75 +1,149 @@
-"""What capture costs a server, on a CPU."""
+"""What capture costs a server, with Qwen3-8B's 32 KiB of states a token and little arithmetic."""
 
 from __future__ import annotations
 
+import multiprocessing
 import os
+import shutil
+import socket
 import statistics
 import tempfile
-import time
+import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
+import psutil
 import torch
-from launch import OPTIONS, model_folder
-from timing import compare
+from launch import OPTIONS
+from timing import samples
+from transformers import LlamaConfig, LlamaForCausalLM
 
 import sglang_compat as sc
 
 ONE_TOKEN = {"temperature": 0, "max_new_tokens": 1}
-ROWS, LENGTH, LONG = 8, 128, 2048
+THREADS, ROWS, LENGTH, HIDDEN, VOCABULARY = 4, 16, 256, 2048, 256
+TOKENS = THREADS * ROWS * LENGTH
+ROUNDS = int(os.environ.get("ROUNDS", "7"))
+SAMPLE = bytes(range(256)) * (LENGTH * 4 * HIDDEN * 4 // 256)
 
 
-def prompts(rows: int, length: int) -> torch.Tensor:
-    """New ones each time, so that plain prefill finds nothing in the cache."""
-    return torch.randint(1000, 49000, (rows, length))
+def save_thin_model(folder: Path) -> None:
+    config = LlamaConfig.from_dict(
+        {
+            "vocab_size": VOCABULARY,
+            "hidden_size": HIDDEN,
+            "intermediate_size": 8,
+            "num_hidden_layers": 4,
+            "num_attention_heads": 1,
+            "head_dim": 64,
+        }
+    )
+    LlamaForCausalLM(config).save_pretrained(folder)
 
 
-def throughput(server: sc.CaptureServer) -> None:
-    names = [str(row) for row in range(ROWS)]
+def from_threads(call: Callable[[torch.Tensor], object], rows: int = ROWS) -> None:
+    """With new prompts each time, so that plain prefill finds nothing in the cache."""
+    with ThreadPoolExecutor(THREADS) as threads:
+        list(threads.map(call, torch.randint(VOCABULARY, (THREADS, rows, LENGTH))))
 
-    def plain() -> None:
-        server.generate(input_ids=prompts(ROWS, LENGTH), sampling_params=ONE_TOKEN)
+
+def send_samples(peer: socket.socket) -> None:
+    while peer.recv(1):
+        for _ in range(THREADS * ROWS):
+            peer.sendall(SAMPLE)
+
+
+def through_a_socket() -> Callable[[], None]:
+    """From another process, over loopback, into one buffer."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        ours = socket.create_connection(listener.getsockname())
+        multiprocessing.Process(
+            target=send_samples, args=listener.accept()[:1], daemon=True
+        ).start()
+    buffer = bytearray(len(SAMPLE))
+
+    def move() -> None:
+        ours.sendall(b"!")
+        for _ in range(THREADS * ROWS):
+            ours.recv_into(buffer, 0, socket.MSG_WAITALL)
+
+    return move
+
+
+def to_files(folder: Path) -> None:
+    for _ in range(THREADS * ROWS):
+        with (folder / uuid.uuid4().hex).open("wb", buffering=0) as file:
+            file.write(SAMPLE)
+            os.fsync(file.fileno())
+
+
+def store(server: sc.CaptureServer, ids: torch.Tensor, folder: Path | None = None) -> None:
+    server.store([uuid.uuid4().hex for _ in ids], ids, folder=folder)
+
+
+def speed(server: sc.CaptureServer, move: Callable[[], None], folder: Path) -> None:
+    def prefill(ids: torch.Tensor) -> None:
+        server.generate(input_ids=ids, sampling_params=ONE_TOKEN)
 
     contenders = {
-        "bytes": lambda: server.capture(prompts(ROWS, LENGTH)),
-        "a folder": lambda: server.store(names, prompts(ROWS, LENGTH)),
+        "prefill": partial(from_threads, prefill),
+        "capture": partial(from_threads, server.capture),
+        "store": partial(from_threads, partial(store, server)),
+        "store with folder=": partial(from_threads, partial(store, server, folder=folder)),
+        "socket": move,
+        "file": partial(to_files, folder),
     }
-    for sink, capture in contenders.items():
-        # The ratio of the times is the inverse of the ratio of the tokens a second.
-        compare(f"Plain prefill / capture to {sink}", plain, capture, 15, "at least 0.95")
+    seconds = samples(contenders, ROUNDS)
+    for name, times in seconds.items():
+        print(f"{name}: {TOKENS / statistics.median(times):,.0f} tokens a second")
+    moves = {"capture": ["socket"], "store": ["file"], "store with folder=": ["socket", "file"]}
+    for name, raw in moves.items():
+        floors = map(sum, zip(*(seconds[part] for part in ("prefill", *raw)), strict=True))
+        ratios = [ours / floor for ours, floor in zip(seconds[name], floors, strict=True)]
+        low, ratio, high = statistics.quantiles(ratios)
+        title = f"{name} / (prefill + {' + '.join(raw)})"
+        print(f"{title}: {ratio:.2f} ({low:.2f} to {high:.2f}); goal: 1.1", flush=True)
 
 
-def time_outside_the_pass(server: sc.CaptureServer, passes: Path) -> None:
-    def outside(call: Callable[[], object]) -> float:
-        passes.write_text("")
-        start = time.perf_counter()
-        call()
-        seconds = time.perf_counter() - start
-        return seconds - sum(map(float, passes.read_text().split()))
+def scheduler_time(server: sc.CaptureServer) -> None:
+    for name, call in {"capture": server.capture, "store": partial(store, server)}.items():
+        (before,) = server.call_workers("seconds")
+        from_threads(call)
+        (after,) = server.call_workers("seconds")
+        cost = 1e6 * (after - before) / TOKENS
+        print(f"The scheduler's thread, {name}: {cost:.1f} µs a token; goal: 5", flush=True)
 
-    def as_lists() -> None:
-        ids = prompts(1, LONG)[0]
-        reply = server.generate(input_ids=ids, sampling_params=ONE_TOKEN, return_hidden_states=True)
-        assert len(torch.tensor(reply["meta_info"]["hidden_states"][0])) == LONG
 
-    rounds = [
-        (outside(lambda: server.capture(prompts(1, LONG))), outside(as_lists)) for _ in range(4)
-    ][1:]
-    ratios = [first / second for first, second in rounds]
-    first, second = map(statistics.median, zip(*rounds, strict=True))
-    print(
-        f"Outside the pass, capture / return_hidden_states: {first:.3f} s / {second:.3f} s, ratio "
-        f"{statistics.median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f}); goal: 0.05"
-    )
+def memory(server: sc.CaptureServer) -> None:
+    """The peaks of the server's processes. Shared pages count once in each of two."""
+
+    def peak() -> float:
+        files = (Path(f"/proc/{p.pid}/status") for p in psutil.Process().children(recursive=True))
+        lines = (line.split() for file in files for line in file.read_text().splitlines())
+        return sum(int(line[1]) for line in lines if line[0] == "VmHWM:") / 1024
+
+    usual = peak()
+    from_threads(partial(store, server), rows=10 * ROWS)
+    print(f"Peak memory: {usual:,.0f} MiB, and {peak():,.0f} MiB after ten times the rows")
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["BENCHMARK_FOLDER"] = folder
-        options = {**OPTIONS, "chunked_prefill_size": LONG, "enable_return_hidden_states": True}
-        with sc.launch_target(model_folder(), sink="timed_sink:write", **options) as server:
-            throughput(server)
-            time_outside_the_pass(server, Path(folder, "passes"))
+    move = through_a_socket()
+    with tempfile.TemporaryDirectory() as name:
+        model, sink = Path(name, "model"), Path(name, "samples")
+        save_thin_model(model)
+        options = {**OPTIONS, "chunked_prefill_size": 2048, "log_level": "warning"}
+        extension = "scheduler_timer:Timer"
+        with sc.launch_target(
+            model, layers=[0, 1, 2], sink=sink, worker_extension=extension, **options
+        ) as server:
+            speed(server, move, sink)
+            scheduler_time(server)
+            shutil.rmtree(sink)
+            sink.mkdir()
+            memory(server)
 
 
 if __name__ == "__main__":
