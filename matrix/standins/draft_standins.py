@@ -121,6 +121,14 @@ def _choose_triton_kernels(module: Any) -> None:
         module._is_cuda = True
 
 
+@_after_import("srt.speculative.spec_utils")
+def _assign_slots_on_any_device(module: Any) -> None:
+    """In 0.5.5 this function skips its Triton kernel on a CPU, and the text goes wrong."""
+    assign = getattr(module, "assign_req_to_token_pool_func", None)
+    if assign and "_is_cuda" in assign.__code__.co_names:
+        module._is_cuda = True
+
+
 @_after_import(
     "srt.layers.attention.triton_ops.extend_attention",
     "srt.layers.attention.triton_ops.decode_attention",
