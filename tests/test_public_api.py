@@ -178,6 +178,11 @@ def test_commands_and_flags():
                 "--passthrough",
             },
         },
+        "capture": {
+            *("--written-for", "--passthrough", "--out", "--model", "--server", "--method"),
+            *("--layers", "--max-length", "--generate", "--split", "--subset", "--tokenizer"),
+            *("--chat-template", "--trust-remote-code", "--timeout"),
+        },
         "serve": {
             "--worker-extension",
             *("--written-for", "--passthrough", "--enable-spec-capture", "--spec-capture-method"),

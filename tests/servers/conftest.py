@@ -9,6 +9,7 @@ from tests.servers.namespaces import enter_own_namespace
 if start_up.RUNS_EVERY_TEST:
     _not_installed = mooncake_master.install()
     extras.install("ray")
+    extras.install("datasets")
 else:
     _not_installed = "Mooncake is tested on two releases only"
 extras.install("peft")

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from .. import __version__
 from .._base.errors import CompatError, CompatWarning, NotInstalledError, UnsupportedError
 from .._releases import catalogue
-from . import check, diff, doctor, draft, draft_verify, explain, serve, translate, verify
+from . import capture, check, diff, doctor, draft, draft_verify, explain, serve, translate, verify
 from .common import say
 
 _BAD_USAGE = ("release", "written_for", "--config", "draft", "target")
@@ -65,6 +65,8 @@ def _messages(error: CompatError, arguments: argparse.Namespace) -> list[str]:
 def _exit_status(error: CompatError, arguments: argparse.Namespace) -> int:
     if arguments.run is doctor.run:
         return 1
+    if arguments.run is capture.run:
+        return 2  # 1 would say that all but a few rows are stored
     if arguments.run in (verify.run, draft_verify.run) and not isinstance(error, UnsupportedError):
         return 2  # 1 would say that the model failed
     at_fault = {name for problem in error.problems for name in problem.names}
@@ -81,7 +83,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
         if unknown:
             _parser().error(f"unrecognized argument {unknown[0]}. Put SGLang's flags after --")
         return arguments
-    if "verify" not in words[:2] or "--" not in words:
+    if {"verify", "capture"}.isdisjoint(words[:2]) or "--" not in words:
         return _parser().parse_args(words)
     # Argparse cannot take a model and then, after other options, a list of flags.
     split = words.index("--")
@@ -97,6 +99,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (translate, check, explain, diff, doctor, verify, draft, serve):
+    for command in (translate, check, explain, diff, doctor, verify, draft, capture, serve):
         command.declare(commands)
     return parser

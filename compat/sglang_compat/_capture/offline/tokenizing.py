@@ -64,7 +64,7 @@ def kind_of(row: object) -> str:
     for kind in _KINDS:
         if row.get(kind) is not None:
             return kind
-    found = ", ".join(map(str, row))[:200] or "nothing"
+    found = ", ".join(str(name) for name in row if row[name] is not None)[:200] or "nothing"
     raise CompatError(f"It needs one of {', '.join(_KINDS)}, and has {found}.")
 
 
