@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .._base.errors import CompatError, refusal
-from .._model.inputs import _check_tensors, _unpadded_span
+from .._model.inputs import check_tensors, unpadded_span
 from .sample import dtype_of
 from .spec import LOSS_MASK, STATES, checked_name, parse_spec
 
@@ -42,9 +42,9 @@ def rows_to_store(
     parse_spec({**shared, "sample_id": "any", "passthrough": examples})
     spans = [slice(None)] * len(names)
     if isinstance(input_ids, torch.Tensor) or attention_mask is not None:
-        _check_tensors(input_ids, attention_mask)
+        check_tensors(input_ids, attention_mask)
     if attention_mask is not None:
-        spans = [slice(*_unpadded_span(*row)) for row in enumerate(attention_mask.tolist())]
+        spans = [slice(*unpadded_span(*row)) for row in enumerate(attention_mask.tolist())]
     rows = []
     for index, (name, span) in enumerate(zip(names, spans, strict=True)):
         spec = {**shared, "sample_id": checked_name("A sample's name", name)}

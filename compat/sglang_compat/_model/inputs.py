@@ -80,12 +80,12 @@ def sequences_of(
 
     `with_images` lets image tokens through, for `images_of` to check.
     """
-    _check_tensors(input_ids, attention_mask)
+    check_tensors(input_ids, attention_mask)
     rows = input_ids.tolist()
     masks = [None] * len(rows) if attention_mask is None else attention_mask.tolist()
     found = []
     for row, (ids, mask) in enumerate(zip(rows, masks, strict=True)):
-        start, end = (0, len(ids)) if mask is None else _unpadded_span(row, mask)
+        start, end = (0, len(ids)) if mask is None else unpadded_span(row, mask)
         if end > start:
             sequence = Sequence(row, start, ids[start:end])
             _check_sequence(sequence, limits)
@@ -149,7 +149,7 @@ def vocabulary_of(vocabulary: object, limits: Limits) -> torch.Tensor:
     return ids
 
 
-def _check_tensors(input_ids: object, mask: object) -> None:
+def check_tensors(input_ids: object, mask: object) -> None:
     if not isinstance(input_ids, torch.Tensor):
         kind = type(input_ids).__name__
         raise _invalid("input_ids", f"input_ids must be a tensor, not {kind}. Use torch.tensor.")
@@ -164,7 +164,7 @@ def _check_tensors(input_ids: object, mask: object) -> None:
         raise _invalid("attention_mask", message)
 
 
-def _unpadded_span(row: int, mask: list[float]) -> tuple[int, int]:
+def unpadded_span(row: int, mask: list[float]) -> tuple[int, int]:
     length = mask.count(1)
     if length + mask.count(0) != len(mask):
         message = (
