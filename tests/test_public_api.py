@@ -34,6 +34,7 @@ SIGNATURES = {
     "connect_async": "(url, *, api_key=None, admin_api_key=None, timeout=600, checkpoint=None, written_for=None)",
     "http_app": "(engine)",
     "launch_target": f"(model_path, *, method='eagle3', layers=None, num_draft_layers=None, sink=None, sink_timeout=30, timeout=600, {STARTING}, **options)",
+    "target_engine": f"(model_path, *, method='eagle3', layers=None, num_draft_layers=None, sink=None, sink_timeout=30, {STARTING}, **options)",
     "read_sample": "(path)",
     "SampleDataset": "(folder)",
     "tokenize_row": "(row, tokenizer, *, as_prompt=False)",
@@ -72,7 +73,7 @@ SERVER = {
 CAPTURE_SERVER = {
     "draft_config": "(self, config)",
     "capture": "(self, input_ids, attention_mask=None, *, pixel_values=None, image_grid_thw=None)",
-    "store": "(self, names, input_ids, attention_mask=None, *, store_id=None, replace=False)",
+    "store": "(self, names, input_ids, attention_mask=None, *, extra=None, skip_existing=False, generate=0, sampling_params=None, folder=None, store_id=None, replace=False)",
 }
 TARGET = {
     "capture": "(self, input_ids, attention_mask=None, *, logits=False, vocabulary=None, pixel_values=None, image_grid_thw=None)",
@@ -83,6 +84,7 @@ TARGET = {
 }
 RECORDS = {
     "Sample": ("sample_id", "store_id", "gen", "tensors", "metadata"),
+    "Stored": ("name", "status", "tokens", "error", "meta_info"),
     "Change": ("old", "new", "kind", "exact", "reason"),
     "Problem": ("kind", "names", "message"),
     "Capture": ("aux", "last_hidden", "logits"),
@@ -97,6 +99,7 @@ BASES = {
     **dict.fromkeys(
         ("RequestRefusedError", "ServerStoppedError", "ServerTimeoutError"), sc.ServerError
     ),
+    "StoreError": sc.RequestRefusedError,
     "CompatWarning": UserWarning,
 }
 

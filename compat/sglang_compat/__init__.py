@@ -24,10 +24,11 @@ from ._releases import Release, get_release
 if TYPE_CHECKING:
     from ._capture.connecting import connect, connect_async
     from ._capture.dataset import SampleDataset
-    from ._capture.launching import launch_target
+    from ._capture.launching import launch_target, target_engine
     from ._capture.offline.tokenizing import tokenize_row
     from ._capture.sample import Sample, read_sample
     from ._capture.server import CaptureServer
+    from ._capture.stored import Stored, StoreError
     from ._client.fields import ControlReply, GenerateReply
     from ._client.server import AsyncServer, Server
     from ._draft.check import check_draft
@@ -67,6 +68,8 @@ __all__ = [
     "ServerError",
     "ServerStoppedError",
     "ServerTimeoutError",
+    "StoreError",
+    "Stored",
     "Target",
     "Translation",
     "UnknownOptionError",
@@ -92,6 +95,7 @@ __all__ = [
     "resolved",
     "server_args",
     "symbol",
+    "target_engine",
     "tokenize_row",
     "translate",
 ]
@@ -124,6 +128,9 @@ _LAZY = {
     "Worker": "._serving.worker",
     "SampleDataset": "._capture.dataset",
     "tokenize_row": "._capture.offline.tokenizing",
+    "target_engine": "._capture.launching",
+    "Stored": "._capture.stored",
+    "StoreError": "._capture.stored",
     "load_target": "._target.target",
     "Capture": "._model.results",
     "Target": "._target.target",
