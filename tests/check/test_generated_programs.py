@@ -45,6 +45,8 @@ SHELL = [
     "bash <<EOF\n$L s@1 \\\\\n  s@2\n$L s@3\nEOF",
     "bash -c '$L s@1 s@2'; $L s@3",
     '$L s@1 $(echo "s@2")',
+    'A="s@1\n  s@2"\n$L $A s@3',
+    'A=(s@1 s@2)\n[[ "${A[*]}" == *--cuda-graph-max-bs\\ * ]] && A+=(--port 7)\n$L "${A[@]}"',
 ]
 SHELL_VARIABLES = [
     "",
@@ -76,6 +78,9 @@ PYTHON = [
     'os.system("$L s@1 {}".format("s@2"))',
     'os.system("$L s@1 %s" % "s@2")',
     'os.system(" ".join(["$L", "s@1", "s@2"]))',
+    'subprocess.run(shlex.split("""$L s@1\ns@2\n  s@3"""))',
+    'more = "s@2"\nsubprocess.run(f"""$L s@1\n  {more}""".split())',
+    "c = [$W, l@1 l@2]\nif '--cuda-graph-max-bs' in c:\n    c += ['--port', '7']\nsubprocess.run(c)",
     "sglang.Engine(k@1)",
     "o = dict(k@1)\no.update(k@2)\nsglang.Engine(**o)",
     "o = {d@1}\nif WIDE:\n    o.update({d@2})\nsglang.Engine(**o)",
@@ -123,7 +128,13 @@ def generate(chance, shape, variables):
     ("kind", "shapes", "variables", "head", "each"),
     [
         ("shell", SHELL, SHELL_VARIABLES, "", 12),
-        ("python", PYTHON, PYTHON_VARIABLES, "import functools, os, subprocess, sglang\n", 30),
+        (
+            "python",
+            PYTHON,
+            PYTHON_VARIABLES,
+            "import functools, os, shlex, subprocess, sglang\n",
+            30,
+        ),
     ],
     ids=["shell", "python"],
 )

@@ -62,7 +62,7 @@ def turned_off_by(options, written_for=None):
 
 @functools.cache
 def _turned_off(text):
-    from tests.probed.test_resolution import graphs, resolve
+    from tests.probed.test_resolution import resolve
 
     options = json.loads(text)
     with mock.patch.dict(os.environ):
@@ -70,6 +70,12 @@ def _turned_off(text):
             _, state = resolve(options.pop("model_path"), **options)
         except (ValueError, AssertionError):
             return REFUSED
+    return off_in(state, options)
+
+
+def off_in(state, options):
+    from tests.probed.test_resolution import graphs
+
     decode, prefill = graphs(state)
     is_on = {
         "decode graphs": decode,
