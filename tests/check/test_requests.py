@@ -73,6 +73,13 @@ def test_it_is_left_alone(check, code, release):
     assert judged(check, code, release) == []
 
 
+@pytest.mark.parametrize(("key", "lines"), [("max_tokens", [4]), ("max_new_tokens", [])])
+def test_the_body_of_curl_is_read(check, key, lines):
+    body = f'''{{\n "text": "{{a: 1}}", "sampling_params": {{"logit_bias": {{"7": $BIAS}},\n "{key}": 8}}}}'''
+    report = check({"a.sh": f"# sglang\ncurl localhost:1/generate -d '{body}'"})
+    assert [f["line"] for f in report["findings"] if f["severity"] == "error"] == lines
+
+
 def test_a_penalty_that_starts_to_apply_is_found(check):
     code = f"{ENGINE}engine.generate('a', {{'repetition_penalty': penalty}})"
     texts = [

@@ -10,14 +10,14 @@ from typing import NamedTuple
 from ..._base.files import UnreadableError
 from ..._options.rules import is_sglang_variable
 from ..branches import Block, Branch, is_within
-from ..facts import EXPANDED, RouteUse, Syntax, Token, Unparsed, Variable, Word
+from ..facts import EXPANDED, Item, Request, RouteUse, Syntax, Token, Unparsed, Variable, Word
 from ..snippets import Place, Snippet, without_comment_lines
 from .collector import Collector
 from .fragments import END_OF_COMMAND, Fragment, Unseen, Use
 from .launchers import MENTIONS_A_LAUNCHER
 from .shell_syntax import Command, ShellWord, split
 from .variables import removable, unless_templated, variable, variables_in_json
-from .vocabulary import MENTIONS, route_in, takes_a_script
+from .vocabulary import MENTIONS, flow_keys, route_in, takes_a_script
 
 _SHELL = Syntax("shell", "space", " ")
 _MAX_QUOTING = 4  # levels of commands inside the quotes of other commands
@@ -186,6 +186,7 @@ class ShellReader:
             self._add_word(fragment, word, command.branch, text)
             if program in ("curl", "wget") and (route := route_in(word.text)):
                 self._collector.facts.append(RouteUse(route, word.place.position, command.branch))
+                self._collector.facts.append(_request(route, words, command.branch))
             self._read_quoted(words, index, program, command.branch, text)
         for heredoc in command.heredocs:
             self._read_heredoc(heredoc, program, command, text)
@@ -376,6 +377,16 @@ class ShellReader:
         if text.quoting <= _MAX_QUOTING:
             for command in _commands_in_prose(self._collector, text, (*branch, Block())):
                 self._collector.use(Use(self._command(command, text), command.branch, unseen))
+
+
+def _request(route: str, words: list[ShellWord], branch: Branch) -> Request:
+    items = []
+    for body in (word.contents() for word in words if word.text.lstrip().startswith("{")):
+        for path, start in flow_keys(body.text):
+            if path[:-1] in ([], ["sampling_params"]):
+                place = body.place(start, start + 1)
+                items.append(Item(".".join(path), None, place, None, None, _SHELL, branch))
+    return Request(route, tuple(items), branch, is_certain=True)
 
 
 def _with_blanks(text: str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ..._releases import catalogue, implied_field, implied_flag
 from ..._releases.fields import RENAMED_KEYS
@@ -70,12 +70,20 @@ def _top_level_keys(sample: str) -> list[str]:
     if not sample.lstrip().startswith(("{", "[")):
         keys = _BLOCK_KEY.findall(sample)
         return [key for indent, key in keys if indent == keys[0][0]]
-    depth, found = 0, []
-    for token in _FLOW_TOKEN.finditer(sample):
-        depth += (token[0] in "{[") - (token[0] in "}]")
-        if depth == 1 and (token[2] or token[4]):
-            found.append(token[1] or token[3] or "")
-    return found
+    return [name for (name, *inner), _ in flow_keys(sample) if not inner]
+
+
+def flow_keys(text: str) -> Iterator[tuple[list[str], int]]:
+    """Each key of JSON that need not be valid, after those that hold it, and where it starts."""
+    path: list[str] = []
+    for token in _FLOW_TOKEN.finditer(text):
+        if token[0] in "{[":
+            path.append("")
+        elif token[0] in "}]":
+            del path[-1:]
+        elif path and (token[2] or token[4]):
+            path[-1] = token[1] or token[3] or ""
+            yield path[:3], token.start()
 
 
 def _dashed(name: str) -> str:
