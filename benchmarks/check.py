@@ -132,7 +132,7 @@ def main() -> None:
             once,
             partial(read_and_parse, small),
             15,
-            "at most 2.5",
+            "at most 2",
         )
         compare("20,000 files / 2,000 files", tenfold, once, 5, "about 10")
         print(

@@ -31,6 +31,7 @@ PINS = [
     ("Dockerfile", f"RUN git clone {GIT} && cd sglang \\\n && git checkout v0.5.9"),
     ("build.sh", 'SGLANG_VERSION="${SGLANG_VERSION:-v0.5.9}"\nSGLANG_KERNEL_VERSION=0.3.21'),
     ("values.yaml", "image:\n  repository: lmsysorg/sglang\n  pullPolicy: Always\n  tag: v0.5.9\n"),
+    ("values.yaml", "# image\rimage:\r  repository: lmsysorg/sglang\r  tag: v0.5.9\r"),
     ("values.yaml", 'a:\n  tag: v0.5.20\nimage:\n  tag: "v0.5.9"\n  repository: lmsysorg/sglang\n'),
 ]  # fmt: skip
 

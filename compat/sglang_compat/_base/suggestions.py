@@ -15,7 +15,8 @@ def nearest(name: str, names: Iterable[str]) -> str | None:
 
     name = name[:100]
     allowed = 1 if len(name.lstrip("-/")) < _LONG_NAME else 2
-    similar = difflib.get_close_matches(name, sorted(names), n=5)
+    as_long = sorted(other for other in names if abs(len(other) - len(name)) <= allowed)
+    similar = difflib.get_close_matches(name, as_long, n=5)
     typos = {candidate: _count_typos(name, candidate) for candidate in similar}
     likely = [candidate for candidate in similar if typos[candidate] <= allowed]
     return min(likely, key=lambda candidate: typos[candidate], default=None)

@@ -17,9 +17,9 @@ _OTHER_KEYS = r"""["']?\s*\n(?:[ \t]+\w+: +\S.*\n){0,4}?[ \t]+"""
 _REPOSITORY = r"/sglang(?:\.git)?(?![\w/-])"
 _VALUE = rf""" ?(?:[:?]?=|:-|:) ?["']?v?{_VERSION}"""
 _FORMS = (
-    rf"""{_NAME}(?: ?\(?| = ["'])({_CLAUSE}(?:, ?{_CLAUSE})*)""",  # a requirement
+    rf"""{_NAME}(?: ?\(?| ?= ?["'])({_CLAUSE}(?:, ?{_CLAUSE})*)""",  # a requirement
     rf"{_NAME}(?::|@|\.git@|/archive/(?:refs/tags/)?)v{_VERSION}",  # an image, or a git URL
-    rf"""{_NAME}(?:=| = ["']){_VERSION}""",  # Conda and Poetry
+    rf"""{_NAME}(?:=| ?= ?["']){_VERSION}""",  # Conda and Poetry
     rf'{_NAME}"?(?:\s+| ?[=:] ?\{{[^{{}}]*?)version"? ?[=:] "=*{_VERSION}',  # lock files
     rf"""/sglang{_OTHER_KEYS}(?:new)?tag: ["']?v{_VERSION}""",  # Helm and Kustomize
     rf"""\btag: ["']?v{_VERSION}\S*{_OTHER_KEYS}repository: \S*/sglang(?![\w/-])""",
@@ -30,6 +30,8 @@ _FORMS = (
 )
 _PIN = re.compile("|".join(_FORMS), re.IGNORECASE)
 _PIN_IN_A_VARIABLE = re.compile(rf"{_NAME}(?:\.git)?(?:[:@]v?|==)\$[{{(]?(\w+)")
+# The search for every form is slow, and most files have neither of these.
+_SIGNS = (re.compile(r"\.\d+\.[\d*]"), re.compile(r"sglang.{0,80}[<>~=]=? ?\d\.\d"))
 _COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
 
 
@@ -54,7 +56,9 @@ class Pin(NamedTuple):
 
 
 def pins_in(text: str, file: str = "") -> Iterator[Pin]:
-    text = _COMMENT.sub("", text.replace("\r\n", "\n"))
+    if not any(sign.search(text) for sign in _SIGNS):
+        return
+    text = _COMMENT.sub("", re.sub(r"\r\n?", "\n", text))
     matches = list(_PIN.finditer(text))
     for name in dict.fromkeys(_PIN_IN_A_VARIABLE.findall(text)):
         matches += re.finditer(rf"\b{name}{_VALUE}", text)

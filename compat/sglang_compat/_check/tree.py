@@ -35,6 +35,7 @@ class _Entry(NamedTuple):
     path: str
     is_named: bool
     is_config: bool = False
+    is_ignored: bool = False  # by git
 
 
 class Tree:
@@ -45,7 +46,7 @@ class Tree:
         self._project, self._excludes = project, project.settings.excludes
         self._loaders: dict[str, list[ConfigUse]] = {}  # by the real path of the config
         self._wanted: dict[str, _Entry] = {}  # by real path
-        self._listed: set[str] = set()  # the real paths of the files that are named, or git lists
+        self._listed: list[str] = []  # the files that are named, or that git lists
         self._closed: list[str] = []  # the folders that cannot be listed
         for path in paths:
             for name in files_under(path, self._closed) if os.path.isdir(path) else [path]:
@@ -53,14 +54,14 @@ class Tree:
                     self._add(name, is_named=name == path)
 
     def _add(self, path: str, *, is_named: bool) -> None:
-        real = os.path.realpath(path)
-        self._listed.add(real)
+        self._listed.append(path)
         try:
             file = self._project.read(path, is_named=is_named)
-            if file and file.kind != "requirements":
-                self._wanted.setdefault(real, _Entry(path, is_named, file.is_config))
         except UnreadableError:  # the second reading reports it, once
-            self._wanted.setdefault(real, _Entry(path, is_named))
+            self._wanted.setdefault(os.path.realpath(path), _Entry(path, is_named))
+            return
+        if file and file.kind != "requirements":
+            self._wanted.setdefault(os.path.realpath(path), _Entry(path, is_named, file.is_config))
 
     def check(self, targets: Sequence[Target], *, fixes: bool) -> Iterator[Checked]:
         for folder in filterfalse(self._excludes, self._closed):
@@ -71,9 +72,11 @@ class Tree:
                 configs[real] = entry
             else:
                 yield from self._check(entry, real, targets, fixes)
-        for real in self._loaders.keys() - self._wanted.keys():
+        others = self._loaders.keys() - self._wanted.keys()
+        listed = set(map(os.path.realpath, self._listed if others else ()))
+        for real in others:
             if os.path.join(real, "").startswith(self._roots) and not self._excludes(real):
-                configs[real] = _Entry(os.path.relpath(real), is_named=True)
+                configs[real] = _Entry(os.path.relpath(real), True, is_ignored=real not in listed)
         for real, entry in configs.items():
             yield from self._check(entry, real, targets, fixes)
 
@@ -82,9 +85,7 @@ class Tree:
     ) -> Iterator[Checked]:
         path, file, loaders = entry.path, None, tuple(self._loaders.get(real, ()))
         is_named = entry.is_named or bool(loaders)
-        objection = (
-            "" if real in self._listed else "git ignores this file; name it to have it fixed"
-        )
+        objection = "git ignores this file; name it to have it fixed" if entry.is_ignored else ""
         # Without --fix, the second reading is spent only where it often changes the answer.
         verifies = fixes or len(targets) > 1 or targets[0].source is not targets[0].release
         pins = self._project.pins if fixes else ()

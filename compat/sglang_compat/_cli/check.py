@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 
 from .common import Commands, input_flags
 
@@ -40,4 +41,10 @@ def declare(commands: Commands) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from .._check.command import run as check
 
-    return check(arguments)
+    # Syntax trees have many objects and no cycles, so frequent collections only cost time.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        return check(arguments)
+    finally:
+        gc.set_threshold(*thresholds)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from functools import cache
 
 from ..._options.rules import setting_of
 from ..facts import Flags, Keywords, Program, Variable
@@ -22,28 +23,30 @@ class Mentions:
     def __init__(self, program: Program, file_text: str) -> None:
         text = without_comment_lines(file_text[slice(*program.region)])
         self.pins = list(pins_in(text))
-        self.dotted_names = set(_DOTTED_NAME.findall(text))  # as in `mock.patch("module.name")`
-        self._flags, self._quoted, self._attributes, self._variables = (
-            Counter(pattern.findall(text)) for pattern in (_FLAG, _QUOTED, _ATTRIBUTE, _VARIABLE)
-        )
+        self._found = cache(lambda pattern: Counter(pattern.findall(text)))
         commands = (each for each in program.all(Flags) if each.receiver != "guess")
         words = {word.place: word.text for each in commands for word in each.words}
-        self._flags -= Counter(text.partition("=")[0] for text in words.values())
         items = {item.place: item for each in program.all(Keywords) for item in each.items}
-        self._quoted -= Counter(item.name for item in items.values() if item.syntax.form == "dict")
+        self._followed = Counter(text.partition("=")[0] for text in words.values())
+        self._followed.update(item.name for item in items.values() if item.syntax.form == "dict")
         variables = {item.name_place: item.name for item, _ in program.all(Variable)}
         self.times_set = Counter(variables.values())
 
     def has(self, option: Option) -> bool:
-        return option.typed in self._flags or option.typed in self._quoted
+        found = self._found(_FLAG if option.typed.startswith("--") else _QUOTED)
+        return found[option.typed] > self._followed[option.typed]
 
     def has_attribute(self, option: Option) -> bool:
         """`x=args.x` does not count."""
-        return self._attributes[option.name] > option.item.place.text.endswith(f".{option.name}")
+        in_its_value = option.item.place.text.endswith(f".{option.name}")
+        return self._found(_ATTRIBUTE)[option.name] > in_its_value
+
+    def has_dotted_name(self, path: str) -> bool:
+        """As in `mock.patch("module.name")`."""
+        return path in self._found(_DOTTED_NAME)
 
     def has_variable(self, name: str) -> bool:
         """Also under another name of the same setting, which would then be set twice."""
-        others = (other for other in setting_of(name).names if other != name)
-        is_selected = name.startswith("SGL_") and "SGL_" in self._variables  # as in grep ^SGL_
-        is_used = is_selected or self._variables[name] > self.times_set[name]
-        return is_used or any(other in self._variables for other in others)
+        found, others = self._found(_VARIABLE), set(setting_of(name).names) - {name}
+        is_selected = name.startswith("SGL_") and "SGL_" in found  # as in grep ^SGL_
+        return is_selected or found[name] > self.times_set[name] or any(map(found.get, others))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from ..._base.errors import Problem
 from ..._base.redaction import show
 from ..._base.suggestions import in_no_release, nearest
@@ -35,6 +37,7 @@ def _works(setting: Setting, given: Values, context: Context, release: Release) 
     return True
 
 
+@lru_cache(maxsize=256)  # a suggestion is slow to find
 def unknown_option(name: str, release: Release) -> Problem:
     flag = implied_flag(name.lstrip("-").lower())
     fields = catalogue.table("fields").keys() | release.fields.keys()
