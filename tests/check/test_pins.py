@@ -91,6 +91,13 @@ def test_pins_that_disagree_are_named(bare):
     assert ("disagree" in out, "written for 0.5.9" in out) == (False, True)
 
 
+def test_a_pin_can_be_ignored(bare):
+    files = {"Dockerfile": "FROM lmsysorg/sglang:v0.5.9", "requirements.txt": "sglang==0.5.12"}
+    assert "disagree" not in bare(files, "--ignore=pin")[1]
+    _, out = bare({"requirements.txt": "sglang==0.5.12  # sglang-compat: ignore[pin]"})
+    assert out.startswith("Checked 1 file(s) on SGLang 0.5.9, written for 0.5.9")
+
+
 def test_a_pin_before_the_first_release_is_a_source_and_no_release(bare):
     status, out = bare({"requirements.txt": "sglang==0.4.6.post4", "a.sh": OLD})
     assert (status, "0.4.6.post4 in requirements.txt:1, is too old" in out) == (2, True)

@@ -43,7 +43,7 @@ def _settings(arguments: argparse.Namespace) -> Settings:
         passthrough=[*arguments.passthrough, *written.passthrough],
         ignore=[*arguments.ignore, *written.ignore],
     )
-    known = list(all_checks())
+    known = sorted([*all_checks(), "file", "pin"])
     if unknown := sorted(set(settings.ignore).difference(known)):
         raise UnreadableError(f"cannot ignore {unknown[0]}. The checks are {', '.join(known)}.")
     return settings
@@ -56,7 +56,7 @@ def _run(arguments: argparse.Namespace, settings: Settings) -> int:
     written_for = pin.version if pin else settings.written_for
     targets = [project.target(each, written_for) for each in _releases(project, fixes=fixes)]
     releases = [str(target.release.version) for target in targets]
-    report = Report(releases, written_for, pin, arguments.list_not_checked)
+    report = Report(releases, written_for, pin, settings.ignore, arguments.list_not_checked)
     if pin and len(project.pins) > 1:
         message = (
             f"The pins of SGLang disagree: {', '.join(map(str, project.pins))}. The newest is "

@@ -32,7 +32,7 @@ _PIN = re.compile("|".join(_FORMS), re.IGNORECASE)
 _PIN_IN_A_VARIABLE = re.compile(rf"{_NAME}(?:\.git)?(?:[:@]v?|==)\$[{{(]?(\w+)")
 # The search for every form is slow, and most files have neither of these.
 _SIGNS = (re.compile(r"\.\d+\.[\d*]"), re.compile(r"sglang.{0,80}[<>~=]=? ?\d\.\d"))
-_COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
+_COMMENT = re.compile(r"(?m)^.*# *sglang-compat: *ignore\[pin\].*|(?:^|(?<=\s))#.*")
 
 
 class Pin(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
@@ -24,6 +24,7 @@ class Report:
     releases: list[str]
     written_for: str | None
     pin: Pin | None  # if `written_for` comes from one
+    ignored: Container[str]
     lists_not_checked: bool
     files: int = 0
     fixed: int = 0
@@ -31,7 +32,7 @@ class Report:
     not_checked: Counter[str] = field(default_factory=Counter)
 
     def add(self, findings: Iterable[Finding]) -> None:
-        for finding in findings:
+        for finding in (each for each in findings if each.check not in self.ignored):
             if finding.kind != NOT_CHECKED:
                 self.findings.append(finding)
                 continue
@@ -54,6 +55,8 @@ class Report:
         source = f", written for {self.written_for}" if self.written_for else ""
         source += f", as pinned in {self.pin.file}:{self.pin.line}" if self.pin else ""
         yield f"Checked {self.files} file(s) on SGLang {', '.join(self.releases)}{source}."
+        if self.pin and self.releases == [self.written_for]:
+            yield "To check an upgrade, add --release latest."
         counts = Counter(
             "unreadable file" if each.kind == "unreadable" else each.severity
             for each in self.findings

@@ -7,15 +7,7 @@ from collections.abc import Iterator
 from ..._options.rules import ContextParallel, Values, setting_of
 from ..._options.rules.graphs import ALL_OFF
 from ..._releases import Release, changes
-from ..facts import (
-    TRAINERS_CONFIG,
-    UNKNOWN_RECEIVER,
-    ConfigKeys,
-    Flags,
-    Keywords,
-    OptionSet,
-    Unknown,
-)
+from ..facts import ConfigKeys, Flags, Keywords, OptionSet, Unknown
 from ..findings import Diagnostic, Option, Reading, Rewrite, Severity, not_checked
 from ..options.mismatches import CHANGES, UNKNOWN_VALUE, Mismatch, mismatches
 from ..options.reading import read_options, views
@@ -26,12 +18,8 @@ from ..registry import check
 # A switch whose translation takes its value from another option.
 _SIZED_BY = {"enable_dp_attention": "dp_size", "enable_ep_moe": "tp_size"}
 _GUESS = "Nothing here shows that these options reach SGLang."
+_BUILDERS = "sglang_compat.server_args or sglang_compat.engine"
 _UNSEEN = "command(s) or call(s) with options that are only known at run time"
-_PORTABLE = {
-    Flags: "sglang-compat serve",
-    ConfigKeys: "sglang-compat serve",
-    Keywords: "sglang_compat.server_args or sglang_compat.engine",
-}
 
 
 @check("option", on=OptionSet)
@@ -125,13 +113,10 @@ def _diagnostic(
         message += f" {_sentence(mismatch.reason)}" if mismatch.reason else ""
         replacement = advice(mismatch.new, (old or reading.options)[-1], option_set, release)
         objection = "" if mismatch.exact else "the replacement is not exact"
-        if mismatch.kind == "pinned" or _depends_on_others(mismatch, reading):
+        # The source may have turned prefill graphs off for an option that is not seen.
+        turns_graphs_on = reading.source is not release and ALL_OFF in mismatch.names
+        if mismatch.kind == "pinned" or turns_graphs_on:
             objection = objection or reading.unseen
-        if any(target.project.declared.looks_up(option, option_set) for option in old):
-            objection = "other code looks it up by name"
-        if option_set.receiver == "trainer" and not isinstance(option_set, Flags):
-            objection = TRAINERS_CONFIG
-        objection = UNKNOWN_RECEIVER if option_set.receiver == "guess" else objection
         rewrite = Rewrite(tuple(old), mismatch.new, release, reading, objection)
     else:
         message += f" {mismatch.reason}"
@@ -145,7 +130,8 @@ def _diagnostic(
             f"prefix={option_set.prefix!r})."
         )
     elif option_set.receiver == "sglang" and (is_guessed or mismatch.kind == "dynamic"):
-        message += f" {_PORTABLE[type(option_set)]} translates it at run time."
+        portable = _BUILDERS if isinstance(option_set, Keywords) else "sglang-compat serve"
+        message += f" {portable} translates it at run time."
     also_at = (option_set.position, *(option.position for option in old))
     return Diagnostic(position, severity, mismatch.kind, message, replacement, rewrite, also_at)
 
@@ -155,11 +141,6 @@ def _may_stay(mismatch: Mismatch, old: list[Option]) -> bool:
     values = {option.name: option.value for option in old}
     is_unknown = any(isinstance(value, Unknown) for value in values.values())
     return bool(mismatch.reason) and (values == mismatch.new or is_unknown)
-
-
-def _depends_on_others(mismatch: Mismatch, reading: Reading) -> bool:
-    """The source may have turned prefill graphs off for an option that is not seen."""
-    return reading.source is not reading.release and ALL_OFF in mismatch.names
 
 
 def _is_consumed(options: list[Option], option_set: OptionSet, target: Target) -> bool:
@@ -212,11 +193,8 @@ def _effect_of(
 def _use(option: Option, reading: Reading, whole: Release) -> str | None:
     option_set = reading.option_set
     if isinstance(option_set, Keywords):
-        is_mapped = (
-            whole.has(changes.ENGINE_TAKES_OLD_KEYWORDS)
-            and option.name in changes.OLD_ENGINE_KEYWORDS
-        )
-        return "deprecated" if is_mapped and option_set.is_for_an_engine else None
+        is_mapped = option_set.is_for_an_engine and whole.has(changes.ENGINE_TAKES_OLD_KEYWORDS)
+        return "deprecated" if is_mapped and option.name in changes.OLD_ENGINE_KEYWORDS else None
     use = whole.table("flags").get(option.flag, {}).get("use")
     if use == "ignored" and not whole.has(changes.UNUSED_FLAGS_ARE_IGNORED):
         return None

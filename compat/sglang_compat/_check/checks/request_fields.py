@@ -28,7 +28,8 @@ def check_request(request: Request, target: Target) -> Iterator[Diagnostic]:
         else:
             problems = _missing(item, request, route, target)
         for severity, message in problems:
-            severity = severity if request.is_certain else "warning"
+            if severity == "error" and not request.is_certain:
+                severity, message = "warning", f"{message} But other code may change it first."
             yield Diagnostic(item.place.position, severity, "field", message, branch=item.branch)
 
 

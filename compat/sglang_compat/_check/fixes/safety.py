@@ -9,7 +9,7 @@ from ..._options import identical
 from ..._options.rules import Values, is_variable, setting_of
 from ..._releases import Release
 from ..branches import mentions_sglang
-from ..facts import Keywords, Unknown
+from ..facts import TRAINERS_CONFIG, UNKNOWN_RECEIVER, Flags, Keywords, OptionSet, Unknown
 from ..findings import Reading, Rewrite
 from ..options.mismatches import mismatches, translated
 from ..options.reading import as_seen_by
@@ -23,6 +23,8 @@ _MENTIONED = "other lines use that name"
 def objection_to(rewrite: Rewrite, mentions: Mentions, targets: Sequence[Target]) -> str:
     """Empty if there is none."""
     old, new, reading = rewrite.old, rewrite.new, rewrite.reading
+    if reading and (objection := _of_the_receiver(rewrite, reading.option_set, targets[0])):
+        return objection
     for objection in filter(None, (rewrite.objection, *(each.item.objection for each in old))):
         return objection
     if any(is_variable(name) != (reading is None) for name in new):
@@ -36,6 +38,15 @@ def objection_to(rewrite: Rewrite, mentions: Mentions, targets: Sequence[Target]
     else:
         reason = _of_variable(rewrite, mentions)
     return reason or _on_every_release(rewrite, targets)
+
+
+def _of_the_receiver(rewrite: Rewrite, option_set: OptionSet, target: Target) -> str:
+    if option_set.receiver == "guess":
+        return UNKNOWN_RECEIVER
+    if option_set.receiver == "trainer" and not isinstance(option_set, Flags):
+        return TRAINERS_CONFIG
+    is_looked_up = any(target.project.declared.looks_up(old, option_set) for old in rewrite.old)
+    return "other code looks it up by name" if is_looked_up else ""
 
 
 def _depends_on_the_release(rewrite: Rewrite) -> bool:

@@ -10,21 +10,10 @@ from typing import Literal, NamedTuple
 from ..facts import EXPANDED, SERVE_MODULE
 
 # These parse SGLang's flags beside their own.
-_TOOLS = frozenset(
-    (
-        "dynamo.sglang",
-        "sglang.bench_offline_throughput",
-        "sglang.bench_one_batch",
-        "sglang.bench_one_batch_server",
-        "sglang.benchmark.model_batch",
-        "sglang.benchmark.offline_throughput",
-        "sglang.benchmark.one_batch",
-        "sglang.benchmark.one_batch_server",
-        "sglang.benchmark.server_batch",
-        "sglang.compile_deep_gemm",
-        "sglang.srt.weight_cache.daemon",
-        "sglang_router.launch_server",
-    )
+_TOOLS = re.compile(
+    r"sglang\.(bench_|benchmark\.)(offline_throughput|one_batch|one_batch_server)"
+    r"|sglang\.(benchmark\.(model|server)_batch|compile_deep_gemm|srt\.weight_cache\.daemon)"
+    r"|sglang_router\.launch_server|dynamo\.sglang"
 )
 _MODULE = re.compile(r"sglang(_router|_compat)?(\.\w+)+|sglang_compat|dynamo\.sglang")
 # `sglang serve` also starts the diffusion server, which has flags of its own.
@@ -70,7 +59,7 @@ def _module_launch(module: str, index: int, unseen: str) -> Launch:
         return Launch("sglang", module, index, unseen)
     if module.startswith("sglang_compat"):
         return Launch("library", module, index, unseen)
-    if module in _TOOLS:
+    if _TOOLS.fullmatch(module):
         return Launch("tool", module, index, f"{module} also reads these flags itself")
     return Launch("other", module, index, unseen)
 
