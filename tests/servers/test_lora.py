@@ -13,7 +13,7 @@ import sglang_compat as sc
 from tests import models
 from tests.servers import extras
 from tests.servers.policies import PROMPT, serves, weights
-from tests.servers.setup import GREEDY, OPTIONS, free_port, running
+from tests.servers.setup import GREEDY, OPTIONS, bind_two_ranks, free_port, running
 
 pytestmark = [
     pytest.mark.updates,
@@ -23,17 +23,17 @@ PATH = models.saved(num_hidden_layers=2)
 LINEAR = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 HAS_LAYER = "0.5.7" not in str(sc.get_release())
 _SGLANG = Path(importlib.util.find_spec("sglang").origin).parent
-# Where the torch backend cannot adapt an embedding, the Triton kernels are interpreted.
-NEEDS_TRITON = HAS_LAYER and "def run_lora_a_embedding" not in "".join(
-    file.read_text() for file in _SGLANG.glob("srt/lora/backend/torch_backend.py")
-)
+_BACKEND = _SGLANG / "srt" / "lora" / "backend" / "torch_backend.py"
+# At first, only the backends for a GPU could adapt an embedding.
+_HAS_EMBEDDING = HAS_LAYER and "def run_lora_a_embedding" in _BACKEND.read_text()
+VOCABULARY = ["embed_tokens", "lm_head"] if _HAS_EMBEDDING else ["lm_head"]
 LORA = {
     **OPTIONS,
     "enable_lora": True,
-    "lora_backend": "triton" if NEEDS_TRITON else "torch_native",
+    "lora_backend": "torch_native",
     "max_lora_rank": 8,
     "max_loras_per_batch": 2,
-    "lora_target_modules": [*LINEAR, "embed_tokens", "lm_head"] if HAS_LAYER else LINEAR,
+    "lora_target_modules": [*LINEAR, *VOCABULARY] if HAS_LAYER else LINEAR,
 }
 KINDS = {
     "plain": {},
@@ -45,7 +45,7 @@ KINDS = {
     "parts of fused layers": {"target_modules": ["v_proj", "up_proj"]},
     "one layer": {"layers_to_transform": [1]},
     "a regular expression": {"target_modules": r".*0\.self_attn\.(q|o)_proj"},
-    "vocabulary": {"target_modules": ["o_proj", "embed_tokens", "lm_head"]},
+    "vocabulary": {"target_modules": ["o_proj", *VOCABULARY]},
 }
 
 
@@ -87,7 +87,6 @@ class Trained:
 def _on_a_cpu():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SGLANG_EXTERNAL_MODEL_PACKAGE", "tests.servers.cpu_pinning")
-        patch.setenv("TRITON_INTERPRET", "1")
         yield
 
 
@@ -194,6 +193,16 @@ def test_the_weights_under_an_adapter_can_be_updated(server, at_start, tmp_path)
         assert expected.is_served(server, "first")
     finally:
         server.update_weights_from_disk(PATH)
+
+
+@pytest.mark.slow
+@pytest.mark.on("newest")
+def test_each_of_two_ranks_gets_its_part(tmp_path):
+    bind_two_ranks()
+    adapter = Trained(tmp_path, **KINDS["patterns"])
+    with sc.launch(PATH, tp_size=2, **LORA) as server:
+        server.load_lora_adapter_from_tensors("tensors", adapter.tensors, adapter.config)
+        assert adapter.is_served(server, "tensors")
 
 
 @pytest.mark.slow
