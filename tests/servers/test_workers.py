@@ -56,7 +56,7 @@ def launch_two_ranks(**options):
 
 @pytest.fixture(scope="module")
 def launched():
-    with launch_two_ranks(tp_size=2) as server:
+    with launch_two_ranks(tp_size=2, enable_metrics=True) as server:
         yield server
 
 
@@ -201,6 +201,10 @@ def test_a_failed_call_ends_its_update_and_a_late_load_is_refused(server, file_o
     assert serves(server, PATH, OLD)
 
 
+def test_the_load_can_be_read_beside_metrics(server):
+    assert server.request("/v1/loads")["loads"][0]["num_running_reqs"] == 0
+
+
 def test_the_profiler_writes_a_trace_for_each_rank_and_survives_wrong_calls(server, tmp_path):
     options = {"activities": ["CPU"], "with_stack": False}
     with pytest.raises(sc.RequestRefusedError, match="not in progress"):
@@ -218,7 +222,12 @@ def test_the_profiler_writes_a_trace_for_each_rank_and_survives_wrong_calls(serv
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("option", "second"), [("dp_size", [1, 0, 0, 1, "cpu"]), ("pp_size", [0, 1, 0, 1, "cpu"])]
+    ("option", "second"),
+    [
+        ("dp_size", [1, 0, 0, 1, "cpu"]),
+        # On older releases, pipeline stages need a GPU.
+        pytest.param("pp_size", [0, 1, 0, 1, "cpu"], marks=pytest.mark.on("newest")),
+    ],
 )
 def test_replicas_and_stages(option, second, file_of):
     with launch_two_ranks(**{option: 2}) as server:

@@ -17,7 +17,7 @@ from ..._base.errors import CompatError
 from ..._base.redaction import secrets_in
 from ..._runtime.model_path import refuse_missing_model
 from ..._runtime.symbols import sglang
-from .. import keys
+from .. import fastapi_faults, keys
 from ..layer import entry
 from ..layer.bare_entry import hooks_entered
 from .log import ERROR_PREFIX
@@ -45,6 +45,7 @@ def main(source: IO[bytes]) -> None:
     if plan.argv is None:
         sglang("server_args").prepare_server_args = lambda argv: _server_args(plan.options)
     warnings.filterwarnings("ignore", ".*is the recommended entrypoint")
+    fastapi_faults.mend()
     with hooks_entered(plan.layer):
         runpy.run_module("sglang.launch_server", run_name="__main__", alter_sys=True)
 
