@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import takewhile
 from typing import NamedTuple
 
 from ..._base.files import UnreadableError
@@ -26,7 +28,7 @@ _IS_READ_LATER = re.compile(r"\.(sh|slurm|sbatch|env)\b|GITHUB_ENV|bashrc")
 _PRINTS = frozenset(("echo", "printf"))
 _SEARCHES = frozenset(("grep", "egrep", "pgrep", "pkill", "sed", "awk", "rg"))
 _DECLARES = frozenset(("export", "declare", "local", "readonly", "typeset"))
-_SHELLS = frozenset(("bash", "sh", "zsh", "dash"))
+_RUNS_ITS_INPUT = frozenset(("bash", "sh", "zsh", "dash", "ssh", "sbatch"))
 _ONE_VARIABLE = re.compile(r'("?)\$(?:(\w+)|\{(\w+)(\[[@*]\])?(?::?-)?\})\1')
 _SPREAD = re.compile(r"\$\{?[@*]|\[[@*]\]")
 _NAMES = re.compile(r"(?<![\w-])[A-Za-z_]\w*")
@@ -39,18 +41,23 @@ HOLDS_A_COMMAND = re.compile(
 _GOES_ON = re.compile(r"--|\d+$")
 _SETS_A_VARIABLE = frozenset(("env", "-e", "--env", "-x", "--setenv", "--export"))
 _GOES_ON_A_SENTENCE = frozenset(("is", "and", "or", "to", "for", "in", "will"))
-ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=")
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
 _VARIABLES = re.compile(r"(?:^|\s)SGL\w+=[^,\s]+(?:\s|$)")  # as for `env $SETTINGS`
 _IN_AN_ARGUMENT = re.compile(r"(?:^|(?<=,)|(?<=^--env=)|(?<=^--export=))([A-Z][A-Z0-9_]*)=([^,]*)")
 _WHOLE_ARGUMENT = re.compile(r"^(\w+)=(.*)", re.DOTALL)
 
 
-class ShellText(NamedTuple):
-    snippet: Snippet
-    is_prose: bool
-    quoting: int
-    # Fragments of a Python program that stand at these positions of its string.
-    inserted: dict[int, Fragment]
+class _Site(NamedTuple):
+    """Where some shell text stands."""
+
+    branch: Branch
+    is_prose: bool = True
+    quoting: int = 0
+    # Fragments of a Python program, by their positions in its string.
+    inserted: dict[int, Fragment] | None = None
+
+    def quoted(self, *blocks: Block) -> _Site:
+        return _Site((*self.branch, *blocks), True, self.quoting + 1)
 
 
 class _Held(NamedTuple):
@@ -74,9 +81,7 @@ class ShellReader:
 
     def script(self, snippet: Snippet, branch: Branch = (), *, is_prose: bool = False) -> None:
         """Raises `UnreadableError` if it is not shell."""
-        text = ShellText(snippet, is_prose, 0, {})
-        for command in split(snippet, branch):
-            self._collector.use(Use(self._command(command, text), command.branch))
+        self._run(split(snippet, branch), _Site(branch, is_prose))
 
     def finish(self, text: str) -> None:
         """A variable that `text` mentions in some other way may hold, or go, anywhere."""
@@ -94,12 +99,11 @@ class ShellReader:
         self, snippet: Snippet, branch: Branch, inserted: dict[int, Fragment] | None = None
     ) -> Fragment:
         """Text that may be a part of a command. Takes what it uses out of `inserted`."""
-        text = ShellText(snippet, True, 1, {} if inserted is None else inserted)
-        return self._joined(text, branch)
+        return self._joined(snippet, _Site(branch, True, 1, inserted))
 
     def script_fragment(self, snippet: Snippet, branch: Branch) -> Fragment:
         """A whole script or command, which a YAML file holds."""
-        fragment = self._joined(ShellText(snippet, True, 0, {}), branch)
+        fragment = self._joined(snippet, _Site(branch))
         self.finish(snippet.text)
         return fragment
 
@@ -107,22 +111,20 @@ class ShellReader:
         """A Dockerfile's ENV, which can be deleted wherever it is."""
         for command in split(snippet, branch):
             self._note_tokens(command, [])
-            self._declare(command, ShellText(snippet, False, 0, {}), True, is_at_the_top=True)
+            self._declare(command, _Site(branch, False), "export", is_at_the_top=True)
 
-    def _declare(
-        self, command: Command, text: ShellText, is_exported: bool, *, is_at_the_top: bool
-    ) -> int:
+    def _declare(self, command: Command, site: _Site, program: str, is_at_the_top: bool) -> int:
         """Returns how many it sets. A whole statement can go only from the top of a script."""
-        words = [word for word in command.words if ASSIGNMENT.match(word.text)]
+        words = [word for word in command.words if _ASSIGNMENT.match(word.text)]
         stands_alone = (command.before, command.after) == ("\n", "\n") and not command.redirections
         for word in words:
-            self._assign(word, command, text, is_exported)
+            self._assign(word, site, is_exported=program == "export")
             removal = None
             if not is_sglang_variable(words[0].text.partition("=")[0]):
                 removal = word.place
             elif len(words) == 1 and stands_alone and is_at_the_top:
                 removal = command.words[0].place.through(command.words[-1].place)
-            found = _set_variable(word, command.branch)
+            found = _set_variable(word, site.branch)
             self._collector.facts += (removable(each, removal) for each in found)
         return len(words)
 
@@ -148,50 +150,61 @@ class ShellReader:
             wrapped.add(END_OF_COMMAND)
         return wrapped
 
-    def _joined(self, text: ShellText, branch: Branch) -> Fragment:
+    def _run(self, commands: list[Command], site: _Site, unseen: str = "") -> None:
+        for command in commands:
+            self._collector.use(Use(self._command(command, site), command.branch, unseen))
+
+    def _run_quoted(self, snippet: Snippet, site: _Site, *, is_whole: bool) -> None:
+        inner = site.quoted(Block())
+        unseen = "" if is_whole else "the program that gets this text may add options"
+        self._run(_commands_in_prose(self._collector, snippet, inner), inner, unseen)
+
+    def _joined(self, snippet: Snippet, site: _Site) -> Fragment:
         joined = self._collector.fragment()
-        for index, command in enumerate(_commands_in_prose(self._collector, text, branch)):
+        for index, command in enumerate(_commands_in_prose(self._collector, snippet, site)):
             start = command.words[0].text if index and command.before == "\n" else ""
             if _GOES_ON.match(start) or start == EXPANDED:
                 joined.add(Unseen("a line break in it may not end the command"))
             if index and not _GOES_ON.match(start):
                 joined.add(END_OF_COMMAND)
-            joined.add(self._command(command, text))
+            is_a_part = command.words[0].place.snippet is not snippet
+            joined.add(self._command(command, site._replace(inserted=None) if is_a_part else site))
         return joined
 
-    def _command(self, command: Command, text: ShellText) -> Fragment:
-        if command.snippet is not text.snippet:
-            text = text._replace(snippet=command.snippet, inserted={})
-        fragment = self._collector.fragment()
-        fragment.is_prose = text.is_prose
+    def _command(self, command: Command, site: _Site) -> Fragment:
+        site = site._replace(branch=command.branch)
         words = command.words[1:] if command.words[0].text == "$" else command.words
-        first = next(
-            (i for i, word in enumerate(words) if not ASSIGNMENT.match(word.text)), len(words)
-        )
+        first = len(list(takewhile(lambda word: _ASSIGNMENT.match(word.text), words)))
         program = words[first].text.rpartition("/")[2] if first < len(words) else ""
         self._note_tokens(command, words[first : first + 1])
+        self._sourced += program in ("source", ".")
+        if program in _PRINTS:
+            self._read_printed(command, site)
         if program in _PRINTS or program in _SEARCHES:
-            self._skip(command, text, program)
-            return fragment
-        if program in ("source", "."):
-            self._sourced += 1
+            return self._collector.fragment()
         if not program or program in _DECLARES:
-            is_at_the_top = not command.branch and not text.quoting
-            count = self._declare(command, text, program == "export", is_at_the_top=is_at_the_top)
-            if not text.is_prose or count + bool(program) == len(words):
-                return fragment
-        for index, word in enumerate(words):
-            passed = _passed_variables(words, index, index < first, command.branch, text.is_prose)
-            self._collector.facts += passed
-            self._add_word(fragment, word, command.branch, text)
-            if program in ("curl", "wget") and (route := route_in(word.text)):
-                self._collector.facts.append(RouteUse(route, word.place.position, command.branch))
-                self._collector.facts.append(_request(route, words, command.branch))
-            self._read_quoted(words, index, program, command.branch, text)
+            count = self._declare(command, site, program, not site.branch and not site.quoting)
+            if not site.is_prose or count + bool(program) == len(words):
+                return self._collector.fragment()
+        for word in words if program in ("curl", "wget") else ():
+            if route := route_in(word.text):
+                self._collector.facts.append(RouteUse(route, word.place.position, site.branch))
+                self._collector.facts.append(_request(route, words, site.branch))
+        fragment = self._words(words, site, first, program)
         for heredoc in command.heredocs:
-            self._read_heredoc(heredoc, program, command, text)
+            self._read_heredoc(heredoc, program, site)
         for word in command.redirections:  # bash <<< "..."
-            self._read_quoted([word], 0, "", command.branch, text)
+            self._read_quoted([word], 0, "", site)
+        return fragment
+
+    def _words(self, words: list[ShellWord], site: _Site, first: int, program: str) -> Fragment:
+        """Of a command, whose program is at `first`, or of an array."""
+        fragment = self._collector.fragment()
+        fragment.is_prose = site.is_prose
+        for index, word in enumerate(words):
+            self._collector.facts += _passed_variables(words, index, index < first, site)
+            self._add_word(fragment, word, site)
+            self._read_quoted(words, index, program, site)
         return fragment
 
     def _note_tokens(self, command: Command, program: list[ShellWord]) -> None:
@@ -202,55 +215,44 @@ class ShellReader:
         for word in command.redirections:
             self._collector.tokens.append(Token(word.place, f"> {word.text}"))
 
-    def _skip(self, command: Command, text: ShellText, program: str) -> None:
+    def _read_printed(self, command: Command, site: _Site) -> None:
         """Text that is only printed starts nothing, unless another program reads it."""
-        is_read = command.is_substituted or command.after == "|"
-        if program in _PRINTS and not is_read and not command.redirections:
-            for word in command.words:
-                self._followed.update(re.findall(r"\$\{?(\w+)", word.place.text))
-        elif program in _PRINTS and command.is_substituted:
+        words, files = command.words[1:], " ".join(each.place.text for each in command.redirections)
+        if command.is_substituted:
             printed = self._collector.fragment()
-            for word in command.words[1:]:
-                printed.add(self._joined(self._inside(word, text), command.branch))
-        elif program in _PRINTS:
-            files = " ".join(word.place.text for word in command.redirections)
-            if not is_read and not _IS_READ_LATER.search(files):
-                return
-            for word in command.words[1:]:
-                if HOLDS_A_COMMAND.search(word.text):
-                    self._run_inner(self._inside(word, text), command.branch, "more may be printed")
+            for word in words:
+                printed.add(self._joined(word.contents(), site.quoted()))
+        elif command.after == "|" or _IS_READ_LATER.search(files):
+            for word in (each for each in words if HOLDS_A_COMMAND.search(each.text)):
+                self._run_quoted(word.contents(), site, is_whole=False)
+        elif not files:
+            for word in words:
+                self._followed.update(re.findall(r"\$\{?(\w+)", word.place.text))
 
-    def _inside(self, word: ShellWord, text: ShellText) -> ShellText:
-        return ShellText(word.contents(), True, text.quoting + 1, {})
-
-    def _add_word(
-        self, fragment: Fragment, word: ShellWord, branch: Branch, text: ShellText
-    ) -> None:
-        place = word.place
-        if place.text == EXPANDED and place.start in text.inserted:
-            fragment.add(text.inserted.pop(place.start), branch)
+    def _add_word(self, fragment: Fragment, word: ShellWord, site: _Site) -> None:
+        place, branch, inserted = word.place, site.branch, site.inserted or {}
+        if place.text == EXPANDED and place.start in inserted:
+            fragment.add(inserted.pop(place.start), branch)
             return
         if place.text.startswith(f"{EXPANDED}--"):  # f"{more}--flag", where `more` ends in a space
             first = place._replace(end=place.start + 1)
-            before = text.inserted.pop(place.start, None)
+            before = inserted.pop(place.start, None)
             fragment.add(before or Word(EXPANDED, first, _SHELL, branch, is_spread=True), branch)
             fragment.add(Unseen("a flag follows other text without a space"))
             fragment.add(Word(word.text[1:], place._replace(start=first.end), _SHELL, branch))
             return
-        if EXPANDED in word.text and self._add_held(fragment, place, branch, text):
+        if EXPANDED in word.text and self._add_held(fragment, place, site):
             return
-        defaults = word.defaults if text.quoting < _MAX_QUOTING else []
-        for snippet, start, end in defaults:
+        for snippet, start, end in word.defaults:
             default = snippet.part(start, end)
             if HOLDS_FLAGS.search(default.text) or "[@]" in default.text:
-                inner = ShellText(default, True, text.quoting + 1, {})
-                fragment.add(self._joined(inner, (*branch, Block())))
+                fragment.add(self._joined(default, site.quoted(Block())))
                 fragment.add(Word(EXPANDED, place, _SHELL, branch, is_spread=True))
                 return
         is_spread = EXPANDED in word.text and bool(_SPREAD.search(place.text))
         fragment.add(Word(word.text, place, _SHELL, branch, is_spread))
 
-    def _add_held(self, fragment: Fragment, place: Place, branch: Branch, text: ShellText) -> bool:
+    def _add_held(self, fragment: Fragment, place: Place, site: _Site) -> bool:
         """Adds what the word's variable holds, if the word is just that."""
         expansion = _ONE_VARIABLE.fullmatch(place.text)
         name = (expansion[2] or expansion[3]) if expansion else ""
@@ -258,25 +260,20 @@ class ShellReader:
         if expansion is None or held is None or held.is_array != bool(expansion[4]):
             return False
         self._followed[name] += 1
-        fragment.add(held.fragment, branch)
+        fragment.add(held.fragment, site.branch)
         is_one_word = bool(expansion[1]) and not held.is_array
         # Whatever calls the function, in this script or another, may change the variable first.
-        is_in_a_function = any(
-            block.is_shell_function and block not in held.branch for block in branch
-        )
-        if is_in_a_function or is_one_word or text.quoting or held.sourced != self._sourced:
+        is_in_a_function = any(b.is_shell_function and b not in held.branch for b in site.branch)
+        if is_in_a_function or is_one_word or site.quoting or held.sourced != self._sourced:
             fragment.add(Unseen(f"${name} may hold other options there"))
         return True
 
-    def _assign(
-        self, word: ShellWord, command: Command, text: ShellText, is_exported: bool
-    ) -> None:
-        assignment = ASSIGNMENT.match(word.text)
-        assert assignment is not None
-        name, branch = assignment[1], command.branch
+    def _assign(self, word: ShellWord, site: _Site, is_exported: bool) -> None:
+        target = word.text.partition("=")[0]
+        name, branch = target.removesuffix("+"), site.branch
         earlier = self._held.get(name)
-        added, appends = self._assigned_words(word, name, branch, text)
-        appends = appends or bool(assignment[2])
+        added, appends = self._assigned_words(word, name, site)
+        appends = appends or name != target
         if added is None and earlier is None:
             return
         self._followed[name] += 1
@@ -302,81 +299,57 @@ class ShellReader:
             fragment.add(earlier.fragment, (Block(),))
             branch = (*branch, Block())
         fragment.add(added or Unseen(f"${name} may hold other options"), branch)
-        self._held[name] = _Held(fragment, command.branch, word.elements is not None, self._sourced)
+        self._held[name] = _Held(fragment, site.branch, word.elements is not None, self._sourced)
         self._ever_held.setdefault(name, []).append(fragment)
 
     def _assigned_words(
-        self, word: ShellWord, name: str, branch: Branch, text: ShellText
+        self, word: ShellWord, name: str, site: _Site
     ) -> tuple[Fragment | None, bool]:
         """The words, if they may be flags, and whether they follow the variable's own value."""
         own_value = re.compile(rf'"?\$(?:{name}\b|\{{{name}(?:\[[@*]\])?(?::?-)?\}})"?')
         if word.elements is not None:
             goes_on = any(own_value.fullmatch(first.place.text) for first in word.elements[:1])
             self._followed[name] += goes_on
-            return self._assigned_array(word.elements[goes_on:], branch, text), goes_on
+            return self._words(word.elements[goes_on:], site, 0, ""), goes_on
         contents = word.contents()
         start = contents.text.index("=") + 1
-        self._collector.facts += variables_in_json(contents, branch)
+        self._collector.facts += variables_in_json(contents, site.branch)
         own = own_value.match(contents.text, start)
         value = contents.part(own.end() if own else start, len(contents.text))
         self._followed[name] += bool(own)
         holds_another = any(used in self._held for used in re.findall(r"\$\{?(\w+)", value.text))
         is_json = value.text.lstrip().startswith("{")
         is_of_use = holds_another or HOLDS_FLAGS.search(value.text) or _VARIABLES.search(value.text)
-        if is_json or not is_of_use or text.quoting >= _MAX_QUOTING:
+        if is_json or not is_of_use or site.quoting >= _MAX_QUOTING:
             return None, bool(own)
-        fragment = self._joined(ShellText(value, True, text.quoting + 1, {}), branch)
+        fragment = self._joined(value, site.quoted())
         appends = own or word.text.startswith(f"{name}+=")
         if appends and name in self._held and not value.text[:1].isspace():
             fragment.add(Unseen(f"text is added to the last word of ${name}"))
         return fragment, bool(own)
 
-    def _assigned_array(
-        self, elements: list[ShellWord], branch: Branch, text: ShellText
-    ) -> Fragment:
-        fragment = self._collector.fragment()
-        fragment.is_prose = text.is_prose
-        for index in range(len(elements)):
-            self._add_word(fragment, elements[index], branch, text)
-            self._collector.facts += _passed_variables(elements, index, False, branch, False)
-            self._read_quoted(elements, index, "", branch, text)
-        return fragment
-
-    def _read_quoted(
-        self, words: list[ShellWord], index: int, program: str, branch: Branch, text: ShellText
-    ) -> None:
+    def _read_quoted(self, words: list[ShellWord], index: int, program: str, site: _Site) -> None:
         word = words[index]
         if not MENTIONS.search(word.text) and "curl" not in word.text:
             return
-        previous = words[index - 1].text if index else ""
+        contents, previous = word.contents(), words[index - 1].text if index else ""
         if previous == "-c" and program.startswith("python"):
-            self._collector.embedded.append(("python", word.contents()))
-        elif "{" in word.text and (found := list(variables_in_json(word.contents(), branch))):
+            self._collector.embedded.append(("python", contents))
+        elif "{" in word.text and (found := list(variables_in_json(contents, site.branch))):
             self._collector.facts += found
         elif re.search(r"\s", word.text) and HOLDS_A_COMMAND.search(word.text):
             is_run = program in ("ssh", "eval") and word is words[-1]
-            is_whole = is_run or takes_a_script(previous)
-            unseen = "" if is_whole else "the program that gets this text may add options"
-            self._run_inner(self._inside(word, text), branch, unseen)
+            self._run_quoted(contents, site, is_whole=is_run or takes_a_script(previous))
 
-    def _read_heredoc(
-        self, heredoc: Snippet, program: str, command: Command, text: ShellText
-    ) -> None:
+    def _read_heredoc(self, heredoc: Snippet, program: str, site: _Site) -> None:
         if program.startswith("python"):
             self._collector.embedded.append(("python", heredoc))
         elif re.match(r"\s*[\w-]+:\s", heredoc.text) and program in ("cat", "tee", "kubectl"):
             self._collector.embedded.append(("yaml", heredoc))
         elif heredoc.text.lstrip().startswith("{"):
-            self._collector.facts += variables_in_json(heredoc, command.branch)
+            self._collector.facts += variables_in_json(heredoc, site.branch)
         elif HOLDS_A_COMMAND.search(heredoc.text):
-            is_run = program in _SHELLS or program in ("ssh", "sbatch")
-            unseen = "" if is_run else "the program that gets this text may add options"
-            self._run_inner(ShellText(heredoc, True, text.quoting + 1, {}), command.branch, unseen)
-
-    def _run_inner(self, text: ShellText, branch: Branch, unseen: str) -> None:
-        if text.quoting <= _MAX_QUOTING:
-            for command in _commands_in_prose(self._collector, text, (*branch, Block())):
-                self._collector.use(Use(self._command(command, text), command.branch, unseen))
+            self._run_quoted(heredoc, site, is_whole=program in _RUNS_ITS_INPUT)
 
 
 def _request(route: str, words: list[ShellWord], branch: Branch) -> Request:
@@ -395,20 +368,17 @@ def _with_blanks(text: str) -> str:
     return text[: blank.start()] + EXPANDED if blank else text
 
 
-def _commands_in_prose(collector: Collector, text: ShellText, branch: Branch) -> list[Command]:
+def _commands_in_prose(collector: Collector, snippet: Snippet, site: _Site) -> list[Command]:
     """Text around a command need not be shell, so each paragraph is tried alone too."""
-    snippet = text.snippet
-    try:
-        return split(snippet, branch)
-    except UnreadableError:
-        pass
+    with suppress(UnreadableError):
+        return split(snippet, site.branch) if site.quoting <= _MAX_QUOTING else []
     commands = []
     for paragraph in re.finditer(r"(?:[^\n]*\\\n)*[^\n]+(?:\n[ \t]+-[^\n]*)*", snippet.text):
         try:
-            found = split(snippet.part(*paragraph.span()), branch)
+            found = split(snippet.part(*paragraph.span()), site.branch)
         except UnreadableError:
             # A string with only flags is most often a message with an apostrophe.
-            if (MENTIONS_A_LAUNCHER if text.quoting else HOLDS_FLAGS).search(paragraph[0]):
+            if (MENTIONS_A_LAUNCHER if site.quoting else HOLDS_FLAGS).search(paragraph[0]):
                 position = snippet.place(*paragraph.span()).position
                 collector.facts.append(Unparsed("command(s) that cannot be parsed", position))
             continue
@@ -428,20 +398,20 @@ def _set_variable(word: ShellWord, branch: Branch, only_for: int | None = None) 
 
 
 def _passed_variables(
-    words: list[ShellWord], index: int, is_prefix: bool, branch: Branch, is_prose: bool
+    words: list[ShellWord], index: int, is_prefix: bool, site: _Site
 ) -> Iterator[Variable]:
     """For one command: in front of it, after `env`, or as in `docker run -e`."""
     word, previous = words[index], words[index - 1].text if index else "env"
     if "=" not in word.text or not MENTIONS.search(word.text):
         return
-    only_for = words[0].place.position
+    only_for, branch = words[0].place.position, site.branch
     if is_prefix:
         following = words[index + 1].text if index + 1 < len(words) else ""
-        if not is_prose or following not in _GOES_ON_A_SENTENCE:
+        if not site.is_prose or following not in _GOES_ON_A_SENTENCE:
             yield from (removable(v, word.place) for v in _set_variable(word, branch, only_for))
     elif word.text.startswith(("--env=", "--export=")) or previous == "--export":
         yield from _variables_in(word.contents(), _IN_AN_ARGUMENT, branch, only_for)
-    elif previous in _SETS_A_VARIABLE or ASSIGNMENT.match(previous):
+    elif previous in _SETS_A_VARIABLE or _ASSIGNMENT.match(previous):
         yield from _set_variable(word, branch, only_for)
 
 

@@ -66,7 +66,6 @@ class ShellWord:
 
 @dataclass
 class Command:
-    snippet: Snippet
     branch: Branch
     words: list[ShellWord] = field(default_factory=list)
     redirections: list[ShellWord] = field(default_factory=list)
@@ -151,7 +150,7 @@ class _Lexer:
     def new_command(self, before: str) -> Command:
         may_be_skipped = before in ("&&", "||", "|", "|&")
         branch = (*self.branch, Block()) if may_be_skipped else self.branch
-        return Command(self.snippet, branch, is_substituted=self.substitutions > 0, before=before)
+        return Command(branch, is_substituted=self.substitutions > 0, before=before)
 
     def end_command(
         self, command: Command, operator: str, blocks: list[tuple[str, Branch]]
