@@ -1,4 +1,4 @@
-"""The caller's side of a capture server. It needs torch and safetensors, and no SGLang."""
+"""The caller's side of a capture server. It needs the `capture` extra, and no SGLang."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 
 from .._base.errors import RequestRefusedError, ServerError
@@ -14,7 +15,7 @@ from .._client import waiting
 from .._client.connection import Connection
 from .._client.requests import Request
 from .._model import inputs
-from .._model.results import Capture, allocate
+from .._model.results import Capture
 from .sample import bytes_of
 from .sinks.folder import FolderSink, path_of
 from .spec import FIELD, MOST_PROMPTS, Description
@@ -31,7 +32,6 @@ from .wire import (
     limits_in,
 )
 
-_CPU = torch.device("cpu")
 _ONE_REQUEST = (LARGEST_BODY // 2, MOST_PROMPTS)
 
 
@@ -55,10 +55,7 @@ class CaptureClient:
         hidden = self._description["hidden_size"]
         dtype = getattr(torch, self._description["dtype"])
         widths = {"aux": len(self._description["layers"]) * hidden, "last_hidden": hidden}
-        padded = {
-            name: allocate(sequences, (*input_ids.shape, width), dtype, _CPU)
-            for name, width in widths.items()
-        }
+        padded = {name: _zeros((*input_ids.shape, width), dtype) for name, width in widths.items()}
         for part in _split_into_requests(sequences, encoded_images):
             self._fill(padded, part, encoded_images)
         return Capture(padded["aux"], padded["last_hidden"], None)
@@ -129,6 +126,11 @@ class CaptureClient:
                 )
                 raise ServerError(text, route=route, status=response.head.status)
             yield Frames(lambda size: waiting.run(response.read(size)))
+
+
+def _zeros(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    """NumPy asks for huge pages, and writes no zeros. Small pages cost more than the transfer."""
+    return torch.from_numpy(np.zeros(shape, f"i{dtype.itemsize}")).view(dtype)
 
 
 def _without_sending(row: StoreRow, folder: FolderSink | None) -> Stored | None:

@@ -87,6 +87,7 @@ def read_sample(path: str | os.PathLike[str]) -> Sample:
         CompatError: The file is damaged or incomplete, or is not a sample.
     """
     with importing_capture_extra():
+        import numpy  # noqa: F401  # torch would import it later
         import torch  # noqa: F401  # safetensors would import it later
         from safetensors import SafetensorError, safe_open
 
@@ -152,5 +153,5 @@ def importing_capture_extra() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        message = f"{error}. Hidden states need the `capture` extra: pip install torch safetensors"
+        message = f"{error}. Install the `capture` extra: pip install torch numpy safetensors"
         raise ModuleNotFoundError(message, name=error.name) from None
