@@ -87,7 +87,7 @@ def speed(server: sc.CaptureServer, move: Callable[[], None], folder: Path) -> N
     def prefill(ids: torch.Tensor) -> None:
         server.generate(input_ids=ids, sampling_params=ONE_TOKEN)
 
-    contenders = {
+    contenders: dict[str, Callable[[], object]] = {
         "prefill": partial(from_threads, prefill),
         "capture": partial(from_threads, server.capture),
         "store": partial(from_threads, partial(store, server)),
@@ -108,7 +108,11 @@ def speed(server: sc.CaptureServer, move: Callable[[], None], folder: Path) -> N
 
 
 def scheduler_time(server: sc.CaptureServer) -> None:
-    for name, call in {"capture": server.capture, "store": partial(store, server)}.items():
+    calls: dict[str, Callable[..., object]] = {
+        "capture": server.capture,
+        "store": partial(store, server),
+    }
+    for name, call in calls.items():
         (before,) = server.call_workers("seconds")
         from_threads(call)
         (after,) = server.call_workers("seconds")

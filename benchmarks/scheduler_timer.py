@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-from sglang_compat._capture import recorder, scheduler
+from sglang_compat._capture import recorder, scheduler, states
 from sglang_compat._runtime.inspection import wrap_call, wrap_method
 
 
@@ -14,7 +14,7 @@ class Timer:
         self._seconds = 0.0
         wrap_call(scheduler, "mark_for_capture", self._timed)
         wrap_call(recorder, "states_of_pass", self._timed)
-        wrap_method(recorder.HostStates, "add", self._timed)
+        wrap_method(states.HostStates, "add", self._timed)
         for name in ("_find_rows", "_deliver"):
             wrap_method(recorder.Recorder, name, self._timed)
 

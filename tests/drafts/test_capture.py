@@ -4,7 +4,6 @@ import pytest
 import torch
 
 import sglang_compat as sc
-from sglang_compat._capture.launching import target_engine
 from tests import models
 from tests.drafts import serving, toys
 from tests.servers.capturing import check_answers, distance_of
@@ -23,7 +22,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(folder):
     options = serving.options(toys.target(), toys.eagle3(), context_length=64)
-    engine = target_engine(sink=folder, allow_auto_truncate=True, **options)
+    engine = sc.target_engine(sink=folder, allow_auto_truncate=True, **options)
     yield sc.connect(engine)
     engine.shutdown()
 

@@ -14,7 +14,6 @@ import torch
 
 import sglang_compat as sc
 from examples import rollout
-from sglang_compat._capture.stored import StoreError
 from sglang_compat._capture.wire import LARGEST_BODY, STORE_ROUTES
 from tests import models
 from tests.servers import namespaces, start_up
@@ -137,7 +136,7 @@ def test_store_rows_of_any_lengths_and_resume(server, folder, tmp_path, where):
     server.store(["0"], rows[:1], extra={"loss_mask": [[0]]}, **options)
     rows += [[], [250], [7] * (longest + 1), [1.5], [7, 7]]
     masks = [*([1] * len(row) for row in rows[:-1]), [1]]
-    with pytest.raises(StoreError, match="5 of 8") as raised:
+    with pytest.raises(sc.StoreError, match="5 of 8") as raised:
         server.store(list(map(str, range(8))), rows, extra={"loss_mask": masks}, **options)
     found = [(result.status, result.tokens) for result in raised.value.results]
     assert found == [("skipped", 0), ("stored", 70), ("stored", longest), *[("invalid", 0)] * 5]
@@ -151,7 +150,7 @@ def test_store_rows_of_any_lengths_and_resume(server, folder, tmp_path, where):
 
 def test_a_clients_folder_that_refuses_one_sample(server, tmp_path):
     (tmp_path / "a.safetensors").mkdir()
-    with pytest.raises(StoreError, match=r"1 of 2.*\n  a: .*directory"):
+    with pytest.raises(sc.StoreError, match=r"1 of 2.*\n  a: .*directory"):
         server.store(["a", "b"], [[7] * 9, [8]], folder=tmp_path, replace=True)
     assert sc.read_sample(tmp_path / "b.safetensors").tensors["input_ids"].tolist() == [[8]]
 
@@ -170,7 +169,7 @@ def test_arguments_of_store_that_are_wrong_as_a_whole(server, folder):
     for names, options in calls:
         with pytest.raises(sc.CompatError) as raised:
             server.store(names, [[1], [2]], **options)
-        assert not isinstance(raised.value, StoreError)
+        assert not isinstance(raised.value, sc.StoreError)
     assert not (folder / "x.safetensors").exists()
 
 
