@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 from .branches import Branch
 from .snippets import Place, Span
@@ -113,17 +113,8 @@ class ConfigKeys(OptionSet):
     is_loaded: bool = False  # a command gives the file to SGLang's own loader
 
 
-class Variable(NamedTuple):
-    item: Item
-    # The position of the one command or dict that it is set for, if it is not set for all.
-    only_for: int | None = None
-
-    @property
-    def branch(self) -> Branch:
-        return self.item.branch
-
-    def with_item(self, **changes: Any) -> Variable:
-        return self._replace(item=self.item._replace(**changes))
+class Variable(Item):
+    """An environment variable that is set."""
 
 
 class Import(NamedTuple):

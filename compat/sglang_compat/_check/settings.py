@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -30,22 +30,20 @@ class Settings:
     translated_prefixes: Sequence[str] = ()
     fail_on: str = "warning"
 
-    @cached_property
-    def _excluded(self) -> re.Pattern[str]:
-        return re.compile("|".join(map(_as_regex, self.exclude)), re.DOTALL)
-
     def excludes(self, path: str) -> bool:
         if not self.exclude:
             return False
         relative = os.path.relpath(path, self.folder).replace(os.sep, "/")
-        return bool(self._excluded.fullmatch(relative))
+        return any(_as_regex(pattern).fullmatch(relative) for pattern in self.exclude)
 
 
-def _as_regex(pattern: str) -> str:
+@cache
+def _as_regex(pattern: str) -> re.Pattern[str]:
     """As in .gitignore, a pattern without a slash matches at any depth."""
     anywhere = "" if "/" in pattern.rstrip("/") else "**/"
     parts = re.split(r"(\*\*/?|\*|\?)", anywhere + pattern.removeprefix("./").strip("/"))
-    return "".join(_WILDCARDS.get(part) or re.escape(part) for part in parts) + "(?:/.*)?"
+    regex = "".join(_WILDCARDS.get(part) or re.escape(part) for part in parts)
+    return re.compile(f"{regex}(?:/.*)?", re.DOTALL)
 
 
 def settings_for(path: str) -> Settings:
@@ -82,9 +80,8 @@ def _read(path: str) -> Settings | None:
         raise UnreadableError("tool.sglang-compat must be a table")
     for key, value in table.items():
         _check(key, value)
-    return Settings(
-        os.path.dirname(path), **{key.replace("-", "_"): value for key, value in table.items()}
-    )
+    keywords = {key.replace("-", "_"): value for key, value in table.items()}
+    return Settings(os.path.dirname(path), **keywords)
 
 
 def _check(key: str, value: Any) -> None:

@@ -23,28 +23,9 @@ _DEPENDS = (
 @check("variable", on=Program)
 def check_variables(program: Program, target: Target) -> Iterator[Diagnostic]:
     """Each is judged alone, since the ones in a file need not be set at the same time."""
-    if program.all(TranslatesVariables):
-        return
-    together: dict[object, list[Item]] = {}
-    for item, only_for in program.all(Variable):
-        if item.name in target.passthrough:
-            continue
-        if only_for is not None:
-            together.setdefault((only_for, setting_of(item.name)), []).append(item)
-        yield from (found._replace(branch=item.branch) for found in _check(item, target))
-    for items in together.values():
-        yield from _conflicts(items, target)
-
-
-def _conflicts(items: list[Item], target: Target) -> Iterator[Diagnostic]:
-    """Among the variables that are set for one command."""
-    values, last = {item.name: item.value for item in items}, items[-1]
-    if len(values) < 2:
-        return
-    for mismatch in mismatches(values, target.release, target.source):
-        if mismatch.kind == "conflict":
-            message = f"{mismatch.reason} Otherwise one of them is silently lost."
-            yield Diagnostic(last.place.position, "error", "conflict", message, branch=last.branch)
+    for item in () if program.all(TranslatesVariables) else program.all(Variable):
+        if item.name not in target.passthrough:
+            yield from (found._replace(branch=item.branch) for found in _check(item, target))
 
 
 def _check(item: Item, target: Target) -> Iterator[Diagnostic]:

@@ -29,7 +29,7 @@ class Mentions:
         items = {item.place: item for each in program.all(Keywords) for item in each.items}
         self._followed = Counter(text.partition("=")[0] for text in words.values())
         self._followed.update(item.name for item in items.values() if item.syntax.form == "dict")
-        variables = {item.name_place: item.name for item, _ in program.all(Variable)}
+        variables = {item.name_place: item.name for item in program.all(Variable)}
         self.times_set = Counter(variables.values())
 
     def has(self, option: Option) -> bool:

@@ -11,9 +11,8 @@ from ..findings import Edit, Patch
 
 _CONTINUED = r"\\+[ \t]*(?:\r\n|\r|\n)"
 _BETWEEN_ITEMS = re.compile(r"[ \t,]*(?:\\*[ \t]*(?:\r\n|\r|\n)[ \t]*(?:- +)?)?")
-_COMMA = re.compile(r"[ \t]*,")
-_SPACES = re.compile(r"[ \t]*")
-_END_OF_LINE = re.compile(r"[ \t]*(\\*)[ \t]*(\r\n|\r|\n|$)")
+_COMMA = re.compile(r"([ \t]*,)[ \t]*")
+_REST = re.compile(r"[ \t]*(?:(\\*)[ \t]*(\r\n|\r|\n|$))?")  # and the line's end, if it is next
 _ENDS_CONTINUED = re.compile(rf"{_CONTINUED}\Z")
 
 
@@ -73,8 +72,8 @@ def _deletions(text: str, patch: Patch) -> list[Splice]:
         return [_with_its_space(text, start, end)]
     if comma := _COMMA.match(text, end):
         if text[start - 1] in "([{":  # it is the first item
-            return [Splice(start, _after_spaces(text, comma.end()), "")]
-        return [_with_its_space(text, start, comma.end())]
+            return [Splice(start, comma.end(), "")]
+        return [_with_its_space(text, start, comma.end(1))]
     # It is the last item, so the comma before it goes.
     deletion, previous = _with_its_space(text, start, end), _skip_back(text, start, " \t\r\n\\")
     is_on_the_same_line = "\n" not in text[previous:start]
@@ -90,9 +89,9 @@ def _with_its_space(text: str, start: int, end: int) -> Splice:
     before = min(before + is_escaped, start)
     if before and text[before - 1] not in "\r\n":
         return Splice(before, end, "")
-    rest = _END_OF_LINE.match(text, end)
-    if rest is None:
-        return Splice(start, _after_spaces(text, end), "")
+    rest = next(_REST.finditer(text, end))
+    if rest[2] is None:
+        return Splice(start, rest.end(), "")
     continued = _ENDS_CONTINUED.search(text, max(before - 200, 0), before)
     if continued and not rest[1]:  # the command now ends on the line above
         return Splice(_skip_back(text, continued.start(), " \t"), end, "")
@@ -103,8 +102,3 @@ def _skip_back(text: str, at: int, characters: str) -> int:
     while at and text[at - 1] in characters:
         at -= 1
     return at
-
-
-def _after_spaces(text: str, at: int) -> int:
-    spaces = _SPACES.match(text, at)
-    return spaces.end() if spaces else at

@@ -61,6 +61,6 @@ def _is_default(name: str, value: object, release: Release) -> bool:
 
 
 def _variables(program: Program, target: Target) -> Iterator[tuple[str, object, int]]:
-    for item, _ in program.all(Variable):
+    for item in program.all(Variable):
         meant = translated({item.name: item.value}, target.release, target.source)
         yield from ((name, value, len(item.branch)) for name, value in meant.items())

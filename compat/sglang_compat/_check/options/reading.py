@@ -7,15 +7,15 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from ..._base.errors import Problem
 from ..._base.redaction import is_secret
 from ..._base.suggestions import nearest
 from ..._options import Argument, FlagError, FlagReader, parse_values, split
+from ..._options.rules import Values
 from ..._releases import FlagRecord, Release, catalogue, implied_field, implied_flag
 from ..branches import Branch
 from ..conditions import may_run
 from ..facts import EXPANDED, ConfigKeys, Flags, Item, Keywords, OptionSet, Unknown, Word
-from ..findings import Diagnostic, Option, Reading
+from ..findings import Diagnostic, Option, Reading, Severity
 from ..project import Target
 from ..readers.vocabulary import SHORT_FLAGS
 
@@ -27,7 +27,7 @@ _PLACEHOLDER = re.compile(
 )
 _HIDDEN = "a part of the command is only known at run time"
 _flag_reader = lru_cache(maxsize=32)(FlagReader)
-_UNREAD = "one of its flags cannot be read"
+_UNREAD = "one of its options cannot be read"
 
 
 def as_seen_by(option_set: OptionSet, release: Release) -> Release:
@@ -42,77 +42,14 @@ def as_seen_by(option_set: OptionSet, release: Release) -> Release:
 def read_options(option_set: OptionSet, target: Target) -> tuple[Reading, list[Diagnostic]]:
     release = as_seen_by(option_set, target.release)
     source = release if target.source is target.release else target.source
-    reader = _flag_reader(source, release)
+    read = _Reader(option_set, _flag_reader(source, release), target)
     if isinstance(option_set, Flags):
-        command = _CommandReader(option_set, reader, target)
-        command.read([word for word in option_set.words if may_run(word.branch, release)])
-        options, refused, unseen = command.options, command.refused, command.unseen
-    else:
-        assert isinstance(option_set, (Keywords, ConfigKeys))
-        options, refused = _items(option_set, reader, target)
-        unseen = option_set.unseen or ("one of its keys cannot be read" if refused else "")
-    options = [option for option in options if option.name not in target.passthrough]
+        read.words([word for word in option_set.words if may_run(word.branch, release)])
+    for item in option_set.items if isinstance(option_set, (Keywords, ConfigKeys)) else ():
+        read.item(item)
+    options = tuple(option for option in read.options if option.name not in target.passthrough)
     values = {option.name: option.value for option in options}
-    return Reading(option_set, release, source, tuple(options), values, unseen), refused
-
-
-def _items(
-    option_set: Keywords | ConfigKeys, reader: FlagReader, target: Target
-) -> tuple[list[Option], list[Diagnostic]]:
-    options: list[Option] = []
-    refused: list[Diagnostic] = []
-    is_certain = option_set.receiver == "sglang"
-    for item in option_set.items:
-        name, typed = item.name, option_set.prefix + item.name
-        if implied_field(name) in target.passthrough or not may_run(item.branch, target.release):
-            continue
-        if option_set.prefix and implied_field(name) in target.project.declared.fields:
-            continue
-        if isinstance(option_set, Keywords):
-            if is_certain or name in catalogue.table("fields"):
-                options.append(Option(name, item.value, typed, item))
-            continue
-        try:
-            options += _key(item, typed, reader)
-        except FlagError as error:
-            if is_certain:
-                refused.append(_refusal(error.problem, item, option_set))
-            continue
-        if option_set.is_loaded and "_" in name and _becomes_a_flag(item):
-            message = f"SGLang's config loader takes only dashes. Write {name.replace('_', '-')}."
-            problem = Problem("invalid", (name,), message)
-            refused.append(_refusal(problem, item, option_set))
-    return options, refused
-
-
-def _becomes_a_flag(item: Item) -> bool:
-    """The loader skips a switch that is off, and an empty list."""
-    return item.value is not False and item.value != []
-
-
-def _refusal(problem: Problem, of: Word | Item, option_set: OptionSet) -> Diagnostic:
-    message = f"{problem.message} The command will exit."
-    found = Diagnostic(of.place.position, "error", problem.kind, message, branch=of.branch)
-    return found._replace(also_at=(option_set.position,))
-
-
-def _key(item: Item, typed: str, reader: FlagReader) -> Iterator[Option]:
-    """SGLang's loader turns each key into a flag."""
-    flag = implied_flag(item.name)
-    readings = reader.records(reader.full_name(flag))
-    if item.value is None or not readings:
-        return
-    name, record = readings[0]
-    is_switch = record.get("nargs") == 0
-    if isinstance(item.value, Unknown):
-        yield _option(name, item.value, typed, item, Argument(flag, []), reader.release)
-    elif item.value is False and is_switch:
-        if record.get("const") is True and flag not in reader.release.flags_of.get(name, ()):
-            yield Option(name, False, typed, item, flag, (), name in reader.release)
-    else:
-        argument = Argument(flag, [] if item.value is True and is_switch else _texts(item.value))
-        for name, value in reader.read(argument).items():
-            yield _option(name, value, typed, item, argument, reader.release)
+    return Reading(option_set, release, source, options, values, read.unseen), read.refused
 
 
 def _texts(value: object) -> list[str]:
@@ -138,14 +75,61 @@ def views(reading: Reading) -> Iterator[tuple[list[Option], dict[str, Option]]]:
         yield list(own.values()), given
 
 
-class _CommandReader:
-    def __init__(self, option_set: Flags, reader: FlagReader, target: Target) -> None:
+class _Reader:
+    def __init__(self, option_set: OptionSet, reader: FlagReader, target: Target) -> None:
         self._set, self._reader, self._target = option_set, reader, target
+        self._is_for_sglang = option_set.receiver == "sglang"
+        self._is_loose = bool(option_set.unseen) or getattr(option_set, "is_prose", False)
         self.options: list[Option] = []
         self.refused: list[Diagnostic] = []
         self.unseen = option_set.unseen
 
-    def read(self, words: Sequence[Word]) -> None:
+    def _add(self, values: Values, typed: str, item: Item, argument: Argument) -> None:
+        flag, texts = argument.flag, tuple(argument.texts)
+        for name, value in values.items():
+            is_stale = not _is_taken_as_typed(argument, name, value, self._reader.release)
+            self.options.append(Option(name, value, typed, item, flag, texts, is_stale))
+
+    def _report(self, of: Word | Item, severity: Severity, kind: str, message: str) -> None:
+        found = Diagnostic(of.place.position, severity, kind, message, branch=of.branch)
+        self.refused.append(found._replace(also_at=(self._set.position,)))
+
+    def _refuse(self, of: Word | Item, kind: str, message: str) -> None:
+        self.unseen = self.unseen or _UNREAD
+        self._report(of, "error", kind, f"{message} The command will exit.")
+
+    def item(self, item: Item) -> None:
+        field, target, prefix = implied_field(item.name), self._target, self._set.prefix
+        is_its_own = prefix and field in target.project.declared.fields
+        if is_its_own or field in target.passthrough or not may_run(item.branch, target.release):
+            return
+        if isinstance(self._set, ConfigKeys):
+            try:
+                self._key(item, is_loaded=self._set.is_loaded)
+            except FlagError as error:
+                if self._is_for_sglang:
+                    self._refuse(item, error.problem.kind, error.problem.message)
+        elif self._is_for_sglang or item.name in catalogue.table("fields"):
+            self.options.append(Option(item.name, item.value, prefix + item.name, item))
+
+    def _key(self, item: Item, *, is_loaded: bool) -> None:
+        """SGLang's loader turns each key into a flag, but for a false switch or an empty list."""
+        flag, typed, value = implied_flag(item.name), self._set.prefix + item.name, item.value
+        readings, release = self._reader.records(self._reader.full_name(flag)), self._reader.release
+        for name, record in readings[:1] if value is not None else ():
+            is_switch = record.get("nargs") == 0
+            if isinstance(value, Unknown):
+                self._add({name: value}, typed, item, Argument(flag, []))
+            elif value is not False or not is_switch:
+                argument = Argument(flag, [] if value is True and is_switch else _texts(value))
+                self._add(self._reader.read(argument), typed, item, argument)
+            elif record.get("const") is True and flag not in release.flags_of.get(name, ()):
+                self.options.append(Option(name, False, typed, item, flag, (), name in release))
+        if is_loaded and "_" in item.name and value is not False and value != []:
+            message = f"SGLang's config loader takes only dashes. Write {flag[2:]}."
+            self._refuse(item, "invalid", message)
+
+    def words(self, words: Sequence[Word]) -> None:
         texts = [EXPANDED if _ELISION.fullmatch(word.text) else word.text for word in words]
         arguments = split(texts)
         has_model = any(argument.flag in ("--model", "--model-path") for argument in arguments)
@@ -160,9 +144,7 @@ class _CommandReader:
             may_be_a_key = not argument.texts and is_secret(argument.flag)
 
     def _argument(self, argument: Argument, words: Sequence[Word], may_be_a_key: bool) -> None:
-        flag = argument.flag
-        if self._set.prefix:
-            flag = "--" + flag[2:].removeprefix(self._set.prefix)
+        flag = argument.flag.replace(f"--{self._set.prefix}", "--", 1)
         if EXPANDED in flag or flag == "--config" or flag in _OF_THE_LAUNCHER:
             reason = _HIDDEN if EXPANDED in flag else f"{flag} may add options"
             self.unseen = self.unseen or reason
@@ -171,14 +153,17 @@ class _CommandReader:
             if EXPANDED in "".join(argument.texts):
                 self.unseen = self.unseen or _HIDDEN
             return
-        if self._set.receiver != "sglang" and not self._is_sglangs(flag, argument, words[0]):
+        if not self._is_for_sglang and not self._is_sglangs(flag, argument, words[0]):
             return
         try:
             self._options(flag, argument, words)
         except FlagError as error:
             self.unseen = self.unseen or _UNREAD
-            if not may_be_a_key and self._is_certain(error.problem, flag, argument):
-                self.refused.append(_refusal(error.problem, words[0], self._set))
+            # The value may be added in a later step, or left out by a manual.
+            is_bare = not argument.texts and flag in catalogue.table("flags")
+            may_follow = is_bare and self._is_loose and error.problem.kind == "invalid"
+            if self._is_for_sglang and not may_be_a_key and not may_follow:
+                self._refuse(words[0], error.problem.kind, error.problem.message)
 
     def _is_sglangs(self, flag: str, argument: Argument, word: Word) -> bool:
         """Another program has flags of its own, and need not take abbreviations."""
@@ -201,19 +186,8 @@ class _CommandReader:
             advice = "If your SGLang is patched to have it, add it to passthrough."
         else:
             return
-        message = (
-            f"No SGLang release has the flag {flag}, so the trainer may ignore {typed}. {advice}"
-        )
-        unknown = Diagnostic(word.place.position, "warning", "unknown", message, branch=word.branch)
-        self.refused.append(unknown._replace(also_at=(self._set.position,)))
-
-    def _is_certain(self, problem: Problem, flag: str, argument: Argument) -> bool:
-        if self._set.receiver != "sglang":
-            return False
-        if problem.kind != "invalid" or flag not in catalogue.table("flags"):
-            return True
-        # The value may be added in a later step, or left out by a manual.
-        return bool(argument.texts) or not (self._set.unseen or self._set.is_prose)
+        message = f"No SGLang release has the flag {flag}, so the trainer may ignore {typed}."
+        self._report(word, "warning", "unknown", f"{message} {advice}")
 
     def _options(self, flag: str, argument: Argument, words: Sequence[Word]) -> None:
         readings = self._reader.records(self._reader.full_name(flag))
@@ -230,8 +204,7 @@ class _CommandReader:
             values = {readings[0][0]: Unknown(written)}
         else:
             values = self._reader.read(Argument(flag, texts))
-        own, release = Argument(flag, texts), self._reader.release
-        self.options += (_option(*one, argument.flag, item, own, release) for one in values.items())
+        self._add(values, argument.flag, item, Argument(flag, texts))
 
     def _value_count(self, texts: list[str], records: list[FlagRecord]) -> int:
         """How many words are the flag's own. Stray literal words stay, to be reported."""
@@ -241,7 +214,7 @@ class _CommandReader:
         is_expanded = EXPANDED in "".join(texts[:1])
         taken = 0 if shapes == {0} or (shapes <= {0, "?"} and is_expanded) else 1
         has_strays = bool(texts[taken:]) and EXPANDED not in "".join(texts[taken:])
-        is_exact = self._set.receiver == "sglang" and not (self._set.is_prose or self._set.unseen)
+        is_exact = self._is_for_sglang and not self._is_loose
         return len(texts) if has_strays and is_exact else min(taken, len(texts))
 
 
@@ -282,13 +255,6 @@ def _item(words: Sequence[Word], *, is_attached: bool) -> Item:
         place, syntax = first.place, syntax._replace(between="", separator="")
     objection = next(filter(None, (word.objection for word in words)), "")
     return Item(typed, None, place, name_place, value_place, syntax, first.branch, objection)
-
-
-def _option(
-    name: str, value: object, typed: str, item: Item, argument: Argument, release: Release
-) -> Option:
-    is_stale = not _is_taken_as_typed(argument, name, value, release)
-    return Option(name, value, typed, item, argument.flag, tuple(argument.texts), is_stale)
 
 
 def _is_taken_as_typed(argument: Argument, name: str, value: object, release: Release) -> bool:

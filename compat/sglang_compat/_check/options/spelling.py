@@ -103,7 +103,7 @@ def advice(new: Values, model: Option, option_set: OptionSet, release: Release) 
     for name, value in redact(new).items():
         item = None
         if is_variable(name):
-            item = _assignment(name, value)
+            item = f"{name}={value}"
         elif isinstance(option_set, Flags) and isinstance(value, Unknown):
             item = f"{speller.name(name) or implied_flag(name)} {value!r}"
         elif isinstance(option_set, Flags) or model.item.syntax.form in ("yaml", "json"):
@@ -114,8 +114,4 @@ def advice(new: Values, model: Option, option_set: OptionSet, release: Release) 
 
 def advice_for_variable(new: Values) -> str:
     """What to set instead of a variable: other variables, or options."""
-    return " ".join(_assignment(name, value) for name, value in redact(new).items())
-
-
-def _assignment(name: str, value: object) -> str:
-    return f"{name}={value}" if is_variable(name) else show({name: value})
+    return " ".join(f"{n}={v}" if is_variable(n) else show({n: v}) for n, v in redact(new).items())

@@ -18,7 +18,7 @@ from .collector import Collector
 from .fragments import END_OF_COMMAND, Fragment, Unseen, Use
 from .launchers import MENTIONS_A_LAUNCHER
 from .shell_syntax import Command, ShellWord, split
-from .variables import removable, unless_templated, variable, variables_in_json
+from .variables import removable, unless_templated, variable, variables_in
 from .vocabulary import MENTIONS, flow_keys, route_in, takes_a_script
 
 _SHELL = Syntax("shell", "space", " ")
@@ -137,8 +137,8 @@ class ShellReader:
         several_words = " " in text or "\n" in text
         if several_words and (HOLDS_A_COMMAND.search(text) or re.match(r"\s*--[\w-]+\s", text)):
             return self.as_one_argument(self.fragment(contents, branch), previous)
-        self._collector.facts += _variables_in(contents, _WHOLE_ARGUMENT, branch)
-        self._collector.facts += variables_in_json(contents, branch)
+        self._collector.facts += variables_in(contents, branch, _WHOLE_ARGUMENT)
+        self._collector.facts += variables_in(contents, branch)
         return Word(text if unless_templated(text) else _with_blanks(text), place, syntax, branch)
 
     def as_one_argument(self, fragment: Fragment, previous: str) -> Fragment:
@@ -313,7 +313,7 @@ class ShellReader:
             return self._words(word.elements[goes_on:], site, 0, ""), goes_on
         contents = word.contents()
         start = contents.text.index("=") + 1
-        self._collector.facts += variables_in_json(contents, site.branch)
+        self._collector.facts += variables_in(contents, site.branch)
         own = own_value.match(contents.text, start)
         value = contents.part(own.end() if own else start, len(contents.text))
         self._followed[name] += bool(own)
@@ -335,7 +335,7 @@ class ShellReader:
         contents, previous = word.contents(), words[index - 1].text if index else ""
         if previous == "-c" and program.startswith("python"):
             self._collector.embedded.append(("python", contents))
-        elif "{" in word.text and (found := list(variables_in_json(contents, site.branch))):
+        elif "{" in word.text and (found := variables_in(contents, site.branch)):
             self._collector.facts += found
         elif re.search(r"\s", word.text) and HOLDS_A_COMMAND.search(word.text):
             is_run = program in ("ssh", "eval") and word is words[-1]
@@ -347,7 +347,7 @@ class ShellReader:
         elif re.match(r"\s*[\w-]+:\s", heredoc.text) and program in ("cat", "tee", "kubectl"):
             self._collector.embedded.append(("yaml", heredoc))
         elif heredoc.text.lstrip().startswith("{"):
-            self._collector.facts += variables_in_json(heredoc, site.branch)
+            self._collector.facts += variables_in(heredoc, site.branch)
         elif HOLDS_A_COMMAND.search(heredoc.text):
             self._run_quoted(heredoc, site, is_whole=program in _RUNS_ITS_INPUT)
 
@@ -387,14 +387,14 @@ def _commands_in_prose(collector: Collector, snippet: Snippet, site: _Site) -> l
     return commands
 
 
-def _set_variable(word: ShellWord, branch: Branch, only_for: int | None = None) -> list[Variable]:
+def _set_variable(word: ShellWord, branch: Branch) -> list[Variable]:
     place, (name, _, value) = word.place, word.text.partition("=")
     at = place.find(f"{name}=") if is_sglang_variable(name) else None
     if at is None or word.elements is not None:
         return []
     ends_in_a_quote = at.start > place.start
     value_place = place._replace(start=at.end, end=place.end - ends_in_a_quote)
-    return [variable(at._replace(end=at.end - 1), value_place, value, branch, only_for)]
+    return [variable(at._replace(end=at.end - 1), value_place, value, branch)]
 
 
 def _passed_variables(
@@ -404,21 +404,11 @@ def _passed_variables(
     word, previous = words[index], words[index - 1].text if index else "env"
     if "=" not in word.text or not MENTIONS.search(word.text):
         return
-    only_for, branch = words[0].place.position, site.branch
     if is_prefix:
         following = words[index + 1].text if index + 1 < len(words) else ""
         if not site.is_prose or following not in _GOES_ON_A_SENTENCE:
-            yield from (removable(v, word.place) for v in _set_variable(word, branch, only_for))
+            yield from (removable(v, word.place) for v in _set_variable(word, site.branch))
     elif word.text.startswith(("--env=", "--export=")) or previous == "--export":
-        yield from _variables_in(word.contents(), _IN_AN_ARGUMENT, branch, only_for)
+        yield from variables_in(word.contents(), site.branch, _IN_AN_ARGUMENT)
     elif previous in _SETS_A_VARIABLE or _ASSIGNMENT.match(previous):
-        yield from _set_variable(word, branch, only_for)
-
-
-def _variables_in(
-    text: Snippet, pattern: re.Pattern[str], branch: Branch, only_for: int | None = None
-) -> Iterator[Variable]:
-    for match in pattern.finditer(text.text):
-        if is_sglang_variable(match[1]):
-            name, value = text.place(*match.span(1)), text.place(*match.span(2))
-            yield variable(name, value, unless_templated(value.text), branch, only_for)
+        yield from _set_variable(word, site.branch)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ..._base.files import UnreadableError
 from ..branches import UNDECIDED, UNDECIDED_VERSION, Block, Branch
@@ -88,7 +89,6 @@ class _Lexer:
         self.found: list[Command] = []
         self.branch = branch
         self.depth = self.substitutions = 0
-        self.version_names: set[str] | None = None
         self.waiting_heredocs: list[tuple[Command, str, bool]] = []
 
     def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
@@ -111,6 +111,7 @@ class _Lexer:
 
     def commands(self, closer: str) -> None:
         start, outside = self.at, self.branch
+        self.branch += (Block(),) if closer else ()
         self.descend()
         blocks: list[tuple[str, Branch]] = []  # each open keyword, and the branch around it
         command = self.new_command("\n")
@@ -122,7 +123,7 @@ class _Lexer:
                 continue
             if char == "(":
                 self.at += 1
-                self.inner_commands(")")
+                self.commands(")")
                 if command.words and self.text[self.at - 2] == "(":  # name() {
                     command = self.new_command("\n")
             elif operator := self.take(_OPERATOR):
@@ -140,12 +141,6 @@ class _Lexer:
             self.found.append(command)
         self.branch = outside
         self.depth -= 1
-
-    def inner_commands(self, closer: str) -> None:
-        outside = self.branch
-        self.branch = (*outside, Block())
-        self.commands(closer)
-        self.branch = outside
 
     def new_command(self, before: str) -> Command:
         may_be_skipped = before in ("&&", "||", "|", "|&")
@@ -187,13 +182,13 @@ class _Lexer:
             return written in ("then", "do", "!")
         return True
 
+    @cached_property
+    def version_names(self) -> set[str]:
+        return set(_HOLDS_A_VERSION.findall(self.text))
+
     def tests_the_version(self) -> bool:
-        if self.version_names is None:
-            self.version_names = set(_HOLDS_A_VERSION.findall(self.text))
         header = self.text[self.at : self.at + 200].partition("\n")[0]
-        return bool(
-            _VERSION_TEST.search(header) or self.version_names.intersection(_USED.findall(header))
-        )
+        return bool(_VERSION_TEST.search(header) or self.version_names & {*_USED.findall(header)})
 
     def next_arm(self, blocks: list[tuple[str, Branch]]) -> None:
         self.branch = (*blocks[-1][1], Block(self.branch[-1].test))
@@ -301,7 +296,7 @@ class _Lexer:
             closer = ")" if self.peek() == "$" else "`"
             self.at += 2 if closer == ")" else 1
             self.substitutions += 1
-            self.inner_commands(closer)
+            self.commands(closer)
             self.substitutions -= 1
             word.add(EXPANDED, start, self.at)
         elif self.peek(2) == "${":

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 
 from ..._options.rules import is_sglang_variable
 from ..branches import Branch
-from ..facts import EXPANDED, Item, Syntax, Unknown, Variable
+from ..facts import EXPANDED, Syntax, Unknown, Variable
 from ..snippets import Place, Snippet
 from .collector import Collector
 
@@ -21,32 +20,29 @@ _ASSIGNMENT = re.compile(
 _COMMENT = re.compile(r"[ \t]#")
 
 
-def variable(
-    name: Place, at: Place, value: str | None, branch: Branch, only_for: int | None = None
-) -> Variable:
+def variable(name: Place, at: Place, value: str | None, branch: Branch) -> Variable:
     """`value` is None if it is unknown, and `at` is its place."""
     known = value if value is not None and EXPANDED not in value else Unknown(at.file_text)
-    item = Item(name.text, known, name, name, at.without_quotes(), Syntax("variable"), branch)
-    return Variable(item, only_for)
+    return Variable(name.text, known, name, name, at.without_quotes(), Syntax("variable"), branch)
 
 
 def removable(found: Variable, removal: Place | None) -> Variable:
     """`removal` is what to delete in order to delete it."""
-    return found.with_item(place=removal, syntax=Syntax("variable", "space")) if removal else found
+    return found._replace(place=removal, syntax=Syntax("variable", "space")) if removal else found
 
 
 def unless_templated(text: str) -> str | None:
     return None if _TEMPLATE.search(text) else text
 
 
-def variables_in_json(snippet: Snippet, branch: Branch) -> Iterator[Variable]:
-    """As in the `env_vars` of `ray job submit --runtime-env-json`."""
-    for match in _IN_JSON.finditer(snippet.text):
-        if is_sglang_variable(match[1]):
-            value = snippet.place(*match.span(2))
-            text = unless_templated(value.without_quotes().text)
-            name = snippet.place(*match.span(1))
-            yield variable(name, value, text, branch, only_for=snippet.whole().position)
+def variables_in(text: Snippet, branch: Branch, form: re.Pattern[str] = _IN_JSON) -> list[Variable]:
+    """By default, as in the `env_vars` of `ray job submit --runtime-env-json`."""
+    matches = (match for match in form.finditer(text.text) if is_sglang_variable(match[1]))
+    places = ((text.place(*match.span(1)), text.place(*match.span(2))) for match in matches)
+    return [
+        variable(name, value, unless_templated(value.without_quotes().text), branch)
+        for name, value in places
+    ]
 
 
 def read_dotenv(collector: Collector, snippet: Snippet) -> None:

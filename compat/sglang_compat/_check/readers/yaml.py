@@ -20,7 +20,7 @@ from ..snippets import Place, Snippet, SnippetBuilder
 from .collector import Collector
 from .fragments import Fragment, Unseen, Use
 from .shell import HOLDS_A_COMMAND, HOLDS_FLAGS, ShellReader
-from .variables import unless_templated, variable, variables_in_json
+from .variables import unless_templated, variable, variables_in
 from .vocabulary import MENTIONS, is_option, look_like_options, takes_a_script
 
 # The second continues the first: Kubernetes, Compose, and an editor's launch file.
@@ -114,10 +114,9 @@ class _Walker:
                 continue
             at = self._place(name).find(name.value) if is_sglang_variable(name.value) else None
             if at and value.value:
-                text, only_for = unless_templated(value.value), self._place(node).position
-                found = variable(at, self._place(value), text, (), only_for)
+                found = variable(at, self._place(value), unless_templated(value.value), ())
                 if {node, value} & self._shared or value.style in ("|", ">"):
-                    found = found.with_item(objection=_SHARED)
+                    found = found._replace(objection=_SHARED)
                 self._collector.facts.append(found)
 
     def _command(self, nodes: list[Node], key: str, is_in_section: bool) -> None:
@@ -151,7 +150,7 @@ class _Walker:
         contents, place = _contents_of(self._snippet, scalar), self._place(scalar)
         if not isinstance(parent, CollectionNode):
             if contents.text.lstrip().startswith("{"):
-                self._collector.facts += variables_in_json(contents, branch)
+                self._collector.facts += variables_in(contents, branch)
             words = ShellReader(self._collector).script_fragment(contents, branch)
             return self._shell.as_one_argument(words, "-c") if takes_a_script(previous) else words
         # Kubernetes takes only strings, so a new word is always quoted unless it is a flag.

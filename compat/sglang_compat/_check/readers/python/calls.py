@@ -188,8 +188,8 @@ def _construct(
     context.pass_on(*map(context.evaluate, [*node.args[is_partial:], *others]))
     unseen = "not all of its options are keywords" if others or len(node.args) > 1 else ""
     unseen = "later calls may add options" if is_partial else unseen
-    options, own = mappings.new_mapping(context), ast.Call(node.func, [], keywords)
-    mappings.add_keywords(context, options, ast.copy_location(own, node), "", bool(unseen))
+    options = mappings.new_mapping(context)
+    mappings.add_keywords(context, options, keywords, "", bool(unseen))
     receiver: Receiver = "tool" if callee.path.endswith(".Runtime") else "sglang"
     is_options = members.is_server_args_class(callee)
     call = Keywords(

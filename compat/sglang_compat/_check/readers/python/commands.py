@@ -10,7 +10,7 @@ from ...facts import EXPANDED, Quoted, Syntax, Word
 from ...snippets import SnippetBuilder
 from ..fragments import Fragment, Unseen
 from ..shell import HOLDS_A_COMMAND, HOLDS_FLAGS
-from ..variables import variables_in_json
+from ..variables import variables_in
 from ..vocabulary import REPLY_KEYS, route_in
 from .context import Context, InstalledVersion, Value
 from .requests import note_route
@@ -70,7 +70,7 @@ def string(context: Context, operands: list[ast.expr], values: list[Value]) -> V
             inserted[position] = value
     snippet = builder.build()
     if snippet.text.lstrip().startswith("{"):
-        context.collector.facts += variables_in_json(snippet, context.branch)
+        context.collector.facts += variables_in(snippet, context.branch)
     fragment = context.shell.fragment(snippet, context.branch, inserted)
     context.pass_on(*inserted.values())
     return fragment

@@ -42,7 +42,7 @@ def literal(context: Context, node: ast.Dict, hint: str) -> Fragment:
             context.pass_on(context.without_routes().evaluate(key), context.evaluate(value))
             mapping.add(COMPUTED_KEY)
         else:
-            mapping.add(keyed_item(context, key, value, hint, container=node))
+            mapping.add(keyed_item(context, key, value, hint, in_a_dict=True))
     return mapping
 
 
@@ -59,9 +59,9 @@ def merge(
 
 
 def add_keywords(
-    context: Context, mapping: Fragment, call: ast.Call, hint: str, overrides: bool = True
+    context: Context, mapping: Fragment, keywords: list[ast.keyword], hint: str, overrides: bool
 ) -> None:
-    for keyword in call.keywords:
+    for keyword in keywords:
         if keyword.arg is None:
             merge(context, mapping, keyword.value, hint, overrides=overrides)
             continue
@@ -72,11 +72,11 @@ def add_keywords(
         value_place = context.source.place(keyword.value)
         item = Item(keyword.arg, value, place, name, value_place, _KEYWORD, context.branch)
         mapping.add_step(item, context.branch)
-        _note_variable(context, item, hint, context.source.position(call))
+        _note_variable(context, item, hint)
 
 
 def keyed_item(
-    context: Context, key: ast.expr, value: ast.expr, hint: str, container: ast.Dict | None = None
+    context: Context, key: ast.expr, value: ast.expr, hint: str, in_a_dict: bool = False
 ) -> Item:
     """`"name": value` in a dict, or else `mapping["name"] = value` and its like."""
     name, source = text_of(key) or "", context.source
@@ -85,21 +85,12 @@ def keyed_item(
     _evaluate_value(context, name, value, place)
     is_bracketed = "(" in source.snippet.text[key_place.end : value_place.start]
     syntax = Syntax("dict", quote=key_place.text[-1])
-    if container and not is_bracketed:
+    if in_a_dict and not is_bracketed:
         syntax = syntax._replace(between="comma", separator=", ")
-    item = Item(
-        name,
-        source.literal(value),
-        place,
-        key_place.find(name),
-        value_place,
-        syntax,
-        context.branch,
-    )
-    if container:
-        _note_variable(context, item, hint, source.position(container))
-    elif is_environment(hint):
-        _note_variable(context, item, hint, None)
+    known = source.literal(value)
+    item = Item(name, known, place, key_place.find(name), value_place, syntax, context.branch)
+    if in_a_dict or is_environment(hint):
+        _note_variable(context, item, hint)
     return item
 
 
@@ -110,7 +101,7 @@ def _evaluate_value(context: Context, name: str, node: ast.expr, item: Place) ->
         context.sampling_params[item] = value
 
 
-def _note_variable(context: Context, item: Item, hint: str, only_for: int | None) -> None:
+def _note_variable(context: Context, item: Item, hint: str) -> None:
     if not is_sglang_variable(item.name) or not item.name_place or not item.value_place:
         return
     if item.value is None or (isinstance(item.value, str) and is_sglang_variable(item.value)):
@@ -119,16 +110,16 @@ def _note_variable(context: Context, item: Item, hint: str, only_for: int | None
     objection = "" if is_environment(hint) else _NOT_AN_ENVIRONMENT
     if text is not None and not isinstance(item.value, str):
         objection = "its value is not a string"
-    found = variable(item.name_place, item.value_place, text, item.branch, only_for=only_for)
+    found = variable(item.name_place, item.value_place, text, item.branch)
     syntax = Syntax("variable", item.syntax.between)
-    context.note(found.with_item(place=item.place, syntax=syntax, objection=objection))
+    context.note(found._replace(place=item.place, syntax=syntax, objection=objection))
 
 
 def from_arguments(context: Context, mapping: Fragment, call: ast.Call, hint: str) -> Fragment:
     """For `dict(...)` and `update(...)`, which take mappings and keywords."""
     for argument in call.args:
         merge(context, mapping, argument, hint)
-    add_keywords(context, mapping, call, hint)
+    add_keywords(context, mapping, call.keywords, hint, overrides=True)
     return mapping
 
 
