@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple
 from ..._client.fields import Selector
 
 _REPORT = re.compile(r"\n<written>(.*?)</written>")
+# Of an HTTP request, since SGLang drops a `selector` that the release lacks.
+SELECTOR_IN_SCOPE = "sglang_compat_selector"
 _ORDER_PREFIX = "sglang-compat order "
 
 

@@ -19,7 +19,7 @@ from ..._runtime.resolution import lookup_in
 from ..._runtime.symbols import sglang
 from . import workers
 from .gate import Call, Gate
-from .messages import Order, selector_in, split_report
+from .messages import SELECTOR_IN_SCOPE, Order, selector_in, split_report
 from .workers import WorkerCall
 
 _FROM_DISK, _FROM_GROUP = "update_weights_from_disk", "update_weights_from_distributed"
@@ -155,7 +155,8 @@ class Updates:
         """Answers as SGLang does: success, a message, and from disk a count of paused requests."""
         count = [0] if name == _FROM_DISK else []
         origin, is_alone = Origin.of(obj.rid), self._open is None
-        selector = self._selector(origin, obj)
+        asked = getattr(request, "scope", {}).get(SELECTOR_IN_SCOPE)
+        selector = asked or self._selector(origin, obj)
         obj.rid = Order("update", selector).rid
         needs_session = _LOADS.get(name, True)
         if name == _FROM_DISK and selector == "draft":
