@@ -40,6 +40,7 @@ SERVER_ARGS_IS_A_STRUCT = DatedChange("0.5.20", "ServerArgs is not a dataclass")
 ENGINE_TAKES_OLD_KEYWORDS = DatedChange("1.0.1", "Engine maps OLD_ENGINE_KEYWORDS, and warns")
 OLD_ENGINE_KEYWORDS = ("max_loaded_loras", "max_loras_per_batch", "lora_eviction_policy")
 
+FREES_CUDA_GRAPHS = DatedChange("0.5.4.post2", "cuda_graph is a part of memory that can be freed")
 LIFESPAN_ADDS_METRICS = DatedChange("0.5.4.post1", "the app's lifespan adds the metrics routes")
 TOKENIZER_WORKERS_CHECK_KEYS = DatedChange("1.0.1", "several tokenizer workers check API keys")
 GRPC_MODE_SHOWS_KEYS = DatedChange(
