@@ -2,6 +2,8 @@
 
 import base64
 import json
+import os
+from unittest import mock
 
 import pytest
 
@@ -24,14 +26,17 @@ NEUTRAL = {"repetition_penalty": 1.0}
 
 @pytest.fixture(scope="module")
 def stock(tmp_path_factory):
-    with probing.stock_server(tmp_path_factory.mktemp("stock")) as url:
+    with mock.patch.dict(os.environ), probing.stock_server(tmp_path_factory.mktemp("stock")) as url:
         yield url, recording.steady(probing.replies_of(url))
 
 
 @pytest.fixture(scope="module")
 def launched(tmp_path_factory):
     model = probing.save_model(tmp_path_factory.mktemp("layer") / "model", repetition_penalty=1.5)
-    with sc.launch(**probing.server_options(model), written_for=SOURCE) as server:
+    with (
+        mock.patch.dict(os.environ),
+        sc.launch(**probing.server_options(model), written_for=SOURCE) as server,
+    ):
         yield server
 
 
@@ -159,6 +164,8 @@ def test_the_load_has_its_route(launched):
 def test_either_name_of_the_replica_routes_a_request(tmp_path):
     """Only the replica that has seen a prompt has it in its cache."""
     setup.bind_two_ranks()
+    if RELEASE.version.base_version == "0.5.9":  # it wants one core for each rank of a replica
+        os.environ["SGLANG_CPU_OMP_THREADS_BIND"] = str(min(os.sched_getaffinity(0)))
     options = probing.server_options(probing.save_model(tmp_path / "model"))
     with sc.launch(**options, dp_size=2) as server:
         for token, name in enumerate(("routed_dp_rank", "data_parallel_rank"), start=20):

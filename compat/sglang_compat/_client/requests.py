@@ -13,7 +13,7 @@ from .._base.suggestions import did_you_mean, in_no_release, nearest
 from .._releases import Release, RequestFieldRecord, catalogue, routes
 from .._releases.fields import EXPERTS_ARE_A_TENSOR, GENERATE, OPENAI_ROUTES
 from .._releases.routes import SAMPLING_PREFIX, Route
-from .translation import CLIENT_HEADER, SAMPLING, Replies, Translator, Vocabulary
+from .translation import CLIENT_HEADER, SAMPLING, Replies, Translator, Vocabulary, layer_takes
 
 # With one of these, some models mark its places in the prompt with ids of their own.
 MEDIA_FIELDS = ("image_data", "video_data", "audio_data")
@@ -50,6 +50,8 @@ class Requests:
         return path in self._catalogued or path in self._reported
 
     def has_field(self, path: str, name: str) -> bool:
+        if self.has_layer and layer_takes(path, name):
+            return True
         known = self._catalogued.get(path)
         in_catalogue = known is not None and (name in known.fields or known.takes_any_field)
         if in_catalogue and self._is_published:

@@ -4,7 +4,7 @@ What it has translated passes through it again unchanged. Only `Reshaper` must r
 """
 
 from .replies import Replies, Vocabulary
-from .requests import SAMPLING, Translator
+from .requests import SAMPLING, Translator, layer_takes
 from .streams import Reshaper, only_new
 
 # Our client sends it to a server with the layer. It is empty if the client has no `written_for`.
@@ -17,5 +17,6 @@ __all__ = [
     "Reshaper",
     "Translator",
     "Vocabulary",
+    "layer_takes",
     "only_new",
 ]

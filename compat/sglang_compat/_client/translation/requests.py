@@ -165,6 +165,11 @@ class Translator:
         warn_once(message)
 
 
+def layer_takes(route: str, name: str) -> bool:
+    """A layer that checks the updates also chooses their models, on every release."""
+    return name == table.UPDATED_MODEL.names[0] and route in table.UPDATED_MODEL.routes
+
+
 def _missing_field(route: str, name: str, release: Release) -> Problem:
     """For a field that other releases have."""
     rows = (row for row in table.RENAMED_FIELDS if route in row.routes and name in row.names)

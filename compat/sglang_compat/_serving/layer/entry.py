@@ -79,10 +79,11 @@ def enter_manager(manager: Any, plan: LayerPlan) -> None:
     if not hasattr(manager, "model_update_lock"):
         return
     setattr(manager, _PLAN, plan)
-    if can_enter() and lookup_in(manager.server_args)("tokenizer_worker_num") == 1:
+    guards_updates = can_enter() and lookup_in(manager.server_args)("tokenizer_worker_num") == 1
+    if guards_updates:
         _guard_updates(manager, plan)
     if _has_all(_HOOK_POINTS_OF_FIELDS):  # also before 0.5.8
-        Fields(manager, plan.written_for)  # last, so that it sees a call first
+        Fields(manager, plan.written_for, guards_updates)  # last, so that it sees a call first
 
 
 def _guard_updates(manager: Any, plan: LayerPlan) -> None:

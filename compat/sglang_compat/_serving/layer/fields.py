@@ -36,7 +36,8 @@ Step = Callable[[Answer, int], None]  # changes an answer, given its place in th
 
 
 class Fields:
-    def __init__(self, manager: Any, written_for: str | None) -> None:
+    def __init__(self, manager: Any, written_for: str | None, guards_updates: bool) -> None:
+        self.guards_updates = guards_updates
         self._manager, self._release, self._written_for = manager, get_release(), written_for
         self._option = cache(lookup_in(manager.server_args))
         self._translator_for = cache(self._new_translator)

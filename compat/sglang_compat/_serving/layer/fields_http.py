@@ -5,16 +5,19 @@ from __future__ import annotations
 import json
 import re
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, get_type_hints
+from typing import TYPE_CHECKING, Any, get_args, get_type_hints
 
-from ..._base.errors import CompatError
-from ..._client.translation import Translator
+from ..._base.errors import CompatError, refusal
+from ..._client.fields import Selector
+from ..._client.translation import Translator, layer_takes
 from ..._releases import fields as table
 from ..._releases import get_release, routes
 from ..._runtime.inspection import parameters
 from .fields import Fields
+from .messages import SELECTOR_IN_SCOPE
 
 if TYPE_CHECKING:
+    from starlette.requests import Request
     from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _ROUTES = {route for row in table.RENAMED_FIELDS for route in row.routes}
@@ -43,7 +46,7 @@ class TranslatedBodies:
         elif fields and route in _ROUTES:
             request = Request(scope, receive)
             try:
-                body = self._translated(fields.translator(request), route, await request.body())
+                body = self._translated(fields, request, route, await request.body())
                 receive = partial(_replay, [{"type": "http.request", "body": body}], receive)
             except ClientDisconnect:
                 return
@@ -51,7 +54,8 @@ class TranslatedBodies:
                 app = JSONResponse({"error": {"message": str(error)}}, 400)
         await app(scope, receive, send)
 
-    def _translated(self, translator: Translator, route: str, body: bytes) -> bytes:
+    def _translated(self, layer: Fields, request: Request, route: str, body: bytes) -> bytes:
+        translator = layer.translator(request)
         pattern = self._pattern_for(translator, route)
         if pattern is None or not pattern.search(body):
             return body
@@ -63,10 +67,23 @@ class TranslatedBodies:
             return body
         if route in table.OPENAI_ROUTES:
             translator.check(given)
-        fields = translator.renamed(route, given, self._has_field)
+        if layer.guards_updates and route in table.UPDATED_MODEL.routes:
+            fields = self._with_choice_of_models(translator, request, route, given)
+        else:
+            fields = translator.renamed(route, given, self._has_field)
         if route == table.GENERATE:
             fields = translator.without_missing(route, fields, self._has_field)
         return body if fields == given else json.dumps(fields).encode()
+
+    def _with_choice_of_models(
+        self, translator: Translator, request: Request, route: str, given: dict[str, Any]
+    ) -> dict[str, Any]:
+        fields = translator.renamed(route, given, layer_takes)
+        selector = request.scope[SELECTOR_IN_SCOPE] = fields.get("selector")
+        if selector not in (None, *get_args(Selector)):
+            message = f"selector is {selector!r}. Choose from: {', '.join(get_args(Selector))}."
+            raise refusal("invalid", "selector", message)
+        return fields
 
     def _names_to_find(self, translator: Translator, route: str) -> re.Pattern[bytes] | None:
         names = set(self._missing_names(route))
