@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sglang_compat import CompatError
 from sglang_compat._client.translation import Replies as Translation
-from sglang_compat._client.translation import Reshaper, Translator, Vocabulary
+from sglang_compat._client.translation import Reshaper, Translator, Vocabulary, only_new
 from sglang_compat._releases import Release, get_release
 from sglang_compat._releases import fields as table
 
@@ -35,7 +35,7 @@ def translated(replies: Replies, release: Release, source: Release) -> Replies:
             del result[name]
         elif route == table.GENERATE and "error" not in result[name]:
             translation = Translation(release, source, body, Vocabulary(Words(), [END]))
-            reshaper = Reshaper(release, source, option)
+            reshaper = Reshaper(only_new(release, option), only_new(source, option))
             answers = result[name] if isinstance(result[name], list) else [result[name]]
             for index, answer in enumerate(answers):
                 translation.translate(answer, 0 if body.get("stream") else index)

@@ -135,11 +135,17 @@ def test_routed_experts_begin_where_they_are_asked_to(launched, start):
         server.generate(**{**fields, "routed_experts_start_len": len(PROMPT) + 1})
 
 
-def test_an_openai_stream_is_not_reshaped(launched):
-    body = CASES["completion"].body
-    whole = probing.post(launched.url + "/v1/completions", body)
-    chunks = probing.post(launched.url + "/v1/completions", {**body, "stream": True})
-    assert "".join(chunk["choices"][0]["text"] for chunk in chunks) == whole["choices"][0]["text"]
+@pytest.mark.parametrize("case", ["completion", "chat"])
+def test_an_openai_stream_has_the_whole_text_once(launched, case):
+    def text(reply):
+        choice = reply["choices"][0]
+        return choice.get("text") or choice.get("message", choice.get("delta", {})).get("content")
+
+    body, route = CASES[case]
+    chunks = probing.post(launched.url + route, {**body, "stream": True})
+    whole = text(probing.post(launched.url + route, body))
+    assert "".join(text(chunk) or "" for chunk in chunks) == whole
+    assert len(whole.split()) == 3
 
 
 def test_openai_routes_refuse_only_a_penalty_that_the_caller_gave(launched):

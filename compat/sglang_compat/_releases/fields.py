@@ -137,6 +137,14 @@ REASON_HAS_IGNORED_STOP = DatedChange("1.0.1", 'the reason "length" has the key 
 STREAM_CAN_SEND_NEW_LOGPROBS = DatedChange(
     "0.5.11", "with incremental streaming, a chunk has only the new log-probabilities"
 )
+_CUTS_TEXT = "with incremental streaming, it loses text, since it cuts each chunk once more"
+NEEDS_WHOLE_TEXT = {
+    "/v1/completions": DatedChange("0.5.10", _CUTS_TEXT, until="0.5.17"),
+    **dict.fromkeys(
+        ("/v1/chat/completions", "/v1/messages", "/invocations"),
+        DatedChange("0.5.10", _CUTS_TEXT, until="0.5.11"),
+    ),
+}
 REPLY_CHANGES = (
     IDS_REPEAT_THE_PROMPT,
     LAST_PROMPT_TOKEN_IS_LISTED,

@@ -11,11 +11,10 @@ from ..chunks import ONE_FOR_EACH_TOKEN
 
 
 class Reshaper:
-    """For one stream, as the release itself sends it."""
+    """For one stream. It takes the keys that hold only the new part, and those that should."""
 
-    def __init__(self, release: Release, source: Release, option: Callable[[str], Any]) -> None:
-        self._sent_as_new = only_new(release, option)
-        self.changed = self._sent_as_new ^ only_new(source, option)
+    def __init__(self, sent_as_new: set[str], wanted_as_new: set[str]) -> None:
+        self._sent_as_new, self.changed = sent_as_new, sent_as_new ^ wanted_as_new
         self._so_far: dict[tuple[int, str], Any] = {}
 
     def reshape(self, chunk: dict[str, Any]) -> None:

@@ -47,8 +47,9 @@ class Fields:
         setattr(manager, _ATTRIBUTE, self)
         wrap_call(manager, "generate_request", self._generate)
         adapt_manager(manager)
+        self._sent_as_new = only_new(self._release, self._option)
         skips_chunks = not self._release.has(changes.STREAM_CAN_SEND_NEW_TEXT)
-        if skips_chunks and "output_ids" in only_new(self._release, self._option):
+        if skips_chunks and "output_ids" in self._sent_as_new:
             wrap_call(manager, "_wait_one_response", _with_skipped_ids)
 
     @staticmethod
@@ -70,10 +71,11 @@ class Fields:
         for name, value in extra_fields.get({}).items():
             setattr(obj, name, value)
         translator, scope = self.translator(request), getattr(request, "scope", {})
-        if scope.get("path", "").removeprefix(scope.get("root_path", "")).startswith(_OTHER_APIS):
+        route = scope.get("path", "").removeprefix(scope.get("root_path", ""))
+        if route.startswith(_OTHER_APIS):
             if isinstance(obj.sampling_params, dict):  # the caller's own fields are checked by now
                 obj.sampling_params = translator.without_ignored(obj.sampling_params)
-            steps: list[Step] = [lambda answer, _: Replies.add_names(answer["meta_info"])]
+            steps = self._steps_for_other_api(obj, route)
         else:
             self._fit(obj, translator)
             steps = self._steps(obj, request, translator.written_for)
@@ -86,12 +88,20 @@ class Fields:
         )
         obj.sampling_params = fields[SAMPLING]
 
+    def _steps_for_other_api(self, obj: Any, route: str) -> list[Step]:
+        steps: list[Step] = [lambda answer, _: Replies.add_names(answer["meta_info"])]
+        fault = table.NEEDS_WHOLE_TEXT.get(route)
+        if fault and self._release.has(fault) and getattr(obj, "stream", False):
+            reshaper = Reshaper(self._sent_as_new, self._sent_as_new - {"text"})
+            steps.append(lambda chunk, _: reshaper.reshape(chunk))
+        return steps
+
     def _steps(self, obj: Any, request: object, source: Release | None) -> list[Step]:
         steps: list[Step] = [Replies(self._release, source, vars(obj), self._vocabulary).translate]
         # Our client cuts the chunks itself, so it needs no other shape.
         is_cut_later = CLIENT_HEADER in getattr(request, "headers", {})
         if source and getattr(obj, "stream", False) and not is_cut_later:
-            reshaper = Reshaper(self._release, source, self._option)
+            reshaper = Reshaper(self._sent_as_new, only_new(source, self._option))
             if reshaper.changed:
                 steps.append(lambda chunk, _: reshaper.reshape(chunk))
                 steps.append(lambda chunk, _: chunk.update({SHAPE_KEY: source.basis}))
