@@ -66,7 +66,7 @@ class Requests:
     def build(self, route: str, payload: object, method: str | None) -> Request:
         given, _, query = _checked_route(route).partition("?")
         path = routes.declared_path(given)
-        if routes.releases_with_route(path) and not self.has_route(path):
+        if not self.has_route(path) and routes.releases_with_route(path):
             raise self.missing_route(path)
         known = self._catalogued.get(path) or self._reported.get(path)
         if known is None:  # the server's answer will tell
