@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sglang_compat._releases.symbols.records import Binding, Kind
-from sglang_compat._releases.symbols.signatures import Parameter, Signature
+from sglang_compat._releases.symbols.signatures import Signature
 
 _METHOD_KINDS: dict[str, Kind] = {
     "classmethod": "classmethod",
@@ -20,8 +21,12 @@ _KEEP_THE_SIGNATURE = {
     *_METHOD_KINDS,
     *("abstractmethod", "override", "final", "deprecated", "cache", "lru_cache"),
     *("contextmanager", "asynccontextmanager", "no_grad", "inference_mode", "compile"),
+    *("DynamicGradMode", "scheduler_nvtx_method", "scheduler_stage_method"),
+    *("_in_model_scope", "_in_weight_scope"),
 }
 _KEEP_THE_CLASS = {"dataclass", "total_ordering", "final", "runtime_checkable", "unique"}
+# Any use but a call counts, since an attribute may be set by unpacking, `setattr` or another class.
+_ON_SELF = re.compile(r"#.*|\b(?:self|cls)\.(?!__)(\w+)\b(?!\()|setattr\(\s*self, \"(\w+)")
 
 
 class Field(NamedTuple):
@@ -38,9 +43,15 @@ class ClassSource:
     is_open: bool
     members: dict[str, Binding] = field(default_factory=dict)
     fields: list[Field] = field(default_factory=list)
+    attributes: set[str] = field(default_factory=set)
+    has_abc_metaclass: bool = False
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.bases or self.members or self.is_open)
 
     def assign(self, name: str) -> None:
-        if not name.startswith("_") or name == "__init__":
+        if _is_recorded(name):
             self.members[name] = Binding("value")
 
 
@@ -67,26 +78,11 @@ def read_function(node: ast.FunctionDef | ast.AsyncFunctionDef, kind: Kind = "fu
     if kind == "method":
         kind = next((_METHOD_KINDS[name] for name in decorators if name in _METHOD_KINDS), kind)
     certain = kind != "property" and _KEEP_THE_SIGNATURE.issuperset(decorators)
-    return Binding(kind, str(_signature(node.args)) if certain else "")
+    signature = str(Signature.of(node.args)) if certain else ""
+    return Binding(kind, signature, abstract=kind != "function" and "abstractmethod" in decorators)
 
 
-def _signature(arguments: ast.arguments) -> Signature:
-    by_position = [*arguments.posonlyargs, *arguments.args]
-    required = len(by_position) - len(arguments.defaults)
-    parameters = [
-        Parameter(a.arg, "positional" if a in arguments.posonlyargs else "either", index < required)
-        for index, a in enumerate(by_position)
-    ]
-    if arguments.vararg:
-        parameters.append(Parameter(arguments.vararg.arg, "*", required=False))
-    for argument, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
-        parameters.append(Parameter(argument.arg, "keyword", default is None))
-    if arguments.kwarg:
-        parameters.append(Parameter(arguments.kwarg.arg, "**", required=False))
-    return Signature(tuple(parameters))
-
-
-def read_class(node: ast.ClassDef) -> ClassSource:
+def read_class(node: ast.ClassDef, text: str) -> ClassSource:
     decorators = {_last_word(decorator): decorator for decorator in node.decorator_list}
     options = {**_keywords(node), **_keywords(decorators.get("dataclass"))}
     metaclasses = [_last_word(k.value) for k in node.keywords if k.arg == "metaclass"]
@@ -95,6 +91,8 @@ def read_class(node: ast.ClassDef) -> ClassSource:
         bases=[dotted(b.value if isinstance(b, ast.Subscript) else b) for b in node.bases],
         is_dataclass="dataclass" in decorators and options.get("init") is not False,
         is_open=altered,
+        attributes=set(map("".join, _ON_SELF.findall(text))) - {""},
+        has_abc_metaclass="ABCMeta" in metaclasses,
     )
     _read_members(node.body, source, conditional=False)
     source.fields = _read_fields(node.body, keyword_only=options.get("kw_only") is True)
@@ -124,16 +122,13 @@ def _read_members(body: list[ast.stmt], source: ClassSource, *, conditional: boo
         elif isinstance(node, (ast.If, ast.Try)):
             _read_members(node.body + node.orelse, source, conditional=True)
         for name, binding in found.items():
-            if _is_recorded(name, binding):
+            if _is_recorded(name):
                 # Which branch of a condition runs is not known, so neither is the signature.
                 source.members[name] = Binding(binding.kind, "", True) if conditional else binding
 
 
-def _is_recorded(name: str, binding: Binding) -> bool:
-    """Public members, and the private ones that can be called without an instance."""
-    if not name.startswith("_") or name in ("__init__", "__call__"):
-        return name.isidentifier()
-    return binding.kind in ("classmethod", "staticmethod") and not name.startswith("__")
+def _is_recorded(name: str) -> bool:
+    return name.isidentifier() and (not name.startswith("__") or name in ("__init__", "__call__"))
 
 
 def _always_declared(body: list[ast.stmt]) -> Iterator[ast.stmt]:

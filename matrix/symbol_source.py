@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import ast
 import re
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 
 from sglang_compat._releases.symbols.records import Binding, Place
+from sglang_compat._releases.symbols.usual_names import CLASSES, is_common
 
 from .symbol_definitions import ClassSource, dotted, read_class, read_function
 from .symbol_exports import LazyExports, computed_exclusions, literal_names, read_lazy_exports
 
 _GLOBAL = re.compile(rb"^[ \t]+global ([\w, ]+)$", re.MULTILINE)
+_MENTION = re.compile(r"""[."'](\w+)""")
+_ASSIGNED = re.compile(r"\.([A-Za-z_]\w*)(?::[^=\n]+)? = ")
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,7 @@ class Name:
     conditional: bool = False
     is_none: bool = False
     stars_before: int = 0  # a later `import *` overrides it
+    or_empty_class: Place | None = None  # it is this import, or a class with nothing in it
 
 
 @dataclass
@@ -36,6 +43,8 @@ class ModuleSource:
     lazy: LazyExports | None = None
     replaced_by: str = ""  # the name that is put in `sys.modules[__name__]`
     is_open: bool = False
+    mentions: frozenset[str] = frozenset()  # the words after a dot or a quote
+    assigned: frozenset[tuple[str, str]] = frozenset()  # the `a` and `b` of each `a.b = ...`
 
 
 VALUE = Name(Binding("value"))
@@ -43,8 +52,10 @@ VALUE = Name(Binding("value"))
 
 def read_module(text: bytes, package: str) -> ModuleSource:
     """`package` is where the file's relative imports start."""
-    reader = _Reader(package, ast.parse(text))
-    module = reader.module
+    reader = _Reader(package, text)
+    module, code = reader.module, text.decode()
+    module.mentions = frozenset(map(sys.intern, _MENTION.findall(code)))
+    module.assigned = frozenset(_attributes_of_others(code))
     module.names = reader.block(reader.tree.body, {}, conditional=False)
     for declared in _GLOBAL.findall(text):
         for name in re.findall(r"\w+", declared.decode()):
@@ -56,10 +67,24 @@ def read_module(text: bytes, package: str) -> ModuleSource:
     return module
 
 
+def _attributes_of_others(code: str) -> Iterator[tuple[str, str]]:
+    """Where a name leaves no doubt of the class, any use shows that its objects have it."""
+    for found in _ASSIGNED.finditer(code):
+        if not code.endswith("self", 0, found.start()):
+            yield re.split(r"\W", code[max(found.start() - 40, 0) : found.start()])[-1], found[1]
+    for owner in filterfalse(is_common, CLASSES):
+        # Not in a module's path, and not in a comment or a message, which may be out of date.
+        for found in re.finditer(rf"{owner}\.(?!__)(\w+)\b(?!\()", code):
+            before = code[code.rfind("\n", 0, found.start()) + 1 : found.start()]
+            if not re.search(r"[#\"`]|sglang\.", before):
+                yield owner, found[1]
+
+
 class _Reader:
-    def __init__(self, package: str, tree: ast.Module) -> None:
+    def __init__(self, package: str, text: bytes) -> None:
         self.package = package
-        self.tree = tree
+        self.tree = ast.parse(text)
+        self.lines = text.splitlines(keepends=True)
         self.module = ModuleSource()
         self.hook: ast.FunctionDef | None = None
 
@@ -112,7 +137,8 @@ class _Reader:
             if node.name == "__getattr__" and isinstance(node, ast.FunctionDef):
                 self.hook = node
         elif isinstance(node, ast.ClassDef):
-            bound[node.name] = Name(Binding("class"), body=read_class(node))
+            text = b"".join(self.lines[node.lineno - 1 : node.end_lineno]).decode()
+            bound[node.name] = Name(Binding("class"), body=read_class(node, text))
         elif isinstance(node, ast.Import):
             for alias in node.names:
                 module = alias.name if alias.asname else alias.name.partition(".")[0]
@@ -225,4 +251,6 @@ def _common(choices: list[Name]) -> Name:
         return first
     if all(name.binding and name.binding.kind == "function" for name in choices):
         return Name(Binding("function"), stars_before=first.stars_before)
-    return replace(VALUE, stars_before=first.stars_before)
+    others = [name for name in choices if not (name.body and name.body.is_empty)]
+    imported = others[0].source if len(others) == 1 else None
+    return replace(VALUE, stars_before=first.stars_before, or_empty_class=imported)

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from sglang_compat._releases.symbols.records import DIFFUSION, OPEN, Binding, Place
+from sglang_compat._releases.symbols.records import DIFFUSION, OPEN, Binding, Place, is_detailed
 from sglang_compat._releases.symbols.shards import ITSELF
 from sglang_compat._releases.symbols.signatures import Parameter, Signature
+from sglang_compat._releases.symbols.usual_names import CLASSES, usual_name
 
 from .symbol_definitions import ClassSource, Field
 from .symbol_source import VALUE, ModuleSource, Name, read_module
@@ -21,6 +22,8 @@ Symbols = dict[str, dict[str, str]]  # module, name, and the text of its `Bindin
 _EMPTY_BASES = {"object", "ABC", "Generic", "Protocol", "Struct"}
 # These would be an eighth of the table. `sglang.test`, whose helpers others import, is read.
 _OWN_TESTS = re.compile(r"sglang\.(?!test\b).*\.tests?\b")
+# What SGLang's own code calls its main objects, besides their usual names.
+_SHORT_NAMES = {"mr": "model_runner", "ret": "batch", "r": "req", "tm": "tokenizer_manager"}
 # Most files are the same in the next release, and parsing is nearly all of the work.
 _parsed: dict[tuple[str, bytes], ModuleSource] = {}
 
@@ -29,8 +32,9 @@ def read_symbols(root: Path, server_args_fields: Iterable[str] = ()) -> Symbols:
     """Newer releases collect the fields of `ServerArgs` at run time, so those are given."""
     linker = _Linker(dict(_read_modules(root / "sglang", "sglang")))
     symbols = {module: linker.bindings(module) for module in sorted(linker.modules)}
-    for name in server_args_fields:
-        symbols["sglang.srt.server_args"].setdefault(f"ServerArgs.{name}", Binding("field").text)
+    for key in (f"ServerArgs.{name}" for name in server_args_fields):
+        if symbols["sglang.srt.server_args"].get(key, "attribute") == "attribute":
+            symbols["sglang.srt.server_args"][key] = Binding("field").text
     return symbols
 
 
@@ -89,6 +93,12 @@ class _Linker:
         self._namespaces: dict[str, dict[str, Name]] = {}
         self._open = {name for name, module in modules.items() if module.is_open}
         self._ancestors: dict[Place, list[Place | None]] = {}
+        server = [source for name, source in modules.items() if name.startswith("sglang.srt.")]
+        self._mentions = {word for source in server for word in source.mentions}
+        self._set_from_outside: dict[str, set[str]] = {}  # by the name of a class
+        for owner, attribute in {pair for source in server for pair in source.assigned}:
+            for path in CLASSES.get(usual_name(_SHORT_NAMES.get(owner, owner)) or "", ()):
+                self._set_from_outside.setdefault(path.rpartition(".")[2], set()).add(attribute)
 
     def namespace(self, module: str) -> dict[str, Name]:
         """The module's own names, with those of its star imports and its lazy exports."""
@@ -169,7 +179,7 @@ class _Linker:
             assert found is not None
             table[key] = self._binding(Place(module, key), found)
             if found.place == Place(module, key) and found.name.body:
-                members = self._members(found.place, found.name.body)
+                members = self._with_uses(found.place, self._members(found.place, found.name.body))
                 table.update({f"{key}.{name}": member for name, member in members.items()})
         table[ITSELF] = Binding("module", OPEN if module in self._open else "")
         return {key: binding.text for key, binding in table.items()}
@@ -205,12 +215,33 @@ class _Linker:
             chains: list[list[Place | None]] = []
             for base in self._body(place).bases:
                 found = self._follow_dotted(place.module, base, frozenset())
+                if found and found.name.or_empty_class:  # a mixin for one platform
+                    found = self.follow(found.name.or_empty_class)
                 if found and found.name.body:
                     chains.append(self._lineage(found.place))
                 elif base.rpartition(".")[2] not in _EMPTY_BASES:
                     chains.append([None])
             self._ancestors[place] = [place, *_linearise(chains)]
         return self._ancestors[place]
+
+    def _with_uses(self, place: Place, declared: dict[str, Binding]) -> dict[str, Binding]:
+        """Adds the attributes that no ancestor has, and marks the abstract and unused methods."""
+        own, *inherited = bodies = self._bodies(place)
+        is_enforced = any(b.has_abc_metaclass or {"ABC", "abc.ABC"} & {*b.bases} for b in bodies)
+        attributes = own.attributes | self._set_from_outside.get(place.name, set())
+        for body in inherited:
+            attributes = attributes - body.attributes - body.members.keys()
+        detailed = is_detailed(place.module)
+        members = dict.fromkeys(attributes if detailed else (), Binding("attribute"))
+        for name, binding in declared.items():
+            is_special = name.startswith("__")
+            is_hidden = name[0] == "_" and binding.kind not in ("classmethod", "staticmethod")
+            is_unused = binding.kind == "method" and not is_special and name not in self._mentions
+            if detailed or is_special or binding.abstract or not is_hidden:
+                members[name] = binding._replace(
+                    abstract=binding.abstract and is_enforced, unused=is_unused and detailed
+                )
+        return members
 
     def _members(self, place: Place, body: ClassSource) -> dict[str, Binding]:
         bodies = self._bodies(place)

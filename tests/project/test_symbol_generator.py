@@ -48,11 +48,16 @@ FROM_B = "from sglang.srt.b"
         ("def __getattr__(name):\n if name == 'f':\n  from .b import f\n  return f\n raise AttributeError", {".": "module", "f": FROM_B}),
         ("@dataclass\nclass A:\n x: int\n y: int = field(default=1)\n z: ClassVar[int]\n@dataclass(kw_only=True)\nclass B(A):\n w: int", {"B.__init__": "method (self,x,y=,*,w)"}),
         ("class A: ...\nclass B(A): ...\nclass C(A): ...\nclass D(B, C): ...", {"D": "class sglang.srt.a:B sglang.srt.a:C sglang.srt.a:A"}),
-        ("class A(nn.Module):\n def _own(self): ...\n @property\n def p(self): ...", {"A": "class open", "A._own": None, "A.p": "property"}),
+        ("class A(nn.Module):\n def _own(self): ...\n @property\n def p(self): ...", {"A": "class open", "A._own": "~method (self)", "A.p": "property"}),
+        ("class A:\n def f(self):\n  self.x, self.y = self.g()  # self.z\n def g(self): ...", {"A.x": "attribute", "A.y": "attribute", "A.z": None, "A.f": "~method (self)", "A.g": "method (self)"}),
+        ("if mac:\n from .b import M\nelse:\n class M: pass\nclass A(M): ...", {"A": "class sglang.srt.b:M"}),
+        ("class ModelRunner: ...\ndef f(model_runner):\n model_runner.x, _ = g()  # model_runner.y", {"ModelRunner.x": "attribute", "ModelRunner.y": None}),
+        ("class Req: ...\ndef f(new_req, other):\n new_req.x = other.y = 1", {"Req.x": "attribute", "Req.y": None}),
+        ("class A(ABC):\n @abstractmethod\n def f(self): self.f()\nclass B:\n @abstractmethod\n def f(self): ...", {"A.f": "!method (self)", "B.f": "method (self)"}),
     ],
 )  # fmt: skip
 def test_what_a_module_binds(tree, source, expected):
-    names = tree(a=source, b="def f(): ...\n_hidden = 1")[1]["sglang.srt.a"]
+    names = tree(a=source, b="def f(): ...\n_hidden = 1\nclass M: ...")[1]["sglang.srt.a"]
     assert {name: names.get(name) for name in expected} == expected
 
 

@@ -8,7 +8,7 @@ from typing import cast
 
 from .. import catalogue
 from . import shards
-from .records import DIFFUSION, OPEN, Binding, Kind, Place, Symbol
+from .records import DIFFUSION, OPEN, Binding, Kind, Place, Symbol, is_detailed
 from .signatures import Signature
 
 _CALLABLE = ("function", "method", "classmethod", "staticmethod")
@@ -55,6 +55,13 @@ def definitions_named(name: str, version: str) -> list[Place]:
 def is_defined_at(place: Place, version: str) -> bool:
     binding = shards.binding(place, version)
     return binding is not None and binding.kind not in ("from", "import", "external")
+
+
+def ancestors(place: Place, version: str) -> list[Place]:
+    """A class and those of its ancestors that are SGLang's, in the order of look-up."""
+    definition = shards.binding(place, version)
+    assert definition is not None
+    return [place, *(Place.parse(text) for text in definition.detail.split() if text != OPEN)]
 
 
 def _walk(owner: Symbol, names: Sequence[str], version: str) -> Symbol | None:
@@ -116,11 +123,12 @@ def _member(owner: Place, name: str, version: str) -> Symbol | None:
             continue
         module, class_name = Place.parse(ancestor)
         place = Place(module, f"{class_name}.{name}")
-        if binding := shards.binding(place, version):
+        if (binding := shards.binding(place, version)) and binding.kind != "attribute":
             symbol = _symbol(place, binding, version)
             # An ancestor that cannot be read comes first, and may override it.
             return symbol._replace(signature=None) if is_open else symbol
-    return _unknown(owner, name) if is_open or name.startswith("_") else None
+    is_left_out = name.startswith("__" if is_detailed(owner.module) else "_")
+    return _unknown(owner, name) if is_open or is_left_out else None
 
 
 def _symbol(place: Place, binding: Binding, version: str) -> Symbol:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal, NamedTuple, cast
 
 from .signatures import Signature
@@ -16,6 +17,7 @@ Kind = Literal[
     "staticmethod",
     "property",
     "field",  # annotated in a class, so perhaps only on its instances
+    "attribute",  # not declared, but used on its instances; `lookup.find` passes over these
     "external",  # imported from another package
     "unknown",  # the source does not show whether the name exists
 ]
@@ -23,6 +25,12 @@ Kind = Literal[
 OPEN = "open"
 # It would be a third of the table, and no trainer of language models imports it.
 DIFFUSION = "sglang.multimodal_gen"
+_DETAILED = re.compile(r"sglang\.srt\.(?!(models|hardware_backend|multimodal|debug_utils)\b)")
+
+
+def is_detailed(module: str) -> bool:
+    """Whether its classes have their attributes and private members. For all, it is too much."""
+    return bool(_DETAILED.match(module))
 
 
 class Place(NamedTuple):
@@ -58,15 +66,18 @@ class Binding(NamedTuple):
     kind: Kind | Literal["from", "import"]
     detail: str = ""
     conditional: bool = False
+    abstract: bool = False
+    unused: bool = False  # a method whose name SGLang never calls or mentions
 
     @classmethod
     def parse(cls, text: str) -> Binding:
-        kind, _, detail = text.removeprefix("?").partition(" ")
-        return cls(cast(Kind, kind), detail, text.startswith("?"))
+        marked, _, detail = text.partition(" ")
+        return cls(cast(Kind, marked.lstrip("?!~")), detail, *(mark in marked for mark in "?!~"))
 
     @property
     def text(self) -> str:
-        return f"{'?' if self.conditional else ''}{self.kind} {self.detail}".rstrip()
+        marks = "?" * self.conditional + "!" * self.abstract + "~" * self.unused
+        return f"{marks}{self.kind} {self.detail}".rstrip()
 
     def origin(self, name: str) -> Place | None:
         """Where the object is defined, if this binding of `name` imports it from SGLang."""

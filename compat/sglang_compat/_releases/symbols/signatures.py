@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Collection
 from typing import Literal, NamedTuple
 
@@ -37,6 +38,24 @@ class Signature(NamedTuple):
                 parameters.append(Parameter(word.rstrip("="), kind, not word.endswith("=")))
         return cls(tuple(parameters))
 
+    @classmethod
+    def of(cls, arguments: ast.arguments) -> Signature:
+        by_position = [*arguments.posonlyargs, *arguments.args]
+        required = len(by_position) - len(arguments.defaults)
+        parameters = [
+            Parameter(
+                a.arg, "positional" if a in arguments.posonlyargs else "either", index < required
+            )
+            for index, a in enumerate(by_position)
+        ]
+        if arguments.vararg:
+            parameters.append(Parameter(arguments.vararg.arg, "*", required=False))
+        for argument, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
+            parameters.append(Parameter(argument.arg, "keyword", default is None))
+        if arguments.kwarg:
+            parameters.append(Parameter(arguments.kwarg.arg, "**", required=False))
+        return cls(tuple(parameters))
+
     def __str__(self) -> str:
         def words(kind: ParameterKind) -> list[str]:
             if kind in ("*", "**"):
@@ -54,6 +73,13 @@ class Signature(NamedTuple):
     def bound(self) -> Signature:
         """Without `self` or `cls`."""
         return Signature(self.parameters[1:]) if self._of("positional", "either") else self
+
+    def fullest_call(self) -> tuple[int, list[str]]:
+        """The arguments for `misfits` of a call that passes all, the optional ones by keyword."""
+        slots = self._of("positional", "either")
+        by_position = [p for p in slots if p.required or p.kind == "positional"]
+        named = self._of("either", "keyword")
+        return len(by_position), [p.name for p in named if p not in by_position]
 
     def misfits(
         self, positional: int, keywords: Collection[str], *, complete: bool = True
