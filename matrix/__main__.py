@@ -59,7 +59,7 @@ def add(arguments: argparse.Namespace) -> int:
     if wanted:
         catalogue.save(releases)
         # This process has the old catalogue in memory.
-        for step in ("matrix.instance_attributes", "matrix.draft_tables"):
+        for step in ("matrix.lost_names", "matrix.draft_tables"):
             subprocess.run([sys.executable, "-m", step, *wanted], check=True, cwd=ROOT)
         subprocess.run([sys.executable, "-m", "matrix", "generate"], check=True, cwd=ROOT)
         replies = [sys.executable, "-m", "matrix.replies.adding", *wanted]

@@ -14,7 +14,6 @@ from typing import NamedTuple
 from sglang_compat._releases import catalogue, drafts
 
 from . import wheels
-from .instance_attributes import turns_of
 
 Sections = dict[str, set[str]]
 # The usual model of each algorithm, with the files that parse its config.
@@ -179,6 +178,15 @@ def _weight_names(tree: ast.AST) -> Iterator[str]:
                 texts = (n.value for n in ast.walk(node) if isinstance(n, ast.Constant))
                 names = (text.strip(".") for text in texts if isinstance(text, str))
                 yield from (name for name in names if re.fullmatch(r"[a-z][\w.]{2,}", name))
+
+
+def turns_of(having: set[str]) -> list[str]:
+    turns, was_set = [], False
+    for version in catalogue.versions():
+        if (version in having) != was_set:
+            turns.append(version)
+            was_set = not was_set
+    return turns
 
 
 if __name__ == "__main__":

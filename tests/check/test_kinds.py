@@ -82,7 +82,7 @@ FOUND = [
     ("a.py", "import sglang\nCase(my_tool_call_parser='qwen25', reasoning_parser='mine')", "1.0.1", 2, "warning", "'qwen'"),
     ("a.sh", "train --sglang-tp-size 1 --eval-tool-call-parser qwen25", "1.0.1", 1, "warning", "'qwen'"),
     ("a.py", "from sglang.srt import server_args as m\nmonkeypatch.setattr(m, 'gone', 1)\nmonkeypatch.setattr(m, 'mine', 1, raising=False)", "1.0.1", 2, "error", "No release has it"),
-    ("a.py", "import sglang\ndef f(self):\n    return self.model_runner.tp_group, self.model_runner.model", "1.0.1", 3, "error", "tp_group"),
+    ("a.py", "import sglang\ndef f(self):\n    return self.model_runner.tp_group, self.model_runner.model", "1.0.1", 3, "warning", "tp_group"),
     ("a.py", POST % "update_weights_from_disk", "1.0.1", 2, "error", "admin_api_key"),
     ("a.py", POST % "update_weights_from_tensor", "0.5.21", 2, "error", "Server.weight_update()"),
     ("a.py", POST % "get_weight_version", "0.5.14", 2, "error", "Server.weight_version()"),

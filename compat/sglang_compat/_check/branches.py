@@ -23,6 +23,18 @@ class HasSymbol(NamedTuple):
     path: str
 
 
+class HasMember(NamedTuple):
+    """Objects of the class have it."""
+
+    path: str
+    name: str
+
+
+class HasParameter(NamedTuple):
+    path: str
+    name: str
+
+
 class HasOption(NamedTuple):
     name: str
 
@@ -41,7 +53,8 @@ class Undecided(NamedTuple):
     is_about_sglang: bool = False
 
 
-Test: TypeAlias = VersionIs | Imports | HasSymbol | HasOption | Not | AllOf | Undecided | bool
+_Probe: TypeAlias = VersionIs | Imports | HasSymbol | HasMember | HasParameter | HasOption
+Test: TypeAlias = _Probe | Not | AllOf | Undecided | bool
 UNDECIDED = Undecided()
 UNDECIDED_VERSION = Undecided(is_about_sglang=True)
 

@@ -9,11 +9,13 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from .._releases import Release
-from .._releases.symbols import Symbol, lookup
+from .._releases.symbols import Symbol, classes, lookup
 from .branches import (
     AllOf,
     Branch,
+    HasMember,
     HasOption,
+    HasParameter,
     HasSymbol,
     Imports,
     Not,
@@ -79,6 +81,12 @@ def _holds(test: Test, release: Release) -> bool | None:
             return name in release
         case HasSymbol(path):
             return _exists(lookup.find(path, release.basis))
+        case HasMember(path, name):  # one that no release has may be the program's own
+            working = classes.releases_with_member(path, name)
+            return release.basis in working if working else None
+        case HasParameter(path, name):
+            signature = (found := classes.follow(path, release.basis)) and found.signature
+            return any(each.name == name for each in signature.parameters) if signature else None
         case Imports(module, name):
             return _exists(lookup.find_in(module, name, release.basis))
     return _compare(test, release.version)
@@ -103,10 +111,14 @@ def _compare(test: VersionIs, version: Version) -> bool | None:
 
 
 def resolved(sources: Sequence[Source], release: Release) -> list[tuple[str, Symbol]]:
-    """What a name may stand for. An import that fails has a finding of its own."""
-    found = (
-        (path, lookup.find(path, release.basis))
-        for path, branch in sources
-        if may_run(branch, release)
-    )
+    """What a name may stand for. If its import fails and nothing guards that, what has moved."""
+    found = []
+    for path, branch in sources:
+        if may_run(branch, release):
+            find = lookup.find if is_guarded(branch) else classes.follow
+            found.append((path, find(path, release.basis)))
     return [(path, symbol) for path, symbol in found if symbol]
+
+
+def is_guarded(branch: Branch) -> bool:
+    return any(mentions_sglang(block.test) or block.catches for block in branch)

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal, NamedTuple, Protocol, TypeVar
 
-from .branches import Branch
+from .._releases.symbols.signatures import Signature
+from .branches import Branch, Test
 from .snippets import Place, Span
 
 # Stands in a word's text for whatever is filled in when the program runs.
@@ -127,6 +128,7 @@ class Import(NamedTuple):
     # What happens if it fails: an exception, or a program that exits, or an `except` runs. That
     # sets the name to None, or gets it from somewhere else, or does anything else.
     failure: Literal["raises", "exits", "none", "fallback", "handled"] = "raises"
+    fallback: Test = True  # whether the imports in that `except` work
 
 
 class Source(NamedTuple):
@@ -142,13 +144,19 @@ class Arguments(NamedTuple):
     is_complete: bool  # there is no *args or **kwargs
 
 
+# That an object is of SGLang's class. "likely": it has one of SGLang's own names. "possible": its
+# name is a common one, or the member alone shows the class, or another class may supply the member.
+Evidence = Literal["certain", "likely", "possible"]
+
+
 class MemberUse(NamedTuple):
     """`owner.name`, where the owner is one of SGLang's modules, classes or objects."""
 
     owners: tuple[Source, ...]
     name: str
-    access: Literal["read", "write", "call"]
+    access: Literal["read", "write", "call", "get"]  # get: getattr with a default
     on_instance: bool
+    evidence: Evidence
     position: int
     branch: Branch
 
@@ -157,6 +165,24 @@ class Call(NamedTuple):
     callees: tuple[Source, ...]
     arguments: Arguments
     on_instance: bool
+    evidence: Evidence
+    position: int
+    branch: Branch
+
+
+class Method(NamedTuple):
+    name: str
+    signature: Signature | None  # None under a decorator
+    position: int
+
+
+class Subclass(NamedTuple):
+    """The program's own class, with one of SGLang's among its ancestors."""
+
+    bases: tuple[Source, ...]
+    methods: tuple[Method, ...]
+    names: frozenset[str]  # all that it and its own ancestors define
+    is_certain: bool  # it has no other base
     position: int
     branch: Branch
 

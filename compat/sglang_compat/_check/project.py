@@ -6,10 +6,10 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
-from .._base.files import UnreadableError
+from .._base.files import UnreadableError, read_bytes
 from .._options import passthrough_names, source_release
 from .._releases import Release, catalogue, implied_field
 from .facts import ConfigKeys, OptionSet
@@ -43,14 +43,13 @@ _LOOKED_UP_FLAG = re.compile(
     r"(?:(?:index|remove|count|replace|startswith|get|pop)\(|[=!]=|=~|\b(?:grep|sed) [^|;&]{0,80}?)"
     r"""[\s*"']{0,8}(--[\w-]+)|(--[\w-]+)=?["'] +(?:not )?in\b"""
 )
-_ANNOTATED_FIELD = re.compile(r"^ {2,4}\w+: ", re.MULTILINE)
-_CLASS = re.compile(r"^class (\w+)\((\w+)\):(.*(?:\n(?:[ \t].*)?)*)", re.MULTILINE)
-_FROM_SGLANG = re.compile(r"^from (sglang\.[\w.]+) import (\([^()]*\)|.*)", re.MULTILINE)
+_TEST_FILE = re.compile(r"(^|/)(tests?/|test_|conftest)")
 
 
 class Declarations:
     def __init__(self) -> None:
         self.pins: list[Pin] = []
+        self.python_files: list[str] = []  # also those that never mention SGLang
         self.flags: set[str] = set()  # without the dashes
         self.fields: set[str] = set()  # the x of each field or destination named sglang_x
         self.assigned_fields: set[str] = set()
@@ -60,8 +59,6 @@ class Declarations:
         self.environment: dict[str, str] = {}  # each variable that it may set; on, if it ever is
         self.read_variables: set[str] = set()
         self.used_variables: set[str] = set()  # read, passed on or unset
-        # By `module.Class`, the class of SGLang whose constructor it inherits.
-        self.subclasses: dict[str, str] = {}
         self.uses_sglangs_parser = False
         self.derives_flags = False  # it makes prefixed flags from SGLang's own
         self.has_admin_key = False
@@ -90,8 +87,6 @@ class Declarations:
         self.keys |= catalogue.table("fields").keys() & map(implied_field, _READ_KEY.findall(text))
         self.uses_sglangs_parser |= "ServerArgs.add_cli_args" in text
         self.derives_flags |= "ServerArgs.add_cli_args" in text and "sglang-" in text
-        if "\nclass " in text and "from sglang." in text:
-            self._add_subclasses(os.path.basename(path).removesuffix(".py"), text)
         if "env" in text:
             self.read_variables.update(_READ_IN_PYTHON.findall(text))
         if "--" in text:
@@ -100,16 +95,6 @@ class Declarations:
             self._add_fields(text)
         if "sglang_compat" in text:
             self.translated_prefixes.update(_TRANSLATED_PREFIX.findall(text))
-
-    def _add_subclasses(self, module: str, text: str) -> None:
-        homes = {
-            name.strip(): home
-            for home, names in _FROM_SGLANG.findall(text)
-            for name in names.strip("()").split(",")
-        }
-        for name, base, body in _CLASS.findall(text):
-            if base in homes and "def __init__" not in body and not _ANNOTATED_FIELD.search(body):
-                self.subclasses[f"{module}.{name}"] = f"{homes[base]}.{base}"
 
     def has_flag(self, flag: str) -> bool:
         """Fields become flags with typer and its like, unless the flags come from SGLang."""
@@ -145,6 +130,7 @@ class Project:
         self.seen.translated_prefixes.update(prefix.replace("_", "-") for prefix in prefixes)
         checked = {os.path.realpath(path) for path in paths}
         self._unread = set(filter(None, map(repository_of, checked))) - checked
+        self.classes_with = cache(self._classes_with)
 
     @property
     def declared(self) -> Declarations:
@@ -155,9 +141,37 @@ class Project:
         return self.seen
 
     def read(self, path: str, *, is_named: bool) -> File | None:
+        if path.endswith(".py"):
+            self.seen.python_files.append(path)
         if file := load(path, is_named=is_named):
             self.seen.add(path, file.kind, file.text.content)
         return file
+
+    @cached_property
+    def _python(self) -> list[str]:
+        """Without the tests, whose fakes have the very names that SGLang had."""
+        texts = []
+        for path in self.declared.python_files:
+            with suppress(UnreadableError):
+                if not _TEST_FILE.search(
+                    os.path.relpath(path, repository_of(os.path.abspath(path)))
+                ):
+                    texts.append(read_bytes(path).decode("utf-8", "replace"))
+        return texts
+
+    def _classes_with(self, name: str, *, assignments: bool = False) -> set[str]:
+        """The first line of each class that defines `name`, and perhaps each `x` in `x.name = `."""
+        defined = rf"(?:^    (?:(?:async )?def )?|self\.(?!\w+\()){name}(?:\(|:| =[^=])"
+        pattern = re.compile(rf"^(class .*)|^def |{defined}|\b(\w+)\.{name} =[^=]", re.MULTILINE)
+        owners = set()
+        for text in self._python:
+            inside = ""
+            for found in pattern.finditer(text) if name in text else ():
+                if found[1] or found[0] == "def ":
+                    inside = found[1] or ""
+                elif assignments or not found[2]:
+                    owners.add(found[2] or inside)
+        return owners - {""}
 
     @cached_property
     def pins(self) -> list[Pin]:
@@ -175,6 +189,12 @@ class Target(NamedTuple):
     source: Release  # the release that the files were written for; by default, `release`
     passthrough: frozenset[str]
     project: Project
+
+    @property
+    def old_releases(self) -> Sequence[str]:
+        """Those on which the files may work today."""
+        versions, now = catalogue.versions(), catalogue.positions()[self.release.basis]
+        return versions[:now] if self.source is self.release else [self.source.basis]
 
     def translates(self, prefix: str) -> bool:
         """Whether the project's flags with this prefix go through `add_arguments`."""

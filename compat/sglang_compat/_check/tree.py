@@ -19,6 +19,9 @@ from .files import File, files_under, kind_by_name, load
 from .findings import NOT_CHECKED, Finding
 from .one_file import Result, check_text
 from .project import Project, Target
+from .readers.python.context import Home
+from .readers.python.modules import Modules
+from .readers.python.statements import exports_of
 
 _SERVICES = re.compile(r"""^["']?services["']?[ \t]*:""", re.MULTILINE)
 # Only at the start of a line: Docker has {{.Name}} in its own values.
@@ -48,6 +51,7 @@ class Tree:
         self._wanted: dict[str, _Entry] = {}  # by real path
         self._listed: list[str] = []  # the files that are named, or that git lists
         self._closed: list[str] = []  # the folders that cannot be listed
+        self._modules = Modules(exports_of)
         for path in paths:
             for name in files_under(path, self._closed) if os.path.isdir(path) else [path]:
                 if not self._excludes(name):
@@ -92,7 +96,8 @@ class Tree:
         pinned = [self._project.target(named_release(pin.version, "written_for")) for pin in pins]
         try:
             if file := load(path, is_named=is_named):
-                read, text = partial(_read, file, loaders), file.text.content
+                home = Home(self._modules, os.path.dirname(real))
+                read, text = partial(_read, file, loaders, home), file.text.content
                 programs = read(text)
                 self._note_configs(path, text, programs)
                 again = read if verifies else None
@@ -122,9 +127,9 @@ class Tree:
                     break
 
 
-def _read(file: File, loaders: Sequence[ConfigUse], text: str) -> list[Program]:
+def _read(file: File, loaders: Sequence[ConfigUse], home: Home, text: str) -> list[Program]:
     is_loaded = any(use.is_sglangs_loader for use in loaders)
-    programs = readers.read(file.kind, text, file.is_config or is_loaded, is_loaded)
+    programs = readers.read(file.kind, text, file.is_config or is_loaded, is_loaded, home)
     loaded = partial(_as_loaded, loaders=loaders)
     return [each._replace(facts=tuple(map(loaded, each.facts))) for each in programs]
 

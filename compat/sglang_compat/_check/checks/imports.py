@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from ..._releases import Release, catalogue
-from ..._releases.symbols import RETIRED, Place, are_rivals, lookup, meanings, whereabouts
-from ..branches import mentions_sglang
+from ..._releases.symbols import RETIRED, Place, classes, lookup
+from ..branches import Block
+from ..conditions import is_guarded, may_run
 from ..facts import SERVE_MODULE, Import
 from ..findings import Diagnostic, Edit, Severity, not_checked
 from ..project import Target
@@ -17,6 +18,7 @@ _OUTCOMES: dict[str, tuple[Severity, str]] = {
     "raises": ("error", "It will raise ImportError."),
     "exits": ("error", "The command will exit."),
     "none": ("error", "The `except` hides that, and the name is silently None."),
+    "fallback": ("error", "The import in its `except` fails too."),
     "handled": ("warning", "The `except` around it will run."),
 }
 
@@ -27,7 +29,7 @@ def check_import(statement: Import, target: Target) -> Iterator[Diagnostic]:
     module, name, position = statement.module, statement.name, statement.position
     symbol = lookup.find_in(module, name, release.basis)
     if symbol is None:
-        if statement.failure != "fallback":
+        if statement.failure != "fallback" or _was_the_one_in_use(statement, target):
             yield _unresolved(statement, release)
     elif symbol.kind == "unknown" and not name.startswith("__"):
         yield not_checked(position, "import(s) that SGLang's source does not decide")
@@ -38,6 +40,13 @@ def check_import(statement: Import, target: Target) -> Iterator[Diagnostic]:
         )
         found = Diagnostic(position, "error", "import", message, retired.replacement)
         yield found._replace(also_at=(statement.statement,))
+
+
+def _was_the_one_in_use(statement: Import, target: Target) -> bool:
+    """Whether it worked before, and its fallback does not work now."""
+    has_fallback = may_run((Block(statement.fallback),), target.release)
+    working = [] if has_fallback else _releases_with(statement.module, statement.name)
+    return not set(working).isdisjoint(target.old_releases)
 
 
 def _unresolved(statement: Import, release: Release) -> Diagnostic:
@@ -51,7 +60,7 @@ def _unresolved(statement: Import, release: Release) -> Diagnostic:
     replacement = edit = None
     if working:
         message += f" It works on {catalogue.spans(working)}."
-        home = home_of(Place(module, name).path, release)
+        home = classes.home_of(Place(module, name).path, release.basis)
     else:
         # An import that no release has may be a fork's, and mean something else. So no fix.
         message += " No release has it."
@@ -68,8 +77,7 @@ def _unresolved(statement: Import, release: Release) -> Diagnostic:
         if not heir:  # it is now a module
             package, _, heir = package.rpartition(".")
         replacement = f"from {package} import {heir.partition('.')[0]}"
-        is_guarded = any(mentions_sglang(block.test) or block.catches for block in statement.branch)
-        if heir == name and statement.module_place and not is_guarded:
+        if heir == name and statement.module_place and not is_guarded(statement.branch):
             edit = Edit(statement.module_place, package)
         message += f" sglang_compat.symbol({f'{module}.{name}'!r}) finds it on every release."
     elif home:
@@ -82,9 +90,3 @@ def _unresolved(statement: Import, release: Release) -> Diagnostic:
 @lru_cache(maxsize=1024)
 def _releases_with(module: str, name: str) -> list[str]:
     return [v for v in catalogue.versions() if lookup.is_known(lookup.find_in(module, name, v))]
-
-
-def home_of(path: str, release: Release) -> Place | None:
-    """Where the object that other releases have at `path` is on this one."""
-    found = meanings(path)
-    return None if are_rivals(found) else whereabouts(found).get(release.basis)

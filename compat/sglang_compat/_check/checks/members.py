@@ -1,4 +1,4 @@
-"""Members of SGLang's modules and classes that are gone, or that raise an error when called."""
+"""Members of SGLang's modules, classes and objects that are gone, or that raise when called."""
 
 from __future__ import annotations
 
@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from ..._releases import Release, catalogue
-from ..._releases.instance_attributes import releases_that_set
-from ..._releases.symbols import RETIRED, Symbol, lookup
+from ..._releases.symbols import RETIRED, Symbol, classes, lookup
 from ..conditions import resolved
 from ..facts import MemberUse, Program
-from ..findings import Diagnostic, Severity
+from ..findings import Diagnostic, Severity, not_checked
 from ..project import Target
 from ..registry import check
-from .imports import home_of
 
 releases_with = lru_cache(maxsize=1024)(lookup.releases_with)
+_OUTCOMES = {"write": "Setting it silently does nothing", "get": "This silently gives the default"}
+_UNJUDGED = "attribute(s) of SGLang's objects that its source does not show"
 
 
 @check("member", on=Program)
@@ -24,46 +24,78 @@ def check_members(program: Program, target: Target) -> Iterator[Diagnostic]:
     for use in program.all(MemberUse):
         key = use.owners[0].path, use.name
         if use.access == "write" or key not in written:
-            for found in _check_member(use, target.release):
-                yield found._replace(branch=use.branch)
+            yield from (found._replace(branch=use.branch) for found in _check_member(use, target))
         if use.access == "write":
             written.add(key)
 
 
-def _check_member(use: MemberUse, release: Release) -> Iterator[Diagnostic]:
+def _check_member(use: MemberUse, target: Target) -> Iterator[Diagnostic]:
+    release, name = target.release, use.name
     owners = resolved(use.owners, release)
     if not owners or (use.on_instance and owners[0][1].kind != "class"):
         return
-    members = [lookup.find(f"{path}.{use.name}", release.basis) for path, _ in owners]
+    members = [
+        classes.member_of(path, name, release.basis)
+        if owner.kind == "class"
+        else lookup.find(f"{owner.place.path}.{name}", release.basis)
+        for path, owner in owners
+    ]
     if found := next(filter(lookup.is_known, members), None):
         yield from _check_retired(use, found, release)
+    elif owners[0][1].kind == "class":
+        yield from _of_class(use, owners, target, is_open=any(members))
+    elif not any(members):
+        path = f"{owners[0][0]}.{name}"
+        if releases_with(path) or use.access != "write":
+            yield _gone(use, path, releases_with(path), release, "error")
+
+
+def _of_class(
+    use: MemberUse, owners: list[tuple[str, Symbol]], target: Target, *, is_open: bool
+) -> Iterator[Diagnostic]:
+    having = ((path, classes.releases_with_member(path, use.name)) for path, _ in owners)
+    # An object may be of a subclass, and so have what its class never had on an old release.
+    is_exact = not use.on_instance or not classes.abstract_methods(
+        owners[0][0], target.release.basis
+    )
+    before = catalogue.versions() if use.evidence == "certain" and is_exact else target.old_releases
+    path, working = next((each for each in having if {*each[1]} & {*before}), ("", []))
+    if not working:  # programs and forks add attributes of their own
+        if use.evidence != "possible" and use.access != "write":
+            yield not_checked(use.position, _UNJUDGED)
         return
-    owner_path, owner = owners[0]
-    path, is_certain = f"{owner_path}.{use.name}", not any(members)
-    working = releases_with(path)
-    as_attribute = releases_that_set(owner.place.name, use.name) if use.on_instance else None
-    if as_attribute is not None:
-        working = sorted({*working, *as_attribute}, key=catalogue.parse_version)
-        is_certain = is_certain and use.access != "write"
-    elif use.on_instance and use.access != "call":
-        return  # a field or a property may live on as a plain attribute
-    # Programs add attributes of their own to objects, but seldom to modules.
-    is_in_no_module = owner.kind == "module" and use.access != "write"
-    if release.basis in working or not (working or is_in_no_module):
-        return
-    if owner.kind == "module" and not is_certain:
-        return
-    raises, outcome = "AttributeError", "It will raise AttributeError."
-    if use.access == "write":
-        raises, outcome = "", "Setting it silently does nothing."
-    elif not is_certain:
-        outcome = "It will raise AttributeError, unless another package supplies it."
+    class_name = path.rpartition(".")[2]
+    suppliers = target.project.classes_with(use.name, assignments=use.access != "write")
+    related = {other for other in suppliers if class_name[-5:].lower() in other.lower()}
+    if not use.on_instance:  # what a subclass defines is not on the class, or on `super()`
+        suppliers = suppliers - {other for other in related if other.startswith("class ")}
+    is_its_own = bool(related & suppliers)
+    doubt = "unless another package or your own code supplies it" if is_open or is_its_own else ""
+    if use.evidence != "certain":
+        if is_its_own or (suppliers and use.evidence == "possible"):
+            yield not_checked(use.position, "attribute(s) that SGLang lost and your code defines")
+            return
+        doubt = f"if this object is SGLang's {class_name}"
+    is_harmless = use.access == "get" or (use.access == "write" and use.on_instance)
+    severity: Severity = "warning" if doubt or is_harmless else "error"
+    yield _gone(use, f"{path}.{use.name}", working, target.release, severity, doubt)
+
+
+def _gone(
+    use: MemberUse,
+    path: str,
+    working: list[str],
+    release: Release,
+    severity: Severity,
+    doubt: str = "",
+) -> Diagnostic:
+    raises = "" if use.access in _OUTCOMES else "AttributeError"
+    outcome = _OUTCOMES.get(use.access, "It will raise AttributeError") + (doubt and f", {doubt}")
     elsewhere = f"It exists on {catalogue.spans(working)}." if working else "No release has it."
-    message = f"{path} does not exist on {release}. {outcome} {elsewhere}"
-    home = home_of(path, release)
-    severity: Severity = "error" if is_certain else "warning"
+    message = f"{path} does not exist on {release}. {outcome}. {elsewhere}"
+    home = classes.home_of(path, release.basis)
     replacement = home.path if home else None
-    yield Diagnostic(use.position, severity, "attribute", message, replacement, raises=raises)
+    return Diagnostic(use.position, severity, "attribute", message, replacement, raises=raises)
 
 
 def _check_retired(use: MemberUse, found: Symbol, release: Release) -> Iterator[Diagnostic]:

@@ -10,6 +10,7 @@ from ..snippets import Snippet
 from . import markdown, notebook
 from .collector import Collector
 from .docker import read_dockerfile
+from .python.context import Home
 from .python.source import PythonSource
 from .python.statements import read_python
 from .shell import ShellReader
@@ -19,7 +20,9 @@ from .vocabulary import MENTIONS, looks_like_config
 _BAD_BLOCK = "code block(s) or cell(s) that cannot be parsed"
 
 
-def read(kind: str, text: str, is_config: bool = False, is_loaded: bool = False) -> list[Program]:
+def read(
+    kind: str, text: str, is_config: bool = False, is_loaded: bool = False, home: Home | None = None
+) -> list[Program]:
     """Raises `UnreadableError`. The two switches are those of `read_yaml`."""
     file = Snippet(text)
     if kind == "markdown":
@@ -29,6 +32,8 @@ def read(kind: str, text: str, is_config: bool = False, is_loaded: bool = False)
     collector = Collector()
     if kind in ("yaml", "json"):
         _read_data(collector, kind, file, is_config=is_config, is_loaded=is_loaded)
+    elif kind == "python":
+        read_python(collector, [PythonSource(file)], home)
     elif kind == "draft":
         collector.facts.append(DraftConfig(text))
     elif kind == "recipe":  # shell commands among lines of another language

@@ -18,6 +18,7 @@ from .context import (
     InstalledVersion,
     Instance,
     Marker,
+    Parameters,
     ServerArgs,
     Value,
 )
@@ -33,6 +34,7 @@ _RUNS_A_COMMAND = re.compile(
 # These return the same words in another form.
 _SAME_WORDS = re.compile(r"list|tuple|shlex\.(split|join)|textwrap\.dedent|copy\.(deep)?copy")
 _SAME_WORDS_METHODS = ("split", "strip", "lstrip", "rstrip", "copy")
+_LIST_PARAMETERS = ("signature", "getfullargspec", "fields")
 _LOGS = ("print", "debug", "info", "warning", "error", "exception", "len")
 _SERVES_A_ROUTE = re.compile(
     r"add_(api_)?(route|get|post|put|delete)|route|api_route|(starts|ends)with"
@@ -52,12 +54,19 @@ def call(context: Context, node: ast.Call, hint: str) -> Value:
         callee = members.member(context, node.func.value, owner, node.func.attr, "call", position)
     else:
         callee = context.evaluate(node.func)
+    if isinstance(callee, Parameters):  # its keys()
+        return callee
     if isinstance(callee, Imported) and callee.is_sglangs:
-        return _sglang(context, node, callee)
+        if "__init__" in callee.own:
+            _arguments(context, node)
+            return members.instance_of(callee, "new")
+        if callee.evidence == "certain" or not callee.on_instance:
+            return _sglang(context, node, callee)
+        _note_call(context, node, callee)
+        callee = None
+    if last_name(node.func) == "super" and context.base_class:
+        return members.instance_of(context.base_class)
     path = callee.path if isinstance(callee, Imported) else ""
-    is_a_class = path.rpartition(".")[2][:1].isupper()
-    if isinstance(callee, Imported) and context.sglang_imports and is_a_class:
-        _note_call(context, node, callee)  # it may be the project's subclass of SGLang's class
     if isinstance(node.func, ast.Name) and not context.scope.owner_of(node.func.id):
         path = node.func.id  # a built-in, or a name from a star import
     return _other(context, node, callee, path, hint)
@@ -74,8 +83,9 @@ def _method(context: Context, node: ast.Call, function: ast.Attribute, owner: Va
             return joined
         context.pass_on(joined)
         return _NOTHING
-    if method == "__init__" and owner_name == "super" and context.base_class:
-        _sglang(context, node, context.base_class)
+    base = context.base_class
+    if method == "__init__" and owner_name == "super" and base and method not in base.own:
+        _sglang(context, node, base)
         return _NOTHING
     if method in ("options", "remote") and (actor := _constructor(owner)):  # Ray's
         return actor if method == "options" else _sglang(context, node, actor)
@@ -109,7 +119,7 @@ def _method(context: Context, node: ast.Call, function: ast.Attribute, owner: Va
 
 def _constructor(value: Value) -> Imported | None:
     is_one = members.is_sglangs_class(value, *_CONSTRUCTORS)
-    return value if is_one and isinstance(value, Imported) else None
+    return value if is_one and isinstance(value, Imported) and "__init__" not in value.own else None
 
 
 def _changes_mapping(context: Context, node: ast.Call, owner: Value, name: str) -> bool:
@@ -167,7 +177,7 @@ def _sglang(context: Context, node: ast.Call, callee: Imported) -> Value:
         return None
     if name.startswith("from_") or name == "init_new":
         classes = (each._replace(path=each.path.rpartition(".")[0]) for each in callee.sources)
-        return Instance(Imported(tuple(classes)))
+        return Instance(callee._replace(sources=tuple(classes)))
     return Instance(callee)
 
 
@@ -177,7 +187,8 @@ def _note_call(context: Context, node: ast.Call, callee: Imported) -> None:
     is_complete = len(positional) + len(keywords) == len(node.args) + len(node.keywords)
     arguments = Arguments(len(positional), keywords, is_complete)
     position = context.source.position(node)
-    context.note(Call(callee.sources, arguments, callee.on_instance, position, context.branch))
+    on_instance, evidence = callee.on_instance, callee.evidence
+    context.note(Call(callee.sources, arguments, on_instance, evidence, position, context.branch))
 
 
 def _construct(
@@ -237,7 +248,10 @@ def _other(context: Context, node: ast.Call, callee: Value, path: str, hint: str
         return _by_name(context, node, path)
     if _patches_a_member(node):
         owner, position = context.evaluate(node.args[0]), context.source.position(node.args[1])
-        if isinstance(owner, Imported) and (member := text_of(node.args[1])):
+        member = text_of(node.args[1]) or ""
+        if any(keyword.arg in ("raising", "create") for keyword in node.keywords):
+            context.probed.add(member)
+        elif isinstance(owner, Imported):
             members.member(context, node.args[0], owner, member, "read", position)
         context.pass_on(owner)
         _arguments(context, node, start=2)
@@ -280,9 +294,8 @@ def _patches_a_member(node: ast.Call) -> bool:
     """pytest's `monkeypatch.setattr(owner, "name", ...)`, and `mock.patch.object`."""
     if not isinstance(node.func, ast.Attribute) or len(node.args) < 2 or not text_of(node.args[1]):
         return False
-    is_lenient = any(keyword.arg in ("raising", "create") for keyword in node.keywords)
     function = last_name(node.func.value), node.func.attr
-    return function in (("monkeypatch", "setattr"), ("patch", "object")) and not is_lenient
+    return function in (("monkeypatch", "setattr"), ("patch", "object"))
 
 
 def _named_by_text(context: Context, node: ast.expr, text: str, function: str) -> Value:
@@ -306,18 +319,21 @@ def _result_of(context: Context, node: ast.Call, path: str, values: list[Value])
         context.note(Reflection(path, context.source.position(node), context.branch))
         results: dict[str, Value] = {"replace": ServerArgs("new"), "fields": OPTION_NAMES}
         return results.get(name)
-    if is_options and (path.startswith("msgspec.") or path == "inspect.signature"):
-        return OPTION_NAMES if name in ("fields", "signature") else None
+    if path.startswith(("inspect.", "dataclasses.", "msgspec.")) and name in _LIST_PARAMETERS:
+        if isinstance(first, ServerArgs):
+            return OPTION_NAMES
+        if isinstance(first, Imported) and first.is_sglangs:
+            return OPTION_NAMES if ".ServerArgs" in first.path else Parameters(first)
+        if first is None and context.sglang_imports:
+            return InstalledVersion("other")  # what follows from it may depend on the release
     if isinstance(first, InstalledVersion) and name in _VERSION_PARSERS:
         return InstalledVersion("parsed" if first.form == "text" else "other")
     if any(isinstance(value, InstalledVersion) for value in values):
         return InstalledVersion("other")
-    if path == "inspect.signature" and isinstance(first, Imported) and first.is_sglangs:
-        return InstalledVersion("other")  # what follows from it depends on the release
-    is_foreign = "." in path and not path.startswith((".", "typing.", "ray."))
-    if name in _STAND_INS or (is_foreign and name[:1].isupper()):
+    if name in _STAND_INS or (name[:1].isupper() and not path.startswith(("typing.", "ray."))):
         return NOT_SGLANGS
-    return first if first is OPTION_NAMES and path in ("set", "frozenset", "sorted") else None
+    is_a_collection = path in ("set", "frozenset", "sorted")
+    return first if isinstance(first, Parameters) and is_a_collection else None
 
 
 def _by_name(context: Context, node: ast.Call, function: str) -> Value:

@@ -10,12 +10,14 @@ from ...branches import (
     UNDECIDED_VERSION,
     AllOf,
     HasOption,
+    HasParameter,
     Not,
     Test,
     VersionIs,
+    any_of,
     mentions_sglang,
 )
-from .context import OPTION_NAMES, Condition, Context, Imported, InstalledVersion, Value
+from .context import Condition, Context, Imported, InstalledVersion, Parameters, Value
 from .source import last_name, text_of
 
 _OPERATORS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
@@ -35,7 +37,9 @@ def as_test(context: Context, node: ast.expr, value: Value) -> Test:
         return value.test if mentions_sglang(value.test) else UNDECIDED
     if isinstance(value, Imported) and value.path == "typing.TYPE_CHECKING":
         return False
-    if isinstance(value, InstalledVersion) or _NAMES_A_VERSION_TEST.search(last_name(node)):
+    if isinstance(value, InstalledVersion | Parameters) or _NAMES_A_VERSION_TEST.search(
+        last_name(node)
+    ):
         return UNDECIDED_VERSION
     if isinstance(node, ast.Name) and isinstance(value, Imported) and value.is_sglangs:
         return AllOf((value.exists, UNDECIDED))  # the name is None where its import failed
@@ -59,9 +63,14 @@ def _compared(
     context: Context, operator: ast.cmpop, nodes: list[ast.expr], values: list[Value]
 ) -> Test:
     (left, right), (left_value, right_value) = nodes, values
-    has_options = right_value in (OPTION_NAMES, InstalledVersion("release"))
-    if isinstance(operator, (ast.In, ast.NotIn)) and has_options and (name := text_of(left)):
-        return HasOption(name) if isinstance(operator, ast.In) else Not(HasOption(name))
+    if isinstance(right_value, Parameters) or right_value == InstalledVersion("release"):
+        name, of = text_of(left), getattr(right_value, "of", None)
+        if not name or not isinstance(operator, (ast.In, ast.NotIn)):
+            return UNDECIDED_VERSION
+        test = (
+            any_of(*(HasParameter(path, name) for path, _ in of.sources)) if of else HasOption(name)
+        )
+        return test if isinstance(operator, ast.In) else Not(test)
     match operator, right, left_value:
         case ast.Is() | ast.IsNot(), ast.Constant(None), Imported(is_sglangs=True, exists=exists):
             return exists if isinstance(operator, ast.IsNot) else Not(exists)

@@ -19,11 +19,12 @@ from ...branches import (
     is_within,
     mentions_sglang,
 )
-from ...facts import Fact, Holder, Import, Source
+from ...facts import Evidence, Fact, Holder, Import, Source
 from ...snippets import Place
 from ..collector import Collector
 from ..fragments import Fragment, Unseen, Use
 from ..shell import ShellReader
+from .modules import Modules
 from .source import PythonSource, last_name
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -36,7 +37,9 @@ class Imported(NamedTuple):
 
     sources: tuple[Source, ...]
     on_instance: bool = False  # a member of an object of the class
-    is_subclass: bool = False  # the program's own class, with the constructor of this one
+    evidence: Evidence = "certain"
+    own: frozenset[str] = frozenset()  # for the program's subclass of this class, what it defines
+    module: str = ""  # for one of the repository's modules, where it is
 
     @property
     def path(self) -> str:
@@ -51,7 +54,8 @@ class Imported(NamedTuple):
         return any_of(*(HasSymbol(source.path) for source in self.sources))
 
     def member(self, name: str) -> Imported:
-        return Imported(tuple(Source(f"{path}.{name}", branch) for path, branch in self.sources))
+        sources = tuple(Source(f"{path}.{name}", branch) for path, branch in self.sources)
+        return Imported(sources, evidence=self.evidence)
 
 
 class Instance(NamedTuple):
@@ -72,6 +76,12 @@ class Condition(NamedTuple):
     test: Test
 
 
+class Parameters(NamedTuple):
+    """The signature of one of SGLang's functions, or the names in it."""
+
+    of: Imported | None  # None for the fields of ServerArgs
+
+
 class Route(NamedTuple):
     path: str
 
@@ -80,7 +90,7 @@ class Marker(NamedTuple):
     name: str
 
 
-OPTION_NAMES = Marker("the names of the fields of ServerArgs")
+OPTION_NAMES = Parameters(None)
 NOT_SGLANGS = Marker("a value that is known to be something else")
 Value: TypeAlias = (
     Imported
@@ -88,6 +98,7 @@ Value: TypeAlias = (
     | ServerArgs
     | InstalledVersion
     | Condition
+    | Parameters
     | Route
     | Marker
     | Fragment
@@ -132,6 +143,9 @@ class Scope:
     def known_names(self) -> list[str]:
         return [n for n, bound in self._bindings.items() if _is_known(bound.value)]
 
+    def exports(self) -> dict[str, Value]:
+        return {n: bound.value for n, bound in self._bindings.items() if _is_exported(bound.value)}
+
     def bind(self, name: str, value: Value, branch: Branch) -> None:
         """In a branch that may not run, the name may keep its earlier value."""
         earlier = self._bindings.get(name)
@@ -147,13 +161,22 @@ def _is_known(value: Value) -> bool:
     return value is not None and value is not NOT_SGLANGS and not isinstance(value, Condition)
 
 
+def _is_exported(value: Value) -> bool:
+    if isinstance(value, Imported):
+        return value.is_sglangs or bool(value.module)
+    if isinstance(value, Condition):
+        return mentions_sglang(value.test)
+    return isinstance(value, Instance | ServerArgs | InstalledVersion | Parameters)
+
+
 def _either(earlier: Value, later: Value, branch: Branch) -> Value:
     test = branch[-1].test
     if isinstance(earlier, Imported) and isinstance(later, Imported):
         ours = [
             source for value in (earlier, later) if value.is_sglangs for source in value.sources
         ]
-        return Imported(tuple(ours[:_MAX_SOURCES])) if ours else later
+        either = Imported(tuple(ours[:_MAX_SOURCES]), later.on_instance, later.evidence)
+        return either._replace(own=earlier.own | later.own) if ours else later
     if isinstance(earlier, Imported) and mentions_sglang(test):
         return earlier  # the fallback for a release that lacks it
     if isinstance(earlier, Condition) and isinstance(later, Condition):
@@ -179,11 +202,20 @@ class Guard(NamedTuple):
 
     sets_to_none: frozenset[str]
     has_fallback: bool
+    fallback: Test = True
 
     def applied_to(self, found: Import, local_name: str) -> Import:
         if local_name in self.sets_to_none and not self.has_fallback:
             return found._replace(failure="none")
+        found = found._replace(fallback=self.fallback)
         return found._replace(failure="fallback" if self.has_fallback else "handled")
+
+
+class Home(NamedTuple):
+    """Where a file's imports lead."""
+
+    modules: Modules[Value]
+    folder: str
 
 
 class Context:
@@ -192,8 +224,8 @@ class Context:
     source: PythonSource
     function: ast.AST  # the one that is being read, or the module
 
-    def __init__(self, collector: Collector, evaluate: Evaluate) -> None:
-        self.collector, self._evaluate = collector, evaluate
+    def __init__(self, collector: Collector, evaluate: Evaluate, home: Home | None) -> None:
+        self.collector, self._evaluate, self.home = collector, evaluate, home
         self.shell = ShellReader(collector)
         self.scope = self.module_scope = Scope(None)
         self.guard: Guard | None = None
@@ -201,8 +233,10 @@ class Context:
         self.names_routes = True  # False where a path is served or compared, and not requested
         self.around_class: Scope | None = None  # in a class body, the scope that its methods see
         self.attributes = Scope(None)  # those of `self`, in the class that is being read
-        self.base_class: Imported | None = None  # if it is one of SGLang's
+        self.base_class: Imported | None = None  # if it is one of SGLang's, or derives from one
+        self.own_class: Imported | None = None
         self.defined: set[str] = set()  # the functions, methods and fields of this file
+        self.probed: set[str] = set()  # attributes that it knows may be missing
         self.sglang_imports: set[str] = set()
         self.sampling_params: dict[Place, Fragment] = {}  # by the item that holds each
         # A function's body runs after the code around it, so it is read after that code.
@@ -238,6 +272,16 @@ class Context:
         found = Import(module, "", position, self.branch, position, failure=failure)
         self.note(self.guard.applied_to(found, "") if self.guard else found)
         return Imported((Source(module, self.branch),))
+
+    def exported(self, module: str, name: str) -> Value:
+        """A name in one of the repository's modules, if it is a module too or comes from SGLang."""
+        if not module or self.home is None:
+            return None
+        value = self.home.modules.names(module, name).get(name)
+        if isinstance(value, Imported) and value.is_sglangs:
+            self.sglang_imports.add(value.path)
+        inner = self.home.modules.locate(module, f".{name}") if value is None else ""
+        return Imported((Source(f".{name}", ()),), module=inner) if inner else value
 
     def evaluate_children(self, node: ast.AST) -> None:
         for child in ast.iter_child_nodes(node):

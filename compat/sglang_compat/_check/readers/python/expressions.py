@@ -5,10 +5,13 @@ from __future__ import annotations
 import ast
 
 from ...._releases import long_names
+from ...._releases.symbols.usual_names import lost_names
 from ...branches import AllOf, Block, Not, Test, any_of
+from ...facts import Source
 from ..fragments import Fragment, Unseen
 from . import calls, commands, conditions, mappings, members
-from .context import NOT_SGLANGS, OPTION_NAMES, Condition, Context, InstalledVersion, Scope, Value
+from .context import Condition, Context, Imported, InstalledVersion, Parameters, Scope, Value
+from .source import last_name, text_of
 
 
 def evaluate(context: Context, node: ast.expr, hint: str = "") -> Value:
@@ -67,13 +70,18 @@ def attribute(context: Context, node: ast.Attribute, access: members.Access) -> 
     if is_own and (known := context.attributes.get(node.attr)) is not None:
         return known
     owner = context.evaluate(node.value)
-    if owner is None and not node.attr.startswith("sglang_") and node.attr not in long_names():
-        return members.by_usual_name(context, node.attr, "any")
+    name = node.attr
+    if owner is None and not (
+        name.startswith("sglang_") or name in long_names() or name in lost_names()
+    ):
+        return members.by_usual_name(context, name, "any")
     position = context.source.name_position(node)
-    return members.member(context, node.value, owner, node.attr, access, position)
+    return members.member(context, node.value, owner, name, access, position)
 
 
 def _subscript(context: Context, owner: ast.expr, index: ast.expr) -> Value:
+    if last_name(owner) == "modules" and (module := text_of(index) or "").startswith("sglang."):
+        return Imported((Source(module, context.branch),))  # sys.modules[...]
     value = context.evaluate(owner)
     context.pass_on(value)
     context.without_routes().evaluate(index)
@@ -118,7 +126,7 @@ def _in_own_scope(
     body.scope = Scope(context.scope)
     for bound in (inner for target in own for inner in ast.walk(target)):
         if isinstance(bound, (ast.Name, ast.arg)):
-            body.scope.bind(bound.id if isinstance(bound, ast.Name) else bound.arg, NOT_SGLANGS, ())
+            body.scope.bind(bound.id if isinstance(bound, ast.Name) else bound.arg, None, ())
     tests = [conditions.test_of(body, test) for loop in loops for test in loop.ifs]
     body = body.inside(Block(AllOf(tuple(tests))))
     results = (getattr(node, field, None) for field in ("elt", "key", "value", "body"))
@@ -126,4 +134,4 @@ def _in_own_scope(
     context.pass_on(*iterated)
     if iterated and isinstance(iterated[0], InstalledVersion):
         return InstalledVersion("other")
-    return OPTION_NAMES if iterated and iterated[0] is OPTION_NAMES else None
+    return iterated[0] if iterated and isinstance(iterated[0], Parameters) else None

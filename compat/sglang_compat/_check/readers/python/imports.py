@@ -6,10 +6,10 @@ import ast
 import re
 from collections.abc import Iterator
 
-from ...branches import UNDECIDED, UNDECIDED_VERSION, AllOf, Imports, Not, Test
+from ...branches import UNDECIDED, UNDECIDED_VERSION, AllOf, Imports, Not, Test, any_of
 from ...facts import Import, Source
 from . import members
-from .context import Context, Guard, Imported
+from .context import Context, Guard, Imported, Value
 from .source import last_name
 
 _FROM = re.compile(r"from[\s\\]+([\w.]+)")
@@ -29,10 +29,24 @@ def read_import(context: Context, node: ast.Import | ast.ImportFrom) -> None:
             bound = {alias.asname or each: f"{module}.{each}" for each in names}
         for local, path in bound.items():
             value = members.imported(Imported((Source(path, context.branch),)))
-            context.scope.bind(local, value, context.branch)
+            own = _from_the_repository(context, module if name else path, name)
+            context.scope.bind(local, own or value, context.branch)
         if _is_sglangs(module):
             context.sglang_imports.add(module)
             _note_import(context, node, alias, module, name)
+
+
+def _from_the_repository(context: Context, module: str, name: str) -> Value:
+    if context.home is None or module.partition(".")[0] in ("sglang", "sglang_compat"):
+        return None
+    found = context.home.modules.locate(context.home.folder, module)
+    if not name:
+        return Imported((Source(module, ()),), module=found)
+    value = context.exported(found, name)
+    if isinstance(value, Imported):
+        sources = (Source(path, (*branch, *context.branch)) for path, branch in value.sources)
+        return value._replace(sources=tuple(sources))
+    return value
 
 
 def _is_sglangs(module: str) -> bool:
@@ -88,11 +102,19 @@ def handler_test(body: list[ast.stmt], handler: ast.ExceptHandler) -> Test:
     return Not(AllOf(imports)) if is_for_imports_only else Not(AllOf((*imports, UNDECIDED)))
 
 
-def guard_of(handlers: list[ast.ExceptHandler]) -> Guard | None:
+def _imports_work(statements: list[ast.stmt]) -> Test:
+    tests: list[Test] = [*sglang_imports(statements)]
+    for node in statements:
+        if isinstance(node, ast.Try):
+            tests.append(any_of(*(_imports_work(arm.body) for arm in (node, *node.handlers))))
+    return AllOf(tuple(tests))
+
+
+def guard_of(handlers: list[ast.ExceptHandler], outer: Guard | None) -> Guard | None:
     """What becomes of an import that fails in the body of this `try`."""
     handler = next((each for each in handlers if "ImportError" in caught_by(each)), None)
     if handler is None or isinstance(handler.body[-1], ast.Raise):
-        return None
+        return outer
     nones: set[str] = set()
     has_fallback = False
     for node in (inner for statement in handler.body for inner in ast.walk(statement)):
@@ -103,4 +125,4 @@ def guard_of(handlers: list[ast.ExceptHandler]) -> Guard | None:
                 nones.update(last_name(target) for target in targets)
             case ast.Assign(_, value) if not isinstance(value, ast.Constant):
                 has_fallback = True
-    return Guard(frozenset(nones), has_fallback)
+    return Guard(frozenset(nones), has_fallback, outer is not None or _imports_work(handler.body))

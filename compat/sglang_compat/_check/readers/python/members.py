@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 from ...._releases import long_names
-from ...branches import UNDECIDED_VERSION, HasOption, HasSymbol, any_of
-from ...facts import Holder, MemberUse, OptionUse, Reflection, Source
+from ...._releases.symbols import usual_names
+from ...branches import HasMember, HasOption, HasSymbol, any_of
+from ...facts import Evidence, Holder, MemberUse, OptionUse, Reflection, Source
 from ..fragments import Fragment
 from .context import (
     NOT_SGLANGS,
@@ -18,16 +20,17 @@ from .context import (
     Imported,
     InstalledVersion,
     Instance,
+    Parameters,
     ServerArgs,
     Value,
 )
 from .source import last_name
 
-Access = Literal["read", "write", "call"]
+Access = Literal["read", "write", "call", "get"]
 _VERSIONS = ("sglang.__version__", "sglang.version.__version__")
-_MODEL_RUNNER = "sglang.srt.model_executor.model_runner.ModelRunner"
 _USUAL_NAME = re.compile(r"_?(sglang_)?server_args")
 _NAMESPACE = re.compile(r"(^|_)(args|namespace|opts)$")
+_SETTINGS = re.compile(r"args|config|cfg|opt|setting")
 
 
 def is_server_args_class(value: Value) -> bool:
@@ -45,16 +48,47 @@ def imported(value: Imported) -> Value:
 
 
 def instance_of(value: Value, holder: Holder = "any") -> Value:
+    if not isinstance(value, Imported) or not value.is_sglangs:
+        return None
     if is_server_args_class(value):
-        return ServerArgs(holder)
-    return Instance(value) if isinstance(value, Imported) and value.is_sglangs else None
+        return None if "__init__" in value.own else ServerArgs(holder)
+    return Instance(value)
 
 
 def by_usual_name(context: Context, name: str, holder: Holder) -> Value:
-    if context.sglang_imports and name == "model_runner":
-        return Instance(Imported((Source(_MODEL_RUNNER, ()),)))
-    is_usual = context.sglang_imports and _USUAL_NAME.fullmatch(name)
-    return ServerArgs(holder) if is_usual else None
+    if context.sglang_imports and _USUAL_NAME.fullmatch(name):
+        return ServerArgs(holder)
+    usual = usual_names.usual_name(name)
+    if usual is None:
+        return None
+    is_common = usual_names.is_common(usual)
+    if not context.sglang_imports and (is_common or "from vllm" in context.source.snippet.text):
+        return None  # vLLM has the same names
+    return _guessed(usual_names.CLASSES[usual], "possible" if is_common else "likely")
+
+
+def _guessed(paths: Sequence[str], evidence: Evidence) -> Instance:
+    return Instance(Imported(tuple(Source(path, ()) for path in paths), evidence=evidence))
+
+
+def _note(
+    context: Context, owner_node: ast.expr, owner: Value, name: str, access: Access, position: int
+) -> Imported | None:
+    """Returns the class or module of SGLang that should have the member, if there is one."""
+    is_unknown = owner is None and context.sglang_imports and not isinstance(owner_node, ast.Call)
+    paths = usual_names.lost_names().get(name) if is_unknown else None
+    if paths and not _SETTINGS.search(last_name(owner_node)):
+        owner = _guessed(paths, "possible")
+    of = owner.of if isinstance(owner, Instance) else owner
+    if not isinstance(of, Imported) or not of.is_sglangs or name in of.own:
+        return None
+    is_super = last_name(owner_node) == "super"
+    is_defined = of.evidence == "possible" and name in context.defined and not is_super
+    if name not in context.probed and not is_defined:
+        on_instance = of is not owner and not is_super
+        sources, branch = of.sources, context.branch
+        context.note(MemberUse(sources, name, access, on_instance, of.evidence, position, branch))
+    return of
 
 
 def member(
@@ -62,27 +96,22 @@ def member(
 ) -> Value:
     """Notes the use of `owner.name`, and returns what is known about it."""
     branch = context.branch
-    is_options = isinstance(owner, ServerArgs) or is_server_args_class(owner)
-    if is_options and name in ("__dataclass_fields__", "__dict__", "__annotations__"):
-        context.note(Reflection(name, position, branch))
-        return OPTION_NAMES
-    if is_options and name == "__struct_fields__":
-        return OPTION_NAMES
-    if is_options:
+    if isinstance(owner, Imported) and (owner.on_instance or name in owner.own):
+        return None
+    if isinstance(owner, ServerArgs) or is_server_args_class(owner):
+        if name in ("__dataclass_fields__", "__dict__", "__annotations__", "__struct_fields__"):
+            context.note(Reflection(name, position, branch))
+            return OPTION_NAMES
         holder = owner.holder if isinstance(owner, ServerArgs) else "new"
         context.note(OptionUse(name, access, holder, position, branch))
         return owner.member(name) if isinstance(owner, Imported) else None
+    of = _note(context, owner_node, owner, name, access, position)
     if isinstance(owner, Imported):
-        if owner.is_subclass and name in context.defined:
-            return None
-        if owner.is_sglangs and not owner.on_instance:
-            context.note(MemberUse(owner.sources, name, access, False, position, branch))
-        return None if owner.on_instance else imported(owner.member(name))
-    if isinstance(owner, Instance) and name != "server_args":
-        if name in context.defined:  # a subclass in this file may supply it
-            return None
-        context.note(MemberUse(owner.of.sources, name, access, True, position, branch))
-        return owner.of.member(name)._replace(on_instance=True) if access == "call" else None
+        return context.exported(owner.module, name) or imported(owner.member(name))
+    if of and access == "call":
+        return of.member(name)._replace(on_instance=True)
+    if isinstance(owner, Parameters):
+        return owner
     if isinstance(owner, InstalledVersion):
         if owner.form == "release" and name == "fields":
             return OPTION_NAMES
@@ -96,7 +125,8 @@ def member(
         context.note(OptionUse(option, access, "namespace", position, branch))
     elif name in long_names() and access == "read" and _is_parsed(context, owner_node):
         context.note(OptionUse(name, access, "parsed", position, branch))
-    return by_usual_name(context, name, "running" if isinstance(owner, Instance) else "any")
+    is_running = isinstance(owner, Instance) and owner.of.evidence != "possible"
+    return by_usual_name(context, name, "running" if is_running else "any")
 
 
 def _is_parsed(context: Context, owner_node: ast.expr) -> bool:
@@ -125,4 +155,10 @@ def probe(
         )
     if isinstance(owner, Imported) and owner.is_sglangs:
         return Condition(owner.member(name).exists)
-    return Condition(UNDECIDED_VERSION) if isinstance(owner, Instance) else None
+    if is_read:
+        _note(context, owner_node, owner, name, "get", position)
+    elif isinstance(owner, Instance) and owner.of.evidence != "possible":
+        is_own = name in owner.of.own
+        return Condition(is_own or any_of(*(HasMember(path, name) for path, _ in owner.of.sources)))
+    context.probed.add(name)
+    return None

@@ -4,49 +4,78 @@ from __future__ import annotations
 
 import ast
 import re
+from contextlib import suppress
 from itertools import takewhile
 
+from ...._base.files import UnreadableError
 from ...._releases import catalogue
+from ...._releases.symbols import usual_names
 from ...branches import UNDECIDED, AllOf, Block, Not, Test, mentions_sglang
+from ...facts import Source
+from ...snippets import Snippet
 from ..collector import Collector
 from ..fragments import COMPUTED_KEY, Fragment, Unseen
 from ..vocabulary import REPLY_KEYS
-from . import commands, conditions, expressions, imports, mappings, members
-from .context import NOT_SGLANGS, Context, Function, Guard, Imported, Instance, Scope, Value
+from . import commands, conditions, expressions, imports, mappings, members, subclasses
+from .context import NOT_SGLANGS, Context, Function, Guard, Home, Imported, Instance, Scope, Value
+from .modules import Modules
 from .source import PythonSource, last_name, text_of
 
 _TELLING = re.compile(
-    r"sglang|SGL|server_args|model_runner|--|_SIZE|_parallel_size|RETURN_ORIGINAL|SYNC_TOKEN"
+    r"sglang|SGL|server_args|--|_SIZE|_parallel_size|RETURN_ORIGINAL|SYNC_TOKEN"
     r"|_parser|_request\(|http://|update_weights_from|sampling_params"
 )
 _QUOTED_NAME = re.compile(r"""[/"'](\w+_\w+)["'?/]""")
+_OBJECTS = [name + "." * usual_names.is_common(name) for name in usual_names.CLASSES]
+_ATTRIBUTE = re.compile(r"""[."'](\w+)""")
 _LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 _MAX_TESTS = 12  # of one `elif` chain, or of the early returns in one block
 
 
-def read_python(collector: Collector, sources: list[PythonSource]) -> None:
+def read_python(
+    collector: Collector, sources: list[PythonSource], home: Home | None = None
+) -> None:
     """A module, or the cells of a notebook, which share their names."""
-    module = Context(collector, expressions.evaluate)
+    module = Context(collector, expressions.evaluate, home)
     for source in sources:
-        module.source, module.function = source, source.tree
-        _statements(module, source.tree.body)
+        _top_level(module, source)
     bound = ((name, module.scope.get(name)) for name in module.scope.known_names())
     names = [n for n, of in bound if not isinstance(of, Imported) or of.path.startswith("sglang")]
+    names += [f"{name}." for name in module.scope.exports()] + _OBJECTS
     while module.unread:
         node, around = module.unread.popleft()
         is_nested = (around.around_class or around.scope) is not module.scope
-        is_in_a_known_class = around.base_class or around.attributes.knows_a_name
-        if is_nested or is_in_a_known_class or _is_telling(around.source.place(node).text, names):
+        knows_self = around.base_class or around.attributes.knows_a_name
+        knows_self = knows_self if around.around_class else _takes_self(node)
+        if is_nested or knows_self or _is_telling(around.source.place(node).text, names):
             _function(around, node)
+
+
+def exports_of(modules: Modules[Value], folder: str, text: str) -> dict[str, Value]:
+    module = Context(Collector(), expressions.evaluate, Home(modules, folder))
+    with suppress(UnreadableError):
+        _top_level(module, PythonSource(Snippet(text)))
+    return module.scope.exports()
+
+
+def _top_level(module: Context, source: PythonSource) -> None:
+    module.source, module.function = source, source.tree
+    _statements(module, source.tree.body)
 
 
 def _is_telling(text: str, names: list[str]) -> bool:
     """Most functions have nothing to do with SGLang, and reading them is the main cost."""
     if _TELLING.search(text) or any(name in text for name in names):
         return True
+    if not usual_names.lost_names().keys().isdisjoint(_ATTRIBUTE.findall(text)):
+        return True
     routes, fields = catalogue.table("routes"), catalogue.table("fields")
     quoted = _QUOTED_NAME.findall(text)
     return any(name in fields or name in REPLY_KEYS or f"/{name}" in routes for name in quoted)
+
+
+def _takes_self(node: Function) -> bool:
+    return any(first.arg == "self" and not first.annotation for first in node.args.args[:1])
 
 
 def _function(around: Context, node: Function) -> None:
@@ -56,9 +85,9 @@ def _function(around: Context, node: Function) -> None:
     for parameter in ast.iter_child_nodes(node.args):
         if isinstance(parameter, ast.arg):
             context.scope.bind(parameter.arg, _annotated(context, parameter.annotation), ())
-    takes_self = around.around_class and node.args.args and node.args.args[0].arg == "self"
-    if takes_self and context.base_class:
-        context.scope.bind("self", members.instance_of(context.base_class), ())
+    if _takes_self(node):
+        own = context.own_class if around.around_class else subclasses.patched_by(context, node)
+        context.scope.bind("self", members.instance_of(own), ())
     parameters = [*reversed(node.args.kwonlyargs), *reversed(node.args.args)]
     defaults = [*reversed(node.args.kw_defaults), *reversed(node.args.defaults)]
     context.pass_on(*map(context.evaluate, filter(None, defaults)))
@@ -70,14 +99,10 @@ def _function(around: Context, node: Function) -> None:
 def _annotated(context: Context, annotation: ast.expr | None) -> Value:
     match annotation:
         case ast.Name(name) | ast.Constant(str(name)):
-            if name in ("dict", "str", "list") or "Base" in name:  # a subclass may differ
-                return NOT_SGLANGS
-            return members.instance_of(context.scope.get(name))
+            return _of_class(context.scope.get(name), name)
         case ast.Attribute(ast.Name(owner), name):
             module = context.scope.get(owner)
-            return members.instance_of(
-                module.member(name) if isinstance(module, Imported) else None
-            )
+            return _of_class(module.member(name) if isinstance(module, Imported) else None, name)
         case ast.Subscript(outer, inner) if last_name(outer) == "Optional":
             return _annotated(context, inner)
         case ast.Subscript():
@@ -85,6 +110,18 @@ def _annotated(context: Context, annotation: ast.expr | None) -> Value:
         case ast.BinOp(left, ast.BitOr(), ast.Constant(None)):
             return _annotated(context, left)
     return None
+
+
+def _of_class(value: Value, name: str) -> Value:
+    if not isinstance(value, Imported) or not value.is_sglangs:
+        is_another = name.isidentifier() and name not in ("Any", "object")
+        return NOT_SGLANGS if value is NOT_SGLANGS or (is_another and "Args" not in name) else None
+    # The import may be under TYPE_CHECKING, which never runs.
+    sources = (
+        Source(path, () if any(b.test is False for b in at) else at) for path, at in value.sources
+    )
+    evidence = "possible" if "Base" in name else value.evidence  # a subclass may differ
+    return members.instance_of(value._replace(sources=tuple(sources), evidence=evidence))
 
 
 def _statements(around: Context, statements: list[ast.stmt], *blocks: Block) -> None:
@@ -145,21 +182,14 @@ def _define(context: Context, node: Function) -> None:
 
 
 def _class(context: Context, node: ast.ClassDef) -> None:
-    first, *_ = *map(context.evaluate, node.bases), None
-    base = first if isinstance(first, Imported) and first.is_sglangs else None
+    base, subclass = subclasses.read_class(context, node)
     body = context.inside()
     body.around_class, body.scope = context.around_class or context.scope, Scope(context.scope)
-    body.attributes, body.base_class = Scope(None), base
+    body.attributes, body.base_class, body.own_class = Scope(None), base, subclass
     _statements(body, node.body)
     for name in body.scope.known_names():
         body.attributes.bind(name, body.scope.get(name), context.branch)
-    overrides = any(
-        isinstance(member, ast.AnnAssign) or getattr(member, "name", "") == "__init__"
-        for member in node.body
-    )
-    inherits = base and not overrides and not node.decorator_list
-    value = base._replace(is_subclass=True) if base and inherits else NOT_SGLANGS
-    context.scope.bind(node.name, value, context.branch)
+    context.scope.bind(node.name, subclass or NOT_SGLANGS, context.branch)
 
 
 def _assign(
@@ -286,7 +316,7 @@ def _try(context: Context, node: ast.Try) -> Test | None:
     swallowing = [each for each in node.handlers if not isinstance(each.body[-1], ast.Raise)]
     caught = frozenset(name for each in swallowing for name in imports.caught_by(each))
     body = context.inside(Block(True, caught))
-    body.guard = imports.guard_of(node.handlers) or context.guard
+    body.guard = imports.guard_of(node.handlers, context.guard)
     imported = AllOf(tuple(imports.sglang_imports(node.body)))
     leading = list(takewhile(lambda each: isinstance(each, ast.Import | ast.ImportFrom), node.body))
     worked = AllOf(tuple(imports.sglang_imports(leading)))
