@@ -144,3 +144,15 @@ def test_a_client_that_has_been_used_can_be_pickled(connected):
     copy = pickle.loads(pickle.dumps(server))
     copy.flush_cache()
     assert ([call.key for call in recorder.calls], copy.timeout) == (["k3y"] * 4, 7)
+
+
+def test_a_part_of_memory_that_a_release_cannot_free_is_left_out(connected):
+    info = (200, {"version": "0.5.2", "enable_memory_saver": True})
+    server, recorder = connected("0.5.2", {"/server_info": info, "/get_server_info": info})
+    server.release_memory_occupation(["cuda_graph"])
+    server.release_memory_occupation()
+    server.resume_memory_occupation(["weights"])
+    server.resume_memory_occupation(["kv_cache", "cuda_graph"])
+    assert len(bodies(recorder, "/release_memory_occupation")) == 1
+    resumed = bodies(recorder, "/resume_memory_occupation")
+    assert resumed == [{"tags": ["weights"]}, {"tags": ["kv_cache"]}]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, get_args
 
 from .._base.errors import refusal
+from .._releases import changes
 from .connection import checked_timeout
 from .core import Blocking, Core, OwnedProcess, Peer, blocking
 from .fields import AbortFields, ContinueFields, ControlFields, ControlReply, MemoryTag, PauseMode
@@ -19,6 +20,9 @@ class Controls(Core):
     def __init__(self, peer: Peer, process: OwnedProcess | None = None) -> None:
         super().__init__(peer, process)
         self._controls = StockControls(self._control, lambda: self.timeout)
+        self._parts: set[MemoryTag] = set(get_args(MemoryTag))
+        if not self._release.has(changes.FREES_CUDA_GRAPHS):
+            self._parts.remove("cuda_graph")
         self._released: set[MemoryTag] = set()  # by this client
 
     async def flush_cache(self, timeout: float = 0) -> None:
@@ -58,25 +62,29 @@ class Controls(Core):
         self, tags: Sequence[MemoryTag] | None = None, **fields: Unpack[ControlFields]
     ) -> None:
         """Free these parts of the GPU's memory, or all. It needs `enable_memory_saver`."""
-        wanted = _checked_tags(tags)
+        wanted = _checked_tags(tags, self._parts)
+        if tags and not wanted:
+            return
         if not await self._has_layer():
             require_memory_saver((await self._requests()).options["enable_memory_saver"])
             await self._controls.wait_until_idle()
         await self.request("/release_memory_occupation", {"tags": wanted, **fields})
-        self._released.update(wanted or get_args(MemoryTag))
+        self._released.update(wanted or self._parts)
 
     async def resume_memory_occupation(
         self, tags: Sequence[MemoryTag] | None = None, **fields: Unpack[ControlFields]
     ) -> None:
         """Take back the memory that `release_memory_occupation` freed."""
-        wanted = _checked_tags(tags)
+        wanted = _checked_tags(tags, self._parts)
+        if tags and not wanted:
+            return
         # SGLang ends on a part that it has not freed.
         if not await self._has_layer() and self._released:
             wanted = sorted(self._released.intersection(wanted or self._released))
             if not wanted:
                 return
         await self.request("/resume_memory_occupation", {"tags": wanted, **fields})
-        self._released.difference_update(wanted or get_args(MemoryTag))
+        self._released.difference_update(wanted or self._parts)
 
     async def _has_layer(self) -> bool:
         return (await self._requests()).has_layer
@@ -91,12 +99,14 @@ class BlockingControls(Blocking):
     resume_memory_occupation = blocking(Controls.resume_memory_occupation)
 
 
-def _checked_tags(tags: Sequence[MemoryTag] | None) -> list[MemoryTag] | None:
-    """SGLang ignores a tag that it does not know."""
+def _checked_tags(
+    tags: Sequence[MemoryTag] | None, parts: set[MemoryTag]
+) -> list[MemoryTag] | None:
+    """SGLang frees nothing for a tag that it does not know, and may end when that is resumed."""
     if tags is None:
         return None
     known = get_args(MemoryTag)
     if isinstance(tags, str) or not set(tags) <= set(known):
         message = f"tags={tags!r} must be a list of {', '.join(known)}."
         raise refusal("invalid", "tags", message)
-    return list(tags)
+    return [tag for tag in tags if tag in parts]
