@@ -79,7 +79,9 @@ def test_a_server_that_dies_ends_each_call(server, launched):
     [
         "one_loop_after_another",
         pytest.param("blocking_first", marks=[pytest.mark.slow, pytest.mark.on("0.5.9", "newest")]),
-        pytest.param("in_a_thread", marks=[pytest.mark.slow, pytest.mark.on("0.5.9", "newest")]),
+        pytest.param(
+            "in_a_thread", marks=[pytest.mark.slow, pytest.mark.on("0.5.1", "0.5.9", "newest")]
+        ),
     ],
 )
 def test_a_client_of_an_engine(program, path, tmp_path):

@@ -202,6 +202,11 @@ def _kill_for_engine(
         kill(pid, include_parent, **options)
 
 
+def end_all_engines() -> None:
+    for processes in _engines:
+        processes.end()
+
+
 def _kill_at_exit(
     kill: Callable[..., None], pid: int | None, include_parent: bool = True, **options: object
 ) -> None:
@@ -212,8 +217,7 @@ def _kill_at_exit(
     can_raise = any(processes.raises_after_a_crash for processes in _engines)
     must_end = any(processes.needs_the_caller_to_end for processes in _engines) or not can_raise
     try:
-        for processes in _engines:
-            processes.end()
+        end_all_engines()
     finally:
         if include_parent and must_end:
             os.kill(pid, signal.SIGKILL)

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import asyncio
 import faulthandler
+import functools
 import inspect
+import os
 import signal
 import sys
 import threading
@@ -19,7 +21,7 @@ from typing import Any
 from .._base.errors import ServerStoppedError
 from .._runtime.inspection import wrap_call
 from .._runtime.resolution import lookup_in
-from .engine_processes import EngineProcesses, is_running
+from .engine_processes import EngineProcesses, end_all_engines, is_running
 
 _POLL_SECONDS = 0.2
 _ENDLESS_TASKS = ("handle_loop", "sigterm_watchdog", "watch_load_thread")
@@ -104,4 +106,17 @@ def _outlive_a_crash(manager: Any, processes: EngineProcesses) -> None:
     if watchdog := getattr(manager, "_subprocess_watchdog", None):
         watchdog.stop()
     if signal.getsignal(signal.SIGQUIT) is signal.SIG_DFL:  # it started off the main thread
-        faulthandler.register(signal.SIGQUIT, 2, all_threads=False)  # any thread may set this one
+        _end_engines_at_sigquit()
+
+
+@functools.cache
+def _end_engines_at_sigquit() -> None:
+    """A scheduler that has crashed may never exit. Any thread may set `faulthandler`'s handler."""
+    from_handler, to_listener = os.pipe()
+
+    def listen() -> None:
+        while os.read(from_handler, 1 << 16):
+            end_all_engines()
+
+    faulthandler.register(signal.SIGQUIT, to_listener, all_threads=False)
+    threading.Thread(target=listen, name="engine", daemon=True).start()
