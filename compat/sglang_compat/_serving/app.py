@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import os
-import warnings
 from typing import TYPE_CHECKING, Any
 
 from .._base.errors import refusal
@@ -13,7 +12,7 @@ from .._releases import changes, get_release, routes
 from .._runtime.inspection import parameters
 from .._runtime.resolution import resolved
 from .._runtime.symbols import sglang
-from . import keys
+from . import fastapi_faults, keys
 from .layer import entry
 from .options import admin_key_for, check_options, secrets_of
 
@@ -89,8 +88,7 @@ def prepare_lifespan(server: Any, args: Any) -> None:
     app.warmup_thread_kwargs = {}
     # The warm-up calls the port in ServerArgs, and kills this process if nothing answers there.
     server._wait_and_warmup = lambda: None
-    # A client reads the app's schema, and FastAPI then warns of each route with two methods.
-    warnings.filterwarnings("ignore", r"Duplicate Operation ID .*\bsglang\b")
+    fastapi_faults.mend()
 
 
 def _add_middleware(
