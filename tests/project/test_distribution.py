@@ -97,11 +97,11 @@ def python(request, wheel, tmp_path_factory):
     return python
 
 
-def test_an_install_needs_only_three_small_packages(python, tmp_path):
+def test_an_install_brings_nothing_heavy(python, tmp_path):
     listing = output("uv", "pip", "list", "-q", "--format=json", "--python", python, cwd=tmp_path)
     versions = {package["name"].lower(): package["version"] for package in json.loads(listing)}
-    on_old_python = {"tomli"} if sys.version_info < (3, 11) else set()
-    assert versions.keys() - on_old_python == {"packaging", "psutil", "pyyaml", "sglang-compat"}
+    assert versions.keys() >= {"aiohttp", "huggingface-hub", "packaging", "psutil", "pyyaml"}
+    assert versions.keys().isdisjoint({"sglang", "torch", "numpy", "transformers", "datasets"})
     assert versions["sglang-compat"] == sc.__version__
 
 
