@@ -21,8 +21,8 @@ from ..stored import Stored, StoreError
 from .encoder import Encoder
 from .folder import Folder
 from .origin import Origin, origin_of
-from .rows import Data, Row
-from .spreading import CALLS_PER_SERVER, spread
+from .rows import Data
+from .spreading import CALLS_PER_SERVER, give_up, spread
 from .tokenizing import Tokens, kind_of
 
 _ROWS_IN_ESTIMATE = 1000
@@ -64,8 +64,15 @@ def survey(data: Data) -> Survey:
     return found
 
 
-def common_origin(servers: list[CaptureServer], encoder: Encoder) -> Origin:
-    first, *others = map(origin_of, servers)
+def _common_origin(servers: list[CaptureServer], encoder: Encoder) -> Origin:
+    """A server that cannot capture is removed from `servers`."""
+    origins = []
+    for server in list(servers):
+        try:
+            origins.append(origin_of(server))
+        except ServerError as error:
+            give_up(server, servers, error)
+    first, *others = origins
     for server, origin in zip(servers[1:], others, strict=True):
         if difference := origin.difference(first):
             message = (
@@ -89,7 +96,7 @@ class Job:
         self._data, self._encoder, self._folder = data, encoder, folder
         self._servers = list(servers)
         self._destination = None if folder_is_sink else folder.path
-        self._origin = common_origin(servers, encoder)
+        self._origin = _common_origin(self._servers, encoder)
         self._counts: Counter[str] = Counter()
         self._failed_batches: Counter[CaptureServer] = Counter()
 
@@ -109,16 +116,20 @@ class Job:
                 bar_format=layout,
             ) as bar:
                 self._store_all(missing, bar)
+        if self._rows_done() != len(names):
+            message = f"{self._data.source} changed during the run. Run the same command again."
+            raise refusal("conflict", "DATA", message)
         return Outcome(*(self._counts[name] for name in Outcome._fields))
 
     def _estimate_space(self, missing: set[str]) -> None:
         chosen = random.Random(0).sample(sorted(missing), min(len(missing), _ROWS_IN_ESTIMATE))
         longest = max(server.longest_prompt for server in self._servers)
-        lengths = [
-            len(item.tokens.input_ids)
-            for item in self._items(set(chosen), lambda place, problem: None)
-            if len(item.tokens.input_ids) <= longest
-        ]
+        problems: list[str] = []
+        items = self._items(set(chosen), lambda *problem: problems.append(": ".join(problem)))
+        lengths = [n for item in items if (n := len(item.tokens.input_ids)) <= longest]
+        if len(problems) == _ROWS_IN_ESTIMATE and not self._counts["existing"]:
+            message = f"All {len(problems):,} rows that were tried are bad. See {problems[0]}"
+            raise refusal("invalid", "DATA", message)
         scale, per_token = len(missing) / len(chosen), self._origin.bytes_per_token
         needed = scale * (sum(lengths) * per_token + len(lengths) * _HEADER_BYTES)
         answers = scale * per_token * sum(min(self._encoder.generate, longest - n) for n in lengths)
@@ -134,7 +145,6 @@ class Job:
     def _store_all(self, missing: set[str], bar: tqdm) -> None:
         def skip(place: str, problem: str) -> None:
             self._counts["skipped"] += 1
-            bar.update()
             _say(f"error: {place} is skipped: {problem}")
 
         started = time.monotonic()
@@ -150,14 +160,17 @@ class Job:
                         skip(item.place, str(result.error))
                     else:  # one that existed was written by a server that was lost since
                         self._counts.update(stored=1, tokens=result.tokens, cut=item.is_cut)
-                        speed = self._counts["tokens"] / (time.monotonic() - started)
-                        bar.set_postfix_str(f"{speed:,.0f} tokens/s", refresh=False)
-                        bar.update()
+                speed = self._counts["tokens"] / (time.monotonic() - started)
+                bar.set_postfix_str(f"{speed:,.0f} tokens/s", refresh=False)
+                bar.update(self._rows_done() - bar.n)
             if not missing:
-                return
+                break
+        bar.update(self._rows_done() - bar.n)
+
+    def _rows_done(self) -> int:
+        return self._counts["existing"] + self._counts["stored"] + self._counts["skipped"]
 
     def _items(self, names: Collection[str], skip: Callable[[str, str], None]) -> Iterator[_Item]:
-        row: Row
         for row in self._data:
             if (name := row.name) in names:
                 try:

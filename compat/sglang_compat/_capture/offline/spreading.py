@@ -48,14 +48,17 @@ def spread(
         calls[server] -= 1
         if isinstance(result, ServerError):
             again.append(batch)
-            _remove(server, servers, result)
+            if servers == [server]:  # `send` checks what it has stored, so let each call end
+                for _ in range(calls.total()):
+                    finished.get()
+            give_up(server, servers, result)
         elif isinstance(result, Exception):
             raise result
         else:
             yield batch, result
 
 
-def _remove(server: CaptureServer, servers: list[CaptureServer], error: ServerError) -> None:
+def give_up(server: CaptureServer, servers: list[CaptureServer], error: ServerError) -> None:
     if servers == [server]:
         message = f"{error}\nNo server is left. Run the same command again to store the other rows."
         raise ServerStoppedError(message)
