@@ -20,6 +20,7 @@ from tests import chats, models
 from tests.chats import chat
 from tests.servers import extras
 from tests.servers.namespaces import mount_small_disk, unmount
+from tests.servers.ray_cluster import ray_cluster
 from tests.servers.setup import OPTIONS, alive, as_flags, processes_of, tree_of, wait_until
 
 pytestmark = [pytest.mark.capture, pytest.mark.on("0.5.9", "0.5.14", "newest")]
@@ -118,6 +119,19 @@ def test_bad_rows_are_named_and_skipped_and_can_be_corrected(capture, tmp_path):
     assert capture(corrected)[0] == 0
     assert tokens_in(tmp_path / "out") == tokens_of(corrected)
     assert before.items() < files_in(tmp_path / "out").items()
+
+
+def test_data_that_is_all_bad_is_refused_at_once(capture):
+    status, said = capture([{"messages": chat("unanswered")}] * 1001)
+    assert (status, said.count("no turn of the assistant")) == (2, 1)
+    status, said = capture([{"prompt": "q"}])
+    assert (status, "has no row to capture. See row 1" in said) == (2, True)
+
+
+def test_data_that_changes_during_the_run_is_no_success(capture, tmp_path, monkeypatch):
+    monkeypatch.setattr(Folder, "free_bytes", lambda _: write(tmp_path, ROWS[:2]) and 10**9)
+    status, said = capture(ROWS)
+    assert (status, "changed during the run" in said) == (2, True)
 
 
 def test_rows_are_cut_and_one_that_loses_its_answer_is_skipped(capture, tmp_path):
@@ -287,3 +301,23 @@ def test_other_layers_and_weights_are_refused(capture, server, model, tmp_path):
         assert "2" not in {sc.read_sample(path).metadata["weight_version"] for path in paths}
         other.update_weights_from_disk(models.saved(vocab_size=chats.VOCABULARY))
         assert f"captured with model {model}, not" in refusal(out=second)
+
+
+@pytest.mark.slow
+@pytest.mark.on("newest")
+def test_the_recipe_for_ray_data(model, tmp_path, monkeypatch):
+    folders = [extras.folder_of("datasets"), ROOT / "examples"]
+    for folder in folders:
+        monkeypatch.syspath_prepend(folder)
+        monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+    monkeypatch.setenv("RAY_DATA_USAGE_DISABLED", "1")  # or it would ask a local Prometheus
+    rows, out = [*ROWS[:4], *MANY[:200]], tmp_path / "out"
+    data = write(tmp_path, [*rows, "", "not JSON", {"input_ids": [999]}, '{"text": "a\u2028b"}'])
+    rows.append({"text": "a\u2028b"})  # JSON allows this line separator within a line
+    with ray_cluster():
+        from capture_on_ray import capture
+
+        problems = capture(model, data, out, servers=2, gpus_each=0, layers=LAYERS, **OPTIONS)
+    assert sorted(problem[2:10] for problem in problems) == ["not JSON", '{"input_']
+    assert sorted(tokens_in(out)) == sorted(tokens_of(rows))
+    assert distance(model, out) < 1e-4
