@@ -2,12 +2,14 @@
 
     python examples/train_draft.py
 
-It needs SGLang 0.5.4 or later. Without a GPU, run it as docs/migrate-trainer.md shows.
+It needs SGLang 0.5.8 or later. Without a GPU, run it as docs/migrate-trainer.md shows.
 """
 
 import argparse
 import json
-import random
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ import torch
 import transformers
 from safetensors.torch import save_file
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, RandomSampler
 from transformers.models.llama import modeling_llama as llama
 
 import sglang_compat as sc
@@ -30,6 +33,10 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 ON_CPU = {"attention_backend": "triton", "dtype": "float32", "disable_cuda_graph": True}
 OPTIONS: dict[str, Any] = {"device": DEVICE, "max_total_tokens": 4096, "log_level": "error"}
 OPTIONS |= ON_CPU if DEVICE == "cpu" else {}
+CAPTURE_FLAGS = {
+    "cuda": "--max-total-tokens 8192",
+    "cpu": "--max-total-tokens 8192 --device cpu --attention-backend torch_native --dtype float32",
+}
 
 
 class Draft(nn.Module):  # type: ignore[misc]
@@ -49,7 +56,7 @@ class Draft(nn.Module):  # type: ignore[misc]
         self.rope = llama.LlamaRotaryEmbedding(config)
         self.register_buffer("d2t", vocabulary - torch.arange(len(vocabulary), device=DEVICE))
 
-    def loss(self, aux: Tensor, embedded: Tensor, logits: Tensor, answer: slice) -> Tensor:
+    def loss(self, aux: Tensor, embedded: Tensor, logits: Tensor, answer: Tensor) -> Tensor:
         """Each row proposes DEPTH tokens. After the first, it reads its own last state."""
         layer, cache, losses = self.midlayer, transformers.DynamicCache(), []
         rows = torch.arange(aux.shape[1] - DEPTH, device=DEVICE)
@@ -66,39 +73,41 @@ class Draft(nn.Module):  # type: ignore[misc]
         return torch.stack(losses).mean()
 
 
-def prompts(topics: list[str]) -> list[str]:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+def chats(topics: list[str]) -> list[list[dict[str, str]]]:
     system = {"role": "system", "content": "Be helpful."}
     asked = [question.format(topic) for topic in topics for question in QUESTIONS]
-    chats = [[system, {"role": "user", "content": question}] for question in asked]
-    return list(tokenizer.apply_chat_template(chats, tokenize=False, add_generation_prompt=True))
+    return [[system, {"role": "user", "content": question}] for question in asked]
 
 
-def answered(texts: list[str], tokens: int) -> list[Tensor]:
-    """A draft learns best from what its target writes."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL, padding_side="left")
-    model = transformers.AutoModelForCausalLM.from_pretrained(MODEL).to(DEVICE, torch.float32)
-    batch = tokenizer(texts, padding=True, return_tensors="pt").to(DEVICE)
-    rows = model.generate(**batch, min_new_tokens=tokens, max_new_tokens=tokens, do_sample=False)
-    pads = (1 - batch.attention_mask).sum(1)
-    return [row[None, pad:] for row, pad in zip(rows, pads, strict=True)]
+def capture(topics: list[str], tokens: int, folder: Path) -> sc.SampleDataset:
+    """A draft learns best from what its target writes, so the target answers the questions."""
+    data = folder / "questions.jsonl"
+    data.write_text("\n".join(json.dumps({"messages": chat}) for chat in chats(topics)))
+    command = ["capture", str(data), "--out", str(folder / "samples"), "--model", MODEL]
+    flags = ["--generate", str(tokens), "--", *CAPTURE_FLAGS[DEVICE].split()]
+    subprocess.run([sys.executable, "-m", "sglang_compat", *command, *flags], check=True)
+    return sc.SampleDataset(folder / "samples")
 
 
-def train(target: sc.Target, rows: list[Tensor], tokens: int, steps: int, folder: Path) -> None:
-    samples = [(ids, target.capture(ids)) for ids in rows]
-    vocabulary = torch.cat(rows, dim=1).unique()  # the draft proposes only tokens that it has seen
+def train(target: sc.Target, samples: sc.SampleDataset, steps: int, folder: Path) -> None:
+    items = [samples[index] for index in range(len(samples))]
+    # The draft proposes only tokens that it has seen.
+    vocabulary = torch.cat([item["input_ids"] for item in items]).unique().to(DEVICE)
+    answers = torch.cat([item["aux"][item["loss_mask"] == 1] for item in items])
+    scale = answers.to(DEVICE, torch.float32).square().mean(0).sqrt()
     embedding, head = target.embedding_weight().float(), target.head_weight()[vocabulary].float()
     config = transformers.LlamaConfig.from_pretrained(MODEL, attn_implementation="sdpa")
     config.update({"architectures": ["LlamaForCausalLMEagle3"], "num_hidden_layers": 1})
     config.update({"draft_vocab_size": len(vocabulary), "tie_word_embeddings": False})
-    draft, answer = Draft(config, len(target.layers), vocabulary).to(DEVICE), slice(-tokens, None)
+    draft = Draft(config, len(target.layers), vocabulary).to(DEVICE)
     draft.lm_head.weight.data.copy_(head)
-    scale = torch.cat([out.aux[0, answer] for _, out in samples]).float().square().mean(0).sqrt()
     optimizer = torch.optim.AdamW(draft.parameters(), betas=(0.9, 0.95), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, steps, cycle_momentum=False)
-    for step in range(1, steps + 1):
-        ids, out = samples[step % len(samples)]
-        loss = draft.loss(out.aux / scale, embedding[ids], out.last_hidden.float() @ head.T, answer)
+    order = RandomSampler(samples, num_samples=steps)
+    for step, batch in enumerate(DataLoader(samples, sampler=order, collate_fn=samples.collate), 1):
+        batch = {name: tensor.to(DEVICE) for name, tensor in batch.items()}
+        logits, answer = batch["last_hidden"].float() @ head.T, batch["loss_mask"][0, DEPTH:] == 1
+        loss = draft.loss(batch["aux"] / scale, embedding[batch["input_ids"]], logits, answer)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -112,10 +121,14 @@ def train(target: sc.Target, rows: list[Tensor], tokens: int, steps: int, folder
 
 
 def serve(folder: Path, tests: dict[str, list[str]], tokens: int) -> None:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
     options = {"speculative_algorithm": "EAGLE3", "speculative_draft_model_path": str(folder)}
     chain = {"speculative_num_steps": DEPTH, "speculative_num_draft_tokens": DEPTH + 1}
     with sc.launch(MODEL, speculative_eagle_topk=1, **{**OPTIONS, **options, **chain}) as server:
-        for name, texts in tests.items():
+        for name, topics in tests.items():
+            texts = tokenizer.apply_chat_template(
+                chats(topics), tokenize=False, add_generation_prompt=True
+            )
             greedy = {"temperature": 0, "max_new_tokens": tokens}
             counts = [r["meta_info"] for r in server.generate(text=texts, sampling_params=greedy)]
             written = sum(count["completion_tokens"] - 1 for count in counts)  # 1 is the prefill's
@@ -131,9 +144,8 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, default=500)
     given = parser.parse_args()
     torch.manual_seed(0)
-    seen = prompts(TOPICS[: given.topics])
-    rows = random.Random(0).sample(answered(seen, given.tokens), len(seen))
-    with sc.load_target(MODEL, **OPTIONS) as target:
-        train(target, rows, given.tokens, given.steps, given.out)
-    tests = {"training questions": seen[:3], "new topics": prompts(NEW_TOPICS)}
-    serve(given.out, tests, given.tokens)
+    with tempfile.TemporaryDirectory() as scratch:
+        samples = capture(TOPICS[: given.topics], given.tokens, Path(scratch))
+        with sc.load_target(MODEL, **OPTIONS) as target:
+            train(target, samples, given.steps, given.out)
+    serve(given.out, {"training questions": TOPICS[:1], "new topics": NEW_TOPICS}, given.tokens)
