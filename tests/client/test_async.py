@@ -2,12 +2,17 @@
 
 import asyncio
 import pickle
+import shutil
+import ssl
+import subprocess
 import threading
 import time
 
 import pytest
 
 import sglang_compat as sc
+from sglang_compat._client.connection import connection_to
+from tests.client.conftest import Recorder
 
 PROMPT = {"input_ids": [1, 2]}
 UPDATE = "/update_weights_from_disk"
@@ -156,3 +161,21 @@ def test_a_part_of_memory_that_a_release_cannot_free_is_left_out(connected):
     assert len(bodies(recorder, "/release_memory_occupation")) == 1
     resumed = bodies(recorder, "/resume_memory_occupation")
     assert resumed == [{"tags": ["weights"]}, {"tags": ["kv_cache"]}]
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="it needs openssl")
+def test_over_tls_only_the_given_certificate_is_trusted(tmp_path):
+    key, certificate = tmp_path / "key", tmp_path / "certificate"
+    make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    subprocess.run([*make, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    with Recorder("0.5.14") as recorder:
+        recorder.socket = context.wrap_socket(recorder.socket, server_side=True)
+        threading.Thread(target=recorder.serve_forever, args=[0.01], daemon=True).start()
+        url = recorder.url.replace("http", "https")
+        trusting = connection_to(url, 10, certificate=str(certificate))
+        assert asyncio.run(trusting.get("/server_info"))["version"] == "0.5.14"
+        with pytest.raises(sc.ServerStoppedError, match="CERTIFICATE_VERIFY_FAILED"):
+            sc.connect(url)
+        recorder.shutdown()

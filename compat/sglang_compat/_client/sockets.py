@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import io
 import ssl
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from typing import ClassVar
 
 import aiohttp
 from yarl import URL
@@ -61,30 +63,57 @@ class Sockets:
         return context
 
 
-class _Exchange:
-    def __init__(self, url: str, tls: ssl.SSLContext | bool) -> None:
-        self._url, self._tls = url, tls
-        self._session: aiohttp.ClientSession | None = None
-        self._response: aiohttp.ClientResponse | None = None
+class _Session:
+    """The small calls that run on one event loop share it, since it takes time to make."""
 
-    async def start(self, method: str, target: str, headers: dict[str, str], body: bytes) -> Head:
+    _shared: ClassVar[dict[asyncio.AbstractEventLoop, _Session]] = {}
+
+    def __init__(self, for_small_calls: bool) -> None:
+        self._users = 0
         # The side that closes first cannot reuse its port for a minute, so that is the server.
         # But if it closed during a long upload, its refusal would be lost.
-        is_small = len(body) < _SMALL_BODY
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self._tls, force_close=is_small),
+        self.client = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, force_close=for_small_calls),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(),  # none: the connection has its own
             read_bufsize=_READ_BUFFER,
         )
-        self._session._retry_connection = False  # SGLang also acts on GET and PUT
+        self.client._retry_connection = False  # SGLang also acts on GET and PUT
+
+    @classmethod
+    def take(cls, is_small: bool) -> _Session:
+        loop = asyncio.get_running_loop()
+        if is_small and loop not in cls._shared:
+            cls._shared[loop] = cls(True)
+        session = cls._shared[loop] if is_small else cls(False)
+        session._users += 1
+        return session
+
+    async def give_back(self) -> None:
+        self._users -= 1
+        if not self._users:
+            if self._shared.get(loop := asyncio.get_running_loop()) is self:
+                del self._shared[loop]
+            await self.client.close()
+
+
+class _Exchange:
+    def __init__(self, url: str, tls: ssl.SSLContext | bool) -> None:
+        self._url, self._tls = url, tls
+        self._session: _Session | None = None
+        self._response: aiohttp.ClientResponse | None = None
+
+    async def start(self, method: str, target: str, headers: dict[str, str], body: bytes) -> Head:
+        is_small = len(body) < _SMALL_BODY
+        self._session = _Session.take(is_small)
         with _as_os_errors():
-            self._response = await self._session.request(
+            self._response = await self._session.client.request(
                 method,
                 URL(f"{URL(self._url)}".rstrip("/") + target, encoded=True),
                 headers=headers,
                 data=(body or None) if is_small else io.BytesIO(body),
                 allow_redirects=False,
+                ssl=self._tls,
             )
         return Head(self._response.status, self._response.headers)
 
@@ -96,8 +125,9 @@ class _Exchange:
     async def close(self) -> None:
         if self._response is not None:
             self._response.close()
-        if self._session is not None:
-            await self._session.close()
+        session, self._session = self._session, None
+        if session is not None:
+            await session.give_back()
 
 
 @contextmanager
