@@ -46,7 +46,7 @@ add: tools
 
 bench:
 	matrix/run --release $(ONE_RELEASE) -- sh -ec \
-		'for name in translation check target vocabulary loading launch layer capture_server samples; do python benchmarks/$$name.py; done'
+		'for name in translation check target vocabulary loading launch layer capture_server samples rollouts; do python benchmarks/$$name.py; done'
 
 pins: tools
 	for name in tools checks; do \
