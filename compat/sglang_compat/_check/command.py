@@ -64,7 +64,8 @@ def _run(arguments: argparse.Namespace, settings: Settings) -> int:
         )
         report.add([Finding(pin.file, pin.line, 1, "note", "pin", message, check="pin")])
     broken: dict[str, str] = {}  # a pinned release, and the first file whose fix breaks it
-    for path, result, text in tree.check(targets, fixes=fixes):
+    for result in tree.check(targets, fixes=fixes):
+        path, text = result.path, result.text
         report.files += text is not None
         findings: Sequence[Finding] = result.findings
         if text and result.fixed is not None and fixes:
@@ -108,6 +109,6 @@ def _write(path: str, old: bytes, new: bytes, result: Result, report: Report) ->
     try:
         replace_file(path, old, new)
     except UnreadableError as error:
-        return [*result.findings, *unreadable(path, error, "write").result.findings]
+        return [*result.findings, *unreadable(path, error, "write").findings]
     report.fixed += len({(*each[:3], each.replacement) for each in result.findings if each.fixable})
     return result.remaining

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from .._base.files import UnreadableError
+from .._base.files import Text, UnreadableError
 from .._base.redaction import without_passwords
 from .facts import Program
 from .findings import NOT_CHECKED, Diagnostic, Finding, Lines, Rewrite
@@ -26,6 +26,8 @@ class Result(NamedTuple):
     fixed: str | None = None  # the new text, if there is one
     remaining: Sequence[Finding] = ()  # its findings
     broken: Sequence[Target] = ()  # the pinned releases on which it fails, and the old text did not
+    path: str = ""
+    text: Text | None = None  # None if it could not be read
 
 
 def check_text(

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 # Writes text so that the enclosing file reads it back unchanged. None if it cannot.
 Escape = Callable[[str], str | None]
 _PLAIN = re.compile(r"[\w./=+ -]*", re.ASCII)
-
-
-def unchanged(text: str) -> str:
-    return text
 
 
 def only_plain(text: str) -> str | None:
@@ -46,8 +42,8 @@ class Snippet:
         self,
         text: str,
         parent: Snippet | None = None,
-        runs: tuple[_Run, ...] = (),
-        escape: Escape = unchanged,
+        runs: Sequence[_Run] = (),
+        escape: Escape = str,
     ) -> None:
         self.text = text
         self._parent, self._runs, self._escape = parent, runs, escape
@@ -60,10 +56,8 @@ class Snippet:
     def whole(self) -> Place:
         return Place(self, 0, len(self.text))
 
-    def part(self, start: int, end: int, escape: Escape = unchanged) -> Snippet:
-        builder = SnippetBuilder(self)
-        builder.copy(start, end)
-        return builder.build(escape)
+    def part(self, start: int, end: int) -> Snippet:
+        return Snippet(self.text[start:end], self, (_Run(0, end - start, Span(start, end), 0),))
 
     def escaped(self, text: str) -> str | None:
         """What to write in the file, so that this snippet holds `text`."""
@@ -161,15 +155,13 @@ class SnippetBuilder:
             self._piece += 1
         self._read_up_to = end
         if text:
-            self._runs.append(
-                _Run(self.length, self.length + len(text), Span(start, end), self._piece)
-            )
+            first, self.length = self.length, self.length + len(text)
+            self._runs.append(_Run(first, self.length, Span(start, end), self._piece))
             self._texts.append(text)
-            self.length += len(text)
 
     def build(self, escape: Escape = only_plain) -> Snippet:
         nowhere = _Run(0, 0, Span(self._read_up_to, self._read_up_to), 0)
-        return Snippet("".join(self._texts), self._parent, tuple(self._runs or [nowhere]), escape)
+        return Snippet("".join(self._texts), self._parent, self._runs or [nowhere], escape)
 
 
 def without_comment_lines(text: str) -> str:

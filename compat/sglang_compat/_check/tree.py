@@ -11,7 +11,7 @@ from functools import partial
 from itertools import filterfalse
 from typing import NamedTuple
 
-from .._base.files import Text, UnreadableError
+from .._base.files import UnreadableError
 from .._releases import named_release
 from . import readers
 from .facts import ConfigKeys, ConfigUse, Fact, Keywords, OptionSet, Program
@@ -26,12 +26,6 @@ from .readers.python.statements import exports_of
 _SERVICES = re.compile(r"""^["']?services["']?[ \t]*:""", re.MULTILINE)
 # Only at the start of a line: Docker has {{.Name}} in its own values.
 _TEMPLATE_TAG = re.compile(r"^[ \t]*(?:\{\{|\{%|<%)", re.MULTILINE)
-
-
-class Checked(NamedTuple):
-    path: str
-    result: Result
-    text: Text | None = None
 
 
 class _Entry(NamedTuple):
@@ -67,7 +61,7 @@ class Tree:
         if file and file.kind != "requirements":
             self._wanted.setdefault(os.path.realpath(path), _Entry(path, is_named, file.is_config))
 
-    def check(self, targets: Sequence[Target], *, fixes: bool) -> Iterator[Checked]:
+    def check(self, targets: Sequence[Target], *, fixes: bool) -> Iterator[Result]:
         for folder in filterfalse(self._excludes, self._closed):
             yield _skipped(folder, 1, "this folder cannot be listed", "unreadable folder(s)")
         configs = {}  # they wait for the commands that load them
@@ -86,7 +80,7 @@ class Tree:
 
     def _check(
         self, entry: _Entry, real: str, targets: Sequence[Target], fixes: bool
-    ) -> Iterator[Checked]:
+    ) -> Iterator[Result]:
         path, file, loaders = entry.path, None, tuple(self._loaders.get(real, ()))
         is_named = entry.is_named or bool(loaders)
         objection = "git ignores this file; name it to have it fixed" if entry.is_ignored else ""
@@ -102,7 +96,7 @@ class Tree:
                 self._note_configs(path, text, programs)
                 again = read if verifies else None
                 result = check_text(path, text, programs, targets, again, objection, pinned)
-                yield Checked(path, result, file.text)
+                yield result._replace(path=path, text=file.text)
         except RecursionError:
             yield unreadable(path, UnreadableError("it is nested too deeply; simplify it"))
         except UnreadableError as error:
@@ -143,9 +137,9 @@ def _as_loaded(fact: Fact, loaders: Sequence[ConfigUse]) -> Fact:
     return fact
 
 
-def unreadable(path: str, error: UnreadableError, action: str = "check") -> Checked:
+def unreadable(path: str, error: UnreadableError, action: str = "check") -> Result:
     message = f"cannot {action} this file: {error}"
-    return Checked(path, Result([Finding(path, error.line, 1, "error", "unreadable", message)]))
+    return Result([Finding(path, error.line, 1, "error", "unreadable", message)])
 
 
 def _may_be_a_template(path: str, file: File) -> bool:
@@ -156,6 +150,6 @@ def _may_be_a_template(path: str, file: File) -> bool:
     return file.kind in ("yaml", "json", "draft") and not file.is_config and not is_compose
 
 
-def _skipped(path: str, line: int, cause: str, reason: str) -> Checked:
+def _skipped(path: str, line: int, cause: str, reason: str) -> Result:
     shown = Finding(path, line, 1, "note", "skipped", f"not checked: {cause}")
-    return Checked(path, Result([shown, shown._replace(kind=NOT_CHECKED, message=reason)]))
+    return Result([shown, shown._replace(kind=NOT_CHECKED, message=reason)])

@@ -40,12 +40,8 @@ def edits_for(rewrite: Rewrite) -> list[Edit] | None:
     return [edit for step in steps for edit in step or ()]
 
 
-def _speller(option: Option, rewrite: Rewrite) -> Speller:
-    return Speller(option, rewrite.reading.option_set if rewrite.reading else None, rewrite.release)
-
-
 def _replace(option: Option, name: str, value: object, rewrite: Rewrite) -> list[Edit] | None:
-    item, speller = option.item, _speller(option, rewrite)
+    item, speller = option.item, Speller(option, rewrite.option_set, rewrite.release)
     new_name = speller.name(name)
     renamed: list[Edit] | None = []
     if name != option.name or option.is_stale:
@@ -92,7 +88,8 @@ def _remove(option: Option) -> list[Edit] | None:
 def _add(anchor: Option, name: str, value: object, rewrite: Rewrite) -> list[Edit] | None:
     if isinstance(value, Unknown):
         return None
-    item, written = anchor.item, _speller(anchor, rewrite).item(name, value)
+    item = anchor.item
+    written = Speller(anchor, rewrite.option_set, rewrite.release).item(name, value)
     if written is None or not item.syntax.between or not item.syntax.separator or item.objection:
         return None
     if not written:

@@ -31,7 +31,7 @@ def read(
         return list(_notebook(file))
     collector = Collector()
     if kind in ("yaml", "json"):
-        _read_data(collector, kind, file, is_config=is_config, is_loaded=is_loaded)
+        _read_data(collector, kind, file, is_config, is_loaded)
     elif kind == "python":
         read_python(collector, [PythonSource(file)], home)
     elif kind == "draft":
@@ -44,10 +44,10 @@ def read(
     return [_program(collector, file)]
 
 
-def _read_data(collector: Collector, kind: str, snippet: Snippet, **switches: bool) -> None:
+def _read_data(collector: Collector, kind: str, text: Snippet, *switches: bool) -> None:
     from .yaml import read_yaml  # PyYAML is slow to import
 
-    read_yaml(collector, snippet, is_json=kind == "json", **switches)
+    read_yaml(collector, text, kind == "json", *switches)
 
 
 def _read_code(collector: Collector, kind: str, snippet: Snippet, *, is_prose: bool) -> None:
@@ -62,9 +62,7 @@ def _read_code(collector: Collector, kind: str, snippet: Snippet, *, is_prose: b
     elif kind == "dotenv":
         read_dotenv(collector, snippet)
     else:
-        _read_data(
-            collector, kind, snippet, is_config=looks_like_config(snippet.text), is_loaded=False
-        )
+        _read_data(collector, kind, snippet, looks_like_config(snippet.text))
 
 
 def _read_excerpt(collector: Collector, kind: str, snippet: Snippet) -> None:

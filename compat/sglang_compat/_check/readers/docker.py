@@ -5,22 +5,22 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ..._options.rules import is_sglang_variable
 from ..branches import Block, Branch
 from ..facts import Syntax, Token
-from ..snippets import Snippet, SnippetBuilder, unchanged
+from ..snippets import Snippet, SnippetBuilder
 from . import json_strings
 from .collector import Collector
 from .fragments import Fragment, Use
 from .shell import ShellReader
-from .variables import removable, unless_templated, variable
+from .variables import removable, variables_in
 from .vocabulary import MENTIONS
 
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n|$)")
 _KEYWORD = re.compile(
     r"[ \t]*([A-Za-z]+)(?:[ \t]|\\[ \t]*\r?\n)+(?:--(?:mount|network|security)=\S+\s+)*"
 )
-_SPACED_ENV = re.compile(r"(\w+)[ \t]+(?=\S)")
+_SPACED_ENV = re.compile(r"^(\w+)[ \t]+(\S(?:.*\S)?)", re.DOTALL)
+_RUN = ("CMD", "RUN", "HEALTHCHECK")
 _HEREDOC = re.compile(r"<<-?['\"]?(\w+)")
 _EXEC_FORM = Syntax("list", "strict comma", ", ", '"')
 
@@ -44,15 +44,14 @@ def read_dockerfile(collector: Collector, snippet: Snippet) -> None:
                 collector.use(Use(command, stage))
             else:
                 start[kind] = command
-        elif kind == "ENV":
-            _read_env(collector, shell, instruction, keyword, stage)
-        elif kind == "ENTRYPOINT" or (
-            kind in ("CMD", "RUN", "HEALTHCHECK") and MENTIONS.search(body.text)
-        ):
-            is_a_script = body.text.startswith("<<")
-            shell.script(
-                body.part(body.text.find("\n") + 1, len(body.text)) if is_a_script else body, stage
-            )
+        elif kind == "ENV" and _SPACED_ENV.match(body.text):
+            whole = instruction.place(keyword.start(1), len(instruction.text.rstrip()))
+            collector.facts += (removable(v, whole) for v in variables_in(body, stage, _SPACED_ENV))
+        elif kind == "ENV" and (MENTIONS.search(body.text) or "--" in body.text):
+            shell.declarations(instruction, stage)
+        elif kind == "ENTRYPOINT" or (kind in _RUN and MENTIONS.search(body.text)):
+            first = body.text.find("\n") + 1 if body.text.startswith("<<") else 0
+            shell.script(body.part(first, len(body.text)), stage)
     _add_start(collector, start, stage)
 
 
@@ -69,10 +68,10 @@ def _instructions(snippet: Snippet) -> Iterator[Snippet]:
         elif heredoc := _HEREDOC.search(content):
             delimiter = heredoc[1]
         if not delimiter and not content.endswith("\\"):
-            yield builder.build(unchanged)
+            yield builder.build(escape=str)
             builder = SnippetBuilder(snippet)
     if builder.length:
-        yield builder.build(unchanged)
+        yield builder.build(escape=str)
 
 
 def _exec_form(collector: Collector, shell: ShellReader, body: Snippet, stage: Branch) -> Fragment:
@@ -86,32 +85,12 @@ def _exec_form(collector: Collector, shell: ShellReader, body: Snippet, stage: B
     return command
 
 
-def _read_env(
-    collector: Collector,
-    shell: ShellReader,
-    instruction: Snippet,
-    keyword: re.Match[str],
-    stage: Branch,
-) -> None:
-    spaced = _SPACED_ENV.match(instruction.text, keyword.end())
-    if spaced is None:
-        if MENTIONS.search(instruction.text) or "--" in instruction.text:
-            shell.declarations(instruction, stage)
-    elif is_sglang_variable(spaced[1]):
-        value = instruction.place(spaced.end(), len(instruction.text.rstrip()))
-        text = unless_templated(value.without_quotes().text)
-        found = variable(instruction.place(*spaced.span(1)), value, text, stage)
-        collector.facts.append(removable(found, instruction.place(keyword.start(1), value.end)))
-
-
 def _add_start(collector: Collector, start: dict[str, Fragment], stage: Branch) -> None:
     """CMD follows ENTRYPOINT, unless `docker run` gives other arguments."""
     command = collector.fragment()
     entrypoint, arguments = start.pop("ENTRYPOINT", None), start.pop("CMD", None)
-    has_flags = entrypoint and any(
-        getattr(part, "text", "").startswith("--") for part, _ in entrypoint.parts
-    )
+    words = (getattr(part, "text", "") for part, _ in (entrypoint.parts if entrypoint else ()))
     for part in filter(None, (entrypoint, arguments)):
         command.add(part)
-    is_open = arguments is None or has_flags
+    is_open = arguments is None or any(word.startswith("--") for word in words)
     collector.use(Use(command, stage, unseen="`docker run` may add options" if is_open else ""))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Final, Literal, NamedTuple, TypeAlias
 
 from ..branches import Branch, combined
 from ..facts import Item, Keywords, Receiver, Word
@@ -21,13 +21,8 @@ class Unseen(NamedTuple):
 
 
 COMPUTED_KEY = Unseen("one of its keys is computed", may_override=True)
-
-
-class EndOfCommand:
-    pass
-
-
-END_OF_COMMAND = EndOfCommand()
+END_OF_COMMAND: Final = "end of command"
+Leaf: TypeAlias = Word | Item | Unseen | Literal["end of command"]
 
 
 class Fragment:
@@ -35,16 +30,14 @@ class Fragment:
 
     def __init__(self, name: str = "") -> None:
         self.name = name  # of its variable, for messages
-        self.parts: list[tuple[Word | Item | Fragment | Unseen | EndOfCommand, Branch]] = []
+        self.parts: list[tuple[Leaf | Fragment, Branch]] = []
         self.references = 0  # how often it is used, or put in another fragment
         self.is_used_by_other_code = False
         self.is_dict = False
         self.is_prose = False
         self._expansions = 0
 
-    def add(
-        self, part: Word | Item | Fragment | Unseen | EndOfCommand, branch: Branch = ()
-    ) -> None:
+    def add(self, part: Leaf | Fragment, branch: Branch = ()) -> None:
         if isinstance(part, Fragment):
             part.references += 1
         self.parts.append((part, branch))
@@ -96,7 +89,7 @@ class Use(NamedTuple):
 
 
 class Piece(NamedTuple):
-    part: Word | Item | Unseen | EndOfCommand
+    part: Leaf
     owner: Fragment
 
 

@@ -17,9 +17,7 @@ _TOOLS = re.compile(
 )
 _MODULE = re.compile(r"sglang(_router|_compat)?(\.\w+)+|sglang_compat|dynamo\.sglang")
 # `sglang serve` also starts the diffusion server, which has flags of its own.
-_DIFFUSION_FLAGS = frozenset(
-    ("--num-gpus", "--sp-degree", "--ulysses-degree", "--webui", "--scheduler-port")
-)
+_DIFFUSION_FLAGS = {"--num-gpus", "--sp-degree", "--ulysses-degree", "--webui", "--scheduler-port"}
 _ADDS_NO_FLAGS = re.compile(
     r"python[\d.]*|sglang|exec|eval|env|nohup|time|timeout|sudo|setsid|stdbuf|nice|numactl|taskset"
     r"|srun|mpirun|ssh|docker|podman|kubectl|singularity|apptainer|uv|conda|poetry|nsys|torchrun"
@@ -55,13 +53,11 @@ def find_launch(texts: Sequence[str]) -> Launch | None:
 
 
 def _module_launch(module: str, index: int, unseen: str) -> Launch:
-    if module == "sglang.launch_server":
-        return Launch("sglang", module, index, unseen)
-    if module.startswith("sglang_compat"):
-        return Launch("library", module, index, unseen)
     if _TOOLS.fullmatch(module):
         return Launch("tool", module, index, f"{module} also reads these flags itself")
-    return Launch("other", module, index, unseen)
+    if module.startswith("sglang_compat"):
+        return Launch("library", module, index, unseen)
+    return Launch("sglang" if module == "sglang.launch_server" else "other", module, index, unseen)
 
 
 def _is_diffusion(texts: Sequence[str]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ..snippets import Snippet, SnippetBuilder, unchanged
+from ..snippets import Snippet, SnippetBuilder
 
 _FENCE = re.compile(
     r"(?:^|(?<=\r))([ \t>]*)(?:(?:[-*+]|\d{1,9}[.)])[ \t]+)?"
@@ -29,13 +29,8 @@ def code_blocks(snippet: Snippet) -> Iterator[tuple[str, Snippet]]:
     for opening, end in _fences(snippet.text):
         language = re.split(r"[^\w-]", opening[3].strip().lstrip("{.").lower())[0]
         if language in _KINDS:
-            is_quoted = ">" in opening[1]
-            block = (
-                _unquoted(snippet, opening.end(), end)
-                if is_quoted
-                else snippet.part(opening.end(), end)
-            )
-            yield _KINDS[language], block
+            block = snippet.part(opening.end(), end)
+            yield _KINDS[language], _unquoted(block) if ">" in opening[1] else block
 
 
 def _fences(text: str) -> Iterator[tuple[re.Match[str], int]]:
@@ -50,8 +45,8 @@ def _fences(text: str) -> Iterator[tuple[re.Match[str], int]]:
         yield opening, len(text)
 
 
-def _unquoted(snippet: Snippet, start: int, end: int) -> Snippet:
+def _unquoted(snippet: Snippet) -> Snippet:
     builder = SnippetBuilder(snippet)
-    for line in _QUOTED_LINE.finditer(snippet.text, start, end):
+    for line in _QUOTED_LINE.finditer(snippet.text):
         builder.copy(*line.span(2))
-    return builder.build(unchanged)
+    return builder.build(escape=str)

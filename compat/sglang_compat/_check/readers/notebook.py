@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..._base.files import UnreadableError, json_value
-from ..snippets import Snippet, SnippetBuilder, unchanged
+from ..snippets import Snippet, SnippetBuilder
 from . import json_strings
 
 _TOKEN = re.compile(rf"{json_strings.STRING.pattern}|[\[\]{{}}:,]")
@@ -64,4 +64,4 @@ def languages(cell: Snippet) -> Iterator[tuple[str, Snippet]]:
         python.put("pass", magic.start(1), magic.end())
         at = magic.end()
     python.copy(at, len(text))
-    yield "python", python.build(unchanged)
+    yield "python", python.build(escape=str)

@@ -18,12 +18,11 @@ from ..facts import (
     Import,
     Item,
     Keywords,
-    OptionSet,
     TranslatesVariables,
     Word,
 )
 from ..snippets import Place
-from .fragments import EndOfCommand, Fragment, Piece, Unseen, Use, mark_used_by_other_code
+from .fragments import END_OF_COMMAND, Fragment, Piece, Unseen, Use, mark_used_by_other_code
 from .launchers import Launch, find_launch
 from .trainer_options import trainer_options
 from .vocabulary import ENGLISH, is_option, look_like_options
@@ -44,32 +43,25 @@ class _Command(NamedTuple):
         return self.use.receiver is not None
 
 
-class _Claims(NamedTuple):
-    """The words and keys that reach SGLang, and those that reach anything else."""
-
-    for_sglang: set[Place]
-    for_others: set[Place]
-
-
 def sort_into_sets(uses: list[Use]) -> Iterator[Fact]:
     commands = [command for use in uses for command in _commands(use)]
     owners = {piece.owner for command in commands for piece in command.pieces}
     mark_used_by_other_code([owner for owner in owners if owner.is_used_by_other_code])
-    claims = _Claims(set(), set())
+    ours: set[Place] = set()  # the words and keys that reach SGLang
+    theirs: set[Place] = set()  # those that reach anything else
     for command in commands:
-        is_ours = command.reaches_sglang or command.use.is_translated
-        places = claims.for_sglang if is_ours else claims.for_others
+        places = ours if command.reaches_sglang or command.use.is_translated else theirs
         places.update(part.place for part, _ in command.pieces if isinstance(part, (Word, Item)))
     for command in commands:
         if command.use.is_translated:
             continue
         if command.use.fragment.is_dict:
-            yield from _keywords(command, claims)
+            yield from _keywords(command, ours, theirs)
         elif command.launch or command.use.receiver:
-            yield from _launch(command, claims)
+            yield from _launch(command, theirs)
         else:
             yield from trainer_options(_words(command), command.use.branch, _is_prose(command))
-            yield from _loose_flags(command, claims)
+            yield from _loose_flags(command, ours)
 
 
 def _commands(use: Use) -> Iterator[_Command]:
@@ -77,7 +69,7 @@ def _commands(use: Use) -> Iterator[_Command]:
     holder = Fragment()  # so that the limit on expansions holds for the fragment itself too
     holder.parts.append((use.fragment, ()))
     for piece in holder.flattened(use.branch):
-        if isinstance(piece.part, EndOfCommand):
+        if piece.part is END_OF_COMMAND:
             groups.append([])
         else:
             groups[-1].append(piece)
@@ -101,7 +93,7 @@ def _is_prose(command: _Command) -> bool:
     return any(piece.owner.is_prose for piece in command.pieces)
 
 
-def _launch(command: _Command, claims: _Claims) -> Iterator[Fact]:
+def _launch(command: _Command, theirs: set[Place]) -> Iterator[Fact]:
     launch, use = command.launch, command.use
     pieces = [(part, owner) for part, owner in command.pieces if isinstance(part, Word)]
     if not pieces:
@@ -123,18 +115,13 @@ def _launch(command: _Command, claims: _Claims) -> Iterator[Fact]:
     if _is_prose(command) and (end := _start_of_sentence([word for word, _ in pieces])) is not None:
         pieces, unseen = pieces[:end], "it is a part of a sentence"
     # Words that are written with the launcher can reach no other program.
-    shared = {
-        word.place
-        for word, owner in pieces
-        if owner.is_used_by_other_code
-        or (owner is not launcher and word.place in claims.for_others)
-    }
-    words = tuple(
-        word._replace(objection=SHARED) if word.place in shared else word for word, _ in pieces
-    )
+    words = []
+    for word, owner in pieces:
+        is_shared = owner.is_used_by_other_code or (owner is not launcher and word.place in theirs)
+        words.append(word._replace(objection=SHARED) if is_shared else word)
     if doubtful := [word for word in words if not launched_in.issubset(word.branch)]:
         yield _guess(doubtful, use.branch)
-        words = tuple(word for word in words if launched_in.issubset(word.branch))
+        words = [word for word in words if launched_in.issubset(word.branch)]
         unseen = unseen or "the program that it starts depends on a condition"
     receiver = "tool" if launch and launch.kind == "tool" else use.receiver or "sglang"
     yield Flags(position, receiver, use.branch, words, _is_prose(command), unseen=unseen)
@@ -154,9 +141,9 @@ def _start_of_sentence(words: list[Word]) -> int | None:
     return None
 
 
-def _loose_flags(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
+def _loose_flags(command: _Command, ours: set[Place]) -> Iterator[Fact]:
     """SGLang's flags in an array or list on their own, or for a program that may hand them on."""
-    words = [word for word in _words(command) if word.place not in claims.for_sglang]
+    words = [word for word in _words(command) if word.place not in ours]
     flags = [word.text.partition("=")[0] for word in words if word.text.startswith("--")]
     program = " ".join(word.text for word in words).partition("--")[0]
     is_a_wrapper = "--model-path" in flags or "sglang" in program.lower()
@@ -164,30 +151,27 @@ def _loose_flags(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
         yield _guess(words, command.use.branch)
 
 
-def _guess(words: list[Word], branch: Branch) -> OptionSet:
+def _guess(words: list[Word], branch: Branch) -> Flags:
     position = words[0].place.position
     return Flags(position, "guess", branch, words, unseen=UNKNOWN_RECEIVER, is_prose=True)
 
 
-def _keywords(command: _Command, claims: _Claims) -> Iterator[OptionSet]:
+def _keywords(command: _Command, ours: set[Place], theirs: set[Place]) -> Iterator[Fact]:
     use = command.use
     removed = {part.removes for part, _ in command.pieces if isinstance(part, Unseen)}
-    pieces = [
-        (part, owner)
-        for part, owner in command.pieces
-        if isinstance(part, Item) and part.name not in removed
-    ]
+    keys = ((part, owner) for part, owner in command.pieces if isinstance(part, Item))
+    pieces = [(item, owner) for item, owner in keys if item.name not in removed]
     if use.call:
         # A dict that takes in unseen keys may get the old name back, beside the new one.
         is_open = any(isinstance(part, Unseen) and part.may_override for part, _ in command.pieces)
         items = []
         for item, owner in pieces:
-            is_shared = is_open or owner.is_used_by_other_code or item.place in claims.for_others
+            is_shared = is_open or owner.is_used_by_other_code or item.place in theirs
             is_protected = is_shared and owner is not use.fragment
             items.append(item._replace(objection=SHARED) if is_protected else item)
         yield replace(use.call, items=items, unseen=_unseen(command), has_computed_keys=is_open)
         return
-    loose = [item for item, _ in pieces if item.place not in claims.for_sglang]
+    loose = [item for item, _ in pieces if item.place not in ours]
     is_hinted = bool(re.search("sglang|server_args|engine_kwargs", use.fragment.name.lower()))
     if (len(loose) > 2 or is_hinted) and look_like_options([item.name for item in loose]):
         yield Keywords(loose[0].place.position, "guess", use.branch, loose, unseen=UNKNOWN_RECEIVER)

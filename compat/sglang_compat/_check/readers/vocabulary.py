@@ -45,17 +45,14 @@ def takes_a_script(flag: str) -> bool:
 def is_option(name: str) -> bool:
     """Whether any release has this flag, key or keyword."""
     flag = implied_flag(name.lstrip("-"))
-    return (
-        flag in catalogue.table("flags")
-        or flag in SHORT_FLAGS
-        or implied_field(name) in catalogue.table("fields")
-    )
+    is_a_flag = flag in catalogue.table("flags") or flag in SHORT_FLAGS
+    return is_a_flag or implied_field(name) in catalogue.table("fields")
 
 
 def look_like_options(names: Sequence[str], *, is_hinted: bool = False) -> bool:
     """Most are SGLang's, and one is SGLang's alone or something else points to SGLang."""
     known = [name for name in names if is_option(name)]
-    telling = [name for name in known if not _OTHER_SERVERS.fullmatch(_dashed(name))]
+    telling = [n for n in known if not _OTHER_SERVERS.fullmatch(n.lstrip("-").replace("_", "-"))]
     if len(known) < len(names):
         telling = [name for name in telling if not _TRAINERS.fullmatch(name)]
     return len(known) * 2 > len(names) and (is_hinted or bool(telling))
@@ -84,10 +81,6 @@ def flow_keys(text: str) -> Iterator[tuple[list[str], int]]:
         elif path and (token[2] or token[4]):
             path[-1] = token[1] or token[3] or ""
             yield path[:3], token.start()
-
-
-def _dashed(name: str) -> str:
-    return name.lstrip("-").replace("_", "-")
 
 
 def route_in(text: str) -> str | None:

@@ -41,7 +41,7 @@ _ESCAPE = re.compile(r"\\(?:x..|u....|U........|.)")
 
 
 def read_yaml(
-    collector: Collector, snippet: Snippet, *, is_json: bool, is_config: bool, is_loaded: bool
+    collector: Collector, snippet: Snippet, is_json: bool, is_config: bool, is_loaded: bool = False
 ) -> None:
     """`is_config`: its top-level keys are options. `is_loaded`: a launch command names it."""
     text = snippet.text
