@@ -2,41 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-
-class VersionIs(NamedTuple):
-    operator: str  # as in Python, or "startswith"
-    other: str | tuple[int, ...]
-    as_text: bool  # the program compares strings, so "0.5.10" is less than "0.5.9"
-
-
-class Imports(NamedTuple):
-    """`from module import name` works. An empty name stands for `import module`."""
-
-    module: str
-    name: str
-
-
-class HasSymbol(NamedTuple):
-    path: str
-
-
-class HasMember(NamedTuple):
-    """Objects of the class have it."""
-
-    path: str
-    name: str
-
-
-class HasParameter(NamedTuple):
-    path: str
-    name: str
-
-
-class HasOption(NamedTuple):
-    name: str
+from .._releases import Release
 
 
 class Not(NamedTuple):
@@ -53,8 +23,8 @@ class Undecided(NamedTuple):
     is_about_sglang: bool = False
 
 
-_Probe: TypeAlias = VersionIs | Imports | HasSymbol | HasMember | HasParameter | HasOption
-Test: TypeAlias = _Probe | Not | AllOf | Undecided | bool
+Probe: TypeAlias = Callable[[Release], bool | None]  # None if the tables do not tell
+Test: TypeAlias = Probe | Not | AllOf | Undecided | bool
 UNDECIDED = Undecided()
 UNDECIDED_VERSION = Undecided(is_about_sglang=True)
 

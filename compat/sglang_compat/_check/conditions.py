@@ -2,40 +2,13 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
-
-from packaging.version import InvalidVersion, Version
+from collections.abc import Iterator, Sequence
 
 from .._releases import Release
 from .._releases.symbols import Symbol, classes, lookup
-from .branches import (
-    AllOf,
-    Branch,
-    HasMember,
-    HasOption,
-    HasParameter,
-    HasSymbol,
-    Imports,
-    Not,
-    Test,
-    Undecided,
-    VersionIs,
-    mentions_sglang,
-)
+from .branches import AllOf, Branch, Not, Test, Undecided, mentions_sglang
 from .facts import Source
 from .findings import Diagnostic
-
-_OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "startswith": str.startswith,
-}
 
 
 def may_run(branch: Branch, release: Release) -> bool:
@@ -77,37 +50,7 @@ def _holds(test: Test, release: Release) -> bool | None:
             if False in answers:
                 return False
             return None if None in answers else True
-        case HasOption(name):
-            return name in release
-        case HasSymbol(path):
-            return _exists(lookup.find(path, release.basis))
-        case HasMember(path, name):  # one that no release has may be the program's own
-            working = classes.releases_with_member(path, name)
-            return release.basis in working if working else None
-        case HasParameter(path, name):
-            signature = (found := classes.follow(path, release.basis)) and found.signature
-            return any(each.name == name for each in signature.parameters) if signature else None
-        case Imports(module, name):
-            return _exists(lookup.find_in(module, name, release.basis))
-    return _compare(test, release.version)
-
-
-def _exists(symbol: Symbol | None) -> bool | None:
-    if symbol is None:
-        return False
-    return None if symbol.kind == "unknown" else True
-
-
-def _compare(test: VersionIs, version: Version) -> bool | None:
-    compare = _OPERATORS[test.operator]
-    if isinstance(test.other, tuple):
-        return compare(version.release, test.other)
-    if test.as_text:
-        return compare(str(version), test.other)
-    try:
-        return compare(version, Version(test.other))
-    except InvalidVersion:
-        return None
+    return test(release)
 
 
 def resolved(sources: Sequence[Source], release: Release) -> list[tuple[str, Symbol]]:

@@ -47,7 +47,7 @@ def _check_member(use: MemberUse, target: Target) -> Iterator[Diagnostic]:
     elif not any(members):
         path = f"{owners[0][0]}.{name}"
         if releases_with(path) or use.access != "write":
-            yield _gone(use, path, releases_with(path), release, "error")
+            yield _gone(use, path, releases_with(path), release)
 
 
 def _of_class(
@@ -55,10 +55,8 @@ def _of_class(
 ) -> Iterator[Diagnostic]:
     having = ((path, classes.releases_with_member(path, use.name)) for path, _ in owners)
     # An object may be of a subclass, and so have what its class never had on an old release.
-    is_exact = not use.on_instance or not classes.abstract_methods(
-        owners[0][0], target.release.basis
-    )
-    before = catalogue.versions() if use.evidence == "certain" and is_exact else target.old_releases
+    is_a_base = use.on_instance and classes.abstract_methods(owners[0][0], target.release.basis)
+    before = target.old_releases if is_a_base or use.evidence != "certain" else catalogue.versions()
     path, working = next((each for each in having if {*each[1]} & {*before}), ("", []))
     if not working:  # programs and forks add attributes of their own
         if use.evidence != "possible" and use.access != "write":
@@ -76,19 +74,14 @@ def _of_class(
             yield not_checked(use.position, "attribute(s) that SGLang lost and your code defines")
             return
         doubt = f"if this object is SGLang's {class_name}"
-    is_harmless = use.access == "get" or (use.access == "write" and use.on_instance)
-    severity: Severity = "warning" if doubt or is_harmless else "error"
-    yield _gone(use, f"{path}.{use.name}", working, target.release, severity, doubt)
+    yield _gone(use, f"{path}.{use.name}", working, target.release, doubt)
 
 
 def _gone(
-    use: MemberUse,
-    path: str,
-    working: list[str],
-    release: Release,
-    severity: Severity,
-    doubt: str = "",
+    use: MemberUse, path: str, working: list[str], release: Release, doubt: str = ""
 ) -> Diagnostic:
+    is_harmless = use.access == "get" or (use.access == "write" and use.on_instance)
+    severity: Severity = "warning" if doubt or is_harmless else "error"
     raises = "" if use.access in _OUTCOMES else "AttributeError"
     outcome = _OUTCOMES.get(use.access, "It will raise AttributeError") + (doubt and f", {doubt}")
     elsewhere = f"It exists on {catalogue.spans(working)}." if working else "No release has it."

@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 import re
 
-from ...branches import UNDECIDED_VERSION, Imports
+from ...branches import UNDECIDED_VERSION
 from ...facts import Arguments, Call, Keywords, Receiver, Reflection, TranslatesVariables
+from ...probes import can_import
 from ..fragments import Fragment, Unseen, Use
 from . import commands, conditions, mappings, members, requests
 from .context import (
@@ -303,7 +304,7 @@ def _named_by_text(context: Context, node: ast.expr, text: str, function: str) -
     if text == "sglang" and function in ("version", "get_version", "get_distribution"):
         return InstalledVersion("release" if function == "get_distribution" else "text")
     if text.startswith("sglang.") and function == "find_spec":
-        return Condition(Imports(text, ""))
+        return Condition(can_import(text))
     if re.fullmatch(r"sglang(\.\w+)+", text) and function in ("import_module", "importorskip"):
         is_skipped = function == "importorskip"
         return context.import_module(text, position, "handled" if is_skipped else "raises")

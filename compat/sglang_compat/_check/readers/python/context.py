@@ -8,18 +8,9 @@ from copy import copy
 from functools import cache
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
-from ...branches import (
-    AllOf,
-    Block,
-    Branch,
-    HasSymbol,
-    Not,
-    Test,
-    any_of,
-    is_within,
-    mentions_sglang,
-)
+from ...branches import AllOf, Block, Branch, Not, Test, any_of, is_within, mentions_sglang
 from ...facts import Evidence, Fact, Holder, Import, Source
+from ...probes import has_symbol
 from ...snippets import Place
 from ..collector import Collector
 from ..fragments import Fragment, Unseen, Use
@@ -51,7 +42,7 @@ class Imported(NamedTuple):
 
     @property
     def exists(self) -> Test:
-        return any_of(*(HasSymbol(source.path) for source in self.sources))
+        return any_of(*(has_symbol(source.path) for source in self.sources))
 
     def member(self, name: str) -> Imported:
         sources = tuple(Source(f"{path}.{name}", branch) for path, branch in self.sources)

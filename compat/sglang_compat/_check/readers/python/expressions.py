@@ -71,9 +71,8 @@ def attribute(context: Context, node: ast.Attribute, access: members.Access) -> 
         return known
     owner = context.evaluate(node.value)
     name = node.attr
-    if owner is None and not (
-        name.startswith("sglang_") or name in long_names() or name in lost_names()
-    ):
+    is_telling = name.startswith("sglang_") or name in long_names() or name in lost_names()
+    if owner is None and not is_telling:
         return members.by_usual_name(context, name, "any")
     position = context.source.name_position(node)
     return members.member(context, node.value, owner, name, access, position)

@@ -6,8 +6,9 @@ import ast
 import re
 from collections.abc import Iterator
 
-from ...branches import UNDECIDED, UNDECIDED_VERSION, AllOf, Imports, Not, Test, any_of
+from ...branches import UNDECIDED, UNDECIDED_VERSION, AllOf, Not, Test, any_of
 from ...facts import Import, Source
+from ...probes import can_import
 from . import members
 from .context import Context, Guard, Imported, Value
 from .source import last_name
@@ -68,11 +69,7 @@ def _note_import(
 
 
 def caught_by(handler: ast.ExceptHandler) -> frozenset[str]:
-    if handler.type is None:
-        return _EVERYTHING
-    return exceptions_in(
-        handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
-    )
+    return exceptions_in(getattr(handler.type, "elts", [handler.type or ast.Name("Exception")]))
 
 
 def exceptions_in(nodes: list[ast.expr]) -> frozenset[str]:
@@ -80,30 +77,29 @@ def exceptions_in(nodes: list[ast.expr]) -> frozenset[str]:
     return _EVERYTHING if names & {"Exception", "BaseException"} else frozenset(names)
 
 
-def sglang_imports(statements: list[ast.stmt]) -> Iterator[Imports]:
-    """Those that always run when the statements do."""
+def sglang_imports(statements: list[ast.stmt]) -> Iterator[Test]:
+    """Whether each works, of those that always run when the statements do."""
     for node in statements:
         if isinstance(node, ast.Import):
-            yield from (Imports(alias.name, "") for alias in node.names if _is_sglangs(alias.name))
+            yield from (can_import(alias.name) for alias in node.names if _is_sglangs(alias.name))
         elif isinstance(node, ast.ImportFrom) and not node.level and _is_sglangs(node.module or ""):
-            yield from (Imports(node.module or "", alias.name.strip("*")) for alias in node.names)
+            yield from (can_import(node.module or "", each.name.strip("*")) for each in node.names)
 
 
 def handler_test(body: list[ast.stmt], handler: ast.ExceptHandler) -> Test:
     """When the handler runs."""
-    imports = tuple(sglang_imports(body))
-    if not imports or "ImportError" not in caught_by(handler):
-        caught = caught_by(handler)
+    imports, caught = tuple(sglang_imports(body)), caught_by(handler)
+    if not imports or "ImportError" not in caught:
         is_for_another_release = caught & {"TypeError", "AttributeError"} and caught != _EVERYTHING
         return UNDECIDED_VERSION if is_for_another_release else UNDECIDED
-    is_for_imports_only = caught_by(handler) == {"ImportError"} or not any(
+    is_for_imports_only = caught == {"ImportError"} or not any(
         isinstance(inner, ast.Call) for statement in body for inner in ast.walk(statement)
     )
     return Not(AllOf(imports)) if is_for_imports_only else Not(AllOf((*imports, UNDECIDED)))
 
 
 def _imports_work(statements: list[ast.stmt]) -> Test:
-    tests: list[Test] = [*sglang_imports(statements)]
+    tests = list(sglang_imports(statements))
     for node in statements:
         if isinstance(node, ast.Try):
             tests.append(any_of(*(_imports_work(arm.body) for arm in (node, *node.handlers))))

@@ -9,8 +9,9 @@ from typing import Literal
 
 from ...._releases import long_names
 from ...._releases.symbols import usual_names
-from ...branches import HasMember, HasOption, HasSymbol, any_of
+from ...branches import any_of
 from ...facts import Evidence, Holder, MemberUse, OptionUse, Reflection, Source
+from ...probes import has_member, has_option, has_symbol
 from ..fragments import Fragment
 from .context import (
     NOT_SGLANGS,
@@ -151,7 +152,7 @@ def probe(
         if is_read:
             context.note(use)
         return Condition(
-            any_of(HasOption(use.name), HasSymbol(f"sglang.srt.server_args.ServerArgs.{name}"))
+            any_of(has_option(use.name), has_symbol(f"sglang.srt.server_args.ServerArgs.{name}"))
         )
     if isinstance(owner, Imported) and owner.is_sglangs:
         return Condition(owner.member(name).exists)
@@ -159,6 +160,8 @@ def probe(
         _note(context, owner_node, owner, name, "get", position)
     elif isinstance(owner, Instance) and owner.of.evidence != "possible":
         is_own = name in owner.of.own
-        return Condition(is_own or any_of(*(HasMember(path, name) for path, _ in owner.of.sources)))
+        return Condition(
+            is_own or any_of(*(has_member(path, name) for path, _ in owner.of.sources))
+        )
     context.probed.add(name)
     return None

@@ -41,7 +41,10 @@ def read_python(
         _top_level(module, source)
     bound = ((name, module.scope.get(name)) for name in module.scope.known_names())
     names = [n for n, of in bound if not isinstance(of, Imported) or of.path.startswith("sglang")]
-    names += [f"{name}." for name in module.scope.exports()] + _OBJECTS
+    text = "".join(source.snippet.text for source in sources)
+    names += [f"{name}." for name in module.scope.exports()]
+    names += [name for name in _OBJECTS if name in text]
+    names += usual_names.lost_names().keys() & _ATTRIBUTE.findall(text)
     while module.unread:
         node, around = module.unread.popleft()
         is_nested = (around.around_class or around.scope) is not module.scope
@@ -66,8 +69,6 @@ def _top_level(module: Context, source: PythonSource) -> None:
 def _is_telling(text: str, names: list[str]) -> bool:
     """Most functions have nothing to do with SGLang, and reading them is the main cost."""
     if _TELLING.search(text) or any(name in text for name in names):
-        return True
-    if not usual_names.lost_names().keys().isdisjoint(_ATTRIBUTE.findall(text)):
         return True
     routes, fields = catalogue.table("routes"), catalogue.table("fields")
     quoted = _QUOTED_NAME.findall(text)
