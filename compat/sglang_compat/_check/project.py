@@ -151,17 +151,15 @@ class Project:
     def _python(self) -> list[str]:
         """Without the tests, whose fakes have the very names that SGLang had."""
         texts = []
-        for path in self.declared.python_files:
-            with suppress(UnreadableError):
-                if not _TEST_FILE.search(
-                    os.path.relpath(path, repository_of(os.path.abspath(path)))
-                ):
+        for path in map(os.path.abspath, self.declared.python_files):
+            if not _TEST_FILE.search(os.path.relpath(path, repository_of(path))):
+                with suppress(UnreadableError):
                     texts.append(read_bytes(path).decode("utf-8", "replace"))
         return texts
 
     def _classes_with(self, name: str, *, assignments: bool = False) -> set[str]:
         """The first line of each class that defines `name`, and perhaps each `x` in `x.name = `."""
-        defined = rf"(?:^    (?:(?:async )?def )?|self\.(?!\w+\()){name}(?:\(|:| =[^=])"
+        defined = rf"(?:^(?:  |    |\t)(?:(?:async )?def )?|self\.(?!\w+\()){name}(?:\(|:| =[^=])"
         pattern = re.compile(rf"^(class .*)|^def |{defined}|\b(\w+)\.{name} =[^=]", re.MULTILINE)
         owners = set()
         for text in self._python:

@@ -11,9 +11,7 @@ from ..facts import OptionUse
 from ..findings import Diagnostic, Severity
 from ..project import Target
 from ..registry import check
-from .members import releases_with
 
-_CLASS = "sglang.srt.server_args.ServerArgs"
 _COMPUTED_BY_SGLANG = (
     "attention_backend",
     "chunked_prefill_size",
@@ -70,17 +68,14 @@ def _of_namespace(use: OptionUse, target: Target) -> tuple[Severity, str] | None
 
 
 def _of_server_args(use: OptionUse, release: Release) -> tuple[Severity, str] | None:
-    name = use.name
+    name, path = use.name, f"sglang.srt.server_args.ServerArgs.{use.name}"
     if name in release:
         return _of_field(use, release)
-    if lookup.find(f"{_CLASS}.{name}", release.basis) is not None:
+    if lookup.find(path, release.basis) is not None:
         return None
-    is_an_option = name in catalogue.table("fields")
-    if is_an_option:
-        working = catalogue.releases_with("fields", name)
-    else:
-        working = releases_with(f"{_CLASS}.{name}")
-    if not working or (use.access == "get" and not is_an_option):
+    is_option = name in catalogue.table("fields")
+    working = catalogue.releases_with("fields", name) if is_option else lookup.releases_with(path)
+    if not working or (use.access == "get" and not is_option):
         return None
     message = f"ServerArgs has no {name} on {release}; it has on {catalogue.spans(working)}."
     if use.access == "write":
@@ -100,20 +95,16 @@ def _of_server_args(use: OptionUse, release: Release) -> tuple[Severity, str] | 
 
 
 def _of_field(use: OptionUse, release: Release) -> tuple[Severity, str] | None:
-    name = use.name
+    name, keeps_input = use.name, release.has(changes.SERVER_ARGS_KEEPS_INPUT)
     if use.access == "write" and release.has(changes.SERVER_ARGS_IS_READ_ONLY):
         advice = f"Pass it to the constructor, or use sglang_compat.replace(args, {name}=...)."
-        if use.holder == "running" or not release.has(changes.SERVER_ARGS_KEEPS_INPUT):
+        if use.holder == "running" or not keeps_input:
             message = f"Setting {name} on a ServerArgs will raise AttributeError on {release}."
             return "error", f"{message} {advice}"
         if use.holder == "any":
             message = f"On {release}, setting {name} raises AttributeError"
             return "warning", f"{message} once SGLang has used this ServerArgs. {advice}"
-    if (
-        use.access == "read"
-        and name in _COMPUTED_BY_SGLANG
-        and release.has(changes.SERVER_ARGS_KEEPS_INPUT)
-    ):
+    if use.access == "read" and name in _COMPUTED_BY_SGLANG and keeps_input:
         message = f"On {release}, {name} is silently None unless it was passed."
         advice = f"sglang_compat.resolved(args, {name!r}) gives the value that SGLang chose."
         return "warning", f"{message} {advice}"

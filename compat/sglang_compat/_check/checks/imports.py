@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from ..._releases import Release, catalogue
-from ..._releases.symbols import RETIRED, Place, classes, lookup
+from ..._releases.symbols import RETIRED, Place, Symbol, classes, lookup
 from ..branches import Block
 from ..conditions import is_guarded, may_run
 from ..facts import SERVE_MODULE, Import
@@ -33,13 +33,16 @@ def check_import(statement: Import, target: Target) -> Iterator[Diagnostic]:
             yield _unresolved(statement, release)
     elif symbol.kind == "unknown" and not name.startswith("__"):
         yield not_checked(position, "import(s) that SGLang's source does not decide")
-    elif (retired := RETIRED.get(symbol.place.path)) and release.since(retired.since):
-        message = (
-            f"{name} imports on {release}, but raises an error when it is called. Use the "
-            f"replacement, {retired.difference}."
-        )
-        found = Diagnostic(position, "error", "import", message, retired.replacement)
-        yield found._replace(also_at=(statement.statement,))
+    else:
+        for found in check_retired(symbol, position, release):
+            yield found._replace(kind="import", also_at=(statement.statement,))
+
+
+def check_retired(symbol: Symbol, position: int, release: Release) -> Iterator[Diagnostic]:
+    if (retired := RETIRED.get(symbol.place.path)) and release.since(retired.since):
+        message = f"{symbol.place.name} imports on {release}, but raises an error when called."
+        advice = f"Use the replacement, {retired.difference}."
+        yield Diagnostic(position, "error", "call", f"{message} {advice}", retired.replacement)
 
 
 def _was_the_one_in_use(statement: Import, target: Target) -> bool:
@@ -57,20 +60,17 @@ def _unresolved(statement: Import, release: Release) -> Diagnostic:
         written = "The command `sglang serve`"
     message = f"{written} does not {'resolve' if name else 'exist'} on {release}. {outcome}"
     working = _releases_with(module, name)
-    replacement = edit = None
+    replacement = edit = home = None
     if working:
         message += f" It works on {catalogue.spans(working)}."
         home = classes.home_of(Place(module, name).path, release.basis)
     else:
         # An import that no release has may be a fork's, and mean something else. So no fix.
         message += " No release has it."
-        home = None
         if statement.failure == "none":
             severity = "warning"
         if name and (namesakes := lookup.definitions_named(name, release.basis)):
-            nearest = min(
-                (place.module for place in namesakes), key=lambda other: (len(other), other)
-            )
+            nearest = min(sorted(place.module for place in namesakes), key=len)
             replacement = f"from {nearest} import {name}"
     if home and name:
         package, heir = home

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 from ..._releases import Release, catalogue
-from ..._releases.symbols import RETIRED, Symbol, classes, lookup
+from ..._releases.symbols import Symbol, classes, lookup
 from ..conditions import resolved
 from ..facts import MemberUse, Program
 from ..findings import Diagnostic, Severity, not_checked
 from ..project import Target
 from ..registry import check
+from .imports import check_retired
 
-releases_with = lru_cache(maxsize=1024)(lookup.releases_with)
 _OUTCOMES = {"write": "Setting it silently does nothing", "get": "This silently gives the default"}
 _UNJUDGED = "attribute(s) of SGLang's objects that its source does not show"
 
@@ -41,13 +40,13 @@ def _check_member(use: MemberUse, target: Target) -> Iterator[Diagnostic]:
         for path, owner in owners
     ]
     if found := next(filter(lookup.is_known, members), None):
-        yield from _check_retired(use, found, release)
+        yield from check_retired(found, use.position, release) if use.access == "call" else ()
     elif owners[0][1].kind == "class":
         yield from _of_class(use, owners, target, is_open=any(members))
     elif not any(members):
         path = f"{owners[0][0]}.{name}"
-        if releases_with(path) or use.access != "write":
-            yield _gone(use, path, releases_with(path), release)
+        if (working := lookup.releases_with(path)) or use.access != "write":
+            yield _gone(use, path, working, release)
 
 
 def _of_class(
@@ -89,12 +88,3 @@ def _gone(
     home = classes.home_of(path, release.basis)
     replacement = home.path if home else None
     return Diagnostic(use.position, severity, "attribute", message, replacement, raises=raises)
-
-
-def _check_retired(use: MemberUse, found: Symbol, release: Release) -> Iterator[Diagnostic]:
-    retired = RETIRED.get(found.place.path)
-    if retired and release.since(retired.since) and use.access == "call":
-        message = (
-            f"{use.name} raises an error on {release}. Use the replacement, {retired.difference}."
-        )
-        yield Diagnostic(use.position, "error", "call", message, retired.replacement)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import cast
 
 from .. import catalogue
@@ -37,6 +38,7 @@ def find_in(module: str, name: str, version: str) -> Symbol | None:
     return _attribute(owner, name, version) if name else owner
 
 
+@lru_cache(maxsize=1024)
 def releases_with(path: str) -> list[str]:
     """The releases that are known to have this very path."""
     return [version for version in catalogue.versions() if is_known(find(path, version))]

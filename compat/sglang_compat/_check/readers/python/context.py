@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 from collections import deque
+from collections.abc import Callable
 from copy import copy
 from functools import cache
-from typing import Literal, NamedTuple, Protocol, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from ...branches import AllOf, Block, Branch, Not, Test, any_of, is_within, mentions_sglang
 from ...facts import Evidence, Fact, Holder, Import, Source
@@ -20,6 +21,7 @@ from .source import PythonSource, last_name
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _MAX_SOURCES = 8
+Evaluate: TypeAlias = "Callable[[Context, ast.expr, str], Value]"
 PASSED_ON = "code that is not followed may add options"
 
 
@@ -163,11 +165,9 @@ def _is_exported(value: Value) -> bool:
 def _either(earlier: Value, later: Value, branch: Branch) -> Value:
     test = branch[-1].test
     if isinstance(earlier, Imported) and isinstance(later, Imported):
-        ours = [
-            source for value in (earlier, later) if value.is_sglangs for source in value.sources
-        ]
-        either = Imported(tuple(ours[:_MAX_SOURCES]), later.on_instance, later.evidence)
-        return either._replace(own=earlier.own | later.own) if ours else later
+        ours = [each for value in (earlier, later) if value.is_sglangs for each in value.sources]
+        sources = tuple(ours[:_MAX_SOURCES]) or later.sources
+        return later._replace(sources=sources, own=earlier.own | later.own)
     if isinstance(earlier, Imported) and mentions_sglang(test):
         return earlier  # the fallback for a release that lacks it
     if isinstance(earlier, Condition) and isinstance(later, Condition):
@@ -182,10 +182,6 @@ def _either(earlier: Value, later: Value, branch: Branch) -> Value:
             later.parts = [(part, branch) for part, _ in later.parts]
             later.add(earlier)
     return later if type(earlier) is type(later) or earlier in (None, NOT_SGLANGS) else None
-
-
-class Evaluate(Protocol):
-    def __call__(self, context: Context, node: ast.expr, hint: str = "") -> Value: ...
 
 
 class Guard(NamedTuple):

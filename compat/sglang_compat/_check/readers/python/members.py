@@ -113,12 +113,10 @@ def member(
         return of.member(name)._replace(on_instance=True)
     if isinstance(owner, Parameters):
         return owner
+    if owner == InstalledVersion("release") and name in ("fields", "version"):
+        return OPTION_NAMES if name == "fields" else InstalledVersion("parsed")
     if isinstance(owner, InstalledVersion):
-        if owner.form == "release" and name == "fields":
-            return OPTION_NAMES
-        return InstalledVersion(
-            "parsed" if (owner.form, name) == ("release", "version") else "other"
-        )
+        return InstalledVersion("other")
     if isinstance(owner, Fragment):
         context.pass_on(owner)
     elif is_prefixed(owner_node, name) and name not in context.defined:
@@ -151,17 +149,14 @@ def probe(
     if use:
         if is_read:
             context.note(use)
-        return Condition(
-            any_of(has_option(use.name), has_symbol(f"sglang.srt.server_args.ServerArgs.{name}"))
-        )
+        method = f"sglang.srt.server_args.ServerArgs.{name}"
+        return Condition(any_of(has_option(use.name), has_symbol(method)))
     if isinstance(owner, Imported) and owner.is_sglangs:
         return Condition(owner.member(name).exists)
     if is_read:
         _note(context, owner_node, owner, name, "get", position)
     elif isinstance(owner, Instance) and owner.of.evidence != "possible":
-        is_own = name in owner.of.own
-        return Condition(
-            is_own or any_of(*(has_member(path, name) for path, _ in owner.of.sources))
-        )
+        tests = (has_member(path, name) for path, _ in owner.of.sources)
+        return Condition(name in owner.of.own or any_of(*tests))
     context.probed.add(name)
     return None
