@@ -105,6 +105,7 @@ def test_private_methods_are_judged_too(upgrade):
     [
         ("from pkg.shim import RowParallelLinear", "RowParallelLinear"),
         ("from pkg import Row", "Row"),
+        ("from pkg.shim import *", "RowParallelLinear"),
         ("from pkg import shim", "shim.RowParallelLinear"),
         ("import pkg.shim", "pkg.shim.RowParallelLinear"),
         ("from pkg.shim import Mine", "Mine"),
@@ -198,6 +199,7 @@ def test_a_call_is_judged_where_its_function_has_moved(upgrade):
         "inspect.signature(ServerArgs).parameters",
         "inspect.signature(ServerArgs.__init__).parameters.keys()",
         "set(inspect.signature(ServerArgs).parameters)",
+        "ServerArgs.__init__.__code__.co_varnames",
         "inspect.getfullargspec(ServerArgs.__init__).args",
     ],
 )
@@ -224,6 +226,16 @@ else:
 """
     assert upgrade(main) == [(7, "error")]
     assert upgrade(main, new="0.5.8") == []
+
+
+@pytest.mark.parametrize("test", ["has(RowParallelLinear, 'tp_rank')", "accepts_kwarg('tp_rank')"])
+def test_a_guard_in_the_programs_own_helper_makes_it_a_warning(upgrade, test):
+    assert upgrade(f"{LINEAR}if {test}: RowParallelLinear(1, 1, tp_rank=0)") == [(2, "warning")]
+
+
+def test_a_subclass_with_getattr_may_have_any_attribute(upgrade):
+    main = "class Lazy(ModelRunner):\n    def __getattr__(self, name): ...\n"
+    assert upgrade(f"{RUNNER}{main}def f(one: Lazy): one.tp_rank\n") == []
 
 
 def test_an_attribute_that_a_test_creates_may_be_read(upgrade):

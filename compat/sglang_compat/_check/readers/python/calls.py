@@ -324,7 +324,7 @@ def _result_of(context: Context, node: ast.Call, path: str, values: list[Value])
         if isinstance(first, ServerArgs):
             return OPTION_NAMES
         if isinstance(first, Imported) and first.is_sglangs:
-            return OPTION_NAMES if ".ServerArgs" in first.path else Parameters(first)
+            return members.parameters_of(first)
         if first is None and context.sglang_imports:
             return InstalledVersion("other")  # what follows from it may depend on the release
     if isinstance(first, InstalledVersion) and name in _VERSION_PARSERS:

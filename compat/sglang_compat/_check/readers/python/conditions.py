@@ -19,7 +19,8 @@ from .source import last_name, text_of
 _Compare = Callable[[Any, Any], bool]
 _OPERATORS = {ast.Lt: lt, ast.LtE: le, ast.Gt: gt, ast.GtE: ge, ast.Eq: eq, ast.NotEq: ne}
 _NAMES_A_VERSION_TEST = re.compile(
-    r"sgl\w*_(ver|at_least|[gl][et]\b|\d)|(new|old|legacy)_sgl", re.IGNORECASE
+    r"sgl\w*_(ver|at_least|[gl][et]\b|\d)|(new|old|legacy)_sgl|(supports|accepts)_?(kw|arg|param)",
+    re.IGNORECASE,
 )
 
 
@@ -36,6 +37,10 @@ def as_test(context: Context, node: ast.expr, value: Value) -> Test:
     is_named_so = _NAMES_A_VERSION_TEST.search(last_name(node))
     if is_named_so or isinstance(value, InstalledVersion | Parameters):
         return UNDECIDED_VERSION
+    match node:  # the program's own helper, as in accepts(ServerArgs, "name")
+        case ast.Call(_, [ast.Name(name), ast.Constant(str())]):
+            if getattr(context.scope.get(name), "is_sglangs", False):
+                return UNDECIDED_VERSION
     if isinstance(node, ast.Name) and isinstance(value, Imported) and value.is_sglangs:
         return AllOf((value.exists, UNDECIDED))  # the name is None where its import failed
     return UNDECIDED

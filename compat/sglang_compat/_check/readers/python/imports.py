@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ...branches import UNDECIDED, UNDECIDED_VERSION, AllOf, Not, Test, any_of
 from ...facts import Import, Source
@@ -25,16 +25,23 @@ def read_import(context: Context, node: ast.Import | ast.ImportFrom) -> None:
             bound = {alias.asname or top: module if alias.asname else top}
         else:
             module, name = "." * node.level + (node.module or ""), alias.name.strip("*")
-            star_names = _STAR_NAMES if _is_sglangs(module) else ()
-            names = [name] if name else star_names
+            names = [name] if name else _star_names(context, module)
             bound = {alias.asname or each: f"{module}.{each}" for each in names}
         for local, path in bound.items():
             value = members.imported(Imported((Source(path, context.branch),)))
-            own = _from_the_repository(context, module if name else path, name)
+            wanted = (path, "") if isinstance(node, ast.Import) else (module, name or local)
+            own = _from_the_repository(context, *wanted)
             context.scope.bind(local, own or value, context.branch)
         if _is_sglangs(module):
             context.sglang_imports.add(module)
             _note_import(context, node, alias, module, name)
+
+
+def _star_names(context: Context, module: str) -> Iterable[str]:
+    if _is_sglangs(module):
+        return _STAR_NAMES
+    home = context.home
+    return home.modules.names(home.modules.locate(home.folder, module), "*") if home else ()
 
 
 def _from_the_repository(context: Context, module: str, name: str) -> Value:

@@ -56,6 +56,10 @@ def instance_of(value: Value, holder: Holder = "any") -> Value:
     return Instance(value)
 
 
+def parameters_of(function: Imported) -> Parameters:
+    return OPTION_NAMES if ".ServerArgs" in function.path else Parameters(function)
+
+
 def by_usual_name(context: Context, name: str, holder: Holder) -> Value:
     if context.sglang_imports and _USUAL_NAME.fullmatch(name):
         return ServerArgs(holder)
@@ -81,7 +85,7 @@ def _note(
     if paths and not _SETTINGS.search(last_name(owner_node)):
         owner = _guessed(paths, "possible")
     of = owner.of if isinstance(owner, Instance) else owner
-    if not isinstance(of, Imported) or not of.is_sglangs or name in of.own:
+    if not isinstance(of, Imported) or not of.is_sglangs or of.own & {name, "__getattr__"}:
         return None
     is_super = last_name(owner_node) == "super"
     is_defined = of.evidence == "possible" and name in context.defined and not is_super
@@ -106,6 +110,8 @@ def member(
         holder = owner.holder if isinstance(owner, ServerArgs) else "new"
         context.note(OptionUse(name, access, holder, position, branch))
         return owner.member(name) if isinstance(owner, Imported) else None
+    if isinstance(owner, Imported) and owner.is_sglangs and name == "__code__":
+        return parameters_of(owner)
     of = _note(context, owner_node, owner, name, access, position)
     if isinstance(owner, Imported):
         return context.exported(owner.module, name) or imported(owner.member(name))

@@ -23,7 +23,7 @@ class Modules(Generic[_Value]):
 
     def names(self, module: str, wanted: str) -> dict[str, _Value]:
         """Its names that have to do with SGLang. It is parsed only if `wanted` may be one."""
-        text = self._text(module)
+        text = module and self._text(module)
         if module not in self._names and text and f"def {wanted}(" not in text:
             self._names[module] = {}  # for a module that imports this one in turn
             folder = module if os.path.isdir(module) else os.path.dirname(module)
