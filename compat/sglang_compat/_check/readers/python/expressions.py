@@ -7,11 +7,9 @@ import ast
 from ...._releases import long_names
 from ...._releases.symbols.usual_names import lost_names
 from ...branches import AllOf, Block, Not, Test, any_of
-from ...facts import Source
 from ..fragments import Fragment, Unseen
 from . import calls, commands, conditions, mappings, members
-from .context import Condition, Context, Imported, InstalledVersion, Parameters, Scope, Value
-from .source import last_name, text_of
+from .context import Condition, Context, InstalledVersion, Parameters, Scope, Value
 
 
 def evaluate(context: Context, node: ast.expr, hint: str = "") -> Value:
@@ -79,8 +77,6 @@ def attribute(context: Context, node: ast.Attribute, access: members.Access) -> 
 
 
 def _subscript(context: Context, owner: ast.expr, index: ast.expr) -> Value:
-    if last_name(owner) == "modules" and (module := text_of(index) or "").startswith("sglang."):
-        return Imported((Source(module, context.branch),))  # sys.modules[...]
     value = context.evaluate(owner)
     context.pass_on(value)
     context.without_routes().evaluate(index)
