@@ -60,8 +60,8 @@ def pins_in(text: str, file: str = "") -> Iterator[Pin]:
         return
     text = _COMMENT.sub("", re.sub(r"\r\n?", "\n", text))
     matches = list(_PIN.finditer(text))
-    for name in dict.fromkeys(_PIN_IN_A_VARIABLE.findall(text)):
-        matches += re.finditer(rf"\b{name}{_VALUE}", text)
+    names = set(_PIN_IN_A_VARIABLE.findall(text))
+    matches += (match for match in re.finditer(rf"\b(\w+){_VALUE}", text) if match[1] in names)
     # A lock file also lists what other packages' extras would require.
     matches = [each for each in matches if not file.endswith(".lock") or "version" in each[0]]
     ends = {match[match.lastindex or 0]: match.end() for match in reversed(matches)}
@@ -74,6 +74,6 @@ def deciding(pins: Sequence[Pin]) -> list[Pin]:
     """One for each release that is pinned, newest first. A range that others meet is left out."""
     pins = list({pin.specifier: pin for pin in reversed(pins)}.values())
     exact = [pin for pin in pins if pin.specifier.endswith(f"=={pin.version}")]
-    unmet = [pin for pin in pins if not any(pin.allows(other.version) for other in exact)]
+    unmet = [p for p in pins if p not in exact and not any(p.allows(e.version) for e in exact)]
     by_version = {pin.version: pin for pin in reversed([*exact, *unmet]) if pin.version}
     return sorted(by_version.values(), key=lambda pin: catalogue.parse_version(pin.version))[::-1]

@@ -7,7 +7,7 @@ from typing import Literal
 
 from ..facts import Fact, OptionSet, Program, Token
 from ..snippets import Snippet, Span
-from .fragments import Fragment, Use
+from .fragments import Fragment, Leaf, Use
 from .option_sets import sort_into_sets
 
 
@@ -21,8 +21,10 @@ class Collector:
         self._fragments: list[Fragment] = []
         self._uses: list[Use] = []
 
-    def fragment(self, name: str = "") -> Fragment:
-        self._fragments.append(Fragment(name))
+    def fragment(self, name: str = "", *parts: Leaf | Fragment, is_dict: bool = False) -> Fragment:
+        self._fragments.append(Fragment(name, is_dict))
+        for part in parts:
+            self._fragments[-1].add(part)
         return self._fragments[-1]
 
     def use(self, use: Use) -> None:

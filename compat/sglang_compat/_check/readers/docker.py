@@ -87,10 +87,8 @@ def _exec_form(collector: Collector, shell: ShellReader, body: Snippet, stage: B
 
 def _add_start(collector: Collector, start: dict[str, Fragment], stage: Branch) -> None:
     """CMD follows ENTRYPOINT, unless `docker run` gives other arguments."""
-    command = collector.fragment()
     entrypoint, arguments = start.pop("ENTRYPOINT", None), start.pop("CMD", None)
     words = (getattr(part, "text", "") for part, _ in (entrypoint.parts if entrypoint else ()))
-    for part in filter(None, (entrypoint, arguments)):
-        command.add(part)
+    command = collector.fragment("", *filter(None, (entrypoint, arguments)))
     is_open = arguments is None or any(word.startswith("--") for word in words)
     collector.use(Use(command, stage, unseen="`docker run` may add options" if is_open else ""))

@@ -28,12 +28,12 @@ Leaf: TypeAlias = Word | Item | Unseen | Literal["end of command"]
 class Fragment:
     """An array, a list, a string or a dict, with everything that is ever added to it."""
 
-    def __init__(self, name: str = "") -> None:
+    def __init__(self, name: str = "", is_dict: bool = False) -> None:
         self.name = name  # of its variable, for messages
         self.parts: list[tuple[Leaf | Fragment, Branch]] = []
         self.references = 0  # how often it is used, or put in another fragment
         self.is_used_by_other_code = False
-        self.is_dict = False
+        self.is_dict = is_dict
         self.is_prose = False
         self._expansions = 0
 
@@ -50,9 +50,9 @@ class Fragment:
 
     def flattened(self, branch: Branch) -> Iterator[Piece]:
         """Its parts in order, each with the fragment that holds it. Each word gets its branch."""
-        seen = {self}
-        pending = [(self, iter(self.parts), branch)]
-        yield from self._doubts()
+        seen: set[Fragment] = set()
+        itself: list[tuple[Leaf | Fragment, Branch]] = [(self, ())]
+        pending = [(self, iter(itself), branch)]
         while pending:
             owner, parts, outer = pending[-1]
             part, added_in = next(parts, (None, ()))
@@ -69,12 +69,9 @@ class Fragment:
             else:
                 seen.add(part)
                 part._expansions += 1
-                yield from part._doubts()
+                if part.references > 1 or part.is_used_by_other_code:
+                    yield Piece(Unseen(f"other code uses {part.name or 'these options'} too"), part)
                 pending.append((part, iter(part.parts), inner))
-
-    def _doubts(self) -> Iterator[Piece]:
-        if self.references > 1 or self.is_used_by_other_code:
-            yield Piece(Unseen(f"other code uses {self.name or 'these options'} too"), self)
 
 
 class Use(NamedTuple):

@@ -22,7 +22,7 @@ from ..facts import (
     Word,
 )
 from ..snippets import Place
-from .fragments import END_OF_COMMAND, Fragment, Piece, Unseen, Use, mark_used_by_other_code
+from .fragments import END_OF_COMMAND, Piece, Unseen, Use, mark_used_by_other_code
 from .launchers import Launch, find_launch
 from .trainer_options import trainer_options
 from .vocabulary import ENGLISH, is_option, look_like_options
@@ -66,9 +66,7 @@ def sort_into_sets(uses: list[Use]) -> Iterator[Fact]:
 
 def _commands(use: Use) -> Iterator[_Command]:
     groups: list[list[Piece]] = [[]]
-    holder = Fragment()  # so that the limit on expansions holds for the fragment itself too
-    holder.parts.append((use.fragment, ()))
-    for piece in holder.flattened(use.branch):
+    for piece in use.fragment.flattened(use.branch):
         if piece.part is END_OF_COMMAND:
             groups.append([])
         else:

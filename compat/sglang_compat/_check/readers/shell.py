@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ..._base.files import UnreadableError
 from ..._options.rules import is_sglang_variable
 from ..branches import Block, Branch, is_within
-from ..facts import EXPANDED, Item, Request, RouteUse, Syntax, Token, Unparsed, Variable, Word
+from ..facts import EXPANDED, Fact, Item, Request, RouteUse, Syntax, Token, Unparsed, Variable, Word
 from ..snippets import Place, Snippet, without_comment_lines
 from .collector import Collector
 from .fragments import END_OF_COMMAND, Fragment, Unseen, Use
@@ -142,13 +142,9 @@ class ShellReader:
         return Word(text if unless_templated(text) else _with_blanks(text), place, syntax, branch)
 
     def as_one_argument(self, fragment: Fragment, previous: str) -> Fragment:
-        wrapped = self._collector.fragment()
-        is_a_script = takes_a_script(previous)
-        wrapped.add(END_OF_COMMAND if is_a_script else Unseen("one string holds several words"))
-        wrapped.add(fragment)
-        if is_a_script:
-            wrapped.add(END_OF_COMMAND)
-        return wrapped
+        if takes_a_script(previous):
+            return self._collector.fragment("", END_OF_COMMAND, fragment, END_OF_COMMAND)
+        return self._collector.fragment("", Unseen("one string holds several words"), fragment)
 
     def _run(self, commands: list[Command], site: _Site, unseen: str = "") -> None:
         for command in commands:
@@ -186,10 +182,8 @@ class ShellReader:
             count = self._declare(command, site, program, not site.branch and not site.quoting)
             if not site.is_prose or count + bool(program) == len(words):
                 return self._collector.fragment()
-        for word in words if program in ("curl", "wget") else ():
-            if route := route_in(word.text):
-                self._collector.facts.append(RouteUse(route, word.place.position, site.branch))
-                self._collector.facts.append(_request(route, words, site.branch))
+        if program in ("curl", "wget"):
+            self._collector.facts += _requests(words, site.branch)
         fragment = self._words(words, site, first, program)
         for heredoc in command.heredocs:
             self._read_heredoc(heredoc, program, site)
@@ -219,9 +213,8 @@ class ShellReader:
         """Text that is only printed starts nothing, unless another program reads it."""
         words, files = command.words[1:], " ".join(each.place.text for each in command.redirections)
         if command.is_substituted:
-            printed = self._collector.fragment()
-            for word in words:
-                printed.add(self._joined(word.contents(), site.quoted()))
+            printed = [self._joined(word.contents(), site.quoted()) for word in words]
+            self._collector.fragment("", *printed)
         elif command.after == "|" or _IS_READ_LATER.search(files):
             for word in (each for each in words if HOLDS_A_COMMAND.search(each.text)):
                 self._run_quoted(word.contents(), site, is_whole=False)
@@ -352,14 +345,15 @@ class ShellReader:
             self._run_quoted(heredoc, site, is_whole=program in _RUNS_ITS_INPUT)
 
 
-def _request(route: str, words: list[ShellWord], branch: Branch) -> Request:
-    items = []
+def _requests(words: list[ShellWord], branch: Branch) -> list[Fact]:
+    found = ((route_in(word.text), word.place.position) for word in words)
+    routes, items = [RouteUse(path, position, branch) for path, position in found if path], []
     for body in (word.contents() for word in words if word.text.lstrip().startswith("{")):
         for path, start in flow_keys(body.text):
             if path[:-1] in ([], ["sampling_params"]):
                 place = body.place(start, start + 1)
                 items.append(Item(".".join(path), None, place, None, None, _SHELL, branch))
-    return Request(route, tuple(items), branch, is_certain=True)
+    return [*routes, *(Request(use.path, tuple(items), branch, True) for use in routes[:1])]
 
 
 def _with_blanks(text: str) -> str:

@@ -32,8 +32,8 @@ _RUNS_A_COMMAND = re.compile(
     r"(subprocess\.|os\.|asyncio\.|sglang\.[\w.]+\.)?(run|Popen|call|check_call|check_output|system"
     r"|popen|getoutput|execvpe?|create_subprocess_(shell|exec)|execute_shell_command|launch_server_cmd)"
 )
-# These return the same words in another form.
-_SAME_WORDS = re.compile(r"list|tuple|shlex\.(split|join)|textwrap\.dedent|copy\.(deep)?copy")
+# These return their argument in another form.
+_SAME = re.compile(r"list|tuple|shlex.(split|join)|textwrap.dedent|copy.(deep)?copy|ray.remote")
 _SAME_WORDS_METHODS = ("split", "strip", "lstrip", "rstrip", "copy")
 _LIST_PARAMETERS = ("signature", "getfullargspec", "fields")
 _LOGS = ("print", "debug", "info", "warning", "error", "exception", "len")
@@ -41,6 +41,7 @@ _SERVES_A_ROUTE = re.compile(
     r"add_(api_)?(route|get|post|put|delete)|route|api_route|(starts|ends)with"
 )
 _SERVER_FLAGS = ("other_args", "other_server_args")  # keywords of SGLang's test helpers
+_PATCHES = ("monkeypatch.setattr", "patch.object")
 _STAND_INS = ("SimpleNamespace", "Namespace", "Mock", "MagicMock", "json", "parse_args")
 _NOTHING = Marker("the result of a method that was understood")
 _VERSION_PARSERS = ("parse", "Version", "parse_version", "LooseVersion")
@@ -90,13 +91,12 @@ def _method(context: Context, node: ast.Call, function: ast.Attribute, owner: Va
         return _NOTHING
     if method in ("options", "remote") and (actor := _constructor(owner)):  # Ray's
         return actor if method == "options" else _sglang(context, node, actor)
-    is_mapping = isinstance(owner, Fragment) and owner.is_dict
-    if is_mapping and method == "pop" and arguments:
+    mapping = owner if isinstance(owner, Fragment) and owner.is_dict else None
+    if mapping and method == "pop" and arguments:
         mappings.remove(context, owner, arguments[0])
         _arguments(context, node, start=1)
         return _NOTHING
     is_environment = mappings.is_environment(owner_name) or method in ("setenv", "putenv")
-    mapping = owner if is_mapping else None
     if (mapping or is_environment) and _changes_mapping(context, node, mapping, owner_name):
         return _NOTHING
     if not isinstance(owner, Fragment):
@@ -123,25 +123,22 @@ def _constructor(value: Value) -> Imported | None:
     return value if is_one and isinstance(value, Imported) and "__init__" not in value.own else None
 
 
-def _changes_mapping(context: Context, node: ast.Call, owner: Value, name: str) -> bool:
-    mapping = owner if isinstance(owner, Fragment) else mappings.new_mapping(context)
-    method = last_name(node.func)
-    if method == "update":
-        mappings.from_arguments(context, mapping, node, name)
-        return True
-    sets_one = method in ("setdefault", "setenv", "putenv") and len(node.args) == 2
-    if sets_one and text_of(node.args[0]) is not None:
-        key, value = node.args
-        item = mappings.keyed_item(context, key, value, name if method == "setdefault" else "env")
-        mapping.add_step(item, context.branch)
-        mapping.add(Unseen("setdefault depends on the other keys"))
-        return True
+def _changes_mapping(context: Context, node: ast.Call, owner: Fragment | None, name: str) -> bool:
+    match last_name(node.func), node.args:
+        case "update", _:
+            mappings.from_arguments(context, owner, node, name)
+            return True
+        case "setdefault" | "setenv" | "putenv" as how, [ast.Constant(str()) as key, value]:
+            item = mappings.keyed_item(context, key, value, name if how == "setdefault" else "env")
+            if owner:
+                owner.add_step(item, context.branch)
+                owner.add(Unseen("setdefault depends on the other keys"))
+            return True
     return False
 
 
 def _containing(context: Context, fragment: Fragment) -> Fragment:
-    copy = context.collector.fragment(fragment.name)
-    copy.is_dict = fragment.is_dict
+    copy = context.collector.fragment(fragment.name, is_dict=fragment.is_dict)
     copy.add(fragment, context.branch)
     return copy
 
@@ -200,7 +197,7 @@ def _construct(
     context.pass_on(*map(context.evaluate, [*node.args[is_partial:], *others]))
     unseen = "not all of its options are keywords" if others or len(node.args) > 1 else ""
     unseen = "later calls may add options" if is_partial else unseen
-    options = mappings.new_mapping(context)
+    options = context.collector.fragment(is_dict=True)
     mappings.add_keywords(context, options, keywords, "", bool(unseen))
     receiver: Receiver = "tool" if callee.path.endswith(".Runtime") else "sglang"
     is_options = members.is_server_args_class(callee)
@@ -216,11 +213,8 @@ def _construct(
 
 
 def _run_command(context: Context, node: ast.Call) -> None:
-    if last_name(node.func) == "create_subprocess_exec":
-        values: list[Value] = [commands.sequence(context, node.args, is_list=False)]
-    else:
-        values = [context.evaluate(argument) for argument in node.args]
-    for value in values:
+    is_spread = last_name(node.func) == "create_subprocess_exec"
+    for value in map(context.evaluate, [ast.Tuple(node.args)] if is_spread else node.args):
         if isinstance(value, Fragment):
             context.collector.use(Use(value, context.branch))
     _arguments(context, node, start=len(node.args))
@@ -244,12 +238,12 @@ def _pass_server_flags(context: Context, node: ast.Call, *, takes_only_flags: bo
 def _other(context: Context, node: ast.Call, callee: Value, path: str, hint: str) -> Value:
     name, first = last_name(node.func), node.args[0] if node.args else None
     if path == "dict":
-        return mappings.from_arguments(context, mappings.new_mapping(context, hint), node, hint)
+        return mappings.from_arguments(context, None, node, hint)
     if path in ("getattr", "hasattr", "setattr") and len(node.args) > 1:
         return _by_name(context, node, path)
-    if _patches_a_member(node):
+    of = last_name(node.func.value) if isinstance(node.func, ast.Attribute) else ""
+    if f"{of}.{name}" in _PATCHES and node.args[1:] and (member := text_of(node.args[1])):
         owner, position = context.evaluate(node.args[0]), context.source.position(node.args[1])
-        member = text_of(node.args[1]) or ""
         if any(keyword.arg in ("raising", "create") for keyword in node.keywords):
             context.probed.add(member)
         elif isinstance(owner, Imported):
@@ -260,7 +254,7 @@ def _other(context: Context, node: ast.Call, callee: Value, path: str, hint: str
     if _RUNS_A_COMMAND.fullmatch(path):
         _run_command(context, node)
         return NOT_SGLANGS
-    if _SAME_WORDS.fullmatch(path) and first and not node.args[1:]:
+    if _SAME.fullmatch(path) and first and not node.args[1:]:
         value = context.evaluate(first, hint)
         if isinstance(value, InstalledVersion):
             return InstalledVersion("other")
@@ -270,8 +264,6 @@ def _other(context: Context, node: ast.Call, callee: Value, path: str, hint: str
             context.evaluate(argument)
         _arguments(context, node, start=len(node.args))
         return NOT_SGLANGS
-    if path == "ray.remote" and first:
-        return context.evaluate(first)
     if path == "functools.partial" and first:
         if constructor := _constructor(context.evaluate(first)):
             _construct(context, node, constructor, is_partial=True)
@@ -289,14 +281,6 @@ def _other(context: Context, node: ast.Call, callee: Value, path: str, hint: str
     values = _arguments(context, node)
     requests.note_call(context, node, callee, values)
     return _result_of(context, node, path, values)
-
-
-def _patches_a_member(node: ast.Call) -> bool:
-    """pytest's `monkeypatch.setattr(owner, "name", ...)`, and `mock.patch.object`."""
-    if not isinstance(node.func, ast.Attribute) or len(node.args) < 2 or not text_of(node.args[1]):
-        return False
-    function = last_name(node.func.value), node.func.attr
-    return function in (("monkeypatch", "setattr"), ("patch", "object"))
 
 
 def _named_by_text(context: Context, node: ast.expr, text: str, function: str) -> Value:

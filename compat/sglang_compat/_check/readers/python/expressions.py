@@ -37,7 +37,7 @@ def evaluate(context: Context, node: ast.expr, hint: str = "") -> Value:
             context.pass_on(context.evaluate(right))
             return context.evaluate(left)
         case ast.BinOp(left, ast.BitOr(), right):
-            merged = mappings.new_mapping(context, hint)
+            merged = context.collector.fragment(hint, is_dict=True)
             mappings.merge(context, merged, left, hint)
             mappings.merge(context, merged, right, hint)
             return merged if any(isinstance(part, Fragment) for part, _ in merged.parts) else None

@@ -5,12 +5,7 @@ from __future__ import annotations
 import ast
 
 from ...._options.rules import is_sglang_variable
-from ...facts import (
-    Item,
-    Receiver,
-    Syntax,
-    Unknown,
-)
+from ...facts import Item, Receiver, Syntax, Unknown
 from ...snippets import Place
 from ..fragments import COMPUTED_KEY, Fragment, Unseen
 from ..trainer_options import lone_option
@@ -27,14 +22,8 @@ def is_environment(name: str) -> bool:
     return "env" in name.lower()
 
 
-def new_mapping(context: Context, name: str = "") -> Fragment:
-    mapping = context.collector.fragment(name)
-    mapping.is_dict = True
-    return mapping
-
-
 def literal(context: Context, node: ast.Dict, hint: str) -> Fragment:
-    mapping = new_mapping(context, hint)
+    mapping = context.collector.fragment(hint, is_dict=True)
     for key, value in zip(node.keys, node.values, strict=True):
         if key is None:
             merge(context, mapping, value, hint)
@@ -115,8 +104,9 @@ def _note_variable(context: Context, item: Item, hint: str) -> None:
     context.note(found._replace(place=item.place, syntax=syntax, objection=objection))
 
 
-def from_arguments(context: Context, mapping: Fragment, call: ast.Call, hint: str) -> Fragment:
+def from_arguments(context: Context, owner: Fragment | None, call: ast.Call, hint: str) -> Value:
     """For `dict(...)` and `update(...)`, which take mappings and keywords."""
+    mapping = owner or context.collector.fragment(hint, is_dict=True)
     for argument in call.args:
         merge(context, mapping, argument, hint)
     add_keywords(context, mapping, call.keywords, hint, overrides=True)

@@ -197,17 +197,18 @@ def _assign(
     context: Context, targets: list[ast.expr], node: ast.expr | None, declared: Value = None
 ) -> None:
     first, value = targets[0], None
-    has_a_key = isinstance(first, ast.Subscript) and text_of(first.slice) is not None
-    if node and isinstance(first, ast.Subscript) and has_a_key and len(targets) == 1:
-        _set_key(context, first, node)
-        return
+    match targets:
+        case [ast.Subscript(mapping, ast.Constant(str()) as key)] if node:
+            owner = context.evaluate(mapping)
+            item = mappings.keyed_item(context, key, node, last_name(mapping))
+            if isinstance(owner, Fragment) and owner.is_dict:
+                owner.add_step(item, context.branch)
+            return
     if node:
         value = context.evaluate(node, last_name(first))
         mappings.note_parser_name(context, last_name(first), node)
     if isinstance(value, Fragment):
-        named = context.collector.fragment(last_name(first))
-        named.is_dict = value.is_dict
-        named.add(value)
+        named = context.collector.fragment(last_name(first), value, is_dict=value.is_dict)
         if len(targets) > 1 or isinstance(node, (ast.Name, ast.Attribute)):
             named.add(Unseen("it has a second name"))
             value.add(Unseen("it has a second name"))
@@ -221,13 +222,6 @@ def _assign(
         value = declared
     for target in targets:
         _bind(context, target, value)
-
-
-def _set_key(context: Context, target: ast.Subscript, node: ast.expr) -> None:
-    owner = context.evaluate(target.value)
-    item = mappings.keyed_item(context, target.slice, node, last_name(target.value))
-    if isinstance(owner, Fragment) and owner.is_dict:
-        owner.add_step(item, context.branch)
 
 
 def _bind(context: Context, target: ast.expr, value: Value) -> None:
@@ -264,8 +258,8 @@ def _add_to(context: Context, node: ast.AugAssign) -> None:
     if isinstance(target, Fragment):
         target.add_step(commands.appended(context, node.value, value), context.branch)
     elif isinstance(value, Fragment) and isinstance(node.target, ast.Name) and not value.is_dict:
-        started = context.collector.fragment(node.target.id)
-        started.add(Unseen(f"{node.target.id} may already hold options"))
+        earlier = Unseen(f"{node.target.id} may already hold options")
+        started = context.collector.fragment(node.target.id, earlier)
         started.add(value, context.branch)
         context.scope.bind(node.target.id, started, ())
     else:
