@@ -121,3 +121,25 @@ def test_written_for_says_what_deepseeks_ids_mean(start):
     assert served_config(newer)["eagle_config"] == {IDS: [3, 4, 8]}
     older = start(EAGLE3, "0.5.12", target=deepseek, written_for="0.5.14")
     assert served_config(older)["eagle_config"] == {IDS: [1, 2, 6]}
+
+
+LENGTH = "max_position_embeddings"
+
+
+@pytest.mark.parametrize(
+    ("options", "length"),
+    [
+        ({}, 256),
+        ({"context_length": 100}, 100),
+        ({"json_model_override_args": '{"rope_scaling": {"type": "linear", "factor": 2}}'}, 512),
+    ],
+)
+def test_a_draft_gets_its_targets_context(start, options, length):
+    short, target = changed(EAGLE3, **{LENGTH: 64}), changed(TARGET, **{LENGTH: 256})
+    assert served_config(start(short, target=target, **options)) == {**short, LENGTH: length}
+    assert start(short, target=target, context_length=64) == ({}, None)
+
+
+def test_a_context_that_the_rope_depends_on_is_kept(start):
+    yarn = changed(EAGLE3, rope_scaling={"rope_type": "yarn", "factor": 2}, **{LENGTH: 64})
+    assert start(yarn, target=changed(TARGET, **{LENGTH: 256})) == ({}, None)

@@ -88,6 +88,15 @@ def test_a_built_server_args_is_repaired_too():
     assert args.speculative_draft_model_path == draft
 
 
+@pytest.mark.slow
+def test_a_context_shorter_than_the_targets():
+    draft = toys.edited(toys.eagle3(), max_position_embeddings=16)
+    assert problems(draft)
+    with pytest.raises(sc.ServerError, match="context_length"):
+        sc.launch(**serving.options(toys.target(), draft, **STOCK))
+    assert accept_length(draft) > RIGHT
+
+
 def test_the_algorithms_name():
     with pytest.warns(sc.CompatWarning, match="not with EAGLE"):
         assert accept_length(toys.eagle3(), speculative_algorithm="EAGLE") > RIGHT

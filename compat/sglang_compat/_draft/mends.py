@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .._base.errors import Problem
 from .._model.layers import eagle3_default
 from .._releases import Release, drafts
-from . import formats, layer_ids, rope
+from . import context, formats, layer_ids, rope
 from .files import CONFIG, Config
 from .layer_ids import Layers
 from .reading import Draft, TargetFacts
@@ -37,9 +37,10 @@ def mends_for(draft: Draft, target: TargetFacts | None, release: Release) -> lis
         fault = f"{CONFIG} starts with a byte order mark, and Transformers cannot read that."
         found.append(Mend(CONFIG, fault, {}))
     if formats.is_speculators(draft.written) and "hidden_size" not in draft.written:
-        return [*found, *_of_speculators(draft, target, release)]
+        return [*found, *_of_speculators(draft, target, release), *_of_context(draft, target)]
     found += _of_names(draft, release)
     found += _of_layers(draft, target, release)
+    found += _of_context(draft, target)
     if draft.is_usual and (served := rope.served(draft.written, release)) != rope.trained(
         draft.config
     ):
@@ -130,6 +131,17 @@ def _of_layers(draft: Draft, target: TargetFacts | None, release: Release) -> It
     else:
         fault = f"For this target, {release} needs {list(ids)} in {key} to capture {layers}."
     yield Mend(key, fault, layer_ids.with_ids(draft.written, draft.algorithm, ids, layers))
+
+
+def _of_context(draft: Draft, target: TargetFacts | None) -> Iterator[Mend]:
+    own, needed = context.length_of(draft.config), target.context if target else None
+    if own and needed and own < needed and context.can_grow(draft.config, needed):
+        key = context.key_in(draft.config)
+        fault = (
+            f"SGLang does not start, since the draft's {key} allows {own} tokens and the target "
+            f"takes {needed}."
+        )
+        yield Mend(key, fault, {key: needed})
 
 
 def _copied(draft: Draft, keys: Iterable[str]) -> Config:

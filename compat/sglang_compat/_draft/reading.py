@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .._base.errors import CompatError, refusal
 from .._client.updates.checkpoints import Weights
 from .._model.layers import Method
-from . import files, formats, layer_ids, rope
+from . import context, files, formats, layer_ids, rope
 from .files import Config, ConfigFile, Source
 from .layer_ids import Layers
 from .weights import usual_name
@@ -63,6 +63,7 @@ class TargetFacts(NamedTuple):
     depth: int | None
     width: int | None
     vocabulary: int | None
+    context: int | None
 
 
 def read_draft(given: object, *, with_weights: bool = True) -> Draft:
@@ -152,6 +153,6 @@ def read_target(given: object) -> TargetFacts:
     # A model that runs its layers several times has more outputs than layers.
     is_looped = text.get("num_loops", 1) != 1 or "num_layer_visits" in text
     depth = None if is_looped else text.get("num_layers") or text.get("num_hidden_layers")
-    sizes = (depth, text.get("hidden_size"), text.get("vocab_size"))
+    sizes = (depth, text.get("hidden_size"), text.get("vocab_size"), context.length_of(text))
     known = (size if isinstance(size, int) else None for size in sizes)
     return TargetFacts(formats.architecture_of(config) or "", *known)

@@ -126,8 +126,11 @@ def _target_in(options: Mapping[str, Any]) -> TargetFacts | None:
         return None
     try:
         overrides = json.loads(options.get("json_model_override_args") or "{}")
-        return read_target({**files.read_config(source).config, **overrides})
-    except (ValueError, TypeError):  # SGLang reads more formats, and says itself if it cannot
+        config = files.read_config(source).config
+        text = {**(config.get("text_config") or {}), **overrides.get("text_config", {})}
+        target = read_target({**config, **overrides, "text_config": text or None})
+        return target._replace(context=options.get("context_length") or target.context)
+    except (ValueError, TypeError, AttributeError):  # SGLang reads more, or says why it cannot
         return None
 
 
