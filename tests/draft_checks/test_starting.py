@@ -143,3 +143,8 @@ def test_a_draft_gets_its_targets_context(start, options, length):
 def test_a_context_that_the_rope_depends_on_is_kept(start):
     yarn = changed(EAGLE3, rope_scaling={"rope_type": "yarn", "factor": 2}, **{LENGTH: 64})
     assert start(yarn, target=changed(TARGET, **{LENGTH: 256})) == ({}, None)
+
+
+def test_only_overrides_about_the_target_are_kept_from_the_draft(start):
+    overrides = json.dumps({"rope_theta": 10, "eagle_config": {}})
+    assert start(EAGLE3, json_model_override_args=overrides).repairs.targets_keys == ("rope_theta",)

@@ -7,7 +7,7 @@ import pytest
 import safetensors.torch
 
 import sglang_compat as sc
-from tests.drafts import serving, toys
+from tests.drafts import serving, toy_target, toys
 from tests.servers import setup
 
 IDS = "eagle_aux_hidden_state_layer_ids"
@@ -27,13 +27,13 @@ def accept_length(draft, algorithm="EAGLE3", **changes):
         return serving.accept_length(serving.generate(engine, toys.prompts()))
 
 
-def unrepaired(draft, algorithm="EAGLE3"):
+def unrepaired(draft, algorithm="EAGLE3", **changes):
     """Only the positions are repaired, so that they hide no other fault."""
     from sglang_compat._draft import starting
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(starting, "_draft_in", lambda *_: None)
-        return accept_length(draft, algorithm)
+        return accept_length(draft, algorithm, **changes)
 
 
 def problems(draft):
@@ -95,6 +95,14 @@ def test_a_context_shorter_than_the_targets():
     with pytest.raises(sc.ServerError, match="context_length"):
         sc.launch(**serving.options(toys.target(), draft, **STOCK))
     assert accept_length(draft) > RIGHT
+
+
+@pytest.mark.slow
+def test_overrides_of_the_targets_rope():
+    base = {"rope_theta": toy_target.CONFIG["rope_theta"]}  # so that the target stays as it is
+    rope = json.dumps({**base, "rope_parameters": {"rope_type": "default", **base}})
+    assert unrepaired(toys.eagle3(), json_model_override_args=rope) < WRONG
+    assert accept_length(toys.eagle3(), json_model_override_args=rope) > RIGHT
 
 
 def test_the_algorithms_name():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -32,6 +33,7 @@ class Repairs:
     rope_base: float | None = None
     model: str = ""
     renames: tuple[tuple[str, str], ...] = ()
+    targets_keys: tuple[str, ...] = ()  # overrides that SGLang would apply to the draft too
 
     def __call__(self, _server_args: object) -> None:
         if self.positions:
@@ -40,6 +42,15 @@ class Repairs:
             wrap_method(sglang("models.dflash.DFlashAttention"), "__init__", self._with_rope_base)
         if self.renames:
             wrap_method(sglang(self.model), "load_weights", self._with_names)
+        if self.targets_keys:
+            wrap_method(sglang("configs.model_config.ModelConfig"), "__init__", self._as_saved)
+
+    def _as_saved(self, build: Original, config: object, *args: object, **kwargs: Any) -> None:
+        if kwargs.get("is_draft_model"):
+            overrides = json.loads(kwargs.get("model_override_args") or "{}")
+            kept = {key: value for key, value in overrides.items() if key not in self.targets_keys}
+            kwargs["model_override_args"] = json.dumps(kept)
+        build(config, *args, **kwargs)
 
     def _with_rope_base(
         self, build: Original, layer: object, config: Any, *args: object, **kwargs: object

@@ -6,6 +6,7 @@ import json
 import logging
 import os
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._base.errors import Problem, error_for, warn
@@ -13,9 +14,9 @@ from .._options import passthrough_names
 from .._options.translation.merging import release_meant
 from .._releases import Release, ReleaseLike, drafts, get_release
 from .._runtime.model_path import require_model_path
-from . import files, fit, formats
+from . import files, fit, formats, rope
 from .check import assess, doubts
-from .files import ConfigFile, Source
+from .files import Config, ConfigFile, Source
 from .mended_copy import mended_copy
 from .mends import applied
 from .reading import Draft, TargetFacts, draft_in, read_target, unknown_architecture
@@ -25,6 +26,7 @@ PATH, ALGORITHM = "speculative_draft_model_path", "speculative_algorithm"
 _ON_THE_EAGLE_WORKER = ("EAGLE", "NEXTN", "EAGLE3", "STANDALONE")
 _BY_BLOCKS = ("DFLASH", "DSPARK")
 _STEPS = ("speculative_num_steps", "speculative_eagle_topk")
+_ABOUT_THE_TARGET = (*rope.KEYS, "text_config", "architectures", "num_hidden_layers")
 _log = logging.getLogger("sglang_compat")
 
 
@@ -69,7 +71,9 @@ def for_draft(
             _log.info("The draft is served with a mended config. %s", mend.fault)
         config = applied(draft.written, assessment.mends)
         changes[PATH] = mended_copy(files.folder_of(draft.source), config)
-    return Start(changes, assessment.repairs if assessment.repairs != Repairs() else None)
+    overridden = tuple(key for key in _overrides_in(options) if key in _ABOUT_THE_TARGET)
+    repairs = replace(assessment.repairs, targets_keys=overridden)
+    return Start(changes, repairs if repairs != Repairs() else None)
 
 
 def _draft_in(
@@ -125,13 +129,19 @@ def _target_in(options: Mapping[str, Any]) -> TargetFacts | None:
     if _is_elsewhere(source):
         return None
     try:
-        overrides = json.loads(options.get("json_model_override_args") or "{}")
-        config = files.read_config(source).config
+        config, overrides = files.read_config(source).config, _overrides_in(options)
         text = {**(config.get("text_config") or {}), **overrides.get("text_config", {})}
         target = read_target({**config, **overrides, "text_config": text or None})
         return target._replace(context=options.get("context_length") or target.context)
     except (ValueError, TypeError, AttributeError):  # SGLang reads more, or says why it cannot
         return None
+
+
+def _overrides_in(options: Mapping[str, Any]) -> Config:
+    try:
+        return dict(json.loads(options.get("json_model_override_args") or "{}"))
+    except (ValueError, TypeError):  # SGLang says what is wrong with them
+        return {}
 
 
 def _refuse(problems: list[Problem], strict: bool) -> None:
