@@ -140,3 +140,14 @@ def test_fix_leaves_the_hubs_cache_alone(check, tmp_path):
     status, _, err = check(draft, "--release=1.0.1", "--fix")
     assert (status, config_in(draft)) == (2, TOP_LEVEL)
     assert "hub's cache" in err
+
+
+def test_fix_takes_a_missing_draft_vocab_size_from_the_head(check, tmp_path):
+    save(tmp_path, changed(EAGLE3, draft_vocab_size=...), eagle3_weights())
+    assert check(tmp_path, "--release=1.0.1", "--fix")[0] == 0
+    assert config_in(tmp_path) == EAGLE3
+
+
+def test_an_export_keeps_its_head_though_its_config_came_from_a_tied_target(check, tmp_path):
+    config = exported(changed(EAGLE3, tie_word_embeddings=True), "eagle3", [2, 3, 7], None)
+    assert check(save(tmp_path, config, eagle3_weights()), "--release=1.0.1")[0] == 0

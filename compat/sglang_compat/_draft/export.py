@@ -36,4 +36,6 @@ def exported(
         config[key] = [layer + 1 for layer in layers]
     if algorithm == "eagle3" and "vocab_size" in config:
         config.setdefault("draft_vocab_size", config["vocab_size"])
+        if config["draft_vocab_size"] not in (None, config["vocab_size"]):
+            config["tie_word_embeddings"] = False  # or SGLang drops the draft's head
     return config

@@ -119,6 +119,8 @@ def _torchspecs_layers(written: Config, algorithm: Method, stored: Weights | Non
 def _eagle3_head(flat: Config, weights: Weights | None) -> Config:
     """Trainers always use the head that they save. SGLang follows the config."""
     size = flat.get("draft_vocab_size")
+    if size is None and weights and "lm_head.weight" in weights and "d2t" in weights:
+        size = weights["lm_head.weight"].shape[0]
     has_head = size is not None if weights is None else "lm_head.weight" in weights
     changes: Config = {"draft_vocab_size": size}
     if has_head or (weights is None and "draft_vocab_size" not in flat):
