@@ -286,3 +286,9 @@ def test_a_typing_error_is_named_by_its_line(tmp_path):
     (tmp_path / "config.json").write_text('{\n"hidden_size": 64,\n}')
     with pytest.raises(sc.CompatError, match=r"not valid JSON.*\(line [23]\)"):
         sc.check_draft(tmp_path, release="1.0.1")
+
+
+def test_what_would_stop_sglang_after_the_target_has_loaded():
+    section = {**DFLASH["dflash_config"], "mask_token_id": TARGET["vocab_size"]}
+    assert names(changed(DFLASH, dflash_config=section)) == ["mask_token_id"]
+    assert names(changed(EAGLE3, hidden_act="gelu")) == ["hidden_act"]

@@ -151,3 +151,10 @@ def test_fix_takes_a_missing_draft_vocab_size_from_the_head(check, tmp_path):
 def test_an_export_keeps_its_head_though_its_config_came_from_a_tied_target(check, tmp_path):
     config = exported(changed(EAGLE3, tie_word_embeddings=True), "eagle3", [2, 3, 7], None)
     assert check(save(tmp_path, config, eagle3_weights()), "--release=1.0.1")[0] == 0
+
+
+def test_a_note_says_that_the_default_layers_are_assumed(check, tmp_path):
+    status, out, _ = check(
+        save(tmp_path, changed(EAGLE3, eagle_config=...), eagle3_weights()), "--release=1.0.1"
+    )
+    assert (status, "names no layers" in out) == (0, True)

@@ -43,6 +43,8 @@ def run(arguments: argparse.Namespace) -> int:
     if fixed:
         draft = read_draft(arguments.draft)
     notes = [*check.doubts(draft, target), *check.unchecked(draft)]
+    if draft.layers is None and draft.takes_states:
+        notes.append("The config names no layers. If training chose its own, add their ids.")
     if target is None:
         notes.append("Without --target, it was not checked that the draft fits its target.")
     rows = [row for release in releases for row in _rows(draft, target, release)]

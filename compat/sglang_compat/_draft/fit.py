@@ -183,6 +183,10 @@ def _with_target(draft: Draft, target: TargetFacts) -> Iterator[Problem]:
     if target.vocabulary and not _is_same_vocabulary(draft, size, target.vocabulary):
         message = f"The draft is for {size} tokens, but the target has {target.vocabulary}."
         yield _problem("vocab_size", f"{message} {_OTHER_TARGET}")
+    mask = setting(config, "mask_token_id")
+    if isinstance(mask, int) and target.vocabulary and not 0 <= mask < target.vocabulary:
+        message = f"The draft's mask_token_id is {mask}, but the target has {target.vocabulary}"
+        yield _problem("mask_token_id", f"{message} tokens. {_OTHER_TARGET}")
     depth = setting(config, "num_target_layers")
     is_torchspecs_count = depth == captured_count(draft)
     if target.depth and depth not in (None, target.depth) and not is_torchspecs_count:

@@ -86,6 +86,8 @@ def _of_eagle3(draft: Draft, release: Release) -> Iterator[Obstacle]:
         yield "eagle_config", "skips fc for a draft that takes one of the target's layers"
     if config["draft_vocab_size"] is None and not release.has(drafts.EAGLE3_SHARES_THE_HEAD):
         yield "draft_vocab_size", "cannot give a draft the target's head"
+    if config.get("hidden_act", "silu") != "silu":
+        yield "hidden_act", f"has only silu for an EAGLE3 draft, and not {config['hidden_act']}"
     if config.get("norm_before_residual"):
         yield "norm_before_residual", "ignores the draft's norm_before_residual"
     if config.get("embed_requires_grad") and _has_targets_width(draft):
