@@ -292,3 +292,15 @@ def test_what_would_stop_sglang_after_the_target_has_loaded():
     section = {**DFLASH["dflash_config"], "mask_token_id": TARGET["vocab_size"]}
     assert names(changed(DFLASH, dflash_config=section)) == ["mask_token_id"]
     assert names(changed(EAGLE3, hidden_act="gelu")) == ["hidden_act"]
+
+
+def test_yarns_gain():
+    def yarn(**keys):
+        return changed(EAGLE3, rope_scaling={**YARN, **keys})
+
+    level = {"mscale": 1.0, "mscale_all_dim": 1.0}  # a gain of 1, and not 1 + ln(4) / 10
+    assert "attn_factor 0.8782" in messages(yarn(**level), "0.5.15.post1")
+    assert names(yarn(**level), "0.5.16") == names(yarn(), "0.5.15") == []
+    assert names(yarn(**level, attn_factor=0.8782), "0.5.15") == []
+    assert "attn_factor 1." in messages(yarn(**level, attn_factor=0.8782))
+    assert "attn_factor 0.8782" in messages(yarn(attention_factor=1.0))

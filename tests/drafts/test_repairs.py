@@ -1,6 +1,7 @@
 """Each fault on stock SGLang, and what this library makes of it: a repair or a refusal."""
 
 import json
+import math
 from pathlib import Path
 
 import pytest
@@ -103,6 +104,20 @@ def test_overrides_of_the_targets_rope():
     rope = json.dumps({**base, "rope_parameters": {"rope_type": "default", **base}})
     assert unrepaired(toys.eagle3(), json_model_override_args=rope) < WRONG
     assert accept_length(toys.eagle3(), json_model_override_args=rope) > RIGHT
+
+
+@pytest.mark.slow
+def test_yarns_mscale():
+    """The same draft: its frequencies stay, and smaller queries make up for the rope's gain."""
+    gain, slope = 10, 0.1 * math.log(4)
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 2048}
+    yarn |= {"mscale": (gain * (1 + slope) - 1) / slope, "mscale_all_dim": 1.0}
+    draft = toys.edited(toys.eagle3(), rope_scaling=yarn, rope_parameters=None)
+    path = Path(draft, "model.safetensors")
+    weights = safetensors.torch.load(path.read_bytes())
+    weights["midlayer.self_attn.q_proj.weight"] /= gain**2
+    safetensors.torch.save_file(weights, path)
+    assert_repaired(draft, stock_is_wrong=not since("0.5.16"))
 
 
 def test_the_algorithms_name():

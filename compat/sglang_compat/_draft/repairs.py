@@ -31,6 +31,7 @@ class Repairs:
 
     positions: bool = False
     rope_base: float | None = None
+    attn_factor: float | None = None
     model: str = ""
     renames: tuple[tuple[str, str], ...] = ()
     targets_keys: tuple[str, ...] = ()  # overrides that SGLang would apply to the draft too
@@ -42,15 +43,18 @@ class Repairs:
             wrap_method(sglang("models.dflash.DFlashAttention"), "__init__", self._with_rope_base)
         if self.renames:
             wrap_method(sglang(self.model), "load_weights", self._with_names)
-        if self.targets_keys:
-            wrap_method(sglang("configs.model_config.ModelConfig"), "__init__", self._as_saved)
+        if self.targets_keys or self.attn_factor is not None:
+            wrap_method(sglang("configs.model_config.ModelConfig"), "__init__", self._as_trained)
 
-    def _as_saved(self, build: Original, config: object, *args: object, **kwargs: Any) -> None:
-        if kwargs.get("is_draft_model"):
-            overrides = json.loads(kwargs.get("model_override_args") or "{}")
-            kept = {key: value for key, value in overrides.items() if key not in self.targets_keys}
-            kwargs["model_override_args"] = json.dumps(kept)
-        build(config, *args, **kwargs)
+    def _as_trained(self, build: Original, config: Any, *args: object, **kwargs: Any) -> None:
+        if not kwargs.get("is_draft_model"):
+            build(config, *args, **kwargs)
+            return
+        overrides = json.loads(kwargs.pop("model_override_args", None) or "{}")
+        kept = {key: value for key, value in overrides.items() if key not in self.targets_keys}
+        build(config, *args, model_override_args=json.dumps(kept), **kwargs)
+        if self.attn_factor is not None:
+            config.hf_config.rope_scaling["attn_factor"] = self.attn_factor
 
     def _with_rope_base(
         self, build: Original, layer: object, config: Any, *args: object, **kwargs: object
@@ -72,6 +76,11 @@ class Repairs:
             faults["rope_theta"] = (
                 f"uses the rope base {_DFLASH_ROPE_BASE:,.0f} for DFlash, not {self.rope_base:,.0f}"
             )
+        if self.attn_factor is not None:
+            faults["attn_factor"] = (
+                "scales the draft's YaRN attention in another way than training did, unless its "
+                f"rope has the attn_factor {self.attn_factor:.4g}"
+            )
         if self.renames:
             stored, taken = self.renames[0]
             faults[stored] = f"skips {stored} and weights like it, as it looks for {taken}"
@@ -87,6 +96,7 @@ def repairs_for(draft: Draft, release: Release) -> Repairs:
     repairs = Repairs(positions)
     if not draft.is_usual:
         return repairs
+    repairs = replace(repairs, attn_factor=rope.needed_attn_factor(draft.config, release))
     base = rope.trained(draft.config).base
     ignores_base = draft.algorithm == "dflash" and release.has(drafts.DFLASH_IGNORES_ROPE_BASE)
     if ignores_base and base != _DFLASH_ROPE_BASE:

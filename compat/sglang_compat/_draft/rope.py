@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .._base.errors import refusal
@@ -58,6 +60,30 @@ def in_every_spelling(config: Config) -> Config:
         "rope_scaling": config.get("rope_scaling") or rope.scaling,
         "rope_parameters": {**parameters, **(config.get("rope_parameters") or {})},
     }
+
+
+def yarn_gain(scaling: Mapping[str, Any]) -> float:
+    """What training multiplies the queries and the keys by."""
+
+    def gain(weight: float) -> float:
+        return 1 + 0.1 * weight * math.log(max(scaling.get("factor") or 1, 1))
+
+    derived = gain(scaling.get("mscale") or 1) / gain(scaling.get("mscale_all_dim") or 0)
+    return float(scaling.get("attention_factor") or derived)
+
+
+def needed_attn_factor(config: Config, release: Release) -> float | None:
+    """SGLang multiplies its own YaRN gain by that key. None if it gets the trained one as it is."""
+    scaling = trained(config).scaling
+    if not scaling or scaling["rope_type"] != "yarn":
+        return None
+    weights = ("mscale", "mscale_all_dim")
+    has_both = all(scaling.get(key) is not None for key in weights)
+    read = (
+        ("factor", *weights) if has_both and release.has(drafts.YARN_READS_MSCALE) else ("factor",)
+    )
+    needed = yarn_gain(scaling) / yarn_gain({key: scaling.get(key) for key in read})
+    return None if math.isclose(needed, scaling.get("attn_factor", 1), rel_tol=1e-3) else needed
 
 
 def _scaling(parameters: dict[str, Any]) -> dict[str, Any] | None:

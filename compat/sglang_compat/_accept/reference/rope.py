@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..._base.errors import refusal
+from ..._draft.rope import yarn_gain
 
 # Multimodal rope is the plain one for text, and dynamic rope is so within the context.
 _PLAIN = ("default", "mrope", "dynamic")
@@ -23,7 +24,7 @@ class Rope:
         share = _share_of_scaling(kind, settings, plain)
         scaled = plain / (settings.get("factor") or 1)
         self._frequencies = torch.lerp(plain, scaled, share).to(device)
-        self._gain = _yarn_gain(settings) if kind == "yarn" else 1.0
+        self._gain = yarn_gain(settings) if kind == "yarn" else 1.0
 
     def __call__(self, heads: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
         """`heads` is [heads, tokens, head size]."""
@@ -61,11 +62,3 @@ def _yarn_ramp(settings: Mapping[str, Any], count: int) -> torch.Tensor:
         start, end = math.floor(start), math.ceil(end)
     start, end = max(start, 0), min(end, 2 * count - 1)
     return ((torch.arange(count) - start) / max(end - start, 1e-3)).clamp(0, 1)
-
-
-def _yarn_gain(settings: Mapping[str, Any]) -> float:
-    def gain(weight: float) -> float:
-        return 1 + 0.1 * weight * math.log(max(settings["factor"], 1))
-
-    derived = gain(settings.get("mscale") or 1) / gain(settings.get("mscale_all_dim") or 0)
-    return float(settings.get("attention_factor") or derived)
