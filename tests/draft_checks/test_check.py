@@ -304,3 +304,9 @@ def test_yarns_gain():
     assert names(yarn(**level, attn_factor=0.8782), "0.5.15") == []
     assert "attn_factor 1." in messages(yarn(**level, attn_factor=0.8782))
     assert "attn_factor 0.8782" in messages(yarn(attention_factor=1.0))
+
+
+def test_a_partial_rope_is_in_doubt():
+    assert names(changed(EAGLE3, partial_rotary_factor=1.0)) == []
+    with pytest.warns(sc.CompatWarning, match="only a part of each head"):
+        assert names(changed(EAGLE3, partial_rotary_factor=0.5)) == []

@@ -87,6 +87,14 @@ def doubts(draft: Draft, target: TargetFacts | None) -> Iterator[str]:
             "SpecForge has a key of that name, but may have trained on the state before the norm: "
             f"then set norm_output to false. {verify}"
         )
+    places = (draft.config, draft.config.get("rope_parameters") or {})
+    if draft.is_usual and any(
+        part.get("partial_rotary_factor") not in (None, 1) for part in places
+    ):
+        yield (
+            "With partial_rotary_factor, SGLang may rotate only a part of each head. SpecForge and "
+            "TorchSpec ignore that key: remove it if one of them trained the draft."
+        )
     if target and draft.layers and not draft.layers_are_sure:
         hook = (draft.layers, target.architecture, draft.algorithm)
         meanings = {drafts.captured_by(*hook, release) for release in every_release()}
