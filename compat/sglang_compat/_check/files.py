@@ -15,20 +15,19 @@ from typing import NamedTuple
 from .._base.files import Text, UnreadableError, decode, read_bytes
 from .readers.vocabulary import MENTIONS, looks_like_config
 
-_BY_SUFFIX = {
-    **dict.fromkeys((".py", ".pyw"), "python"),
-    **dict.fromkeys((".sh", ".bash", ".zsh", ".slurm", ".sbatch", ".envrc"), "shell"),
-    **dict.fromkeys((".md", ".markdown", ".mdx"), "markdown"),
-    **dict.fromkeys((".yaml", ".yml"), "yaml"),
-    ".json": "json",
-    ".ipynb": "notebook",
-    ".env": "dotenv",
-    **dict.fromkeys((".mk", ".service"), "recipe"),
-    ".dockerfile": "dockerfile",
+_NAMES = {  # the first that fits
+    "python": r".*\.pyw?",
+    "shell": r".*\.(sh|bash|zsh|slurm|sbatch|envrc)",
+    "markdown": r".*\.(md|markdown|mdx)",
+    "yaml": r".*\.ya?ml",
+    "json": r".*\.json",
+    "notebook": r".*\.ipynb",
+    "recipe": r".*\.(mk|service)|(gnu)?makefile|justfile",
+    "dockerfile": r".*\.dockerfile|(docker|container)file.*",
+    "dotenv": r".*\.env|\.env\..*",
+    "requirements": r".*(require|constraint).*\.(txt|in)|.*\.(toml|lock)|setup\.cfg|pipfile",
 }
-_REQUIREMENTS = re.compile(
-    r"(require|constraint)[^/]*(/[^/]+)?\.(txt|in)$|\.(toml|lock)$|(^|/)(setup\.cfg|pipfile)$"
-)
+_KIND = re.compile("|".join(f"(?P<{kind}>{names})" for kind, names in _NAMES.items()), re.DOTALL)
 _MENTIONS = [word.encode() for word in MENTIONS.pattern.split("|")]
 _SHEBANG = re.compile(r"#![^\r\n]*\b(python|(?:ba|z|da)?sh\b)")
 # Most JSON that mentions SGLang is data.
@@ -50,21 +49,13 @@ class File(NamedTuple):
 
 def kind_by_name(path: str) -> str | None:
     """Empty for a file without a suffix, whose first line may tell."""
-    name = os.path.basename(path).lower()
+    folder, name = os.path.split(path.lower())
     if name.startswith("._"):  # macOS keeps another file's attributes in it
         return None
-    dot = name.rfind(".")
-    if dot >= 0 and name[dot:] in _BY_SUFFIX:
-        return _BY_SUFFIX[name[dot:]]
-    if name.startswith(("dockerfile", "containerfile")):
-        return "dockerfile"
-    if name in ("makefile", "gnumakefile", "justfile"):
-        return "recipe"
-    if _REQUIREMENTS.search(path.lower()):
+    if folder.endswith("requirements") and name.endswith((".txt", ".in")):
         return "requirements"
-    if name.startswith(".env."):
-        return "dotenv"
-    return "" if dot < 0 else None
+    match = _KIND.fullmatch(name)
+    return match.lastgroup if match else None if "." in name else ""
 
 
 def load(path: str, *, is_named: bool) -> File | None:

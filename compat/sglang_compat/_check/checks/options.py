@@ -19,6 +19,7 @@ from ..registry import check
 _SIZED_BY = {"enable_dp_attention": "dp_size", "enable_ep_moe": "tp_size"}
 _GUESS = "Nothing here shows that these options reach SGLang."
 _BUILDERS = "sglang_compat.server_args or sglang_compat.engine"
+_CHANGED = "{} silently means something else on {} than on {}."
 _UNSEEN = "command(s) or call(s) with options that are only known at run time"
 
 
@@ -178,7 +179,7 @@ def _effect_of(
         fields = {release.table("flags").get(option.flag, {}).get("field") for option in refused}
         if reading.source is release or not refused[0].flag or set(mismatch.new) <= fields:
             return "warning", f"{typed} is deprecated in {release}, and still works."
-        return "error", _changed_meaning(typed, reading)
+        return "error", _CHANGED.format(typed, release, reading.source)
     if option_set.receiver == "trainer":
         outcome = "The trainer will fail, or silently drop the setting."
     elif isinstance(option_set, Keywords):
@@ -213,9 +214,5 @@ def _effect_of_value(mismatch: Mismatch, typed: str, reading: Reading) -> tuple[
         outcome = "It may fail at start-up or later." if is_a_keyword else "The command will exit."
         return "error", f"{release} does not accept this value of {typed}. {outcome}"
     if reading.source is not release:
-        return "error", _changed_meaning(typed, reading)
+        return "error", _CHANGED.format(typed, release, reading.source)
     return "warning", f"{release} may not take this value of {typed} as it is meant."
-
-
-def _changed_meaning(typed: str, reading: Reading) -> str:
-    return f"{typed} silently means something else on {reading.release} than on {reading.source}."

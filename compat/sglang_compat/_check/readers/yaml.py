@@ -45,7 +45,7 @@ def read_yaml(
 ) -> None:
     """`is_config`: its top-level keys are options. `is_loaded`: a launch command names it."""
     text = snippet.text
-    if "{" in text and _TEMPLATE_LINE.search(text):
+    if _TEMPLATE_LINE.search(text):
         collector.unseen = "a template may add or remove options"
     if is_json:
         json_value(text)  # YAML's parser is laxer
@@ -58,8 +58,6 @@ def read_yaml(
 
 def _without_templates(text: str) -> str:
     """Helm and Jinja files are YAML once their tags are blanked. Positions are kept."""
-    if "{{" not in text and "{%" not in text:
-        return text
     text = _TEMPLATE_LINE.sub(lambda line: " " * len(line[0]), text)
     return _TEMPLATE_VALUE.sub(lambda tag: "$" + "_" * (len(tag[0]) - 1), text)
 
@@ -77,17 +75,16 @@ class _Walker:
         self._visited.add(node)
         if isinstance(node, MappingNode):
             self._mapping(node, key, is_in_section or bool(_SECTION.search(key)))
-        elif not _is_words(node):
+        elif _is_words(node):
+            self._command([node], key, is_in_section)
+        else:
             for item in node.value:
                 self.node(item, key, is_in_section)
-        else:
-            self._command([node], key, is_in_section)
 
     def _mapping(self, node: Node, key: str, is_in_section: bool) -> None:
         pairs = _named_pairs(node)
         values = {name.value: value for name, value in pairs}
-        for name, _ in pairs:
-            self._collector.tokens.append(Token(self._place(name), name.value))
+        self._collector.tokens += (Token(self._place(name), name.value) for name, _ in pairs)
         self._variables(node, pairs, values)
         is_named = bool(_SECTION.search(key))
         if is_named or (is_in_section and look_like_options(list(values))):
@@ -188,10 +185,10 @@ def _named_pairs(mapping: Node) -> _Pairs:
 
 
 def _config(snippet: Snippet, root: MappingNode, *, is_json: bool, is_loaded: bool) -> OptionSet:
-    """`is_loaded`: a launch command names this file."""
+    """Unless a command loads it, a key that is no option and no typo shows another program."""
     pairs = _named_pairs(root)
-    foreign = (key.value for key, _ in pairs if not is_option(key.value))
-    if not is_loaded and not all(map(_is_a_typo, foreign)):
+    foreign = (key.value.replace("-", "_") for key, _ in pairs if not is_option(key.value))
+    if not is_loaded and not all(nearest(key, catalogue.table("fields")) for key in foreign):
         return _section(snippet, root, "guess")
     ending = "\r\n" if "\r\n" in snippet.text else "\n"
     items = []
@@ -203,10 +200,6 @@ def _config(snippet: Snippet, root: MappingNode, *, is_json: bool, is_loaded: bo
     unseen = "" if len(pairs) == len(root.value) else "it merges another mapping"
     position = _place_of(snippet, root).position
     return ConfigKeys(position, "sglang", (), items, is_loaded, unseen=unseen)
-
-
-def _is_a_typo(key: str) -> bool:
-    return len(key) < 100 and nearest(key.replace("-", "_"), catalogue.table("fields")) is not None
 
 
 def _section(snippet: Snippet, mapping: Node, receiver: Receiver, prefix: str = "") -> OptionSet:

@@ -275,22 +275,21 @@ def _other(context: Context, node: ast.Call, callee: Value, path: str, hint: str
     if name == "add_argument" or _SERVES_A_ROUTE.fullmatch(name):
         context.pass_on(*(context.without_routes().evaluate(each.value) for each in node.keywords))
         return None
-    text = text_of(first)
-    if first and text and (result := _named_by_text(context, first, text, name)):
+    if first and (result := _named_by_text(context, first, name)):
         return result
     values = _arguments(context, node)
     requests.note_call(context, node, callee, values)
     return _result_of(context, node, path, values)
 
 
-def _named_by_text(context: Context, node: ast.expr, text: str, function: str) -> Value:
-    position = context.source.position(node)
+def _named_by_text(context: Context, node: ast.expr, function: str) -> Value:
+    text = text_of(node) or ""
     if text == "sglang" and function in ("version", "get_version", "get_distribution"):
         return InstalledVersion("release" if function == "get_distribution" else "text")
     if text.startswith("sglang.") and function == "find_spec":
         return Condition(can_import(text))
     if re.fullmatch(r"sglang(\.\w+)+", text) and function in ("import_module", "importorskip"):
-        is_skipped = function == "importorskip"
+        position, is_skipped = context.source.position(node), function == "importorskip"
         return context.import_module(text, position, "handled" if is_skipped else "raises")
     return None
 
