@@ -9,8 +9,10 @@ from __future__ import annotations
 import asyncio
 import functools
 import os
+import socket
 import threading
 import time
+import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
@@ -44,13 +46,22 @@ def run(work: Work[Result]) -> Result:
 
 
 def iterated(items: AsyncGenerator[Result, None]) -> Generator[Result, None, None]:
+    pid = os.getpid()
+
+    def close() -> None:
+        if os.getpid() == pid and not getattr(items, "ag_running", False):
+            run(items.aclose())
+
+    # Also at exit, while the loop's thread still runs. Later, it would wait for that for ever.
+    close_once = weakref.finalize(items, close)
     try:
         while True:
             yield run(items.__anext__())
     except StopAsyncIteration:
         return
     finally:
-        run(items.aclose())
+        if os.getpid() == pid:  # a fork keeps its parent's stream, and never closes it
+            close_once()
 
 
 @contextmanager
@@ -117,12 +128,24 @@ def loop_for_sockets() -> asyncio.AbstractEventLoop:
     return _background_loop(os.getpid()) if is_blocking() else asyncio.get_running_loop()
 
 
-@functools.cache
+class _BackgroundLoop(asyncio.SelectorEventLoop):
+    async def getaddrinfo(self, *args: Any, **kwargs: Any) -> Any:
+        """asyncio's pool takes no work once the main thread has ended, and others may go on."""
+        return await in_thread(functools.partial(socket.getaddrinfo, *args, **kwargs))
+
+
+_background_loops: dict[int, _BackgroundLoop] = {}
+
+
 def _background_loop(pid: int) -> asyncio.AbstractEventLoop:
-    """One for each process, since a fork copies no thread."""
-    loop = asyncio.SelectorEventLoop()
-    threading.Thread(target=loop.run_forever, name="sglang-compat-sockets", daemon=True).start()
-    return loop
+    """One for each process, since a fork copies no thread. Several threads may ask first."""
+    if pid not in _background_loops:
+        new = _BackgroundLoop()
+        if _background_loops.setdefault(pid, new) is new:
+            threading.Thread(target=new.run_forever, name="sglang-compat", daemon=True).start()
+        else:
+            new.close()
+    return _background_loops[pid]
 
 
 class Turns:
