@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import gc
 import multiprocessing.connection
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -33,6 +35,7 @@ class _ThisThread(threading.local):
 
 _this_thread = _ThisThread()
 _engines: list[EngineProcesses] = []
+_socket_contexts: set[object] = set()
 
 
 class EngineProcesses:
@@ -52,6 +55,7 @@ class EngineProcesses:
         try:
             yield
         except BaseException:
+            _keep_socket_contexts()
             with self.stopping():  # another rank may report its failure meanwhile
                 self.end()
             raise
@@ -144,6 +148,13 @@ def _set_up_worker(secrets: list[str]) -> _WorkerSetup:
     keys.hide_in_log(secrets)
     os.environ.pop(_KILLS_THE_GROUP, None)
     return _WorkerSetup(secrets)
+
+
+def _keep_socket_contexts() -> None:
+    """After a failed start. If ZMQ's is collected with its sockets, it waits for them for ever."""
+    if zmq := sys.modules.get("zmq"):
+        contexts = (item for item in gc.get_objects() if issubclass(type(item), zmq.Context))
+        _socket_contexts.update(contexts)
 
 
 def is_running(member: Any) -> bool:
