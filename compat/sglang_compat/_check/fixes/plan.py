@@ -35,8 +35,8 @@ def _decide_alone(found: Diagnostic, mentions: Mentions, targets: Sequence[Targe
         return found
     for pin in mentions.pins:
         if not any(pin.allows(str(target.release.version)) for target in targets):
-            shown = pin.specifier.removeprefix("==")
-            return found._replace(objection=f"the file pins SGLang {shown}, so change that first")
+            pins = f"the file pins SGLang {pin.specifier.removeprefix('==')}"
+            return found._replace(objection=f"{pins}; change that, and give --written-for")
     if isinstance(fix, Edit):
         reason = _import_objection(found, fix, mentions, targets)
     else:
