@@ -59,7 +59,9 @@ class Write:
         self, named: Iterable[tuple[str, torch.Tensor]], selector: Selector, **options: object
     ) -> None:
         """With "all", a weight is the target's if the target takes it, and else the draft's."""
-        pairs = list(named)
+        pairs: Pairs = []
+        with together():  # first, since a rank that could not read its payload says so here
+            pairs = list(named)
         own_rank = {name: Weight.of(tensor.shape, tensor.dtype) for name, tensor in pairs}
         # Each rank may have been sent weights of its own.
         weights = {name: weight for sent in gather(own_rank) for name, weight in sent.items()}
