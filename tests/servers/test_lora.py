@@ -21,11 +21,11 @@ pytestmark = [
 ]
 PATH = models.saved(num_hidden_layers=2)
 LINEAR = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
-HAS_LAYER = "0.5.7" not in str(sc.get_release())
+TAKES_TENSORS = "0.5.7" not in str(sc.get_release())
 _SGLANG = Path(importlib.util.find_spec("sglang").origin).parent
 _BACKEND = _SGLANG / "srt" / "lora" / "backend" / "torch_backend.py"
 # At first, only the backends for a GPU could adapt an embedding.
-_HAS_EMBEDDING = HAS_LAYER and "def run_lora_a_embedding" in _BACKEND.read_text()
+_HAS_EMBEDDING = TAKES_TENSORS and "def run_lora_a_embedding" in _BACKEND.read_text()
 VOCABULARY = ["embed_tokens", "lm_head"] if _HAS_EMBEDDING else ["lm_head"]
 LORA = {
     **OPTIONS,
@@ -33,7 +33,7 @@ LORA = {
     "lora_backend": "torch_native",
     "max_lora_rank": 8,
     "max_loras_per_batch": 2,
-    "lora_target_modules": [*LINEAR, *VOCABULARY] if HAS_LAYER else LINEAR,
+    "lora_target_modules": [*LINEAR, *VOCABULARY] if TAKES_TENSORS else LINEAR,
 }
 KINDS = {
     "plain": {},
@@ -92,7 +92,7 @@ def _on_a_cpu():
 
 @pytest.fixture(scope="module")
 def at_start(tmp_path_factory):
-    return Trained(tmp_path_factory.mktemp("adapter"), seed=9, use_rslora=HAS_LAYER)
+    return Trained(tmp_path_factory.mktemp("adapter"), seed=9, use_rslora=TAKES_TENSORS)
 
 
 @pytest.fixture(scope="module")
@@ -111,18 +111,17 @@ def test_an_adapter_from_the_start_up_options(server, at_start):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_effect_is_that_of_peft(server, kind, tmp_path):
     adapter = Trained(tmp_path, **KINDS[kind])
-    if not HAS_LAYER and kind not in ("plain", "one layer"):
+    if not TAKES_TENSORS and kind not in ("plain", "one layer"):
         with pytest.raises(sc.CompatError, match=r"cannot take an adapter|incompatible"):
             server.load_lora_adapter("folder", adapter.folder)
         return
     server.load_lora_adapter(f"{kind} from a folder", adapter.folder)
     assert adapter.is_served(server, f"{kind} from a folder")
-    if HAS_LAYER:
+    if TAKES_TENSORS:
         server.load_lora_adapter_from_tensors(kind, adapter.tensors, adapter.config)
         assert adapter.is_served(server, kind)
 
 
-@pytest.mark.skipif(not HAS_LAYER, reason="refuses any added_tokens.json")
 def test_a_tokenizer_beside_the_adapter_may_add_no_new_token(server, tmp_path):
     adapter, file = Trained(tmp_path), tmp_path / "added_tokens.json"
     file.write_text(json.dumps({"<new>": models.VOCABULARY}))
@@ -134,16 +133,15 @@ def test_a_tokenizer_beside_the_adapter_may_add_no_new_token(server, tmp_path):
 
 
 def test_a_new_adapter_under_an_old_name_gets_nothing_of_the_old_one(server, tmp_path):
-    old = Trained(tmp_path, **KINDS["vocabulary" if HAS_LAYER else "plain"])
+    old = Trained(tmp_path, **KINDS["vocabulary" if TAKES_TENSORS else "plain"])
     server.load_lora_adapter("policy", tmp_path)
     assert old.is_served(server, "policy")
     new = Trained(tmp_path, seed=1)
     with pytest.raises(sc.RequestRefusedError, match="already loaded"):
         server.load_lora_adapter("policy", tmp_path)
     server.unload_lora_adapter("policy")
-    if HAS_LAYER:
-        with pytest.raises(sc.RequestRefusedError, match="policy"):
-            old.is_served(server, "policy")
+    with pytest.raises(sc.RequestRefusedError, match="policy"):
+        old.is_served(server, "policy")
     server.load_lora_adapter("policy", tmp_path)
     assert new.is_served(server, "policy")
     with pytest.raises(sc.RequestRefusedError, match="unknown"):
@@ -166,7 +164,7 @@ def test_what_sglang_would_serve_wrongly_is_refused(server, changes, text, tmp_p
     assert serves(server, PATH, {})
 
 
-@pytest.mark.skipif(not HAS_LAYER, reason="takes no tensors")
+@pytest.mark.skipif(not TAKES_TENSORS, reason="takes no tensors")
 def test_wrong_tensors_are_refused_before_a_request_meets_them(server, tmp_path):
     adapter = Trained(tmp_path)
     name = "base_model.model.model.layers.0.self_attn.o_proj.lora_B.weight"
@@ -186,7 +184,7 @@ def test_wrong_tensors_are_refused_before_a_request_meets_them(server, tmp_path)
 
 def test_the_weights_under_an_adapter_can_be_updated(server, at_start, tmp_path):
     new = weights(PATH, 1)
-    expected = Trained(tmp_path, seed=9, base=new, use_rslora=HAS_LAYER)
+    expected = Trained(tmp_path, seed=9, base=new, use_rslora=TAKES_TENSORS)
     try:
         server.update_weights_from_tensor(new)
         assert serves(server, PATH, new)

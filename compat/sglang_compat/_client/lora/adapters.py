@@ -74,6 +74,14 @@ def as_plain(adapter: Adapter, base: Weights, release: Release) -> Adapter:
     return Adapter(tensors, {**config, **plain, **unused})
 
 
+def takes_no_tensors(release: Release) -> CompatError:
+    message = (
+        f"{release} cannot take an adapter as tensors, or one that must be rewritten to get its "
+        "true effect. Use a newer release, or merge it into the model."
+    )
+    return refusal("unsupported", "tensors", message)
+
+
 def _check_config(config: Mapping[str, Any]) -> None:
     if lacking := [key for key in ("peft_type", "r", "lora_alpha") if config.get(key) is None]:
         message = f"The adapter's config lacks {', '.join(lacking)}. Give PEFT's whole config."

@@ -18,7 +18,7 @@ from ..updates.loads import UNCHECKED, server_path
 from ..updates.payloads import NamedTensors
 from ..updates.with_layer import Origin
 from ..waiting import in_thread
-from .adapters import Adapter, as_plain
+from .adapters import Adapter, as_plain, takes_no_tensors
 
 _FROM_TENSORS = "/load_lora_adapter_from_tensors"
 
@@ -58,11 +58,7 @@ class LoraCalls(UpdateCalls):
     async def _send_adapter(self, name: str, adapter: Adapter, pinned: bool) -> ControlReply:
         requests = await self._requests()
         if not requests.has_route(_FROM_TENSORS):
-            message = (
-                f"{self._release} cannot take an adapter as tensors, or one that must be rewritten "
-                "to get its true effect. Use a newer release, or merge it into the model."
-            )
-            raise refusal("unsupported", _FROM_TENSORS, message)
+            raise takes_no_tensors(self._release)
         payload = payloads.by_value(adapter.tensors)
         fields = {"lora_name": name, "config_dict": adapter.config, "pinned": pinned}
         if requests.has_field(_FROM_TENSORS, "serialized_named_tensors"):

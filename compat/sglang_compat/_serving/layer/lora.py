@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..._client.lora.adapters import Adapter, as_plain
+from ..._client.lora.adapters import Adapter, as_plain, takes_no_tensors
 from ..._client.updates.checkpoints import Weights, tensors_in
 from ..._releases import get_release
 from ..._runtime.inspection import wrap_method
@@ -25,9 +25,9 @@ def install(base_weights: Callable[[], Weights]) -> None:
         optional("lora.lora_manager.LoRAManager"),
         optional("lora.mem_pool.LoRAMemoryPool"),
     )
-    load_tensors = getattr(manager, "load_lora_weights_from_tensors", None)
-    if load_tensors is None:
+    if not hasattr(manager, "load_lora_weights"):
         return
+    load_tensors = getattr(manager, "load_lora_weights_from_tensors", None)
 
     def load(original: Callable[..., None], owner: Any, reference: Any, *given: Any) -> None:
         config = owner.configs[reference.lora_id]
@@ -38,6 +38,8 @@ def install(base_weights: Callable[[], Weights]) -> None:
         if plain is adapter:
             original(owner, reference, *given)
             return
+        if load_tensors is None:
+            raise takes_no_tensors(get_release())
         config.hf_config = plain.config
         for name in ("r", "lora_alpha", "target_modules"):
             setattr(config, name, plain.config[name])
@@ -46,7 +48,8 @@ def install(base_weights: Callable[[], Weights]) -> None:
 
     wrap_method(manager, "validate_new_adapter", _validate)
     wrap_method(manager, "load_lora_weights", load)
-    wrap_method(manager, "load_lora_weights_from_tensors", load)
+    if load_tensors is not None:
+        wrap_method(manager, "load_lora_weights_from_tensors", load)
     if not hasattr(pool, "_clear_embedding_slot"):
         wrap_method(pool, "load_lora_weight_to_buffer", _fill_slot)
 
