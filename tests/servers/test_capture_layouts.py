@@ -11,7 +11,8 @@ import pytest
 import sglang_compat as sc
 from matrix.paths import ROOT
 from tests import models
-from tests.servers.capturing import CAPTURE_OPTIONS, CHUNK, batch, worst_distance
+from tests.families.checkpoints import checkpoint
+from tests.servers.capturing import CAPTURE_OPTIONS, CHUNK, batch, check_answers, worst_distance
 from tests.servers.setup import bind_two_ranks, free_port, schedulers_of
 
 pytestmark = [pytest.mark.capture, pytest.mark.slow, pytest.mark.on("0.5.14", "newest")]
@@ -56,17 +57,37 @@ def test_experts_on_two_ranks():
         assert models.distance(path, layers, server.capture(ids, mask), ids, mask) < 1e-4
 
 
-def test_two_nodes_on_one_host():
-    path = models.saved()
+@pytest.mark.on("newest")
+def test_a_hybrid_model(tmp_path):
+    """Its linear attention carries a state from one chunk of a prompt to the next."""
+    os.environ.update(TRITON_INTERPRET="1", SGLANG_MAMBA_CONV_DTYPE="float32")
+    os.environ["SGLANG_EXTERNAL_MODEL_PACKAGE"] = "tests.servers.cpu_hybrid"
+    os.environ.pop("SGLANG_CPU_OMP_THREADS_BIND")
+    path, layers = checkpoint("Qwen3-Next"), [0, 1, 2]
+    options = {**CAPTURE_OPTIONS, "max_running_requests": 2, "skip_server_warmup": True}
+    options |= {"mamba_radix_cache_strategy": "no_buffer", "disable_overlap_schedule": True}
+    with sc.launch_target(path, layers=layers, sink=tmp_path, **options) as server:
+        ids, mask = batch([CHUNK + 3, 3])
+        for _ in range(2):  # the second would find the first one's states in a cache
+            assert models.distance(path, layers, server.capture(ids, mask), ids, mask) < 1e-4
+        check_answers(server, path, [[5, 6, 7]], 3, tmp_path)
+
+
+@pytest.mark.parametrize("layout", [{}, {"dp_size": 2, "enable_dp_attention": True}], ids=["tp", "dp attention"])  # fmt: skip
+def test_two_nodes_on_one_host(layout, tmp_path):
+    path, options = models.saved("Qwen3"), {**CAPTURE_OPTIONS, **layout, "written_for": "0.5.14"}
+    if layout:  # the second node then sends states too
+        os.environ.update(SINK_FOLDER=str(tmp_path), TRITON_INTERPRET="1")
+        options["sink"] = "tests.servers.dp_attention_sink:keep"
     group = {"tp_size": 2, "nnodes": 2, "dist_init_addr": f"127.0.0.1:{free_port()}"}
 
     def start(node):
-        return sc.launch_target(path, node_rank=node, **group, **CAPTURE_OPTIONS)
+        return sc.launch_target(path, node_rank=node, **group, **options)
 
     with ThreadPoolExecutor(2) as threads:
         first, second = threads.map(start, (0, 1))
     with first, second:
-        assert worst_distance(first) < 1e-4
+        assert worst_distance(first, path) < 1e-4
 
 
 def test_a_trainer_reaches_the_same_losses_as_in_process():

@@ -55,6 +55,10 @@ def mark_for_capture(request: ScheduledRequest, mark: str, runner: Runner, limit
         capture.refuse(invalid(f"Cannot use the images: {error}"))
 
 
+def has_captures(batch: ScheduledBatch) -> bool:
+    return batch.forward_mode.is_extend() and any(hasattr(r, _ATTRIBUTE) for r in batch.reqs)
+
+
 class Recorder:
     """On the one rank of each attention group that sends replies. Nothing here may raise."""
 

@@ -23,8 +23,9 @@ from .arena import Arena
 from .channel import Address, Outbox
 from .delivery import Deliveries
 from .drafts import beside_draft
+from .hidden_mode import HiddenMode
 from .protocols import ScheduledBatch, ScheduledRequest, ServerRunner
-from .recorder import Recorder, mark_for_capture
+from .recorder import Recorder, has_captures, mark_for_capture
 from .settings import Settings, buffer_tokens, refuse_unsupported
 from .sinks import open_sink
 from .spec import WIRE_VERSION, Description
@@ -105,7 +106,7 @@ class _Hooks:
             if option("kv_cache_dtype") == "auto":
                 warn_of_narrow_cache(runner)
             probe_states = _probe_states(checked)
-        self._limits = checked.limits
+        self._limits, self._hidden_mode = checked.limits, HiddenMode(runner)
         self._address = _gather(self._address)[0]  # only the first node has an HTTP process
         # Not earlier: `Preparation` inspects the original.
         wrap_method(sglang("managers.schedule_batch.Req"), "__init__", self._make_request)
@@ -172,6 +173,7 @@ class _Hooks:
         *args: object,
         **kwargs: object,
     ) -> object:
+        self._hidden_mode.is_wanted = has_captures(batch)
         run_batch = functools.partial(run, scheduler, batch, *args, **kwargs)
         return run_batch() if self._recorder is None else self._recorder.run(batch, run_batch)
 
