@@ -12,7 +12,7 @@ import torch
 
 from .._base.errors import RequestRefusedError, ServerError
 from .._client import waiting
-from .._client.connection import Connection
+from .._client.connection import Connection, Response
 from .._client.requests import Request
 from .._model import inputs
 from .._model.results import Capture
@@ -25,6 +25,7 @@ from .wire import (
     CAPTURE_ROUTE,
     IDENTITY_HEADER,
     LARGEST_BODY,
+    PIECE,
     STORE_ROUTES,
     Frames,
     encode_images,
@@ -125,7 +126,18 @@ class CaptureClient:
                     "other layers. Connect again."
                 )
                 raise ServerError(text, route=route, status=response.head.status)
-            yield Frames(lambda size: waiting.run(response.read(size)))
+            # On the transport's own loop, since a change of threads for each piece is slow.
+            run = self._connection.transport.run
+            yield Frames(lambda place: waiting.run(run(_read_into(place, response))))
+
+
+async def _read_into(place: memoryview, response: Response) -> None:
+    while place:
+        piece = await response.read(min(len(place), PIECE))
+        if not piece:
+            raise ConnectionResetError("the reply was cut short")
+        place[: len(piece)] = piece
+        place = place[len(piece) :]
 
 
 def _zeros(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
@@ -140,11 +152,13 @@ def _without_sending(row: StoreRow, folder: FolderSink | None) -> Stored | None:
     return None if row.error is None else Stored(name, "invalid", 0, row.error, {})
 
 
-def _written(folder: FolderSink, spec: dict[str, Any], pieces: Iterator[bytes]) -> dict[str, Any]:
+def _written(
+    folder: FolderSink, spec: dict[str, Any], pieces: Iterator[bytearray]
+) -> dict[str, Any]:
     """A fault of the disk fails this sample only. One of the connection raises."""
     lost: list[Exception] = []
 
-    def watched() -> Iterator[bytes]:
+    def watched() -> Iterator[bytearray]:
         try:
             for piece in pieces:  # noqa: UP028  # `yield from` would close `pieces` with it
                 yield piece

@@ -67,6 +67,8 @@ class Deliveries:
     def _deliver(
         self, order: Order, states: HostStates, model: str, is_late: Callable[[], bool]
     ) -> Receipt:
+        if torch.get_num_threads() > 1:  # on a CPU, a second team would stall the model's threads
+            torch.set_num_threads(1)
         tensors = states.tensors()
         if order.to == "probe":
             return self._compare_with_probe(tensors)

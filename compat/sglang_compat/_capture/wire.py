@@ -57,15 +57,15 @@ def frame_header(row: int, size: int, result: dict[str, Any]) -> bytes:
 class Frames:
     """The reader of a streamed reply."""
 
-    def __init__(self, read: Callable[[int], bytes]) -> None:
-        self._read = read
+    def __init__(self, fill: Callable[[memoryview], None]) -> None:
+        self._fill = fill
 
     def header(self) -> dict[str, Any]:
         (length,) = _LENGTH.unpack(self._exactly(_LENGTH.size))
         header: dict[str, Any] = json.loads(self._exactly(length))
         return header
 
-    def pieces(self, size: int) -> Iterator[bytes]:
+    def pieces(self, size: int) -> Iterator[bytearray]:
         for start in range(0, size, PIECE):
             yield self._exactly(min(PIECE, size - start))
 
@@ -73,17 +73,14 @@ class Frames:
         """Each goes straight to its place."""
         entries = json.loads(self._exactly(int.from_bytes(self._exactly(8), "little")))
         for name in sorted(places, key=lambda name: entries[name]["data_offsets"]):
-            place, (start, end) = places[name], entries[name]["data_offsets"]
-            if end - start != len(place):
+            start, end = entries[name]["data_offsets"]
+            if end - start != len(places[name]):
                 raise ConnectionResetError(f"the reply's {name} has another size than expected")
-            for piece in self.pieces(len(place)):
-                place[: len(piece)] = piece
-                place = place[len(piece) :]
+            self._fill(places[name])
 
-    def _exactly(self, size: int) -> bytes:
-        data = self._read(size)
-        if len(data) != size:
-            raise ConnectionResetError("the reply was cut short")
+    def _exactly(self, size: int) -> bytearray:
+        data = bytearray(size)
+        self._fill(memoryview(data))
         return data
 
 

@@ -34,7 +34,7 @@ class FolderSink:
     def write_file(
         self,
         path: Path,
-        parts: Iterable[bytes | memoryview],
+        parts: Iterable[bytearray | memoryview],
         replace: bool,
         is_late: Callable[[], bool] = lambda: False,
     ) -> None:
