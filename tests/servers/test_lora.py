@@ -122,6 +122,7 @@ def test_the_effect_is_that_of_peft(server, kind, tmp_path):
         assert adapter.is_served(server, kind)
 
 
+@pytest.mark.skipif(not TAKES_TENSORS, reason="refuses new tokens in other words")
 def test_a_tokenizer_beside_the_adapter_may_add_no_new_token(server, tmp_path):
     adapter, file = Trained(tmp_path), tmp_path / "added_tokens.json"
     file.write_text(json.dumps({"<new>": models.VOCABULARY}))
