@@ -84,6 +84,25 @@ def test_a_field_that_written_for_ignored_does_not_come_to_life(send):
         send("1.0.1", CHAT, {"repetition_penalty": 1.1}, written_for="0.5.9")
 
 
+@pytest.mark.parametrize("preferred", [{"repetition_penalty": 1.1}, '{"repetition_penalty": 1.1}'])
+@pytest.mark.parametrize("version", ["0.5.9", "1.0.1"])
+def test_a_preferred_parameter_is_checked_unless_the_request_replaces_it(send, version, preferred):
+    options, neutral = {"preferred_sampling_params": preferred}, {"repetition_penalty": 1.0}
+    for params in (None, {"top_k": 1}, [neutral, {}]):
+        with pytest.raises(sc.UnsupportedError, match="preferred_sampling_params"):
+            send(version, "/generate", {"sampling_params": params}, options, "0.5.9")
+    given = {"sampling_params": neutral}
+    assert send(version, "/generate", given, options, "0.5.9") == given
+
+
+@pytest.mark.parametrize(("count", "kind"), [(128, "stop"), (512, "length")])
+def test_a_preferred_length_is_the_limit(send, count, kind):
+    meta = {"completion_tokens": count, "finish_reason": {"type": "stop", "matched": 2}}
+    options = {"preferred_sampling_params": {"max_new_tokens": 512}}
+    answer = send("1.0.1", "/generate", {"text": "a"}, options, "0.5.9", {"meta_info": meta})
+    assert answer["meta_info"]["finish_reason"]["type"] == kind
+
+
 def test_a_penalty_that_lags(send):
     given = {"sampling_params": {"frequency_penalty": 0.5}}
     without_overlap = {"disable_overlap_schedule": True}

@@ -180,3 +180,12 @@ def test_either_name_of_the_replica_routes_a_request(tmp_path):
                 probing.post(server.url + "/generate", {**body, name: rank}) for rank in (1, 1, 0)
             ]
             assert [reply["meta_info"]["cached_tokens"] for reply in replies] == [0, 7, 0]
+
+
+@pytest.mark.on("0.5.9", "newest")
+@pytest.mark.slow
+def test_a_preferred_parameter_that_is_ignored_stops_the_start(tmp_path):
+    options = probing.server_options(probing.save_model(tmp_path / "model"))
+    preferred = {"repetition_penalty": 1.5}
+    with pytest.raises(sc.ServerError, match="preferred_sampling_params set it"):
+        sc.launch(**options, written_for="0.5.9", preferred_sampling_params=preferred)

@@ -96,6 +96,7 @@ class Requests:
         fields = request.payload
         if self.has_layer or request.target != GENERATE or not isinstance(fields, Mapping):
             return reply
+        fields = self._translator.with_preferred(fields)
         replies = Replies(self._release, self._written_for, fields, Vocabulary())
         for index, answer in enumerate(reply if isinstance(reply, list) else [reply]):
             if isinstance(answer, dict) and "meta_info" in answer:
@@ -105,8 +106,10 @@ class Requests:
         return reply
 
     def _translated_fields(self, path: str, fields: Mapping[str, Any]) -> dict[str, Any]:
-        if path == GENERATE or path in OPENAI_ROUTES:
-            self._translator.check(fields, by_layer=self.has_layer and path == GENERATE)
+        if path == GENERATE:
+            self._translator.check(self._translator.with_preferred(fields), by_layer=self.has_layer)
+        elif path in OPENAI_ROUTES:  # these give each sampling parameter a value of their own
+            self._translator.check(fields)
         loses_experts = self._release.has(EXPERTS_ARE_A_TENSOR) and not self.has_layer
         wants_experts = fields.get("return_routed_experts")
         if wants_experts and loses_experts and self.options.get("skip_tokenizer_init"):

@@ -4,7 +4,7 @@ What it has translated passes through it again unchanged. Only `Reshaper` must r
 """
 
 from .replies import Replies, Vocabulary
-from .requests import SAMPLING, Translator, layer_takes
+from .requests import PREFERRED, SAMPLING, Translator, layer_takes
 from .streams import Reshaper, only_new
 
 # Our client sends it to a server with the layer. It is empty if the client has no `written_for`.
@@ -12,6 +12,7 @@ CLIENT_HEADER = "sglang-compat-written-for"
 
 __all__ = [
     "CLIENT_HEADER",
+    "PREFERRED",
     "SAMPLING",
     "Replies",
     "Reshaper",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..._releases.fields import FaultyField, RenamedField
 
 # SGLang's schema gives it no type, so only the catalogue knows its fields.
 SAMPLING = "sampling_params"
+PREFERRED = "preferred_sampling_params"
 HasField = Callable[[str, str], bool]  # a route and a name; a patched build may have more
 Fields = Mapping[str, Any]
 
@@ -34,6 +36,20 @@ class Translator:
             and not option("disable_overlap_schedule")
         ]
         self.checked_names = {row.name for row in (*self._ignored, *self._lagging)}
+        preferred = option(PREFERRED) or {}
+        self._preferred: Fields = json.loads(preferred) if isinstance(preferred, str) else preferred
+
+    def with_preferred(self, fields: Fields) -> Fields:
+        """A request to /generate, with the sampling parameters that the server adds to it."""
+        if not self._preferred:
+            return fields
+
+        def filled(params: object) -> object:
+            if isinstance(params, (list, tuple)):
+                return [filled(each) for each in params]
+            return {**self._preferred, **(params if isinstance(params, Mapping) else {})}
+
+        return {**fields, SAMPLING: filled(fields.get(SAMPLING))}
 
     def renamed(self, route: str, fields: Fields, has_field: HasField) -> dict[str, Any]:
         result = dict(fields)
@@ -149,6 +165,8 @@ class Translator:
                 f"ignores it. Set it to {row.neutral} to keep your replies, or raise written_for "
                 f"to {row.fault.until} to have it applied."
             )
+        if row.name in self._preferred:
+            message += f" The server's {PREFERRED} set it."
         return refusal("unsupported", row.name, message)
 
     def _report_lag(self, row: FaultyField) -> None:

@@ -15,7 +15,7 @@ from ..._runtime.inspection import wrap_call
 from ..._runtime.resolution import lookup_in
 from ..._runtime.symbols import optional, sglang
 from ..process.plan import LayerPlan
-from .fields import Fields
+from .fields import Fields, check_preferred
 from .fields_http import TranslatedBodies
 from .gate import Call, Gate
 from .memory import Memory
@@ -70,6 +70,11 @@ def enter_server(plan: LayerPlan) -> None:
         set_state(state)
         enter_manager(state.tokenizer_manager, plan)
 
+    def launch_server(launch: Callable[..., None], options: object, **kwargs: object) -> None:
+        check_preferred(options, plan.written_for)
+        launch(options, **kwargs)
+
+    wrap_call(server, "launch_server", launch_server)
     wrap_call(server, "set_global_state", set_global_state)
     enter_app(server)
 

@@ -12,6 +12,7 @@ from ..._base.errors import refusal
 from ..._client.chunks import SHAPE_KEY
 from ..._client.translation import (
     CLIENT_HEADER,
+    PREFERRED,
     SAMPLING,
     Replies,
     Reshaper,
@@ -19,7 +20,7 @@ from ..._client.translation import (
     Vocabulary,
     only_new,
 )
-from ..._releases import Release, changes, get_release, named_release, routes
+from ..._releases import changes, get_release, named_release, routes
 from ..._releases import fields as table
 from ..._runtime.inspection import parameters, wrap_call
 from ..._runtime.resolution import lookup_in
@@ -78,11 +79,11 @@ class Fields:
             steps = self._steps_for_other_api(obj, route)
         else:
             self._fit(obj, translator)
-            steps = self._steps(obj, request, translator.written_for)
+            steps = self._steps(obj, request, translator)
         return _translated(generate(obj, request), steps)
 
     def _fit(self, obj: Any, translator: Translator) -> None:
-        translator.check(vars(obj), by_layer=True)
+        translator.check(translator.with_preferred(vars(obj)), by_layer=True)
         fields = translator.without_missing(
             table.GENERATE, {SAMPLING: obj.sampling_params}, lambda _, name: name in self._own_names
         )
@@ -96,8 +97,9 @@ class Fields:
             steps.append(lambda chunk, _: reshaper.reshape(chunk))
         return steps
 
-    def _steps(self, obj: Any, request: object, source: Release | None) -> list[Step]:
-        steps: list[Step] = [Replies(self._release, source, vars(obj), self._vocabulary).translate]
+    def _steps(self, obj: Any, request: object, translator: Translator) -> list[Step]:
+        source, fields = translator.written_for, translator.with_preferred(vars(obj))
+        steps: list[Step] = [Replies(self._release, source, fields, self._vocabulary).translate]
         # Our client cuts the chunks itself, so it needs no other shape.
         is_cut_later = CLIENT_HEADER in getattr(request, "headers", {})
         if source and getattr(obj, "stream", False) and not is_cut_later:
@@ -134,6 +136,15 @@ class Fields:
         meta["routed_experts"] = (
             rows if as_tensor else base64.b64encode(rows.numpy().tobytes()).decode()
         )
+
+
+def check_preferred(server_args: object, written_for: str | None) -> None:
+    """Before the model loads, since a server's own health checks would be refused too."""
+    source = named_release(written_for) if written_for else None
+    # Whether a penalty lags is known only once the options are resolved.
+    options = {PREFERRED: getattr(server_args, PREFERRED, None), "disable_overlap_schedule": True}
+    translator = Translator(get_release(), source, options.get)
+    translator.check(translator.with_preferred({}))
 
 
 def adapt_engine(engine: Any) -> None:
