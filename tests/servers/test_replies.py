@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -189,3 +190,25 @@ def test_a_preferred_parameter_that_is_ignored_stops_the_start(tmp_path):
     preferred = {"repetition_penalty": 1.5}
     with pytest.raises(sc.ServerError, match="preferred_sampling_params set it"):
         sc.launch(**options, written_for="0.5.9", preferred_sampling_params=preferred)
+
+
+@pytest.mark.on("0.5.9", "newest")
+@pytest.mark.slow
+def test_each_tokenizer_worker_translates(tmp_path, monkeypatch):
+    monkeypatch.setenv(
+        "SGLANG_UVICORN_WORKER_HEALTHCHECK_TIMEOUT", "300"
+    )  # the machine may be busy
+    options = probing.server_options(probing.save_model(tmp_path / "model"))
+    fields = {"input_ids": PROMPT, "sampling_params": GREEDY, "return_logprob": True}
+    prompt = [[None, PROMPT[-1], None]] if SOURCE == "0.5.9" else []
+    with sc.launch(**options, written_for=SOURCE, tokenizer_worker_num=2) as server:
+        url = server.url + "/generate"
+        with ThreadPoolExecutor(8) as threads:
+            replies = list(threads.map(lambda _: probing.post(url, fields), range(32)))
+        for reply in [*replies, server.generate(**fields)]:
+            assert reply["meta_info"]["input_token_logprobs"] == prompt
+            assert {"total_retractions", "num_retractions"} <= reply["meta_info"].keys()
+        ids = [token for chunk in server.stream(**fields) for token in chunk["output_ids"]]
+        assert ids == replies[0]["output_ids"]
+        penalised = {**fields, "sampling_params": {"repetition_penalty": 1.5}}
+        assert "ignores it" in probing.post(url, penalised)["error"]

@@ -18,6 +18,7 @@ from ..process.plan import LayerPlan
 from .fields import Fields, check_preferred
 from .fields_http import TranslatedBodies
 from .gate import Call, Gate
+from .http_workers import rename_the_app, run_everywhere
 from .memory import Memory
 from .updates import Updates
 
@@ -66,15 +67,21 @@ def enter_server(plan: LayerPlan) -> None:
         run = functools.partial(run_scheduler, plan)
         server.launch_server = functools.partial(server.launch_server, **{ENTRY: run})
 
-    def set_global_state(set_state: Callable[[object], None], state: Any) -> None:
-        set_state(state)
-        enter_manager(state.tokenizer_manager, plan)
-
     def launch_server(launch: Callable[..., None], options: object, **kwargs: object) -> None:
         check_preferred(options, plan.written_for)
         launch(options, **kwargs)
 
     wrap_call(server, "launch_server", launch_server)
+    rename_the_app(server)
+    run_everywhere(functools.partial(_enter_http, plan._replace(hooks=())))
+
+
+def _enter_http(plan: LayerPlan) -> None:
+    def set_global_state(set_state: Callable[[object], None], state: Any) -> None:
+        set_state(state)
+        enter_manager(state.tokenizer_manager, plan)
+
+    server = sglang("entrypoints.http_server")
     wrap_call(server, "set_global_state", set_global_state)
     enter_app(server)
 
