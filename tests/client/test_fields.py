@@ -61,6 +61,7 @@ def test_any_name_of_a_field_is_accepted(send, version, route, given, options, s
         ("0.5.20", GROUP, {"selector": "all"}, DRAFT, "cannot update"),
         ("0.5.9", "/generate", {"sampling_params": [{}, {"repetition_penalty": 1.1}]}, {}, "0.5.10 or later"),
         ("0.5.9", CHAT, {"repetition_penalty": 1.1}, {}, "ignores it"),
+        ("0.5.9", "/generate", {"sampling_params": {"temperature": float("nan")}}, {}, "finite"),
         ("0.5.11", "/generate", {"routed_experts_start_len": 3}, {}, "0.5.12 or later"),
         ("0.5.9", "/generate", {"return_routed_experts": True}, {"skip_tokenizer_init": True}, "JSON"),
     ],

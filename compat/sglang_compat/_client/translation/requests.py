@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -85,6 +86,10 @@ class Translator:
 
     def check(self, fields: Fields, *, by_layer: bool = False) -> None:
         """For a request that generates. With `by_layer`, the layer translates its reply."""
+        for value in _values("temperature", fields):
+            if isinstance(value, float) and not math.isfinite(value):  # it ends older servers
+                message = f"temperature is {value}. Give a finite number."
+                raise refusal("invalid", "temperature", message)
         for row in self._ignored:
             is_repaired = by_layer and row is table.EXPERTS_START and not self._was_ignored(row)
             if _is_used(row, fields) and not is_repaired:
