@@ -162,6 +162,16 @@ def test_a_body_that_is_no_json_is_left_to_sglang(launched):
     assert setup.status_of(launched.url + "/generate", body=body) in (400, 422)
 
 
+def test_a_rid_that_is_running_is_refused(launched):
+    url, body = launched.url + "/generate", {**CASES["ids"].body, "rid": "once"}
+    long = {**GREEDY, "max_new_tokens": 200, "ignore_eos": True}
+    chunks = launched.stream(input_ids=PROMPT, sampling_params=long, rid="once")
+    ids = next(chunks)["output_ids"]
+    assert "Duplicate request ID" in probing.post(url, body)["error"]
+    assert len(ids) + sum(len(chunk["output_ids"]) for chunk in chunks) == 200
+    assert probing.post(url, body)["meta_info"]["id"] == "once"
+
+
 def test_the_load_has_its_route(launched):
     assert json.loads(setup.text_of(launched.url + "/get_load"))
 

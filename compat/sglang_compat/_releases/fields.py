@@ -158,6 +158,10 @@ REPLY_CHANGES = (
 
 DEFAULT_MAX_NEW_TOKENS = 128
 
+TAKES_A_RID_TWICE = DatedChange(
+    "0.5.1", "two running requests may have one `rid`, and that ends the server", until="0.5.10"
+)
+
 # The methods of `Engine` that gained parameters in the middle.
 REORDERED_METHODS = ("generate", "async_generate", "encode", "async_encode")
 PROFILE_TAKES_A_REQUEST = DatedChange(

@@ -11,6 +11,7 @@ from functools import partial, wraps
 from types import SimpleNamespace
 from typing import Any
 
+from ..._base.errors import refusal
 from ..._client.translation import Translator
 from ..._releases import fields as table
 from ..._releases import get_release, routes
@@ -31,6 +32,9 @@ def adapt_manager(manager: Any) -> None:
     wrap_call(manager, "start_profile", _profile_by_request if takes_request else _profile_by_name)
     if not hasattr(manager, "get_load"):
         manager.get_load = partial(_get_load, manager)
+    if get_release().has(table.TAKES_A_RID_TWICE):
+        for name in filter(partial(hasattr, manager), ("_send_one_request", "_send_batch_request")):
+            wrap_call(manager, name, partial(_with_unused_rids, manager))
 
 
 def adapted(method: Callable[..., Any], translator: Translator) -> Callable[..., Any]:
@@ -88,6 +92,17 @@ class _Keywords:
     def _has_field(self, route: str, name: str) -> bool:
         is_checked_later = name.startswith(routes.SAMPLING_PREFIX)
         return is_checked_later or name in self._own or name in self._request_only
+
+
+def _with_unused_rids(manager: Any, send: Callable[..., object], obj: Any, *more: object) -> object:
+    seen = set()
+    for rid in obj.rid if isinstance(obj.rid, list) else [obj.rid]:
+        state = manager.rid_to_state.get(rid)  # it stays after an abort in the queue
+        if rid in seen or (state is not None and not state.finished):
+            message = f"Duplicate request ID detected: {rid}. Give each running request its own."
+            raise refusal("conflict", "rid", message)
+        seen.add(rid)
+    return send(obj, *more)
 
 
 async def _profile_by_request(start: Call, *args: Any, **kwargs: Any) -> object:
