@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, quote, urlencode
 from .._base.errors import CompatError, Problem, error_for, refusal
 from .._base.suggestions import did_you_mean, in_no_release, nearest
 from .._releases import Release, RequestFieldRecord, catalogue, routes
-from .._releases.fields import EXPERTS_ARE_A_TENSOR, GENERATE, OPENAI_ROUTES
+from .._releases.fields import EXPERTS_ARE_A_TENSOR, GENERATE, LOAD_ROUTE, OPENAI_ROUTES
 from .._releases.routes import SAMPLING_PREFIX, Route
 from .translation import CLIENT_HEADER, SAMPLING, Replies, Translator, Vocabulary, layer_takes
 
@@ -47,6 +47,8 @@ class Requests:
         self._catalogued = routes.routes_of(release.basis)
 
     def has_route(self, path: str) -> bool:
+        if self.has_layer and path == LOAD_ROUTE:
+            return True
         return path in self._catalogued or path in self._reported
 
     def has_field(self, path: str, name: str) -> bool:

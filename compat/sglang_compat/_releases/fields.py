@@ -171,6 +171,7 @@ PROFILE_PARAMETERS = (  # by position, before that
     *("output_dir", "start_step", "num_steps", "activities", "with_stack", "record_shapes"),
     *("profile_by_stage", "merge_profiles", "profile_prefix", "profile_stages"),
 )
+LOAD_ROUTE = "/get_load"  # the layer serves it where the release does not
 CALL_CHANGES = (
     PROFILE_TAKES_A_REQUEST,
     DatedChange("0.5.11", "the tokenizer manager has no `get_load`"),

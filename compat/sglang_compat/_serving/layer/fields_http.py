@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _ROUTES = {route for row in table.RENAMED_FIELDS for route in row.routes}
-_LOAD_ROUTE = "/get_load"
 
 
 class TranslatedBodies:
@@ -41,7 +40,7 @@ class TranslatedBodies:
         fields = Fields.of(manager) if scope["type"] == "http" else None
         route = scope.get("path", "").removeprefix(scope.get("root_path", ""))
         app = self._app
-        if fields and route == _LOAD_ROUTE and route not in self._catalogued:
+        if fields and route == table.LOAD_ROUTE and route not in self._catalogued:
             app = JSONResponse([vars(load) for load in await manager.get_load()])
         elif fields and route in _ROUTES:
             request = Request(scope, receive)
