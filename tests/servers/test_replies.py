@@ -223,3 +223,4 @@ def test_each_tokenizer_worker_translates(tmp_path, monkeypatch):
         assert ids == replies[0]["output_ids"]
         penalised = {**fields, "sampling_params": {"repetition_penalty": 1.5}}
         assert "ignores it" in probing.post(url, penalised)["error"]
+        assert setup.status_of(server.url + "/flush_cache") == 200  # a router has no admin key

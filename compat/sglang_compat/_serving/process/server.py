@@ -20,6 +20,7 @@ from ..._runtime.symbols import sglang
 from .. import fastapi_faults, keys
 from ..layer import entry
 from ..layer.bare_entry import hooks_entered
+from ..layer.http_workers import run_everywhere
 from .log import ERROR_PREFIX
 from .plan import ServerPlan
 
@@ -35,9 +36,9 @@ def main(source: IO[bytes]) -> None:
     except CompatError as error:
         sys.exit(f"{ERROR_PREFIX}{error}")
     if secrets_in(plan.options):
-        keys.hide_in_replies()
+        run_everywhere(keys.hide_in_replies)
     if plan.made_admin_key:
-        keys.keep_rollout_routes_open()
+        run_everywhere(keys.keep_rollout_routes_open)
     if plan.authkey is not None:
         multiprocessing.current_process().authkey = plan.authkey
     entry.enter_server(plan.layer.with_hook(plan.plugin() if plan.plugin else None))
@@ -45,7 +46,7 @@ def main(source: IO[bytes]) -> None:
     if plan.argv is None:
         sglang("server_args").prepare_server_args = lambda argv: _server_args(plan.options)
     warnings.filterwarnings("ignore", ".*is the recommended entrypoint")
-    fastapi_faults.mend()
+    run_everywhere(fastapi_faults.mend)
     with hooks_entered(plan.layer):
         runpy.run_module("sglang.launch_server", run_name="__main__", alter_sys=True)
 
