@@ -104,6 +104,11 @@ def test_a_preferred_length_is_the_limit(send, count, kind):
     assert answer["meta_info"]["finish_reason"]["type"] == kind
 
 
+def test_stop_tokens_may_be_a_set(send):
+    sent = send("1.0.1", "/generate", {"sampling_params": {"stop_token_ids": {7}}})
+    assert sent == {"sampling_params": {"stop_token_ids": [7]}}
+
+
 def test_a_penalty_that_lags(send):
     given = {"sampling_params": {"frequency_penalty": 0.5}}
     without_overlap = {"disable_overlap_schedule": True}

@@ -224,6 +224,8 @@ def _encoded(target: str, payload: object) -> bytes:
     def as_list(value: object) -> object:
         if hasattr(value, "tolist"):  # tensors and arrays
             return value.tolist()
+        if isinstance(value, (set, frozenset)):  # as SGLang's own stop_token_ids
+            return list(value)
         raise TypeError(f"a {type(value).__name__} is not JSON")
 
     try:
