@@ -52,6 +52,15 @@ def server(folder):
         yield server
 
 
+def test_padding_is_zero_in_memory_that_an_earlier_result_had(server):
+    ids, mask = torch.arange(5, 17).view(3, 4), torch.tensor([[1, 1, 0, 0], [0] * 4, [0, 1, 1, 1]])
+    address = server.capture(ids).aux.data_ptr()
+    aux, last_hidden, _ = server.capture(ids, mask)
+    assert aux.data_ptr() == address
+    assert torch.equal(aux.any(-1), mask.bool())
+    assert torch.equal(last_hidden.any(-1), mask.bool())
+
+
 def test_states_match_transformers_beside_ordinary_generation(server):
     info, done = server.info(), threading.Event()
     assert (info["disable_radix_cache"], info["disable_overlap_schedule"]) == (False, False)

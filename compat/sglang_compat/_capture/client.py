@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 
 from .._base.errors import RequestRefusedError, ServerError
 from .._client import waiting
-from .._client.connection import Connection, Response
+from .._client.connection import Connection
 from .._client.requests import Request
 from .._model import inputs
 from .._model.results import Capture
 from .sample import bytes_of
 from .sinks.folder import FolderSink, path_of
+from .spares import Spares
 from .spec import FIELD, MOST_PROMPTS, Description
 from .store_rows import BYTES_PER_TOKEN, StoreRow, rows_to_store
 from .stored import Stored, raise_for_failures
@@ -25,7 +25,6 @@ from .wire import (
     CAPTURE_ROUTE,
     IDENTITY_HEADER,
     LARGEST_BODY,
-    PIECE,
     STORE_ROUTES,
     Frames,
     encode_images,
@@ -41,6 +40,7 @@ class CaptureClient:
         self._connection = connection
         self._description = description
         self._limits = limits_in(description)
+        self._spares = Spares()
 
     def capture(
         self,
@@ -56,7 +56,13 @@ class CaptureClient:
         hidden = self._description["hidden_size"]
         dtype = getattr(torch, self._description["dtype"])
         widths = {"aux": len(self._description["layers"]) * hidden, "last_hidden": hidden}
-        padded = {name: _zeros((*input_ids.shape, width), dtype) for name, width in widths.items()}
+        padded = {
+            name: self._spares.empty((*input_ids.shape, width), dtype)
+            for name, width in widths.items()
+        }
+        if attention_mask is not None:
+            for states in padded.values():
+                states[attention_mask.cpu() == 0] = 0
         for part in _split_into_requests(sequences, encoded_images):
             self._fill(padded, part, encoded_images)
         return Capture(padded["aux"], padded["last_hidden"], None)
@@ -128,21 +134,7 @@ class CaptureClient:
                 raise ServerError(text, route=route, status=response.head.status)
             # On the transport's own loop, since a change of threads for each piece is slow.
             run = self._connection.transport.run
-            yield Frames(lambda place: waiting.run(run(_read_into(place, response))))
-
-
-async def _read_into(place: memoryview, response: Response) -> None:
-    while place:
-        piece = await response.read(min(len(place), PIECE))
-        if not piece:
-            raise ConnectionResetError("the reply was cut short")
-        place[: len(piece)] = piece
-        place = place[len(piece) :]
-
-
-def _zeros(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    """NumPy asks for huge pages, and writes no zeros. Small pages cost more than the transfer."""
-    return torch.from_numpy(np.zeros(shape, f"i{dtype.itemsize}")).view(dtype)
+            yield Frames(lambda place: waiting.run(run(response.read_into(place))))
 
 
 def _without_sending(row: StoreRow, folder: FolderSink | None) -> Stored | None:

@@ -161,20 +161,20 @@ class Response:
     async def close(self) -> None:
         await self._transport.run(self._exchange.close())
 
-    async def read(self, size: int = sys.maxsize) -> bytes:
-        """It is shorter than `size` only at the end of the body."""
-        pieces = []
-        while size:
+    async def read_into(self, place: memoryview) -> None:
+        while place:
             self._unread = self._unread or memoryview(await self._next_piece())
             if not self._unread:
-                break
-            piece, self._unread = self._unread[:size], self._unread[size:]
-            pieces.append(piece)
-            size -= len(piece)
-        return b"".join(pieces)
+                raise ConnectionResetError("the reply was cut short")
+            size = min(len(place), len(self._unread))
+            place[:size] = self._unread[:size]
+            place, self._unread = place[size:], self._unread[size:]
 
     async def decoded(self) -> object:
-        body = await self.read()
+        pieces = []
+        while piece := await self._next_piece():
+            pieces.append(piece)
+        body = b"".join(pieces)
         if "json" in self.head.headers.get("content-type", ""):
             try:
                 return json.loads(body)
