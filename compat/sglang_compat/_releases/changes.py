@@ -35,6 +35,16 @@ IMBALANCE_CHECK_IS_COPIED = DatedChange(
 
 SERVER_ARGS_IS_READ_ONLY = DatedChange("0.5.17", "assigning to a ServerArgs may raise")
 SERVER_ARGS_KEEPS_INPUT = DatedChange("0.5.19", "ServerArgs keeps the values that were passed")
+# From then on, these stay None unless they were passed.
+COMPUTED_FIELDS = (
+    "attention_backend",
+    "chunked_prefill_size",
+    "device",
+    "mem_fraction_static",
+    "page_size",
+    "random_seed",
+    "sampling_backend",
+)
 SERVER_ARGS_IS_A_STRUCT = DatedChange("0.5.20", "ServerArgs is not a dataclass")
 
 ENGINE_TAKES_OLD_KEYWORDS = DatedChange("1.0.1", "Engine maps OLD_ENGINE_KEYWORDS, and warns")

@@ -12,16 +12,6 @@ from ..findings import Diagnostic, Severity
 from ..project import Target
 from ..registry import check
 
-_COMPUTED_BY_SGLANG = (
-    "attention_backend",
-    "chunked_prefill_size",
-    "device",
-    "mem_fraction_static",
-    "page_size",
-    "random_seed",
-    "sampling_backend",
-)
-
 
 @check("option-attribute", on=OptionUse)
 def check_option_use(use: OptionUse, target: Target) -> Iterator[Diagnostic]:
@@ -104,7 +94,7 @@ def _of_field(use: OptionUse, release: Release) -> tuple[Severity, str] | None:
         if use.holder == "any":
             message = f"On {release}, setting {name} raises AttributeError"
             return "warning", f"{message} once SGLang has used this ServerArgs. {advice}"
-    if use.access == "read" and name in _COMPUTED_BY_SGLANG and keeps_input:
+    if use.access == "read" and name in changes.COMPUTED_FIELDS and keeps_input:
         message = f"On {release}, {name} is silently None unless it was passed."
         advice = f"sglang_compat.resolved(args, {name!r}) gives the value that SGLang chose."
         return "warning", f"{message} {advice}"
