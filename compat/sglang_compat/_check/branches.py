@@ -47,8 +47,6 @@ Branch: TypeAlias = tuple[Block, ...]  # outermost first
 
 def combined(outer: Branch, inner: Branch) -> Branch:
     """The branch of something that was written in `inner`, and is used in `outer`."""
-    if inner == outer[: len(inner)]:
-        return outer
     return outer + tuple(block for block in inner if block not in outer)
 
 

@@ -56,10 +56,6 @@ class Rewrite(NamedTuple):
     reading: Reading | None = None  # None for a variable
     objection: str = ""
 
-    @property
-    def option_set(self) -> OptionSet | None:
-        return self.reading.option_set if self.reading else None
-
 
 class Edit(NamedTuple):
     place: Place

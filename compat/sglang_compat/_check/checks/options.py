@@ -112,7 +112,7 @@ def _diagnostic(
         severity, message = "warning", f"{message} {_sentence(mismatch.reason)}"
     elif mismatch.kind in CHANGES:
         message += f" {_sentence(mismatch.reason)}" if mismatch.reason else ""
-        replacement = advice(mismatch.new, (old or reading.options)[-1], option_set, release)
+        replacement = advice(mismatch.new, (old or reading.options)[-1], reading)
         objection = "" if mismatch.exact else "the replacement is not exact"
         # The source may have turned prefill graphs off for an option that is not seen.
         turns_graphs_on = reading.source is not release and ALL_OFF in mismatch.names

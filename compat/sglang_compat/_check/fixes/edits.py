@@ -41,7 +41,7 @@ def edits_for(rewrite: Rewrite) -> list[Edit] | None:
 
 
 def _replace(option: Option, name: str, value: object, rewrite: Rewrite) -> list[Edit] | None:
-    item, speller = option.item, Speller(option, rewrite.option_set, rewrite.release)
+    item, speller = option.item, Speller(option, rewrite.reading, rewrite.release)
     new_name = speller.name(name)
     renamed: list[Edit] | None = []
     if name != option.name or option.is_stale:
@@ -89,7 +89,7 @@ def _add(anchor: Option, name: str, value: object, rewrite: Rewrite) -> list[Edi
     if isinstance(value, Unknown):
         return None
     item = anchor.item
-    written = Speller(anchor, rewrite.option_set, rewrite.release).item(name, value)
+    written = Speller(anchor, rewrite.reading, rewrite.release).item(name, value)
     if written is None or not item.syntax.between or not item.syntax.separator or item.objection:
         return None
     if not written:

@@ -16,13 +16,13 @@ _FLAG = re.compile(r"--[\w-]+")
 _QUOTED = re.compile(r"""["'](\w+)(?=\\?["'])""")
 _ATTRIBUTE = re.compile(r"\.(\w+)")
 _VARIABLE = re.compile(r"[A-Z][A-Z\d_]{3,}")
-_DOTTED_NAME = re.compile(r"sglang\.[\w.]+")
 
 
 class Mentions:
     def __init__(self, program: Program, file_text: str) -> None:
         text = without_comment_lines(file_text[slice(*program.region)])
         self.pins = list(pins_in(text))
+        self.dotted_names = set(re.findall(r"sglang\.[\w.]+", text))  # as `mock.patch` takes them
         self._found = cache(lambda pattern: Counter(pattern.findall(text)))
         commands = (each for each in program.all(Flags) if each.receiver != "guess")
         words = {word.place: word.text for each in commands for word in each.words}
@@ -40,10 +40,6 @@ class Mentions:
         """`x=args.x` does not count."""
         in_its_value = option.item.place.text.endswith(f".{option.name}")
         return self._found(_ATTRIBUTE)[option.name] > in_its_value
-
-    def has_dotted_name(self, path: str) -> bool:
-        """As in `mock.patch("module.name")`."""
-        return path in self._found(_DOTTED_NAME)
 
     def has_variable(self, name: str) -> bool:
         """Also under another name of the same setting, which would then be set twice."""

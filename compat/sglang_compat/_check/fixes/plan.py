@@ -53,7 +53,7 @@ def _import_objection(
     diagnostic: Diagnostic, edit: Edit, mentions: Mentions, targets: Sequence[Target]
 ) -> str:
     name = (diagnostic.replacement or "").rpartition(" ")[2]
-    if mentions.has_dotted_name(f"{edit.place.text}.{name}"):
+    if f"{edit.place.text}.{name}" in mentions.dotted_names:
         return "other lines use the old path"
     for target in targets:
         if not lookup.is_known(lookup.find_in(edit.text or "", name, target.release.basis)):

@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 from ..findings import Edit, Patch
 
-_CONTINUED = r"\\+[ \t]*(?:\r\n|\r|\n)"
 _BETWEEN_ITEMS = re.compile(r"[ \t,]*(?:\\*[ \t]*(?:\r\n|\r|\n)[ \t]*(?:- +)?)?")
 _COMMA = re.compile(r"([ \t]*,)[ \t]*")
 _REST = re.compile(r"[ \t]*(?:(\\*)[ \t]*(\r\n|\r|\n|$))?")  # and the line's end, if it is next
-_ENDS_CONTINUED = re.compile(rf"{_CONTINUED}\Z")
+_ENDS_CONTINUED = re.compile(r"\\+[ \t]*(?:\r\n|\r|\n)\Z")
 
 
 class Splice(NamedTuple):

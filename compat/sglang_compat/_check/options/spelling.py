@@ -10,8 +10,8 @@ from ..._base.redaction import redact, show
 from ..._options import flag_words
 from ..._options.rules import Values, is_variable
 from ..._releases import Release, implied_flag
-from ..facts import Flags, Keywords, OptionSet, Syntax, Unknown
-from ..findings import Option
+from ..facts import Flags, Keywords, Syntax, Unknown
+from ..findings import Option, Reading
 
 _PLAIN = re.compile(r"[\w./-]+", re.ASCII)
 _YAML_WORD = re.compile(r"(?!(?i:on|off|yes|no|true|false|null|y|n)$)[A-Za-z_][\w./-]*", re.ASCII)
@@ -23,13 +23,12 @@ def best_flag(name: str, release: Release) -> str | None:
 
 
 class Speller:
-    """Writes in the manner of `model`, an option of `option_set` or else a variable."""
+    """Writes in the manner of `model`, an option of `reading` or else a variable."""
 
-    def __init__(self, model: Option, option_set: OptionSet | None, release: Release) -> None:
-        self._model, self._release = model, release
-        self._syntax: Syntax = model.item.syntax
-        self._set = option_set
-        self._prefix = option_set.prefix if option_set else ""
+    def __init__(self, model: Option, reading: Reading | None, release: Release) -> None:
+        self._model, self._syntax, self._release = model, model.item.syntax, release
+        self._set = reading.option_set if reading else None
+        self._prefix = self._set.prefix if self._set else ""
 
     def name(self, name: str) -> str | None:
         if self._set is None or isinstance(self._set, Keywords):
@@ -95,11 +94,12 @@ class Speller:
         return json.dumps(word)
 
 
-def advice(new: Values, model: Option, option_set: OptionSet, release: Release) -> str:
+def advice(new: Values, model: Option, reading: Reading) -> str:
     """What to write instead, for a person to read. It has no secrets."""
+    option_set = reading.option_set
     if isinstance(option_set, Flags):
         model = model._replace(item=model.item._replace(syntax=Syntax("shell")))
-    speller, items = Speller(model, option_set, release), []
+    speller, items = Speller(model, reading, reading.release), []
     for name, value in redact(new).items():
         item = None
         if is_variable(name):
