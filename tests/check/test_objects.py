@@ -245,3 +245,21 @@ def test_an_attribute_that_a_test_creates_may_be_read(upgrade):
             attention._ATTN_DP_RANK
     """
     assert upgrade(main) == []
+
+
+@pytest.mark.parametrize(("default", "lines"), [("-1", [3, 5, 7]), ("None", [3, 7])])
+def test_a_getattr_hides_later_reads_only_if_it_may_be_a_test(upgrade, default, lines):
+    main = f"""import sglang
+def f(model_runner):
+    return getattr(model_runner, "tp_rank", {default})
+def g(model_runner):
+    return model_runner.tp_rank
+def h(model_runner):
+    return getattr(model_runner, "tp_rank", 0)
+"""
+    assert upgrade(main) == [(line, "warning") for line in lines]
+
+
+def test_an_import_inside_a_function_counts_for_the_functions_before_it(upgrade):
+    main = f"def f(scheduler):\n    return scheduler.tp_rank\ndef g():\n    {REQ}"
+    assert upgrade(main) == [(2, "warning")]

@@ -334,6 +334,9 @@ def _by_name(context: Context, node: ast.Call, function: str) -> Value:
     if function == "getattr" and not rest:
         return members.member(context, owner_node, owner, name, "read", position)
     condition = members.probe(context, owner_node, owner, name, position, function == "getattr")
+    # A number as the default stands in for the value. Other defaults may be a test for it.
+    if condition is None and not (rest and re.fullmatch(r"-?\d+", ast.unparse(rest[0]))):
+        context.probed.add(name)
     return condition if function == "hasattr" else members.by_usual_name(context, name, "any")
 
 

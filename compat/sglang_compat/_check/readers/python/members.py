@@ -89,7 +89,7 @@ def _note(
         return None
     is_super = last_name(owner_node) == "super"
     is_defined = of.evidence == "possible" and name in context.defined and not is_super
-    if name not in context.probed and not is_defined:
+    if (access == "get" or name not in context.probed) and not is_defined:
         on_instance = of is not owner and not is_super
         sources, branch = of.sources, context.branch
         context.note(MemberUse(sources, name, access, on_instance, of.evidence, position, branch))
@@ -100,7 +100,7 @@ def member(
     context: Context, owner_node: ast.expr, owner: Value, name: str, access: Access, position: int
 ) -> Value:
     """Notes the use of `owner.name`, and returns what is known about it."""
-    branch = context.branch
+    branch, code = context.branch, context.source.snippet.text
     if isinstance(owner, Imported) and (owner.on_instance or name in owner.own):
         return None
     if isinstance(owner, ServerArgs) or is_server_args_class(owner):
@@ -123,20 +123,16 @@ def member(
         return OPTION_NAMES if name == "fields" else InstalledVersion("parsed")
     if isinstance(owner, InstalledVersion):
         return InstalledVersion("other")
+    is_long_name = name in long_names() and last_name(owner_node) == "args"
     if isinstance(owner, Fragment):
         context.pass_on(owner)
     elif is_prefixed(owner_node, name) and name not in context.defined:
         option = name.removeprefix("sglang_")
         context.note(OptionUse(option, access, "namespace", position, branch))
-    elif name in long_names() and access == "read" and _is_parsed(context, owner_node):
+    elif is_long_name and access == "read" and "ServerArgs.add_cli_args" in code:
         context.note(OptionUse(name, access, "parsed", position, branch))
     is_running = isinstance(owner, Instance) and owner.of.evidence != "possible"
     return by_usual_name(context, name, "running" if is_running else "any")
-
-
-def _is_parsed(context: Context, owner_node: ast.expr) -> bool:
-    code = context.source.snippet.text
-    return last_name(owner_node) == "args" and "ServerArgs.add_cli_args" in code
 
 
 def is_prefixed(owner_node: ast.expr, name: str) -> bool:
@@ -164,5 +160,4 @@ def probe(
     elif isinstance(owner, Instance) and owner.of.evidence != "possible":
         tests = (has_member(path, name) for path, _ in owner.of.sources)
         return Condition(name in owner.of.own or any_of(*tests))
-    context.probed.add(name)
     return None

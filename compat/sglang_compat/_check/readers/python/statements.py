@@ -42,6 +42,7 @@ def read_python(
     bound = ((name, module.scope.get(name)) for name in module.scope.known_names())
     names = [n for n, of in bound if not isinstance(of, Imported) or of.path.startswith("sglang")]
     text = "".join(source.snippet.text for source in sources)
+    module.sglang_imports.update(re.findall(r"  from (sglang\.srt)", text))  # inside functions
     names += [f"{name}." for name in module.scope.exports()]
     names += [name for name in _OBJECTS if name in text]
     names += usual_names.lost_names().keys() & _ATTRIBUTE.findall(text)
