@@ -33,6 +33,20 @@ PINS = [
     ("values.yaml", "image:\n  repository: lmsysorg/sglang\n  pullPolicy: Always\n  tag: v0.5.9\n"),
     ("values.yaml", "# image\rimage:\r  repository: lmsysorg/sglang\r  tag: v0.5.9\r"),
     ("values.yaml", 'a:\n  tag: v0.5.20\nimage:\n  tag: "v0.5.9"\n  repository: lmsysorg/sglang\n'),
+    ("requirements.txt", "sglang===0.5.9"),
+    ("requirements.txt", "sglang [all] == v0.5.9"),
+    ("requirements.txt", "sglang >= 0.5.6 , <= 0.5.9"),
+    ("requirements.txt", f"sglang @ git+{GIT}@release/v0.5.9"),
+    ("requirements.txt", "./wheels/sglang-0.5.9-py3-none-any.whl"),
+    ("pyproject.toml", 'sglang = {extras=["all"], version="0.5.9"}'),
+    ("pyproject.toml", 'sglang = { version = ">=0.5.6,<0.5.10", optional = true }'),
+    ("pyproject.toml", f'sglang = {{ git = "{GIT}", branch = "v0.5.9" }}'),
+    ("pixi.lock", "- name: sglang\n  version: 0.5.9\n"),
+    ("install.sh", "uv pip install 'sglang[all]'==0.5.9"),
+    ("Dockerfile", "FROM mirror/sglang:0.5.9"),
+    ("Dockerfile", "ENV SGLANG_VERSION 0.5.9"),
+    ("Dockerfile", f"RUN git clone -b v0.5.9 \\\n  {GIT}"),
+    ("Dockerfile", f"RUN git clone {GIT} && cd sglang && git fetch --tags && git checkout v0.5.9"),
 ]  # fmt: skip
 
 
@@ -100,7 +114,9 @@ def test_a_pin_can_be_ignored(bare):
 
 def test_a_pin_before_the_first_release_is_a_source_and_no_release(bare):
     status, out = bare({"requirements.txt": "sglang==0.4.6.post4", "a.sh": OLD})
-    assert (status, "0.4.6.post4 in requirements.txt:1, is too old" in out) == (2, True)
+    assert (status, f"{catalogue.versions()[-1]}, written for 0.4.6.post4" in out) == (1, True)
+    status, out = bare({}, "--fix")
+    assert (status, "0.4.6.post4 in requirements.txt:1 is too old" in out) == (2, True)
     status, out = bare({}, "--release=1.0.1", "--fix")
     assert (status, "This pins SGLang 0.4.6.post4" in out) == (1, True)
 
@@ -130,6 +146,22 @@ def test_a_fix_that_breaks_the_pinned_release_ends_in_an_error(check, options):
     assert (place, severity, report["status"]) == ("Dockerfile", "error", 1)
     assert "pins SGLang 0.5.9, on which the fixed a.sh no longer works" in message
     assert "--cuda-graph-max-bs-decode 16" in Path("b.sh").read_text()
+
+
+@pytest.mark.parametrize(
+    "line", ["sglang>=0.5.9", "sglang>=0.5.9,<=0.5.20", "sglang>=0.5.9,<1", 'sglang = "^0.5.9"']
+)
+def test_a_fix_that_breaks_the_oldest_release_of_a_range_ends_in_an_error(check, line):
+    (finding,) = check({"requirements.txt": line, "a.sh": OLD}, "--fix")["findings"]
+    assert finding["severity"] == "error"
+    assert finding["message"].startswith("This allows SGLang 0.5.9, on which the fixed a.sh")
+
+
+def test_a_pinned_commit_is_named_unless_its_release_is_given(check):
+    files = {"requirements.txt": f"sglang @ git+{GIT}@5c8365a0b1", "a.sh": OLD}
+    (finding,) = check(files, "--fix")["findings"]
+    assert (finding["severity"], finding["file"]) == ("warning", "requirements.txt")
+    assert check({}, "--written-for=1.0.1")["findings"] == []
 
 
 def test_a_fix_that_works_on_the_pinned_release_is_no_error(check):

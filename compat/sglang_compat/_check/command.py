@@ -17,6 +17,7 @@ from .files import ListingError
 from .findings import Finding
 from .fixes.patch import unified_diff
 from .one_file import Result
+from .pins import deciding
 from .project import Project
 from .registry import all_checks
 from .report import FORMATS, Report
@@ -52,17 +53,19 @@ def _settings(arguments: argparse.Namespace) -> Settings:
 def _run(arguments: argparse.Namespace, settings: Settings) -> int:
     project, fixes = Project(arguments.paths, settings), arguments.fix or arguments.diff
     tree = Tree(arguments.paths, project)
-    pin = None if settings.written_for else next(iter(project.pins), None)
+    pins = [] if settings.written_for else deciding(project.all_pins)
+    pin = next(iter(pins), None)
     written_for = pin.version if pin else settings.written_for
     targets = [project.target(each, written_for) for each in _releases(project, fixes=fixes)]
     releases = [str(target.release.version) for target in targets]
     report = Report(releases, written_for, pin, settings.ignore, arguments.list_not_checked)
-    if pin and len(project.pins) > 1:
-        message = (
-            f"The pins of SGLang disagree: {', '.join(map(str, project.pins))}. The newest is "
-            "used. Give --written-for, or exclude the files of the others."
-        )
-        report.add([Finding(pin.file, pin.line, 1, "note", "pin", message, check="pin")])
+    if pins[1:]:
+        cause = f"The pins of SGLang disagree: {', '.join(map(str, pins))}. The newest is used."
+        remedy = "Give --written-for, or exclude the files of the others."
+        report.add_at(pins[0], "note", f"{cause} {remedy}")
+    for each in () if written_for else (p for p in project.all_pins if "@" in p.specifier):
+        cause = "This pins a commit whose release is not known, so a fix may break it."
+        report.add_at(each, "warning" if fixes else "note", f"{cause} Give --written-for.")
     broken: dict[str, str] = {}  # a pinned release, and the first file whose fix breaks it
     for result in tree.check(targets, fixes=fixes):
         path, text = result.path, result.text
@@ -76,13 +79,12 @@ def _run(arguments: argparse.Namespace, settings: Settings) -> int:
             else:
                 findings = _write(path, old, new, result, report)
         report.add(findings)
-    for each in project.pins if broken else ():
-        if each.version in broken and each.version not in releases:
-            message = (
-                f"This pins SGLang {each.version}, on which the fixed {broken[each.version]} no "
-                "longer works. Change the pin to the release that you fixed for."
-            )
-            report.add([Finding(each.file, each.line, 1, "error", "pin", message, check="pin")])
+    for version, each in project.pinned.items() if broken else ():
+        if version in broken and version not in releases:
+            verb = "pins" if version == each.version else "allows"
+            cause = f"This {verb} SGLang {version}, on which the fixed {broken[version]}"
+            remedy = "Change the pin to the release that you fixed for."
+            report.add_at(each, "error", f"{cause} no longer works. {remedy}")
     # With --diff, standard output is a patch and nothing else.
     FORMATS[arguments.format](report, sys.stderr if arguments.diff else sys.stdout)
     return report.status(settings.fail_on)
@@ -95,12 +97,12 @@ def _releases(project: Project, *, fixes: bool) -> Iterable[Release]:
         return dict.fromkeys(get_release(latest if each == "latest" else each) for each in named)
     with suppress(NotInstalledError):
         return [get_release()]
-    if pin := next(iter(project.pins), None):
-        if catalogue.at_or_before(catalogue.parse_version(pin.version)) is None:
-            raise UnreadableError(f"the pin, SGLang {pin}, is too old to check. Give --release.")
+    pin = next(iter(deciding(project.all_pins)), None)
+    if pin and catalogue.at_or_before(catalogue.parse_version(pin.version)):
         return [get_release(pin.version)]
     if fixes:
-        raise UnreadableError("SGLang is neither installed nor pinned. Give --release to fix for.")
+        cause = f"{pin} is too old" if pin else "is neither installed nor pinned"
+        raise UnreadableError(f"SGLang {cause}. Give --release to fix for.")
     return [get_release(latest)]
 
 

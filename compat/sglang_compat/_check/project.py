@@ -39,6 +39,7 @@ _USED_VARIABLE = re.compile(
 )
 _SET_VARIABLE = re.compile(r"""\b(SGLANG_\w+)["'\]]*(?:\s*[=:,]|\s+value:| )\s*["']?(\w*)""")
 _READ_KEY = re.compile(r"""(?:\.|(?:\[|get\(|pop\(|attr\([\w.]+,)\s*["'])([a-z\d]+[_-][\w-]+)""")
+_READ_BACK = re.compile(r"""server_(?:args|info)(?:\.|[^\n=]{0,20}?[\[(,] ?["'])(\w+)\b(?!\()""")
 _LOOKED_UP_FLAG = re.compile(
     r"(?:(?:index|remove|count|replace|startswith|get|pop)\(|[=!]=|=~|\b(?:grep|sed) [^|;&]{0,80}?)"
     r"""[\s*"']{0,8}(--[\w-]+)|(--[\w-]+)=?["'] +(?:not )?in\b"""
@@ -56,6 +57,7 @@ class Declarations:
         self.translated_prefixes: set[str] = set()
         self.looked_up_flags: set[str] = set()
         self.keys: set[str] = set()  # the options that its Python reads as a key or an attribute
+        self.read_back: set[str] = set()  # and those that it reads from a server's settings
         self.environment: dict[str, str] = {}  # each variable that it may set; on, if it ever is
         self.read_variables: set[str] = set()
         self.used_variables: set[str] = set()  # read, passed on or unset
@@ -84,6 +86,7 @@ class Declarations:
         self.begins_weight_updates |= "begin_weight_update" in text
         if kind != "python":
             return
+        self.read_back.update(_READ_BACK.findall(text))
         self.keys |= catalogue.table("fields").keys() & map(implied_field, _READ_KEY.findall(text))
         self.uses_sglangs_parser |= "ServerArgs.add_cli_args" in text
         self.derives_flags |= "ServerArgs.add_cli_args" in text and "sglang-" in text
@@ -172,10 +175,17 @@ class Project:
         return owners - {""}
 
     @cached_property
-    def pins(self) -> list[Pin]:
+    def all_pins(self) -> list[Pin]:
         """Those among the files to check, or else those of the repository around them."""
         pins = self.seen.pins or self.declared.pins
-        return deciding([pin for pin in pins if not self.settings.excludes(pin.file)])
+        return [pin for pin in pins if not self.settings.excludes(pin.file)]
+
+    @cached_property
+    def pinned(self) -> dict[str, Pin]:
+        """The releases on which a fix is tried. Both ends of a range count."""
+        pins, versions = self.all_pins, catalogue.versions()
+        oldest = {v: pin for pin in pins for v in list(filter(pin.allows, versions))[:1]}
+        return oldest | {pin.version: pin for pin in deciding(pins)}
 
     def target(self, release: Release, written_for: str | None = None) -> Target:
         passthrough = passthrough_names(self.settings.passthrough)

@@ -12,7 +12,7 @@ from typing import TextIO
 from urllib.parse import quote
 
 from .._base.redaction import printable
-from .findings import NOT_CHECKED, Finding
+from .findings import NOT_CHECKED, Finding, Severity
 from .pins import Pin
 
 _COLOURS = {"error": "31", "warning": "33", "note": "36"}
@@ -39,6 +39,9 @@ class Report:
             self.not_checked[finding.message] += 1
             if self.lists_not_checked:
                 self.findings.append(finding._replace(message=f"not checked: {finding.message}"))
+
+    def add_at(self, pin: Pin, severity: Severity, message: str) -> None:
+        self.add([Finding(pin.file, pin.line, 1, severity, "pin", message, check="pin")])
 
     @property
     def works_on(self) -> list[str]:

@@ -86,8 +86,8 @@ class Tree:
         objection = "git ignores this file; name it to have it fixed" if entry.is_ignored else ""
         # Without --fix, the second reading is spent only where it often changes the answer.
         verifies = fixes or len(targets) > 1 or targets[0].source is not targets[0].release
-        pins = self._project.pins if fixes else ()
-        pinned = [self._project.target(named_release(pin.version, "written_for")) for pin in pins]
+        versions = self._project.pinned if fixes else ()
+        pinned = [self._project.target(named_release(each, "written_for")) for each in versions]
         try:
             if file := load(path, is_named=is_named):
                 home = Home(self._modules, os.path.dirname(real))
