@@ -364,3 +364,19 @@ def test_underscores_are_an_error_only_in_a_config_that_sglang_loads(check):
     (finding,) = check({"a.sh": "sglang serve --config c.yaml"})["findings"]
     assert (finding["line"], finding["severity"]) == (2, "error")
     assert "Write tp-size." in finding["message"]
+
+
+@pytest.mark.parametrize(
+    ("read", "fixed"),
+    [
+        ("engine.server_args.dp_size", 0),
+        ("get(url + '/server_info').json()['dp_size']", 0),
+        ("getattr(server_args, 'dp_size', 1)", 0),
+        ("trainer.dp_size", 1),
+    ],
+)
+def test_an_option_that_another_file_reads_back_is_not_dropped(check, read, fixed):
+    command = "sglang serve --model-path m --tp-size 4 --dp-size 4 --enable-dp-attention\n"
+    assert (
+        check({"a.sh": command, "b.py": f"import sglang\nn = {read}\n"}, "--fix")["fixed"] == fixed
+    )

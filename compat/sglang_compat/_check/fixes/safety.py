@@ -45,8 +45,11 @@ def _of_the_receiver(rewrite: Rewrite, option_set: OptionSet, target: Target) ->
         return UNKNOWN_RECEIVER
     if option_set.receiver == "trainer" and not isinstance(option_set, Flags):
         return TRAINERS_CONFIG
-    is_looked_up = any(target.project.declared.looks_up(old, option_set) for old in rewrite.old)
-    return "other code looks it up by name" if is_looked_up else ""
+    declared = target.project.declared
+    # An option that is dropped, but that the release still has, would be read as its default.
+    dropped = {old.name for old in rewrite.old if old.name in target.release} - rewrite.new.keys()
+    is_looked_up = any(declared.looks_up(old, option_set) for old in rewrite.old)
+    return "other code looks it up by name" if is_looked_up or dropped & declared.read_back else ""
 
 
 def _depends_on_the_release(rewrite: Rewrite) -> bool:
