@@ -41,9 +41,7 @@ PINS = [
     ("pyproject.toml", 'sglang = {extras=["all"], version="0.5.9"}'),
     ("pyproject.toml", 'sglang = { version = ">=0.5.6,<0.5.10", optional = true }'),
     ("pyproject.toml", f'sglang = {{ git = "{GIT}", branch = "v0.5.9" }}'),
-    ("pixi.lock", "- name: sglang\n  version: 0.5.9\n"),
     ("install.sh", "uv pip install 'sglang[all]'==0.5.9"),
-    ("Dockerfile", "FROM mirror/sglang:0.5.9"),
     ("Dockerfile", "ENV SGLANG_VERSION 0.5.9"),
     ("Dockerfile", f"RUN git clone -b v0.5.9 \\\n  {GIT}"),
     ("Dockerfile", f"RUN git clone {GIT} && cd sglang && git fetch --tags && git checkout v0.5.9"),
@@ -76,6 +74,8 @@ def test_the_pin_is_the_release_and_the_source(bare, name, text):
         ("README.md", "pip install sglang==0.5.9"),
         ("a.py", "raise ValueError('needs sglang==0.5.9')"),
         ("Dockerfile", "FROM lmsysorg/sglang:latest"),
+        ("Dockerfile", "FROM ours/sglang:0.5.9"),
+        ("Chart.yaml", "name: sglang\nversion: 0.5.9\n"),
         ("values.yaml", "a:\n  repository: lmsysorg/sglang\nb:\n  tag: v0.5.9\n"),
     ],
 )

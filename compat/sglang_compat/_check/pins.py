@@ -21,10 +21,10 @@ _VALUE = rf""" ?(?:[:?]?=|:-|:| ) ?["']?v?{_VERSION}"""
 _FORMS = (
     rf"""{_NAME}(?: ?\(?| ?= ?["'])({_RANGE})""",  # a requirement
     rf"{_NAME}(?:\.git)?(?::|@|@release/|/archive/(?:refs/tags/)?)v{_VERSION}",  # an image, or git
-    rf"(?:/sglang:|{_NAME}-(?=\S+\.whl)){_VERSION}",  # other images, and wheels
+    rf"{_NAME}-{_VERSION}[\w.+-]{{0,80}}\.whl",
     rf"{_REPOSITORY}(@[\da-f]{{7,40}})\b",  # a commit
     rf"""{_NAME}(?:=| ?= ?["'])({_POETRY})""",  # Conda and Poetry
-    rf'{_NAME}"?(?:\s+| ?[=:] ?\{{[^{{}}]*?)version"? ?[=:] ?"?({_RANGE}|{_POETRY})',  # locks
+    rf'{_NAME}"?(?:\s+| ?[=:] ?\{{[^{{}}]*?)version"? ?[=:] ?"({_RANGE}|{_POETRY})',  # locks
     rf"""/sglang{_OTHER_KEYS}(?:new)?tag: ["']?v{_VERSION}""",  # Helm and Kustomize
     rf"""\btag: ["']?v{_VERSION}\S*{_OTHER_KEYS}repository: \S*/sglang(?![\w/-])""",
     rf"(?:-b|--branch)[ =]v{_VERSION}(?:[^\n;&]|\\\n){{0,200}}{_REPOSITORY}",  # git
