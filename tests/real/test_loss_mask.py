@@ -93,6 +93,31 @@ def test_a_tool_call_is_trained_and_its_result_is_not():
     assert found == [f'<call>add{{"a": 1}}</call>{END}', f"<think></think>two{END}"]
 
 
+def test_sharegpts_tools_give_the_same_tokens_as_openais():
+    tokenizer = chats.tokenizer("{{ tools | tojson }}" + chats.PLAIN)
+    call = '{"name": "add", "arguments": {"a": 1}}'
+    turns = {"human": "q", "function_call": call, "observation": "2", "gpt": "two"}
+    shared = [{"from": role, "value": text} for role, text in turns.items()]
+    calling = [{"role": "assistant", "tool_calls": [CALL]}, {"role": "tool", "content": "2"}]
+    messages = [*chat("q"), *calling, *chat("", "two")[1:]]
+    tools = [{"type": "function", "function": {"name": "add"}}]
+    found = sc.tokenize_row({"conversations": shared, "tools": '[{"name": "add"}]'}, tokenizer)
+    assert found == sc.tokenize_row({"messages": messages, "tools": tools}, tokenizer)
+
+
+@pytest.mark.parametrize("content", [None, "Let me see."])
+def test_a_call_that_the_template_drops_is_not_trained_as_an_answer_without_it(content):
+    messages = [*chat("q"), {"role": "assistant", "content": content, "tool_calls": [CALL]}]
+    with pytest.raises(sc.CompatError, match="Message 2's tool call cannot be found"):
+        sc.tokenize_row({"messages": messages}, chats.tokenizer(TEMPLATES["words as headers"]))
+
+
+def test_a_turn_with_the_weight_0_is_not_trained():
+    messages = chat("q", "bad", "q", "good")
+    messages[1]["weight"], messages[3]["weight"] = 0, 1
+    assert trained({"messages": messages}, chats.tokenizer()) == [f"good{END}"]
+
+
 def test_a_real_template_that_adds_a_system_message():
     tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
     messages = chat("Hugging Face", "Hugging Face", "<|im_start|>assistant\nNo", " Yes.")
@@ -105,6 +130,7 @@ def test_a_real_template_that_adds_a_system_message():
     [
         {"conversations": [{"from": "system", "value": "s"}, {"from": "human", "value": "q"}, {"from": "gpt", "value": "a"}]},
         {"conversations": chat("q", "a"), "system": "s", "id": 7},
+        {"conversation": chat("q", "a"), "system": "s"},
         {"messages": json.dumps(chat("q", "a")), "system": "s", "text": "ignored"},
         {"messages": chat([{"type": "text", "text": "q"}], "a"), "system": "s", "input_ids": None},
     ],
@@ -142,10 +168,22 @@ def test_given_ids_keep_their_mask_and_lose_their_padding():
 
 
 @pytest.mark.parametrize(
+    "columns",
+    [
+        {"labels": [-100, 6, -100]},
+        {"completion_mask": [0, 1, 1], "assistant_masks": [1, 1, 0]},
+        {"loss_mask": [0, 1, 0], "labels": [6, 7, -100]},
+    ],
+)
+def test_the_masks_of_other_trainers_count(columns):
+    assert sc.tokenize_row({"input_ids": [5, 6, 7], **columns}, None).loss_mask == [0, 1, 0]
+
+
+@pytest.mark.parametrize(
     ("row", "cause"),
     [
         ([], "must be an object"),
-        ({"prompt": "q"}, "needs one of input_ids, messages, conversations, text, and has prompt"),
+        ({"prompt": "q"}, "needs one of input_ids, messages, conversations, .* and has prompt"),
         ({"messages": []}, "one or more messages"),
         ({"messages": "hello"}, "not valid JSON"),
         ({"messages": ["hello"]}, "Message 1 must be an object"),
@@ -159,6 +197,8 @@ def test_given_ids_keep_their_mask_and_lose_their_padding():
         ({"input_ids": [1.5]}, "integers"),
         ({"input_ids": [1, 2], "loss_mask": [1]}, "each of the 2"),
         ({"input_ids": [1, 2], "loss_mask": [1, -100]}, "a 0 or a 1"),
+        ({"input_ids": [1, 2], "labels": [2, -100]}, "not shifted"),
+        ({"conversations": [{"from": "function_call", "value": "{}"}]}, "needs a function"),
         ({"input_ids": [1, 2, 3], "attention_mask": [1, 0, 1]}, "one run"),
     ],
 )  # fmt: skip

@@ -12,7 +12,8 @@ from .turns import Message
 _ROLES = {
     **{role: role for role in ("system", "developer", "user", "assistant", "tool", "ipython")},
     "human": "user",
-    **dict.fromkeys(("gpt", "chatgpt", "model"), "assistant"),
+    **dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "model", "function_call"), "assistant"),
+    **dict.fromkeys(("function", "observation"), "tool"),
 }
 
 
@@ -34,6 +35,12 @@ def parsed(value: Any, name: str) -> Any:
         raise CompatError(f"{name} is text, and is not valid JSON.") from None
 
 
+def as_function(given: Any) -> Any:
+    """A tool or a call in OpenAI's form, which a server gives the template. ShareGPT's are bare."""
+    is_bare = isinstance(given, dict) and "name" in given and "function" not in given
+    return {"type": "function", "function": given} if is_bare else given
+
+
 def _message(given: object, name: str) -> Message:
     if not isinstance(given, dict):
         raise CompatError(f"{name} must be an object with role and content.")
@@ -44,6 +51,8 @@ def _message(given: object, name: str) -> Message:
         raise CompatError(f"{name} has the role {role!r:.50}. Use one of {', '.join(_ROLES)}.")
     content = message.get("content", message.pop("value", None))
     calls = parsed(message.pop("tool_calls", None) or [], "tool_calls")
+    if role.lower() == "function_call":  # ShareGPT has the call as the message's text
+        calls, content = parsed(content, f"The call in {name.lower()}") or [None], ""
     if calls:
         message["tool_calls"] = _tool_calls(calls, name)
     content = "" if content is None and calls else content
@@ -62,7 +71,7 @@ def _text(content: object, name: str) -> str:
 
 def _tool_calls(calls: Any, name: str) -> list[dict[str, Any]]:
     checked = []
-    for call in calls if isinstance(calls, list) else [calls]:
+    for call in map(as_function, calls if isinstance(calls, list) else [calls]):
         function = call.get("function") if isinstance(call, dict) else None
         if not isinstance(function, dict) or not isinstance(function.get("name"), str):
             raise CompatError(f"Each tool call of {name.lower()} needs a function with a name.")

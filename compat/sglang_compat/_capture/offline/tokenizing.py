@@ -8,12 +8,15 @@ from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 from ..._base.errors import CompatError
-from .messages import messages_of, parsed
+from .messages import as_function, messages_of, parsed
 from .turns import Message, Render, assistant_spans
 
-_CHATS = ("messages", "conversations")
+_CHATS = ("messages", "conversations", "conversation")
 _KINDS = ("input_ids", *_CHATS, "text")  # of a row that has several, the first counts
-COLUMNS = (*_KINDS, "loss_mask", "attention_mask", "system", "tools", "chat_template_kwargs")
+_LOSS_MASKS = ("loss_mask", "completion_mask", "assistant_masks")  # the last two are TRL's
+_OF_A_CHAT = ("system", "tools", "chat_template_kwargs")
+COLUMNS = (*_KINDS, *_LOSS_MASKS, "labels", "attention_mask", *_OF_A_CHAT)
+_NO_LABEL = -100
 
 
 class Tokenizer(Protocol):
@@ -41,8 +44,8 @@ def tokenize_row(
     """`input_ids` and `loss_mask`, as the capture command makes them. A bad row raises.
 
     The row has `messages`, `conversations` (ShareGPT), `text`, or `input_ids` with an optional
-    `loss_mask`. With `as_prompt`, a conversation loses its last answer and gains the generation
-    prompt, and its mask is all 0.
+    `loss_mask` or `labels`. With `as_prompt`, a conversation loses its last answer and gains the
+    generation prompt, and its mask is all 0.
     """
     kind = kind_of(row)
     if kind == "input_ids":
@@ -72,13 +75,10 @@ def _given_tokens(row: Mapping[str, Any]) -> Tokens:
     ids = row["input_ids"]
     if not isinstance(ids, list) or set(map(type, ids)) != {int}:
         raise CompatError("input_ids must be a list of one or more integers.")
-    masks = []
-    for name in ("loss_mask", "attention_mask"):
-        mask = [1] * len(ids) if row.get(name) is None else row[name]
-        if not isinstance(mask, list) or not len(ids) == len(mask) == mask.count(0) + mask.count(1):
-            raise CompatError(f"{name} must have a 0 or a 1 for each of the {len(ids)} input_ids.")
-        masks.append(mask)
-    loss, attention = masks
+    masks = [_mask(row, name, len(ids)) for name in _LOSS_MASKS]
+    if row.get("loss_mask") is None and isinstance(row.get("labels"), list):
+        masks.append(_labelled(row["labels"], ids))
+    loss, attention = list(map(min, *masks)), _mask(row, "attention_mask", len(ids))
     start = attention.index(1) if 1 in attention else 0
     unpadded = slice(start, start + attention.count(1))
     if 1 not in attention or 0 in attention[unpadded]:
@@ -86,8 +86,26 @@ def _given_tokens(row: Mapping[str, Any]) -> Tokens:
     return Tokens(ids[unpadded], list(map(int, loss[unpadded])))
 
 
+def _mask(row: Mapping[str, Any], name: str, length: int) -> list[int]:
+    mask = [1] * length if row.get(name) is None else row[name]
+    if not isinstance(mask, list) or not length == len(mask) == mask.count(0) + mask.count(1):
+        raise CompatError(f"{name} must have a 0 or a 1 for each of the {length} input_ids.")
+    return mask
+
+
+def _labelled(labels: list[object], ids: list[int]) -> list[int]:
+    pairs = zip(labels, ids, strict=False)
+    if len(labels) != len(ids) or any(label not in (token, _NO_LABEL) for label, token in pairs):
+        raise CompatError(
+            f"Each of labels must be its token or {_NO_LABEL}, not shifted. Or give a loss_mask."
+        )
+    return [int(label != _NO_LABEL) for label in labels]
+
+
 def _renderer(row: Mapping[str, Any], tokenizer: Tokenizer) -> Render:
     tools = parsed(row.get("tools") or [], "tools") or None
+    if isinstance(tools, list):
+        tools = list(map(as_function, tools))
     variables = parsed(row.get("chat_template_kwargs") or {}, "chat_template_kwargs")
 
     def render(messages: list[Message], as_prompt: bool) -> str:

@@ -47,7 +47,7 @@ def assistant_spans(messages: list[Message], text: str, render: Render) -> Itera
 
     always_prompts = render(messages, True) == text
     for index, message in enumerate(messages):
-        if message["role"] != "assistant":
+        if message["role"] != "assistant" or message.get("weight") == 0:
             continue
         if index:
             prompt = render(marked[:index], True)
@@ -60,14 +60,12 @@ def assistant_spans(messages: list[Message], text: str, render: Render) -> Itera
         end = end_of(answered)[0]
         last_words = messages[index - 1]["content"].strip()[-_TELLING:] if index else ""
         is_lost = len(last_words) == _TELLING and last_words in rest
-        is_dropped = (
-            _mark(index, "c") in marked[index]["content"]
-            and _mark(index, "c") not in places
-            and not message.get("tool_calls")
-        )
+        mark = _mark(index, "t" if message.get("tool_calls") else "c")
+        is_dropped = marked[index] is not message and mark not in places
         if is_lost or is_dropped or end < start:
+            what = "'s tool call" if message.get("tool_calls") else ""
             raise CompatError(
-                f"Message {index + 1} cannot be found in what the chat template makes of it. "
+                f"Message {index + 1}{what} cannot be found in what the chat template makes of it. "
                 "Use another template, or give input_ids and loss_mask."
             )
         yield range(start, end)
