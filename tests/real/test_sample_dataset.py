@@ -114,6 +114,13 @@ def test_samples_of_two_checkpoints_are_pointed_out(tmp_path):
         sc.SampleDataset(tmp_path)
 
 
+def test_other_weights_at_one_path_are_pointed_out(tmp_path):
+    for name in ("a", "a+1", "b"):
+        write(tmp_path / name, 2, weights=name)
+    with pytest.warns(sc.CompatWarning, match=r"2 models: m \(weights a\), m \(weights b\)"):
+        sc.SampleDataset(tmp_path)
+
+
 def test_an_empty_or_missing_folder_is_refused(tmp_path):
     with pytest.raises(sc.CompatError, match="has no samples"):
         sc.SampleDataset(tmp_path)

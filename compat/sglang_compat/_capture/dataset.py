@@ -43,7 +43,7 @@ class SampleDataset:
                     )
                     raise refusal("conflict", "folder", message)
             self.lengths.append(_length(header, path))
-            models.add(header.metadata["model"])
+            models.add(_model_of(header.metadata))
         if len(models) > 1:  # as after an update from disk, or with one model in two places
             warn(f"{folder} has samples of {len(models)} models: {', '.join(sorted(models)[:3])}")
 
@@ -94,6 +94,11 @@ def sample_names(folder: str) -> list[str]:
 def _usual_names(metadata: Mapping[str, Any]) -> dict[str, str]:
     """A client may have stored the states under names of its own."""
     return {stored: usual for usual, stored in metadata["features"].items()}
+
+
+def _model_of(metadata: Mapping[str, Any]) -> str:
+    checkpoint = metadata.get("weights", "").partition("+")[0]  # updates are on purpose
+    return f"{metadata['model']} (weights {checkpoint})" if checkpoint else str(metadata["model"])
 
 
 def _layout(header: Header) -> dict[str, object]:

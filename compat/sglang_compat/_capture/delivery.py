@@ -10,6 +10,7 @@ import torch
 
 from .._model.protocols import ModelConfig
 from .._model.validation.finite import require_finite
+from .._serving.layer.scheduler import weight_writes
 from .channel import Outbox
 from .sample import Sample, as_safetensors, dtype_of, to_buffers
 from .sinks import Sink
@@ -46,17 +47,21 @@ class Deliveries:
         description: Description,
         probe_states: dict[str, torch.Tensor],
         model_config: ModelConfig,
+        checkpoint: str,
     ) -> None:
         """`probe_states` are those of the start-up test's prompt, from the validated path."""
         self._outbox, self._sink, self._description = outbox, sink, description
         self._probe_states, self._model_config = probe_states, model_config
+        self._checkpoint = checkpoint
         # Two, so that a stuck store does not stop the callers who get their states back.
         self._to_sink = Writer(sink.threads if sink else 0, timeout if sink else None)
         self._to_caller = Writer(_THREADS_FOR_CALLERS)
 
     def deliver(self, order: Order, states: HostStates) -> None:
         """It returns at once."""
-        model = self._model_config.model_path  # now, since an update from disk changes it
+        updates = f"+{weight_writes()}" if weight_writes() else ""
+        # Now, since an update changes them.
+        model = {"model": self._model_config.model_path, "weights": self._checkpoint + updates}
         writer = self._to_sink if order.to == "sink" else self._to_caller
         job = partial(self._deliver, order, states, model)
         writer.submit(job, partial(self._outbox.send, order.key))
@@ -65,7 +70,7 @@ class Deliveries:
         self._to_caller.submit(lambda _is_late: receipt, partial(self._outbox.send, order.key))
 
     def _deliver(
-        self, order: Order, states: HostStates, model: str, is_late: Callable[[], bool]
+        self, order: Order, states: HostStates, model: dict[str, str], is_late: Callable[[], bool]
     ) -> Receipt:
         if torch.get_num_threads() > 1:  # on a CPU, a second team would stall the model's threads
             torch.set_num_threads(1)
@@ -101,11 +106,11 @@ class Deliveries:
         return {"description": self._description}
 
     def _sample(
-        self, order: Order, spec: Spec, states: dict[str, torch.Tensor], model: str
+        self, order: Order, spec: Spec, states: dict[str, torch.Tensor], model: dict[str, str]
     ) -> Sample:
         metadata: dict[str, Any] = {
             **{name: value for name, value in self._description.items() if name in _METADATA_KEYS},
-            "model": model,
+            **model,
             "weight_version": order.weight_version,
             "features": spec.features,
         }

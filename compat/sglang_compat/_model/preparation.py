@@ -91,6 +91,9 @@ class Preparation:
     def loading_weights(self) -> AbstractContextManager[None]:
         return self._weights.loading(self._model_class)
 
+    def checkpoint_digest(self) -> str:
+        return self._weights.incoming.digest()
+
     def on_model(self, model: Module) -> None:
         if self._hooked:
             self._hook, self._hook_ids = hooks.mark_with_any(model, self._hooks, self._hooked)

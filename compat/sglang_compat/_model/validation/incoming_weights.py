@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -13,7 +15,7 @@ from ..load_errors import summary
 from ..parallel import tensor_parallel
 
 Weights = Iterable[tuple[str, torch.Tensor]]
-_SAMPLED = 16
+_RUNS, _RUN_LENGTH = 16, 256  # of each weight. Reading all would slow every start
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -47,6 +49,10 @@ class IncomingWeights:
                 raise
             raise _cannot_load(current, summary(error)) from error
 
+    def digest(self) -> str:
+        """Of the checkpoint, so the same with any release, device or number of ranks."""
+        return hashlib.sha256(repr(sorted(self.fingerprints.items())).encode()).hexdigest()[:12]
+
     def warn_of_untied_head(self) -> None:
         """For a config that ties the head to the embedding."""
         head = self.fingerprints.get("lm_head.weight")
@@ -60,8 +66,8 @@ class IncomingWeights:
     def _check_no_duplicate(self, name: str, weight: torch.Tensor) -> None:
         """Without an index, SGLang loads every file of the folder, and the last one wins."""
         values = as_integers(weight).reshape(-1)
-        stride = max(1, len(values) // _SAMPLED)
-        fingerprint = hash(tuple(values[::stride].tolist()))
+        runs = values.unfold(0, min(len(values), _RUN_LENGTH), max(1, len(values) // _RUNS))
+        fingerprint = zlib.crc32(runs.cpu().numpy().tobytes())
         if self.fingerprints.setdefault(name, fingerprint) != fingerprint:
             message = (
                 f"The checkpoint has the weight {name} twice, with different values. "
