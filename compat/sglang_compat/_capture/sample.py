@@ -144,7 +144,8 @@ def _reading(path: object, *also: type[Exception]) -> Iterator[None]:
         raise
     except faults as error:
         cause = f"its header has no {error}" if isinstance(error, KeyError) else error
-        message = f"Cannot read the sample {path}: {cause}. Check the path, or capture it again."
+        remedy = "Check the path, or delete the file and capture it again."
+        message = f"Cannot read the sample {path}: {cause}. {remedy}"
         raise refusal("invalid", "path", message) from None
 
 
