@@ -8,9 +8,11 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 import sglang_compat as sc
 from matrix.paths import ROOT
@@ -166,7 +168,7 @@ def test_nothing_else_is_mixed_into_a_folder(capture, tmp_path):
     for rows, flags, cause in [
         (ROWS[1:], [], "holds other data"),
         (ROWS[:2], [], "holds other data"),
-        (ROWS, ["--max-length", 50], "--max-length None, not 50"),
+        (ROWS, ["--max-length", 30], "--max-length None, not 30"),
         (ROWS, ["--generate", 2], "--generate 0, not 2"),
         (ROWS, ["--chat-template", template], "captured with chat template"),
         (ROWS, ["--layers", 1, 2], "has the layers [1, 3, 4]"),
@@ -178,6 +180,22 @@ def test_nothing_else_is_mixed_into_a_folder(capture, tmp_path):
     (out / "capture.json").unlink()
     assert "no valid capture.json" in capture(ROWS)[1]
     assert files_in(out) == before
+
+
+def test_max_length_may_change_while_it_changes_no_sample(capture, tmp_path):
+    rows = [ROWS[3], {"text": "a" * 300}]
+    assert capture(rows)[0] == 1
+    assert capture(rows, "--max-length", 20)[0] == 0
+    assert sc.SampleDataset(tmp_path / "out").lengths == [3, 20]
+    for flags in ([], ["--max-length", 19], ["--max-length", 21]):
+        assert "captured with --max-length 20, not" in capture(rows, *flags)[1]
+
+
+def test_a_template_that_only_added_rows_need_is_recorded(capture, tmp_path):
+    (template := tmp_path / "other.jinja").write_text(chats.THINKING)
+    rows = [ROWS[3], *ROWS]
+    assert (capture(rows[:1])[0], capture(rows[:2])[0]) == (0, 0)
+    assert "captured with chat template" in capture(rows, "--chat-template", template)[1]
 
 
 def test_a_file_that_was_cut_short_is_stored_again(capture, tmp_path):
@@ -282,7 +300,7 @@ def test_other_layers_and_weights_are_refused(capture, server, model, tmp_path):
 
     def update_during_the_run():
         wait_until(lambda: files_in(tmp_path / "third"))
-        with other.weight_update(version="2"):
+        with other.weight_update():
             other.update_weights_from_tensor([("model.norm.weight", torch.ones(models.HIDDEN))])
 
     capture(ROWS[:3])
@@ -293,14 +311,42 @@ def test_other_layers_and_weights_are_refused(capture, server, model, tmp_path):
         assert capture(ROWS[:3], out=second, servers=[other.url])[0] == 0
         with other.weight_update():
             other.update_weights_from_tensor([("model.norm.weight", -torch.ones(models.HIDDEN))])
-        assert "other weights under the same name" in refusal(out=second)
+        assert re.search(r"captured with weights (\w+), not \1\+1", refusal(out=second))
         updated = pool.submit(update_during_the_run)
-        assert "it now has weight_version 2" in refusal(MANY * 3, out=tmp_path / "third")
+        assert re.search(r"it now has weights \w+\+2", refusal(MANY * 3, out=tmp_path / "third"))
         updated.result()
         paths = sc.SampleDataset(tmp_path / "third").paths
-        assert "2" not in {sc.read_sample(path).metadata["weight_version"] for path in paths}
+        assert {sc.read_sample(path).metadata["weights"][-2:] for path in paths} == {"+1"}
         other.update_weights_from_disk(models.saved(vocab_size=chats.VOCABULARY))
         assert f"captured with model {model}, not" in refusal(out=second)
+
+
+@pytest.mark.slow
+def test_a_slightly_tuned_checkpoint_at_the_same_path_is_refused(capture, model, tmp_path):
+    capture(ROWS[:3])
+    file = Path(model, "model.safetensors")
+    weights, original = load_file(file), file.rename(tmp_path / "original")
+    name = "model.layers.2.self_attn.v_proj.weight"
+    try:
+        save_file({**weights, name: weights[name] * 1.00001}, file, {"format": "pt"})
+        with sc.launch_target(model, layers=LAYERS, **OPTIONS) as tuned:
+            status, said = capture(ROWS, servers=[tuned.url])
+    finally:
+        original.replace(file)
+    assert (status, "was captured with weights" in said) == (2, True), said
+
+
+def test_what_else_changes_the_states_is_refused(capture, tmp_path):
+    capture(ROWS[:3])
+    file = tmp_path / "out" / "capture.json"
+    record = json.loads(file.read_text())
+    assert record["settings"]["kv_cache_dtype"] == "auto"
+    for change, cause in [
+        ({"settings": {**record["settings"], "quantization": "fp8"}}, "quantization fp8, not None"),
+        ({"probe": [[1.1 * value for value in row] for row in record["probe"]]}, "another model"),
+    ]:
+        file.write_text(json.dumps(record | change))
+        assert f"captured with {cause}" in capture(ROWS)[1]
 
 
 @pytest.mark.slow

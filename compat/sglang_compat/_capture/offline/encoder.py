@@ -11,6 +11,8 @@ from ..._base.errors import CompatError, refusal
 from .rows import Row
 from .tokenizing import Tokens, tokenize_row
 
+MAX_LENGTH = "--max-length"
+
 
 class TokenizerChoice(NamedTuple):
     name: str | None  # None: the model's
@@ -45,7 +47,7 @@ class Encoder(NamedTuple):
 
     def settings(self) -> dict[str, object]:
         """All that decides which tokens a row gives."""
-        settings: dict[str, object] = {"--max-length": self.max_length, "--generate": self.generate}
+        settings: dict[str, object] = {MAX_LENGTH: self.max_length, "--generate": self.generate}
         if self.tokenizer is not None:
             settings["tokenizer"] = _digest(self.tokenizer.get_vocab())
             settings["chat template"] = _digest(self.tokenizer.chat_template)

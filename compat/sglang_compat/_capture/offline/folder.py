@@ -12,6 +12,7 @@ from pathlib import Path
 from ..._base.errors import CompatError, UnsupportedError, refusal
 from ..dataset import SUFFIX, sample_names
 from ..sample import read_header
+from .encoder import MAX_LENGTH
 from .origin import Origin
 
 _RECORD = "capture.json"
@@ -53,24 +54,27 @@ class Folder:
     def resume(self, rows: Collection[str], origin: Origin) -> set[str]:
         """The names of the whole samples, once it is certain that `origin` made them."""
         names = self.names_within(rows)
-        if not names:
-            self._record(origin)
-        elif difference := self._recorded().difference(origin):
-            raise self._refusal(f"was captured with {difference}. Use the same as before")
+        recorded = self._recorded() if names else origin
+        limits = recorded.settings.get(MAX_LENGTH), origin.settings[MAX_LENGTH]
+        self._require_same(recorded.with_settings({MAX_LENGTH: limits[1]}), origin)
         for unfinished in self.path.glob(".*.part"):
             unfinished.unlink(missing_ok=True)
         whole = set()
         for name in names:
             try:
-                difference = origin.difference_of_sample(read_header(self.file(name)).metadata)
+                header = read_header(self.file(name))
             except UnsupportedError:
                 raise
             except CompatError:  # cut short, as by a copy that was stopped
                 self.file(name).unlink()
                 continue
-            if difference:
+            if difference := origin.difference_of_sample(header.metadata):
                 raise self._refusal(f"has {name}{SUFFIX} with {difference}. Delete that file")
+            if _may_differ(header.shapes["input_ids"][1], *limits):
+                self._require_same(recorded, origin)
             whole.add(name)
+        if not names or recorded.with_settings(origin.settings) != recorded:
+            self._record(recorded.with_settings(origin.settings))
         return whole
 
     def file(self, name: str) -> Path:
@@ -78,6 +82,10 @@ class Folder:
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.path).free
+
+    def _require_same(self, recorded: Origin, origin: Origin) -> None:
+        if difference := recorded.difference(origin):
+            raise self._refusal(f"was captured with {difference}. Use the same as before")
 
     def _record(self, origin: Origin) -> None:
         record, spare = self.path / _RECORD, self.path / f".{_RECORD}.part"
@@ -99,3 +107,8 @@ class Folder:
 
     def _refusal(self, text: str) -> CompatError:
         return refusal("conflict", "--out", f"{self.path} {text}, or give another --out.")
+
+
+def _may_differ(length: int, old: int | None, new: int | None) -> bool:
+    """Whether another --max-length might have given another sample."""
+    return old != new and (length == old or length > (new or length))

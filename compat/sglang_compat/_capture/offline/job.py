@@ -80,7 +80,7 @@ def _common_origin(servers: list[CaptureServer], encoder: Encoder) -> Origin:
                 "Start all servers alike."
             )
             raise refusal("conflict", "--server", message)
-    return first._replace(settings={**first.settings, **encoder.settings()})
+    return first.with_settings(encoder.settings())
 
 
 class Job:

@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import math
 import statistics
+import tempfile
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..._model.inputs import text_tokens
+from ..sample import dtype_of, read_sample
 from ..server import CaptureServer
+from ..sinks.folder import path_of
 from ..wire import limits_in
 
 _PROBE_TOKENS, _PROBE_VALUES = 7, 64
 # Relative. Other hardware or another release rounds differently.
 _TOLERANCE, _FLOAT32_TOLERANCE = 0.1, 0.005
-_IN_A_SAMPLE = ("model", "method", "layers", "weight_version")
+_IN_A_SAMPLE = ("model", "method", "layers", "weight_version", "weights")
+# They change the states, and a short prompt may not show it.
+_OPTIONS = ("quantization", "kv_cache_dtype", "json_model_override_args")
 
 
 class Origin(NamedTuple):
     settings: dict[str, Any]
-    probe: list[list[float]]  # a fixed prompt's states: one path may hold other weights later
+    probe: list[list[float]]  # a fixed prompt's states: they show what no setting does
 
     @property
     def bytes_per_token(self) -> int:
@@ -28,6 +33,9 @@ class Origin(NamedTuple):
         values = (len(self.settings["layers"]) + 1) * self.settings["hidden_size"]
         size: int = values * getattr(torch, self.settings["dtype"]).itemsize
         return size + 2 * 8  # input_ids and loss_mask
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Origin:
+        return self._replace(settings={**self.settings, **settings})
 
     def difference(self, other: Origin) -> str | None:
         """As in "layers [1, 2], not [1, 3]", where the first is this one's."""
@@ -39,7 +47,7 @@ class Origin(NamedTuple):
         )
         tolerance = _FLOAT32_TOLERANCE if self.settings["dtype"] == "float32" else _TOLERANCE
         if statistics.median(errors) > tolerance:
-            return f"other weights under the same name, {self.settings['model']}"
+            return f"another model under the same name, {self.settings['model']}"
         return None
 
     def difference_of_sample(self, metadata: Mapping[str, Any]) -> str | None:
@@ -47,20 +55,19 @@ class Origin(NamedTuple):
 
 
 def origin_of(server: CaptureServer) -> Origin:
-    import torch
-
-    description, now = server._description, server.request("/model_info")
+    ids = text_tokens(limits_in(server._description), _PROBE_TOKENS)
+    with tempfile.TemporaryDirectory() as folder:
+        server.store(["probe"], [ids], folder=folder)
+        sample = read_sample(path_of(folder, "probe"))
+    states, options = sample.tensors["last_hidden"][0], server.info()
     settings = {
-        "model": now["model_path"],
-        "weight_version": str(now.get("weight_version")),
-        "method": description["method"],
-        "layers": description["layers"],
-        "hidden_size": description["hidden_size"],
-        "dtype": description["dtype"],
+        **{name: sample.metadata.get(name) for name in _IN_A_SAMPLE},
+        "hidden_size": states.shape[1],
+        "dtype": dtype_of(states),
+        **{name: options.get(name) for name in _OPTIONS},
     }
-    ids = text_tokens(limits_in(description), _PROBE_TOKENS)
-    states = server.capture(torch.tensor([ids])).last_hidden[0, :, :_PROBE_VALUES]
-    return Origin(settings, [[float(f"{v:.5g}") for v in token] for token in states.tolist()])
+    probe = states[:, :_PROBE_VALUES].tolist()
+    return Origin(settings, [[float(f"{value:.5g}") for value in token] for token in probe])
 
 
 def _difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | None:
