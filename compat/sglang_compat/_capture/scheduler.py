@@ -136,7 +136,7 @@ class _Hooks:
             self._description(checked, notes),
             probe_states,
             runner.model_config,
-            self._preparation.checkpoint_digest(),
+            self._preparation.checkpoint_digest,
         )
         self._recorder = Recorder(deliveries, arena, shape, checked.limits)
         for processor in logits_processors(runner.model):

@@ -26,6 +26,7 @@ from .parallel import Gather, Setup, check_same_setup
 from .protocols import ModelConfig, Runner
 from .served_layers import Serving, serving_of
 from .validation import architecture, windows
+from .validation.incoming_weights import digest_of
 from .validation.missing_weights import WeightWatch
 from .validation.probe import Probe
 
@@ -91,9 +92,6 @@ class Preparation:
     def loading_weights(self) -> AbstractContextManager[None]:
         return self._weights.loading(self._model_class)
 
-    def checkpoint_digest(self) -> str:
-        return self._weights.incoming.digest()
-
     def on_model(self, model: Module) -> None:
         if self._hooked:
             self._hook, self._hook_ids = hooks.mark_with_any(model, self._hooks, self._hooked)
@@ -116,8 +114,9 @@ class Preparation:
             raise refused(type(runner.model).__name__, problem, "Turn prefill graphs off")
         limits = _limits_of(runner, self._vocabulary)
         settings = {"layers": self.layers, "dtype": runner.model_config.dtype, **limits._asdict()}
-        setup = Setup(settings, self._weights.incoming.fingerprints)
-        check_same_setup(gather(setup))
+        setups = gather(Setup(settings, self._weights.incoming.fingerprints))
+        check_same_setup(setups)
+        self.checkpoint_digest = digest_of(setup.fingerprints for setup in setups)
         probe = Probe(prefill, limits, self.layers, gather)
         observed = probe.observe(self._weights)
         hook_is_wrong = probe.wrong_state(observed) is not None

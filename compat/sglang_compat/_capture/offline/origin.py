@@ -51,7 +51,7 @@ class Origin(NamedTuple):
         return None
 
     def difference_of_sample(self, metadata: Mapping[str, Any]) -> str | None:
-        return _difference({name: metadata.get(name) for name in _IN_A_SAMPLE}, self.settings)
+        return _difference(_settings_in(metadata), self.settings)
 
 
 def origin_of(server: CaptureServer) -> Origin:
@@ -61,13 +61,17 @@ def origin_of(server: CaptureServer) -> Origin:
         sample = read_sample(path_of(folder, "probe"))
     states, options = sample.tensors["last_hidden"][0], server.info()
     settings = {
-        **{name: sample.metadata.get(name) for name in _IN_A_SAMPLE},
+        **_settings_in(sample.metadata),
         "hidden_size": states.shape[1],
         "dtype": dtype_of(states),
         **{name: options.get(name) for name in _OPTIONS},
     }
     probe = states[:, :_PROBE_VALUES].tolist()
     return Origin(settings, [[float(f"{value:.5g}") for value in token] for token in probe])
+
+
+def _settings_in(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: metadata[name] for name in _IN_A_SAMPLE if name in metadata}
 
 
 def _difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | None:

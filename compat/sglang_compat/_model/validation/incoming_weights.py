@@ -49,10 +49,6 @@ class IncomingWeights:
                 raise
             raise _cannot_load(current, summary(error)) from error
 
-    def digest(self) -> str:
-        """Of the checkpoint, so the same with any release, device or number of ranks."""
-        return hashlib.sha256(repr(sorted(self.fingerprints.items())).encode()).hexdigest()[:12]
-
     def warn_of_untied_head(self) -> None:
         """For a config that ties the head to the embedding."""
         head = self.fingerprints.get("lm_head.weight")
@@ -91,6 +87,12 @@ class IncomingWeights:
         columns = getattr(modules.get(owner), "input_size", None)
         is_too_wide = isinstance(columns, int) and weight.shape[1] > columns
         return f"{columns} columns are expected." if is_too_wide else None
+
+
+def digest_of(ranks: Iterable[dict[str, int]]) -> str:
+    """Of a checkpoint, from each rank's fingerprints: a rank may read only its share."""
+    weights = sorted({item for fingerprints in ranks for item in fingerprints.items()})
+    return hashlib.sha256(repr(weights).encode()).hexdigest()[:12]
 
 
 def _cannot_load(weight: str, problem: str) -> CompatError:
