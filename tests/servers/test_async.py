@@ -43,6 +43,22 @@ def test_leaving_aborts_the_request(server, launched):
     launched.flush_cache(timeout=20)
 
 
+@pytest.mark.on("0.5.9", "0.5.14", "newest")
+def test_an_abort_spares_an_id_with_a_longer_number(launched):
+    short, long = (
+        launched.stream(input_ids=[5], sampling_params=rollouts.ENDLESS, rid=rid)
+        for rid in ("r1", "r10")
+    )
+    next(short), next(long)
+    launched.abort_request("r1")
+    *_, last = short
+    assert last["meta_info"]["finish_reason"]["type"] == "abort"
+    later = last["meta_info"]["completion_tokens"] + 50
+    assert any(chunk["meta_info"]["completion_tokens"] > later for chunk in long)
+    long.close()
+    launched.flush_cache(timeout=20)
+
+
 def test_a_held_request_times_out(server):
     asyncio.run(rollouts.a_held_request_times_out(server))
 

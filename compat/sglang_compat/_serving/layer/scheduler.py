@@ -16,7 +16,7 @@ from ..._client.updates.state import UNNAMED
 from ..._model.load_errors import summary
 from ..._runtime.inspection import replaced, wrap_method
 from ..._runtime.symbols import sglang
-from . import lora, profiler
+from . import aborts, lora, profiler
 from .messages import Order, selector_in, with_report
 from .orders import Orders
 from .ranks import Stop, agree
@@ -67,6 +67,7 @@ def install(extension: str | None, dp_rank: int) -> None:
     wrap_method(sglang("managers.scheduler.Scheduler"), "init_request_dispatcher", init_dispatcher)
     if extension is not None:
         wrap_method(sglang("managers.scheduler.Scheduler"), "__init__", start)
+    aborts.install()
     lora.install(lambda: _models.target.checkpoint.weights)
 
 
