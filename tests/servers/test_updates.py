@@ -1,5 +1,6 @@
 """The layer inside a server: an update is whole, or refused, or the server answers nothing."""
 
+import asyncio
 import contextlib
 import functools
 import json
@@ -303,6 +304,22 @@ def test_a_late_call_of_a_cancelled_update_changes_nothing(server):
             server.end_weight_update()
     assert server.weight_version() == "new"
     assert serves(server, PATH, OLD)
+
+
+def test_a_cancelled_begin_leaves_another_clients_update_open(server):
+    async def begin_and_leave():
+        other = await sc.connect_async(server.url, **KEYS)
+        with pytest.raises(sc.RequestRefusedError, match="already open"):
+            await other.begin_weight_update("refused")
+        beginning = asyncio.create_task(other.begin_weight_update("left"))
+        await asyncio.sleep(0)
+        beginning.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await beginning
+
+    with server.weight_update("new"):
+        asyncio.run(begin_and_leave())
+    assert server.weight_version() == "new"
 
 
 QKV = "model.layers.0.self_attn.qkv_proj.weight"

@@ -91,6 +91,8 @@ class Updates:
     async def _step(self, step: Step, fields: Mapping[str, Any]) -> None:
         # A client must not close an update that another has begun after its own was abandoned.
         is_late = fields.get("id") in self._abandoned and self._open is not None
+        # Nor may one whose `begin` got no answer cancel another's.
+        is_anothers = self._open is not None and fields.get("id") not in (None, self._open.id)
         try:
             if step == "begin":
                 version, selector = one_version(None, fields.get("version")), fields.get("selector")
@@ -99,7 +101,7 @@ class Updates:
                 raise refusal("invalid", "weight_update", HAS_ENDED)
             elif step == "end":
                 await self._end()
-            elif step == "cancel" and not is_late:
+            elif step == "cancel" and not is_anothers:
                 await self._abandon("The update was cancelled.")
             elif step == "fail" and not is_late:
                 await self._abandon("A call of the update failed in its client.")
