@@ -108,7 +108,6 @@ class _Hooks:
             probe_states = _probe_states(checked)
         self._limits, self._hidden_mode = checked.limits, HiddenMode(runner)
         self._address = _gather(self._address)[0]  # only the first node has an HTTP process
-        # Not earlier: `Preparation` inspects the original.
         wrap_method(sglang("managers.schedule_batch.Req"), "__init__", self._make_request)
         if not self._sends_replies:
             return

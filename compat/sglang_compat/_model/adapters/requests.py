@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import inspect
 from array import array
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -45,7 +46,8 @@ def _with_extend_end(request: Request) -> None:
 
 def request_maker() -> RequestMaker:
     request_class = sglang("managers.schedule_batch.Req")
-    attributes = {*request_class.__init__.__code__.co_names, *dir(request_class)}
+    constructor = inspect.unwrap(request_class.__init__)  # the layer has wrapped it
+    attributes = {*constructor.__code__.co_names, *dir(request_class)}
     has_untruncated_ids = "full_untruncated_fill_ids" in attributes
     mark_extent = choose(
         "requests",
