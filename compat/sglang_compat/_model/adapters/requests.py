@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import sys
 import inspect
+import sys
 from array import array
 from collections.abc import Callable
 from typing import TYPE_CHECKING
