@@ -55,3 +55,22 @@ def test_a_long_row_is_cut_with_its_mask(server, folder):
 def test_other_layers_than_the_drafts_are_refused():
     with pytest.raises(sc.CompatError, match=r"the draft's layers, \[2, 5, 6\]"):
         sc.launch_target(layers=[1, 3, 4], **serving.options(toys.target(), toys.eagle3()))
+
+
+@pytest.mark.slow
+@pytest.mark.on("0.5.14", "newest")
+def test_beside_a_dflash_draft(tmp_path):
+    target, prompts = str(toys.target()), toys.prompts(2)
+    engine = sc.target_engine(sink=tmp_path, **serving.options(target, toys.dflash(), "DFLASH"))
+    try:
+        results = sc.connect(engine).store(
+            ["a", "b"], prompts, generate=13, sampling_params={"ignore_eos": True}
+        )
+    finally:
+        engine.shutdown()
+    assert serving.accept_length([result._asdict() for result in results]) == serving.BEST
+    sample = sc.read_sample(tmp_path / "a.safetensors")
+    by_layer, _, _ = models.states(target, sample.tensors["input_ids"][0])
+    expected = torch.cat([by_layer[layer] for layer in toys.LAYERS], dim=-1)
+    error = (sample.tensors["aux"][0] - expected).norm(dim=-1) / expected.norm(dim=-1)
+    assert error.mean() < 0.05  # bfloat16
