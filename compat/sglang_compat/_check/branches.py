@@ -59,6 +59,4 @@ def mentions_sglang(test: Test) -> bool:
         return mentions_sglang(test.test)
     if isinstance(test, AllOf):
         return any(map(mentions_sglang, test.tests))
-    if isinstance(test, Undecided):
-        return test.is_about_sglang
-    return not isinstance(test, bool)
+    return test.is_about_sglang if isinstance(test, Undecided) else not isinstance(test, bool)

@@ -47,9 +47,7 @@ def _holds(test: Test, release: Release) -> bool | None:
             return None if answer is None else not answer
         case AllOf(parts):
             answers = {_holds(part, release) for part in parts}
-            if False in answers:
-                return False
-            return None if None in answers else True
+            return next((answer for answer in (False, None) if answer in answers), True)
     return test(release)
 
 

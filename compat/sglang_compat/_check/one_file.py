@@ -86,13 +86,10 @@ def _judge(text: str, programs: list[Program], targets: Sequence[Target]) -> lis
     lines = Lines(text) if "sglang-compat" in text else None
     ignored, judged = targets[0].project.settings.ignore, []
     for program in programs:
-        found = [
-            each._replace(
-                is_ignored=each.check in ignored or bool(lines and lines.is_silenced(each))
-            )
-            for target in targets
-            for each in run_checks(program, target)
-        ]
+        found = [each for target in targets for each in run_checks(program, target)]
+        for index, each in enumerate(found):
+            if each.check in ignored or (lines and lines.is_silenced(each)):
+                found[index] = each._replace(is_ignored=True)
         judged += decide(program, text, found, targets)
     return [each for each in judged if not each.is_ignored]
 
@@ -103,7 +100,8 @@ def _findings(path: str, text: str, found: list[Diagnostic]) -> list[Finding]:
         return []
     # Words that several commands share are judged once for each. The gravest finding stays.
     gravest: dict[Hashable, Diagnostic] = {}
-    for each in sorted(found, key=_order):
+    found = sorted(found, key=lambda f: (f.position, f.severity != "error", f.replacement is None))
+    for each in found:
         has_siblings = each.kind in ("route", "pinned", "draft", "field", NOT_CHECKED)
         subject = each.message if has_siblings else each.check
         gravest.setdefault((each.release, each.position, subject), each)
@@ -112,10 +110,6 @@ def _findings(path: str, text: str, found: list[Diagnostic]) -> list[Finding]:
     for each in gravest.values():
         releases.setdefault(_finding(path, lines, each), []).append(each.release)
     return [finding._replace(releases=tuple(names)) for finding, names in releases.items()]
-
-
-def _order(found: Diagnostic) -> tuple[int, bool, bool]:
-    return found.position, found.severity != "error", found.replacement is None
 
 
 def _finding(path: str, lines: Lines, found: Diagnostic) -> Finding:

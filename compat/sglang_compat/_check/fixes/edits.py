@@ -35,9 +35,7 @@ def edits_for(rewrite: Rewrite) -> list[Edit] | None:
         assert rewrite.reading is not None
         anchor = placed[-1][0] if placed else rewrite.reading.options[-1]
         steps.append(_add(anchor, name, value, rewrite))
-    if None in steps:
-        return None
-    return [edit for step in steps for edit in step or ()]
+    return None if None in steps else [edit for step in steps for edit in step or ()]
 
 
 def _replace(option: Option, name: str, value: object, rewrite: Rewrite) -> list[Edit] | None:
@@ -96,8 +94,7 @@ def _add(anchor: Option, name: str, value: object, rewrite: Rewrite) -> list[Edi
         return []
     end = item.place.end
     if "\n" in item.syntax.separator:  # a comment stays on the line of its own key
-        rest = _REST_OF_LINE.match(item.place.snippet.text, end)
-        end = rest.end() if rest else end
+        end = next(_REST_OF_LINE.finditer(item.place.snippet.text, end)).end()
     return [Edit(item.place.snippet.place(end, end), item.syntax.separator + written)]
 
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 
 from ..._options import identical
 from ..._options.rules import Values
-from ..._releases import Release
 from ..facts import Call, Import, OptionSet, Program, RouteUse, Unparsed, Variable
 from ..options.mismatches import translated
 from ..options.reading import read_options, views
@@ -51,13 +50,10 @@ def _options(option_set: OptionSet, target: Target) -> list[Values]:
     for _, given in list(views(reading)) or [([], {})]:
         values = {name: option.value for name, option in given.items()}
         meant = translated(values, reading.release, reading.source)
-        meanings.append({n: v for n, v in meant.items() if not _is_default(n, v, reading.release)})
+        fields = reading.release.fields  # a flag is left out to give its default
+        defaults = {n for n in meant if n in fields and identical(fields[n].default, meant[n])}
+        meanings.append({name: meant[name] for name in meant.keys() - defaults})
     return meanings
-
-
-def _is_default(name: str, value: object, release: Release) -> bool:
-    """A flag is left out to say that."""
-    return name in release and identical(release.fields[name].default, value)
 
 
 def _variables(program: Program, target: Target) -> Iterator[tuple[str, object, int]]:

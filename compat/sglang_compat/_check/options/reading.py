@@ -139,7 +139,8 @@ class _Reader:
             if argument.flag:
                 self._argument(argument, own, may_be_a_key)
             elif EXPANDED in "".join(argument.texts):
-                is_the_model = len(own) == 1 and not has_model and _names_a_model(own[0])
+                may_be_one = len(own) == 1 and not has_model and not own[0].is_spread
+                is_the_model = may_be_one and re.search("(?i)model|path", own[0].place.file_text)
                 self.unseen = self.unseen or ("" if is_the_model else _HIDDEN)
             may_be_a_key = not argument.texts and is_secret(argument.flag)
 
@@ -227,10 +228,6 @@ def _is_in_no_parser(flag: str) -> bool:
 @lru_cache(maxsize=1024)
 def _likely_flag(flag: str) -> str | None:
     return nearest(flag, catalogue.table("flags")) if _is_in_no_parser(flag) else None
-
-
-def _names_a_model(word: Word) -> bool:
-    return not word.is_spread and bool(re.search("model|path", word.place.file_text, re.IGNORECASE))
 
 
 def _is_filled_in(name: str, text: str) -> bool:

@@ -91,10 +91,10 @@ def _markdown(text: Snippet) -> Iterator[Program]:
 
 def _notebook(file: Snippet) -> Iterator[Program]:
     collector, python = Collector(), []
-    for cell in notebook.cells(file):
-        if cell.kind == "markdown":
-            yield from _markdown(cell.source)
-        for kind, code in notebook.languages(cell.source) if cell.kind == "code" else ():
+    for cell_type, cell in notebook.cells(file):
+        if cell_type == "markdown":
+            yield from _markdown(cell)
+        for kind, code in notebook.languages(cell) if cell_type == "code" else ():
             if kind != "python":
                 _read_excerpt(collector, kind, code)
                 continue

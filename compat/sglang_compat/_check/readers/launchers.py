@@ -43,21 +43,19 @@ def find_launch(texts: Sequence[str]) -> Launch | None:
         if program == "sglang-compat":
             return Launch("library", "", index, "")
         if program == "sglang" and list(texts[index + 1 : index + 2]) == ["serve"]:
-            kind: Literal["other", "sglang"] = "other" if _is_diffusion(texts) else "sglang"
+            kind: Literal["sglang", "other", "library"] = (
+                "other" if _is_diffusion(texts) else "sglang"
+            )
             return Launch(kind, SERVE_MODULE, index + 1, _added_by_wrapper(texts[: index + 1]))
         module = text.removeprefix("-m")
         is_run = module != text or (index > 0 and texts[index - 1] == "-m")
         if is_run and _MODULE.fullmatch(module):
-            return _module_launch(module, index, _added_by_wrapper(texts[:index]))
+            if _TOOLS.fullmatch(module):
+                return Launch("tool", module, index, f"{module} also reads these flags itself")
+            kind = "sglang" if module == "sglang.launch_server" else "other"
+            kind = "library" if module.startswith("sglang_compat") else kind
+            return Launch(kind, module, index, _added_by_wrapper(texts[:index]))
     return None
-
-
-def _module_launch(module: str, index: int, unseen: str) -> Launch:
-    if _TOOLS.fullmatch(module):
-        return Launch("tool", module, index, f"{module} also reads these flags itself")
-    if module.startswith("sglang_compat"):
-        return Launch("library", module, index, unseen)
-    return Launch("sglang" if module == "sglang.launch_server" else "other", module, index, unseen)
 
 
 def _is_diffusion(texts: Sequence[str]) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from ..._base.files import UnreadableError, json_value
 from ..snippets import Snippet, SnippetBuilder
@@ -16,12 +15,8 @@ _MAGIC = re.compile(r"^[ \t]*([!%])((?:[^\n]*\\\n)*[^\n]*)", re.MULTILINE)
 _SHELL_CELL = re.compile(r"\s*%%(bash|sh|script (ba)?sh)\b[^\n]*\n")
 
 
-class Cell(NamedTuple):
-    kind: str  # "code", "markdown" or "raw"
-    source: Snippet
-
-
-def cells(snippet: Snippet) -> Iterator[Cell]:
+def cells(snippet: Snippet) -> Iterator[tuple[str, Snippet]]:
+    """Each with its kind: "code", "markdown" or "raw"."""
     if not isinstance(json_value(snippet.text), dict):
         raise UnreadableError("it is not a notebook")
     keys: list[str] = []  # the current key of each open object, and "" for each open list
@@ -33,7 +28,7 @@ def cells(snippet: Snippet) -> Iterator[Cell]:
             keys.append("")
         elif text in "]}":
             if in_cell and len(keys) == _CELL_DEPTH:
-                yield Cell(kind, builder.build(json_strings.escaped))
+                yield kind, builder.build(json_strings.escaped)
                 kind, builder = "", SnippetBuilder(snippet)
             keys.pop()
         elif text == ":":

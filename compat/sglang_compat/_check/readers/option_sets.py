@@ -110,8 +110,11 @@ def _launch(command: _Command, theirs: set[Place]) -> Iterator[Fact]:
     if not command.reaches_sglang:
         return
     unseen = _unseen(command) or (launch.unseen if launch else "")
-    if _is_prose(command) and (end := _start_of_sentence([word for word, _ in pieces])) is not None:
-        pieces, unseen = pieces[:end], "it is a part of a sentence"
+    prose = [word for word, _ in pieces] if _is_prose(command) else []
+    for end, (previous, word) in enumerate(pairwise(prose), start=1):
+        if ENGLISH.fullmatch(word.text) and not previous.text.startswith("--"):
+            pieces, unseen = pieces[:end], "it is a part of a sentence"
+            break
     # Words that are written with the launcher can reach no other program.
     words = []
     for word, owner in pieces:
@@ -130,13 +133,6 @@ def _launch(command: _Command, theirs: set[Place]) -> Iterator[Fact]:
     for argument in arguments:
         if argument.flag == "--config" and argument.texts:
             yield ConfigUse(argument.texts[0], use.branch, receiver == "sglang", has_others)
-
-
-def _start_of_sentence(words: list[Word]) -> int | None:
-    for index, (previous, word) in enumerate(pairwise(words), start=1):
-        if ENGLISH.fullmatch(word.text) and not previous.text.startswith("--"):
-            return index
-    return None
 
 
 def _loose_flags(command: _Command, ours: set[Place]) -> Iterator[Fact]:

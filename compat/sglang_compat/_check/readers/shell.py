@@ -19,7 +19,7 @@ from .fragments import END_OF_COMMAND, Fragment, Unseen, Use
 from .launchers import MENTIONS_A_LAUNCHER
 from .shell_syntax import Command, ShellWord, split
 from .variables import removable, unless_templated, variable, variables_in
-from .vocabulary import MENTIONS, flow_keys, route_in, takes_a_script
+from .vocabulary import MENTIONS, TAKES_A_SCRIPT, flow_keys, route_in
 
 _SHELL = Syntax("shell", "space", " ")
 _MAX_QUOTING = 4  # levels of commands inside the quotes of other commands
@@ -44,6 +44,8 @@ _GOES_ON_A_SENTENCE = frozenset(("is", "and", "or", "to", "for", "in", "will"))
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
 _VARIABLES = re.compile(r"(?:^|\s)SGL\w+=[^,\s]+(?:\s|$)")  # as for `env $SETTINGS`
 _IN_AN_ARGUMENT = re.compile(r"(?:^|(?<=,)|(?<=^--env=)|(?<=^--export=))([A-Z][A-Z0-9_]*)=([^,]*)")
+# Compose, Kubernetes and CI systems fill in `$NAME`, `$(NAME)` and `{{ name }}`.
+_FROM_A_BLANK = re.compile(r"(?:\$|\{\{).*", re.DOTALL)
 _WHOLE_ARGUMENT = re.compile(r"^(\w+)=(.*)", re.DOTALL)
 
 
@@ -139,10 +141,11 @@ class ShellReader:
             return self.as_one_argument(self.fragment(contents, branch), previous)
         self._collector.facts += variables_in(contents, branch, _WHOLE_ARGUMENT)
         self._collector.facts += variables_in(contents, branch)
-        return Word(text if unless_templated(text) else _with_blanks(text), place, syntax, branch)
+        known = unless_templated(text) or _FROM_A_BLANK.sub(EXPANDED, text)
+        return Word(known, place, syntax, branch)
 
     def as_one_argument(self, fragment: Fragment, previous: str) -> Fragment:
-        if takes_a_script(previous):
+        if TAKES_A_SCRIPT.fullmatch(previous):
             return self._collector.fragment("", END_OF_COMMAND, fragment, END_OF_COMMAND)
         return self._collector.fragment("", Unseen("one string holds several words"), fragment)
 
@@ -332,7 +335,8 @@ class ShellReader:
             self._collector.facts += found
         elif re.search(r"\s", word.text) and HOLDS_A_COMMAND.search(word.text):
             is_run = program in ("ssh", "eval") and word is words[-1]
-            self._run_quoted(contents, site, is_whole=is_run or takes_a_script(previous))
+            is_whole = is_run or bool(TAKES_A_SCRIPT.fullmatch(previous))
+            self._run_quoted(contents, site, is_whole=is_whole)
 
     def _read_heredoc(self, heredoc: Snippet, program: str, site: _Site) -> None:
         if program.startswith("python"):
@@ -354,12 +358,6 @@ def _requests(words: list[ShellWord], branch: Branch) -> list[Fact]:
                 place = body.place(start, start + 1)
                 items.append(Item(".".join(path), None, place, None, None, _SHELL, branch))
     return [*routes, *(Request(use.path, tuple(items), branch, True) for use in routes[:1])]
-
-
-def _with_blanks(text: str) -> str:
-    """Compose, Kubernetes and CI systems fill in `$NAME`, `$(NAME)` and `{{ name }}`."""
-    blank = re.search(r"\$|\{\{", text)
-    return text[: blank.start()] + EXPANDED if blank else text
 
 
 def _commands_in_prose(collector: Collector, snippet: Snippet, site: _Site) -> list[Command]:

@@ -11,6 +11,7 @@ from ..branches import UNDECIDED, UNDECIDED_VERSION, Block, Branch
 from ..facts import EXPANDED
 from ..snippets import Place, Snippet, SnippetBuilder
 
+_Blocks = list[tuple[str, Branch]]  # each open keyword, and the branch around it
 _MAX_NESTING = 50
 # Spaces after the backslash are forgiven, as editors leave them there.
 _CONTINUATION = r"\\[ \t]*(?:\r\n|\r|\n)"
@@ -113,7 +114,7 @@ class _Lexer:
         start, outside = self.at, self.branch
         self.branch += (Block(),) if closer else ()
         self.descend()
-        blocks: list[tuple[str, Branch]] = []  # each open keyword, and the branch around it
+        blocks: _Blocks = []
         command = self.new_command("\n")
         while self.take(_SEPARATION) and (char := self.peek()):
             ends_a_pattern = char == ")" and bool(blocks) and blocks[-1][0] == "case"
@@ -147,9 +148,7 @@ class _Lexer:
         branch = (*self.branch, Block()) if may_be_skipped else self.branch
         return Command(branch, is_substituted=self.substitutions > 0, before=before)
 
-    def end_command(
-        self, command: Command, operator: str, blocks: list[tuple[str, Branch]]
-    ) -> Command:
+    def end_command(self, command: Command, operator: str, blocks: _Blocks) -> Command:
         is_newline = operator.isspace()
         if is_newline:
             self.read_heredocs()
@@ -162,7 +161,7 @@ class _Lexer:
             self.next_arm(blocks)
         return self.new_command(command.after)
 
-    def keyword(self, word: ShellWord, blocks: list[tuple[str, Branch]]) -> bool:
+    def keyword(self, word: ShellWord, blocks: _Blocks) -> bool:
         written = word.place.text
         if written in _OPENERS:
             if len(self.branch) > 2 * _MAX_NESTING:
@@ -190,7 +189,7 @@ class _Lexer:
         header = self.text[self.at : self.at + 200].partition("\n")[0]
         return bool(_VERSION_TEST.search(header) or self.version_names & {*_USED.findall(header)})
 
-    def next_arm(self, blocks: list[tuple[str, Branch]]) -> None:
+    def next_arm(self, blocks: _Blocks) -> None:
         self.branch = (*blocks[-1][1], Block(self.branch[-1].test))
 
     def redirection(self, command: Command, closer: str) -> bool:

@@ -28,6 +28,7 @@ _TRAINERS = re.compile(r"[dept]p_size|(model|tokenizer)_path|context_length|page
 ENGLISH = re.compile(
     "the|a|is|are|to|and|or|with|without|when|requires|must|not|only|use|via|by|then"
 )
+TAKES_A_SCRIPT = re.compile(r"-\w*c")  # as the next word, like `bash -c` and `bash -lc`
 PARSER_OPTIONS = ("tool_call_parser", "reasoning_parser")
 REPLY_KEYS = {key.name: keys for keys in RENAMED_KEYS for key in keys}
 SHORT_FLAGS = ("--model", "--tp", "--dp", "--ep", "--pp")
@@ -35,11 +36,6 @@ _URL = re.compile(rf"(?:(?:https?://)?[\w.:\[\]{{}}%{EXPANDED}-]+)?(/[\w/{EXPAND
 _BLOCK_KEY = re.compile(r"""(?:^|(?<=\r))([ \t]*)["']?([\w-]+)["']?[ \t]*:(?=\s|$)""", re.MULTILINE)
 _FLOW_TOKEN = re.compile(r""""([^"\\]*(?:\\.[^"\\]*)*)"(\s*:)?|([\w-]+)(:)?|[{}\[\]]""")
 _SAMPLE = 20_000  # characters that decide whether a file is a config
-
-
-def takes_a_script(flag: str) -> bool:
-    """Whether the next word is a script, as after `bash -c` and `bash -lc`."""
-    return bool(re.fullmatch(r"-\w*c", flag))
 
 
 def is_option(name: str) -> bool:
@@ -60,14 +56,12 @@ def look_like_options(names: Sequence[str], *, is_hinted: bool = False) -> bool:
 
 def looks_like_config(text: str, *, is_hinted: bool = False) -> bool:
     """Decides without a YAML parser, which is slow."""
-    return look_like_options(_top_level_keys(text[:_SAMPLE]), is_hinted=is_hinted)
-
-
-def _top_level_keys(sample: str) -> list[str]:
-    if not sample.lstrip().startswith(("{", "[")):
+    if (sample := text[:_SAMPLE]).lstrip().startswith(("{", "[")):
+        top_level = [name for (name, *inner), _ in flow_keys(sample) if not inner]
+    else:
         keys = _BLOCK_KEY.findall(sample)
-        return [key for indent, key in keys if indent == keys[0][0]]
-    return [name for (name, *inner), _ in flow_keys(sample) if not inner]
+        top_level = [key for indent, key in keys if indent == keys[0][0]]
+    return look_like_options(top_level, is_hinted=is_hinted)
 
 
 def flow_keys(text: str) -> Iterator[tuple[list[str], int]]:

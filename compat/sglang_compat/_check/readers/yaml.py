@@ -21,7 +21,7 @@ from .collector import Collector
 from .fragments import Fragment, Unseen, Use
 from .shell import HOLDS_A_COMMAND, HOLDS_FLAGS, ShellReader
 from .variables import unless_templated, variable, variables_in
-from .vocabulary import MENTIONS, is_option, look_like_options, takes_a_script
+from .vocabulary import MENTIONS, TAKES_A_SCRIPT, is_option, look_like_options
 
 # The second continues the first: Kubernetes, Compose, and an editor's launch file.
 _COMMAND_KEYS = (("command", "args"), ("entrypoint", "command"), ("module", "args"))
@@ -149,7 +149,8 @@ class _Walker:
             if contents.text.lstrip().startswith("{"):
                 self._collector.facts += variables_in(contents, branch)
             words = ShellReader(self._collector).script_fragment(contents, branch)
-            return self._shell.as_one_argument(words, "-c") if takes_a_script(previous) else words
+            is_a_script = TAKES_A_SCRIPT.fullmatch(previous)
+            return self._shell.as_one_argument(words, "-c") if is_a_script else words
         # Kubernetes takes only strings, so a new word is always quoted unless it is a flag.
         if parent.flow_style:
             syntax = Syntax("list", "strict comma", ", ", scalar.style or "")

@@ -69,7 +69,7 @@ def call(context: Context, node: ast.Call, hint: str) -> Value:
     if last_name(node.func) == "super" and context.base_class:
         return members.instance_of(context.base_class)
     path = callee.path if isinstance(callee, Imported) else ""
-    if isinstance(node.func, ast.Name) and not context.scope.owner_of(node.func.id):
+    if isinstance(node.func, ast.Name) and not context.scope.has(node.func.id):
         path = node.func.id  # a built-in, or a name from a star import
     return _other(context, node, callee, path, hint)
 

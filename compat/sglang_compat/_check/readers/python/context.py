@@ -111,27 +111,21 @@ class Scope:
         self._bindings: dict[str, _Binding] = {}
         self.knows_a_name = False
 
-    def owner_of(self, name: str) -> Scope | None:
-        scope: Scope | None = self
-        while scope is not None and name not in scope._bindings:
-            scope = scope._parent
-        return scope
+    def has(self, name: str) -> bool:
+        return name in self._bindings or bool(self._parent and self._parent.has(name))
 
     def get(self, name: str) -> Value:
-        owner = self.owner_of(name)
-        if owner is None:
-            return None
-        if self._is_in_a_function_of(owner):
+        owner, runs_later = self, False
+        while name not in owner._bindings:
+            if owner._parent is None:
+                return None
+            owner, runs_later = owner._parent, runs_later or owner._runs_later
+        if runs_later:
             for fragment in owner._fragments.pop(name, ()):
                 fragment.add(Unseen(f"a function uses {name}, which may have changed by then"))
                 # Other modules may import it, and look its keys up.
                 fragment.is_used_by_other_code |= fragment.is_dict and owner._parent is None
         return owner._bindings[name].value
-
-    def _is_in_a_function_of(self, owner: Scope) -> bool:
-        if self is owner or self._parent is None:
-            return False
-        return self._runs_later or self._parent._is_in_a_function_of(owner)
 
     def known_names(self) -> list[str]:
         return [n for n, bound in self._bindings.items() if _is_known(bound.value)]
@@ -236,7 +230,7 @@ class Context:
         return inner
 
     def without_routes(self) -> Context:
-        inner = copy(self)
+        inner = self.inside()
         inner.names_routes = False
         return inner
 

@@ -11,6 +11,8 @@ from ..fragments import Fragment, Unseen
 from . import calls, commands, conditions, mappings, members
 from .context import Condition, Context, InstalledVersion, Parameters, Scope, Value
 
+_HasAScope = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp | ast.Lambda
+
 
 def evaluate(context: Context, node: ast.expr, hint: str = "") -> Value:
     if isinstance(node, ast.Name):
@@ -110,10 +112,7 @@ def _choice(context: Context, node: ast.IfExp, hint: str) -> Value:
     return either
 
 
-def _in_own_scope(
-    context: Context,
-    node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp | ast.Lambda,
-) -> Value:
+def _in_own_scope(context: Context, node: _HasAScope) -> Value:
     loops = [] if isinstance(node, ast.Lambda) else node.generators
     iterated = [context.evaluate(loop.iter) for loop in loops]
     own = [node.args] if isinstance(node, ast.Lambda) else [loop.target for loop in loops]

@@ -69,9 +69,8 @@ def _note_import(
     written = _FROM.match(source.snippet.text, statement.start)
     is_alone = isinstance(node, ast.ImportFrom) and len(node.names) == 1 and guard is None
     module_place = source.snippet.place(*written.span(1)) if written and is_alone else None
-    found = Import(
-        module, name, source.position(alias), context.branch, statement.position, module_place
-    )
+    position = source.position(alias)
+    found = Import(module, name, position, context.branch, statement.position, module_place)
     context.note(guard.applied_to(found, alias.asname or name) if guard else found)
 
 

@@ -39,9 +39,8 @@ def is_server_args_class(value: Value) -> bool:
 
 
 def is_sglangs_class(value: Value, *names: str) -> bool:
-    if not isinstance(value, Imported) or not value.is_sglangs or "multimodal_gen" in value.path:
-        return False
-    return value.path.rpartition(".")[2] in names
+    path = value.path if isinstance(value, Imported) and value.is_sglangs else ""
+    return path.rpartition(".")[2] in names and "multimodal_gen" not in path
 
 
 def imported(value: Imported) -> Value:

@@ -49,6 +49,4 @@ def _set_on_self(node: ast.ClassDef) -> set[str]:
     nodes = list(ast.walk(node))
     changed = {each.target for each in nodes if isinstance(each, ast.AugAssign)}
     on_self = (n for n in nodes if isinstance(n, ast.Attribute) and last_name(n.value) == "self")
-    return {
-        each.attr for each in on_self if isinstance(each.ctx, ast.Store) and each not in changed
-    }
+    return {n.attr for n in on_self if isinstance(n.ctx, ast.Store) and n not in changed}
