@@ -121,6 +121,10 @@ def repository_of(path: str) -> str | None:
     return path
 
 
+def in_repository(path: str) -> str:
+    return os.path.relpath(path, repository_of(os.path.abspath(path)))
+
+
 def files_under(folder: str, skipped: list[str]) -> Iterator[str]:
     """Links to folders are not followed, and a link to a file under `folder` is that file.
 

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from .._base.files import UnreadableError, read_bytes
+from .._base.files import UnreadableError, decode, read_bytes
 from .._options import passthrough_names, source_release
 from .._releases import Release, catalogue, implied_field
 from .facts import ConfigKeys, OptionSet
-from .files import File, files_under, load, repository_of
+from .files import File, files_under, in_repository, load, repository_of
 from .findings import Option
 from .pins import Pin, deciding, pins_in
 from .settings import Settings
+from .snippets import without_comment_lines
 
 _OWN_FLAG = re.compile(
     r"""(?:add_argument|option|Option)\(\s*(?:["']-\w+["'],\s*)?["']--([\w-]+)"""
@@ -38,6 +39,10 @@ _USED_VARIABLE = re.compile(
     r"""(?!["']?\]?[ \t]*(?:=[^=]|:[ \t]+[^\s#]))"""
 )
 _SET_VARIABLE = re.compile(r"""\b(SGLANG_\w+)["'\]]*(?:\s*[=:,]|\s+value:| )\s*["']?(\w*)""")
+_VALUE = re.compile(
+    r"""(SGL\w+)["'\]]*(?:\s+value\w*:| *[=:,]| ) *(?=("[^"\n]*"|'[^'\n]*'|[^\s,;)}]*))"""
+)
+_VARIABLE = re.compile(r"(?:SGL|SYNC_TOKEN_|RETURN_ORIGINAL_)\w+")
 _READ_KEY = re.compile(r"""(?:\.|(?:\[|get\(|pop\(|attr\([\w.]+,)\s*["'])([a-z\d]+[_-][\w-]+)""")
 _READ_BACK = re.compile(r"""server_(?:args|info)(?:\.|[^\n=]{0,20}?[\[(,] ?["'])(\w+)\b(?!\()""")
 _LOOKED_UP_FLAG = re.compile(
@@ -51,6 +56,7 @@ class Declarations:
     def __init__(self) -> None:
         self.pins: list[Pin] = []
         self.python_files: list[str] = []  # also those that never mention SGLang
+        self.skipped_files: list[str] = []  # such as templates, and those that are excluded
         self.flags: set[str] = set()  # without the dashes
         self.fields: set[str] = set()  # the x of each field or destination named sglang_x
         self.assigned_fields: set[str] = set()
@@ -59,6 +65,7 @@ class Declarations:
         self.keys: set[str] = set()  # the options that its Python reads as a key or an attribute
         self.read_back: set[str] = set()  # and those that it reads from a server's settings
         self.environment: dict[str, str] = {}  # each variable that it may set; on, if it ever is
+        self.values: dict[str, set[str]] = {}  # each variable's, as they are written
         self.read_variables: set[str] = set()
         self.used_variables: set[str] = set()  # read, passed on or unset
         self.uses_sglangs_parser = False
@@ -80,6 +87,8 @@ class Declarations:
                     self.environment[name] = "0" if is_off else "1"
             if "--" in line:
                 self.looked_up_flags.update(map("".join, _LOOKED_UP_FLAG.findall(line)))
+        for name, value in _VALUE.findall(without_comment_lines(text)) if "SGL" in text else ():
+            self.values.setdefault(name, set()).add(value.strip("\"'"))
         if "$" in text:
             self.read_variables.update(name for _, name in _READ_IN_SHELL.findall(text))
         self.has_admin_key |= "admin_api_key" in text or "admin-api-key" in text
@@ -131,8 +140,8 @@ class Project:
         self.settings, self.seen = settings, Declarations()
         prefixes = (prefix.lstrip("-") for prefix in settings.translated_prefixes)
         self.seen.translated_prefixes.update(prefix.replace("_", "-") for prefix in prefixes)
-        checked = {os.path.realpath(path) for path in paths}
-        self._unread = set(filter(None, map(repository_of, checked))) - checked
+        self._checked = {os.path.realpath(path) for path in paths}
+        self._unread = set(filter(None, map(repository_of, self._checked))) - self._checked
         self.classes_with = cache(self._classes_with)
 
     @property
@@ -148,17 +157,21 @@ class Project:
             self.seen.python_files.append(path)
         if file := load(path, is_named=is_named):
             self.seen.add(path, file.kind, file.text.content)
+        elif not path.endswith(".py"):
+            self.seen.skipped_files.append(path)
         return file
+
+    @cached_property
+    def named_in_skipped_files(self) -> dict[str, str]:
+        """Each variable, and a file that names it."""
+        paths = (p for p in self.declared.skipped_files if os.path.realpath(p) not in self._checked)
+        return {name: path for path, text in _texts(paths) for name in _VARIABLE.findall(text)}
 
     @cached_property
     def _python(self) -> list[str]:
         """Without the tests, whose fakes have the very names that SGLang had."""
-        texts = []
-        for path in map(os.path.abspath, self.declared.python_files):
-            if not _TEST_FILE.search(os.path.relpath(path, repository_of(path))):
-                with suppress(UnreadableError):
-                    texts.append(read_bytes(path).decode("utf-8", "replace"))
-        return texts
+        paths = (p for p in self.declared.python_files if not _TEST_FILE.search(in_repository(p)))
+        return [text for _, text in _texts(paths)]
 
     def _classes_with(self, name: str, *, assignments: bool = False) -> set[str]:
         """The first line of each class that defines `name`, and perhaps each `x` in `x.name = `."""
@@ -190,6 +203,12 @@ class Project:
     def target(self, release: Release, written_for: str | None = None) -> Target:
         passthrough = passthrough_names(self.settings.passthrough)
         return Target(release, source_release(written_for, release), passthrough, self)
+
+
+def _texts(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
+    for path in paths:
+        with suppress(UnreadableError):
+            yield path, decode(read_bytes(path)).content
 
 
 class Target(NamedTuple):

@@ -15,8 +15,9 @@ from .._base.files import UnreadableError
 from .._releases import named_release
 from . import readers
 from .facts import ConfigKeys, ConfigUse, Fact, Keywords, OptionSet, Program
-from .files import File, files_under, kind_by_name, load
+from .files import File, files_under, in_repository, kind_by_name, load
 from .findings import NOT_CHECKED, Finding
+from .fixes.safety import EXPECTED
 from .one_file import Result, check_text
 from .project import Project, Target
 from .readers.python.context import Home
@@ -26,6 +27,7 @@ from .readers.python.statements import exports_of
 _SERVICES = re.compile(r"""^["']?services["']?[ \t]*:""", re.MULTILINE)
 # Only at the start of a line: Docker has {{.Name}} in its own values.
 _TEMPLATE_TAG = re.compile(r"^[ \t]*(?:\{\{|\{%|<%)", re.MULTILINE)
+_SNAPSHOT = re.compile(r"(^|/)tests?/.*(expected|golden|snapshot)|(^|/)__snapshots__/")
 
 
 class _Entry(NamedTuple):
@@ -50,6 +52,8 @@ class Tree:
             for name in files_under(path, self._closed) if os.path.isdir(path) else [path]:
                 if not self._excludes(name):
                     self._add(name, is_named=name == path)
+                elif kind_by_name(name) != "markdown":
+                    project.seen.skipped_files.append(name)
 
     def _add(self, path: str, *, is_named: bool) -> None:
         self._listed.append(path)
@@ -84,6 +88,7 @@ class Tree:
         path, file, loaders = entry.path, None, tuple(self._loaders.get(real, ()))
         is_named = entry.is_named or bool(loaders)
         objection = "git ignores this file; name it to have it fixed" if entry.is_ignored else ""
+        objection = EXPECTED if _SNAPSHOT.search(in_repository(real)) else objection
         # Without --fix, the second reading is spent only where it often changes the answer.
         verifies = fixes or len(targets) > 1 or targets[0].source is not targets[0].release
         versions = self._project.pinned if fixes else ()

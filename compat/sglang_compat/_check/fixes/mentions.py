@@ -16,11 +16,14 @@ _FLAG = re.compile(r"--[\w-]+")
 _QUOTED = re.compile(r"""["'](\w+)(?=\\?["'])""")
 _ATTRIBUTE = re.compile(r"\.(\w+)")
 _VARIABLE = re.compile(r"[A-Z][A-Z\d_]{3,}")
+_EXPECTED = re.compile(r"(?i)\bexpected(_(cmd|command|args|argv|flags|env))? ?[=:] ?[\"'(\[{]")
 
 
 class Mentions:
     def __init__(self, program: Program, file_text: str) -> None:
         text = without_comment_lines(file_text[slice(*program.region)])
+        self.is_a_test = "assert" in text and ("def test" in text or "@test " in text)
+        self.is_a_test |= "expected" in text.lower() and bool(_EXPECTED.search(text))
         self.pins = list(pins_in(text))
         self.dotted_names = set(re.findall(r"sglang\.[\w.]+", text))  # as `mock.patch` takes them
         self._found = cache(lambda pattern: Counter(pattern.findall(text)))

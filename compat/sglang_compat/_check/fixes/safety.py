@@ -14,9 +14,11 @@ from ..findings import Reading, Rewrite
 from ..options.mismatches import mismatches, translated
 from ..options.reading import as_seen_by
 from ..options.spelling import best_flag
-from ..project import Target
+from ..project import Project, Target
+from ..readers.python.calls import TEST_HELPER_ADDS
 from .mentions import Mentions
 
+EXPECTED = "a test may expect this text"
 _MENTIONED = "other lines use that name"
 
 
@@ -27,6 +29,8 @@ def objection_to(rewrite: Rewrite, mentions: Mentions, targets: Sequence[Target]
         return objection
     for objection in filter(None, (rewrite.objection, *(each.item.objection for each in old))):
         return objection
+    if mentions.is_a_test and not (reading and _is_run(reading.option_set)):
+        return EXPECTED
     if any(is_variable(name) != (reading is None) for name in new):
         return "it moves between options and variables"
     if any(REDACTED in str(value) for value in new.values()):
@@ -36,8 +40,12 @@ def objection_to(rewrite: Rewrite, mentions: Mentions, targets: Sequence[Target]
     if reading:
         reason = _among_options(rewrite, reading, mentions)
     else:
-        reason = _of_variable(rewrite, mentions)
+        reason = _of_variable(rewrite, mentions, targets[0].project)
     return reason or _on_every_release(rewrite, targets)
+
+
+def _is_run(option_set: OptionSet) -> bool:
+    return isinstance(option_set, Keywords) or option_set.unseen in ("", TEST_HELPER_ADDS)
 
 
 def _of_the_receiver(rewrite: Rewrite, option_set: OptionSet, target: Target) -> str:
@@ -60,10 +68,15 @@ def _depends_on_the_release(rewrite: Rewrite) -> bool:
     return any(mentions_sglang(block.test) or "TypeError" in block.catches for block in blocks)
 
 
-def _of_variable(rewrite: Rewrite, mentions: Mentions) -> str:
+def _of_variable(rewrite: Rewrite, mentions: Mentions, project: Project) -> str:
     (old,) = rewrite.old
     if mentions.has_variable(old.name):
         return "other lines use this variable, or another name for it"
+    for path in filter(None, map(project.named_in_skipped_files.get, (old.name, *rewrite.new))):
+        return f"{path} uses this variable, and is not checked"
+    for name, value in rewrite.new.items():
+        if name != old.name and any(v != value for v in project.declared.values.get(name, ())):
+            return f"another file sets {name} to something else"
     if old.value == "":
         return "releases differ in what an empty value means"
     if len(rewrite.new) > 1:

@@ -25,6 +25,7 @@ from .context import (
 )
 from .source import last_name, text_of
 
+TEST_HELPER_ADDS = "the test helper adds options"
 _ENGINES = ("Engine", "RayEngine", "HttpServerEngineAdapter")
 _CONSTRUCTORS = (*_ENGINES, "ServerArgs", "Runtime")
 _APPLY_VARIABLES = ("apply_env", "engine", "server_args", "launch", "launch_target", "load_target")
@@ -227,7 +228,7 @@ def _pass_server_flags(context: Context, node: ast.Call, *, takes_only_flags: bo
         value = context.evaluate(argument, name)
         is_flags = takes_only_flags or not name or name in _SERVER_FLAGS
         if is_flags and isinstance(value, Fragment) and not value.is_dict:
-            unseen = "" if takes_only_flags else "the test helper adds options"
+            unseen = "" if takes_only_flags else TEST_HELPER_ADDS
             is_certain = takes_only_flags or name or function.startswith("popen_launch")
             receiver: Receiver = "sglang" if is_certain and "bench" not in function else "tool"
             context.collector.use(Use(value, context.branch, unseen=unseen, receiver=receiver))
