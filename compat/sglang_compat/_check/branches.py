@@ -47,7 +47,7 @@ Branch: TypeAlias = tuple[Block, ...]  # outermost first
 
 def combined(outer: Branch, inner: Branch) -> Branch:
     """The branch of something that was written in `inner`, and is used in `outer`."""
-    return outer + tuple(block for block in inner if block not in outer)
+    return outer + tuple(block for block in inner if block not in outer) if inner else outer
 
 
 def is_within(branch: Branch, outer: Branch) -> bool:

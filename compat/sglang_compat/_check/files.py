@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from collections.abc import Container, Iterator
 from glob import escape, glob
+from stat import S_ISDIR, S_ISLNK, S_ISREG
 from subprocess import CompletedProcess
 from typing import NamedTuple
 
@@ -49,7 +50,7 @@ class File(NamedTuple):
 
 def kind_by_name(path: str) -> str | None:
     """Empty for a file without a suffix, whose first line may tell."""
-    folder, name = os.path.split(path.lower())
+    folder, _, name = path.lower().rpartition(os.sep)
     if name.startswith("._"):  # macOS keeps another file's attributes in it
         return None
     if folder.endswith("requirements") and name.endswith((".txt", ".in")):
@@ -136,13 +137,15 @@ def files_under(folder: str, skipped: list[str]) -> Iterator[str]:
     # A file with a merge conflict is listed once for each side.
     for name in dict.fromkeys(os.fsdecode(listing.stdout).split("\0")[:-1]):
         path = prefix + name
-        if os.path.islink(path):
-            if os.path.isfile(path) and not os.path.realpath(path).startswith(inside):
-                yield path
-        elif os.path.isfile(path):
+        try:
+            mode = os.lstat(path).st_mode
+        except OSError:  # git also lists deleted files
+            continue
+        is_linked = S_ISLNK(mode) and os.path.isfile(path)
+        if S_ISREG(mode) or (is_linked and not os.path.realpath(path).startswith(inside)):
             yield path
-        elif os.path.isdir(path):  # a submodule, or another repository
-            yield from files_under(path.rstrip("/"), skipped) if glob(f"{escape(path)}/*") else ()
+        elif S_ISDIR(mode) and glob(f"{escape(path)}/*"):  # a submodule, or another repository
+            yield from files_under(path.rstrip("/"), skipped)
     skipped += [prefix + os.fsdecode(name) for name in _UNLISTED.findall(listing.stderr)]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from itertools import product
+from itertools import accumulate, product
 from typing import Literal, NamedTuple
 
 from .._options.rules import Values
@@ -16,7 +16,6 @@ from .snippets import Place
 Severity = Literal["error", "warning", "note"]
 NOT_CHECKED = "not-checked"
 _SILENCER = re.compile(r"(?:#|<!--)[ \t]*sglang-compat:[ \t]*ignore(?:\[([\w, -]*)\])?")
-_LINE_END = re.compile(r"\r\n|\r|\n")
 _INDENT = re.compile(r'[ \t]*"?')  # a notebook's lines are in quotes
 
 
@@ -112,7 +111,9 @@ class Finding(NamedTuple):
 
 class Lines:
     def __init__(self, text: str) -> None:
-        self._starts = [0, *(match.end() for match in _LINE_END.finditer(text))]
+        # As bytes, since text is also split at form feeds and their like.
+        lines = f"{text} ".encode("ascii", "replace").splitlines(keepends=True)
+        self._starts = [0, *accumulate(map(len, lines))]
         self._marked: set[tuple[int, str]] = set()  # a line, and a check or else ""
         self._below_a_mark: set[tuple[int, str]] = set()
         for mark in _SILENCER.finditer(text) if "sglang-compat" in text else ():

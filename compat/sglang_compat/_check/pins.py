@@ -64,8 +64,8 @@ def pins_in(text: str, file: str = "") -> Iterator[Pin]:
         return
     text = _COMMENT.sub("", re.sub(r"\r\n?", "\n", text))
     matches = list(_PIN.finditer(text))
-    names = set(_PIN_IN_A_VARIABLE.findall(text))
-    matches += (match for match in re.finditer(rf"\b(\w+){_VALUE}", text) if match[1] in names)
+    if names := set(_PIN_IN_A_VARIABLE.findall(text)):
+        matches += (each for each in re.finditer(rf"\b(\w+){_VALUE}", text) if each[1] in names)
     # A lock file also lists what other packages' extras would require.
     matches = [each for each in matches if not file.endswith(".lock") or "version" in each[0]]
     ends = {match[match.lastindex or 0]: match.end() for match in reversed(matches)}

@@ -43,7 +43,9 @@ _VALUE = re.compile(
     r"""(SGL\w+)["'\]]*(?:\s+value\w*:| *[=:,]| ) *(?=("[^"\n]*"|'[^'\n]*'|[^\s,;)}]*))"""
 )
 _VARIABLE = re.compile(r"(?:SGL|SYNC_TOKEN_|RETURN_ORIGINAL_)\w+")
-_READ_KEY = re.compile(r"""(?:\.|(?:\[|get\(|pop\(|attr\([\w.]+,)\s*["'])([a-z\d]+[_-][\w-]+)""")
+# Patterns that start with fixed text are much faster than one with alternatives.
+_BEFORE_A_KEY = [rf"""{start}\s*["']""" for start in (r"\[", r"get\(", r"pop\(", r"attr\([\w.]+,")]
+_READ_KEYS = [re.compile(rf"{start}([a-z\d]+[_-][\w-]+)") for start in (r"\.", *_BEFORE_A_KEY)]
 _READ_BACK = re.compile(r"""server_(?:args|info)(?:\.|[^\n=]{0,20}?[\[(,] ?["'])(\w+)\b(?!\()""")
 _LOOKED_UP_FLAG = re.compile(
     r"(?:(?:index|remove|count|replace|startswith|get|pop)\(|[=!]=|=~|\b(?:grep|sed) [^|;&]{0,80}?)"
@@ -96,7 +98,8 @@ class Declarations:
         if kind != "python":
             return
         self.read_back.update(_READ_BACK.findall(text))
-        self.keys |= catalogue.table("fields").keys() & map(implied_field, _READ_KEY.findall(text))
+        keys = {key for pattern in _READ_KEYS for key in pattern.findall(text)}
+        self.keys |= catalogue.table("fields").keys() & map(implied_field, keys)
         self.uses_sglangs_parser |= "ServerArgs.add_cli_args" in text
         self.derives_flags |= "ServerArgs.add_cli_args" in text and "sglang-" in text
         if "env" in text:

@@ -88,7 +88,8 @@ class Tree:
         path, file, loaders = entry.path, None, tuple(self._loaders.get(real, ()))
         is_named = entry.is_named or bool(loaders)
         objection = "git ignores this file; name it to have it fixed" if entry.is_ignored else ""
-        objection = EXPECTED if _SNAPSHOT.search(in_repository(real)) else objection
+        if _SNAPSHOT.search(real) and _SNAPSHOT.search(in_repository(real)):
+            objection = EXPECTED
         # Without --fix, the second reading is spent only where it often changes the answer.
         verifies = fixes or len(targets) > 1 or targets[0].source is not targets[0].release
         versions = self._project.pinned if fixes else ()
@@ -130,7 +131,7 @@ def _read(file: File, loaders: Sequence[ConfigUse], home: Home, text: str) -> li
     is_loaded = any(use.is_sglangs_loader for use in loaders)
     programs = readers.read(file.kind, text, file.is_config or is_loaded, is_loaded, home)
     loaded = partial(_as_loaded, loaders=loaders)
-    return [each._replace(facts=tuple(map(loaded, each.facts))) for each in programs]
+    return [p._replace(facts=tuple(map(loaded, p.facts))) if loaders else p for p in programs]
 
 
 def _as_loaded(fact: Fact, loaders: Sequence[ConfigUse]) -> Fact:

@@ -82,9 +82,8 @@ def _unresolved(statement: Import, release: Release) -> Diagnostic:
         message += f" sglang_compat.symbol({f'{module}.{name}'!r}) finds it on every release."
     elif home:
         replacement = f"-m {home.path}" if statement.failure == "exits" else f"import {home.path}"
-    return Diagnostic(
-        statement.position, severity, "import", message, replacement, edit, (statement.statement,)
-    )
+    position, also_at = statement.position, (statement.statement,)
+    return Diagnostic(position, severity, "import", message, replacement, edit, also_at)
 
 
 @lru_cache(maxsize=1024)

@@ -220,7 +220,7 @@ class _Lexer:
     def word(self, closer: str) -> ShellWord:
         start = end = self.at
         word = ShellWord(self.snippet.place(start, end))
-        while (char := self.peek()) and char != closer:
+        while (char := self.peek()) and char != closer and not char.isspace():
             first = self.at
             if self.take(_LITERAL):
                 word.add(self.text[first : self.at], first, self.at)

@@ -49,17 +49,15 @@ def read_yaml(
         collector.unseen = "a template may add or remove options"
     if is_json:
         json_value(text)  # YAML's parser is laxer
-    for root in yaml_documents(text.replace("\t", " ") if is_json else _without_templates(text)):
+        text = text.replace("\t", " ")
+    else:  # Helm and Jinja files are YAML once their tags are blanked. Positions are kept.
+        text = _TEMPLATE_LINE.sub(lambda line: " " * len(line[0]), text)
+        text = _TEMPLATE_VALUE.sub(lambda tag: "$" + "_" * (len(tag[0]) - 1), text)
+    for root in yaml_documents(text):
         if is_config and isinstance(root, MappingNode):
             collector.facts.append(_config(snippet, root, is_json=is_json, is_loaded=is_loaded))
         elif not is_config:
             _Walker(collector, snippet, root).node(root, "", is_in_section=False)
-
-
-def _without_templates(text: str) -> str:
-    """Helm and Jinja files are YAML once their tags are blanked. Positions are kept."""
-    text = _TEMPLATE_LINE.sub(lambda line: " " * len(line[0]), text)
-    return _TEMPLATE_VALUE.sub(lambda tag: "$" + "_" * (len(tag[0]) - 1), text)
 
 
 class _Walker:

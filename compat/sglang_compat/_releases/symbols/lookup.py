@@ -20,6 +20,7 @@ def has_module(module: str, version: str) -> bool:
     return shards.binding(Place(module), version) is not None
 
 
+@lru_cache(maxsize=4096)
 def find(path: str, version: str) -> Symbol | None:
     """A module, a name in one, or a member of a class. None if the release does not have it.
 
@@ -30,6 +31,7 @@ def find(path: str, version: str) -> Symbol | None:
     return _walk(Symbol(Place(first), "module"), rest, version) if first == "sglang" else None
 
 
+@lru_cache(maxsize=4096)
 def find_in(module: str, name: str, version: str) -> Symbol | None:
     """What `from module import name` gives, or `import module` if `name` is empty."""
     if not has_module(module, version):

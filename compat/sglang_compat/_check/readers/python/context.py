@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from collections import deque
 from collections.abc import Callable
-from copy import copy
 from functools import cache
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -166,10 +165,9 @@ def _either(earlier: Value, later: Value, branch: Branch) -> Value:
         return earlier  # the fallback for a release that lacks it
     if isinstance(earlier, Condition) and isinstance(later, Condition):
         return Condition(any_of(AllOf((test, later.test)), AllOf((Not(test), earlier.test))))
-    if isinstance(later, Fragment):
-        later.add(Unseen(f"{later.name or 'it'} depends on the branch that runs"))
+    for fragment in (each for each in (later, earlier) if isinstance(each, Fragment)):
+        fragment.add(Unseen(f"{fragment.name or 'it'} depends on the branch that runs"))
     if isinstance(earlier, Fragment):
-        earlier.add(Unseen(f"{earlier.name or 'it'} depends on the branch that runs"))
         if not isinstance(later, Fragment):
             return earlier
         if later.is_dict == earlier.is_dict:
@@ -225,7 +223,8 @@ class Context:
         self.unused_results = cache(_unused_results)
 
     def inside(self, *blocks: Block) -> Context:
-        inner = copy(self)
+        inner = object.__new__(Context)  # `copy` is several times slower
+        inner.__dict__ = self.__dict__.copy()
         inner.branch += blocks
         return inner
 

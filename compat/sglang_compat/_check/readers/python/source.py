@@ -16,6 +16,7 @@ _INDENTED = "if 1:\n"
 _STRING_START = re.compile(r"""(?:\s|\\\r?\n|#[^\r\n]*)*([A-Za-z]{0,2})('''|\"\"\"|'|")""")
 _ORDINARY = re.compile(r"""[^\\'"{}]+""")
 _FIELD = re.compile(r"\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}")
+_STARTS_A_CHARACTER = bytes(not 0x80 <= value < 0xC0 for value in range(256))
 _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\", "'": "'", '"': '"', "\n": "", "\r": ""}
 
 
@@ -45,7 +46,7 @@ class PythonSource:
         if len(self._code) == self._prefix + len(self.snippet.text):
             return max(byte - self._prefix, 0)
         if self._characters is None:
-            self._characters = [0, *accumulate(not 0x80 <= value < 0xC0 for value in self._code)]
+            self._characters = [0, *accumulate(self._code.translate(_STARTS_A_CHARACTER))]
         return max(self._characters[byte] - self._prefix, 0)
 
     def place(self, node: _Located) -> Place:

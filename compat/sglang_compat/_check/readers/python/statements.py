@@ -21,11 +21,11 @@ from .context import NOT_SGLANGS, Context, Function, Guard, Home, Imported, Inst
 from .modules import Modules
 from .source import PythonSource, last_name, text_of
 
-_TELLING = re.compile(
-    r"sglang|SGL|server_args|--|_SIZE|_parallel_size|RETURN_ORIGINAL|SYNC_TOKEN"
-    r"|_parser|_request\(|http://|update_weights_from|sampling_params"
+_TELLING = (
+    "sglang|SGL|server_args|--|_SIZE|_parallel_size|RETURN_ORIGINAL|SYNC_TOKEN"
+    "|_parser|_request(|http://|update_weights_from|sampling_params"
 )
-_QUOTED_NAME = re.compile(r"""[/"'](\w+_\w+)["'?/]""")
+_QUOTED_NAME = re.compile(r"""([/"'](\w+_\w+)["'?/])""")
 _OBJECTS = [name + "." * usual_names.is_common(name) for name in usual_names.CLASSES]
 _ATTRIBUTE = re.compile(r"""[."'](\w+)""")
 _LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
@@ -43,15 +43,14 @@ def read_python(
     names = [n for n, of in bound if not isinstance(of, Imported) or of.path.startswith("sglang")]
     text = "".join(source.snippet.text for source in sources)
     module.sglang_imports.update(re.findall(r"  from (sglang\.srt)", text))  # inside functions
-    names += [f"{name}." for name in module.scope.exports()]
-    names += [name for name in _OBJECTS if name in text]
-    names += usual_names.lost_names().keys() & _ATTRIBUTE.findall(text)
+    names += [f"{name}." for name in module.scope.exports()] + _telling_words(text)
     while module.unread:
         node, around = module.unread.popleft()
         is_nested = (around.around_class or around.scope) is not module.scope
         knows_self = around.base_class or around.attributes.knows_a_name
         knows_self = knows_self if around.around_class else _takes_self(node)
-        if is_nested or knows_self or _is_telling(around.source.place(node).text, names):
+        code = around.source.place(node).text
+        if is_nested or knows_self or any(name in code for name in names):
             _function(around, node)
 
 
@@ -67,13 +66,13 @@ def _top_level(module: Context, source: PythonSource) -> None:
     _statements(module, source.tree.body)
 
 
-def _is_telling(text: str, names: list[str]) -> bool:
+def _telling_words(text: str) -> list[str]:
     """Most functions have nothing to do with SGLang, and reading them is the main cost."""
-    if _TELLING.search(text) or any(name in text for name in names):
-        return True
+    words = [word for word in (*_TELLING.split("|"), *_OBJECTS) if word in text]
+    words += usual_names.lost_names().keys() & _ATTRIBUTE.findall(text)
     routes, fields = catalogue.table("routes"), catalogue.table("fields")
-    quoted = _QUOTED_NAME.findall(text)
-    return any(name in fields or name in REPLY_KEYS or f"/{name}" in routes for name in quoted)
+    found = set(_QUOTED_NAME.findall(text))
+    return words + [w for w, n in found if n in fields or n in REPLY_KEYS or f"/{n}" in routes]
 
 
 def _takes_self(node: Function) -> bool:
