@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import gc
 import os
 import subprocess
 import tempfile
@@ -11,7 +12,7 @@ import tracemalloc
 from functools import partial
 from pathlib import Path
 
-from timing import compare
+from timing import compare, cpu_time
 
 from sglang_compat._cli import main as cli
 
@@ -117,10 +118,12 @@ def compare_growth(folder: Path) -> None:
             partial(fix_in, small),
             3,
             "about 4",
+            cpu_time,
         )
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # as `check` does for itself, so that both sides have it
     with tempfile.TemporaryDirectory() as scratch:
         small, large = Path(scratch, "small"), Path(scratch, "large")
         compare_growth(Path(scratch))
@@ -133,8 +136,9 @@ def main() -> None:
             partial(read_and_parse, small),
             15,
             "at most 2",
+            cpu_time,
         )
-        compare("20,000 files / 2,000 files", tenfold, once, 5, "about 10")
+        compare("20,000 files / 2,000 files", tenfold, once, 5, "about 10", cpu_time)
         print(
             f"Peak allocation: {peak_megabytes(small):.1f} MB, then {peak_megabytes(large):.1f} MB"
         )
