@@ -27,7 +27,8 @@ def test_it_has_every_target_with_a_hook(models, algorithm):
     assert drafts.has(release, "algorithms", algorithm) == has_algorithm
     kinds = [f"{kind} drafts" for kind in ("eagle3", "dflash", "dspark")]
     for name, model in models.items():
-        passes_calls_on = "__getattr__" in vars(model)
+        sglangs = [each for each in model.__mro__ if each.__module__.startswith("sglang.")]
+        passes_calls_on = any("__getattr__" in vars(each) for each in sglangs)
         if not passes_calls_on and not any(drafts.has(release, kind, name) for kind in kinds):
             has_hook = has_algorithm and hasattr(model, f"set_{algorithm}_layers_to_capture")
             assert drafts.has(release, f"{algorithm} targets", name) == has_hook, name
