@@ -21,7 +21,7 @@ pytestmark = [
 ]
 PATH = models.saved(num_hidden_layers=2)
 LINEAR = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
-TAKES_TENSORS = "0.5.7" not in str(sc.get_release())
+TAKES_TENSORS = sc.get_release().since("0.5.8")
 _SGLANG = Path(importlib.util.find_spec("sglang").origin).parent
 _BACKEND = _SGLANG / "srt" / "lora" / "backend" / "torch_backend.py"
 # At first, only the backends for a GPU could adapt an embedding.
