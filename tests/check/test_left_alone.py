@@ -23,6 +23,7 @@ def reason_for_leaving(check, name, files, **where):
     [
         ("job.sh.j2", f"ls {{{{ env.{OLD} }}}}\n"),
         ("job.tpl", f"\ufeff# caf\u00e9\r\nls ${OLD}\r\n"),
+        ("job.ps1", f"dir $env:{OLD}\r\n".encode("utf-16")),
         ("Procfile", f"web: ls ${{{OLD}}}\n"),
         ("task.json", f'{{"mount": "${{{OLD}}}"}}'),
         ("main.tf", f'{NEW} = "/other"\n'),

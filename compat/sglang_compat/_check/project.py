@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from .._base.files import UnreadableError, decode, read_bytes
+from .._base.files import UnreadableError, read_bytes
 from .._options import passthrough_names, source_release
 from .._releases import Release, catalogue, implied_field
 from .facts import ConfigKeys, OptionSet
@@ -209,9 +209,10 @@ class Project:
 
 
 def _texts(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Only for searching. Without its zero bytes, UTF-16 shows its names too."""
     for path in paths:
         with suppress(UnreadableError):
-            yield path, decode(read_bytes(path)).content
+            yield path, read_bytes(path).replace(b"\0", b"").decode("utf-8", "replace")
 
 
 class Target(NamedTuple):
