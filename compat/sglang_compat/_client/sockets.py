@@ -135,6 +135,8 @@ def _as_os_errors() -> Iterator[None]:
     """aiohttp's own errors hold the request's headers, and with them the key."""
     try:
         yield
+    except aiohttp.ClientConnectorCertificateError as error:
+        raise error.certificate_error from None
     except aiohttp.ClientConnectorError as error:
         raise error.os_error from None
     except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
