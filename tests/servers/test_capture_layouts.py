@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 import sglang_compat as sc
@@ -13,7 +14,7 @@ from matrix.paths import ROOT
 from tests import models
 from tests.families.checkpoints import checkpoint
 from tests.servers.capturing import CAPTURE_OPTIONS, CHUNK, batch, check_answers, worst_distance
-from tests.servers.setup import bind_two_ranks, free_port, schedulers_of
+from tests.servers.setup import bind_two_ranks, free_port, schedulers_of, wait_until
 
 pytestmark = [pytest.mark.capture, pytest.mark.slow, pytest.mark.on("0.5.14", "newest")]
 
@@ -81,7 +82,12 @@ def test_two_nodes_on_one_host(layout, tmp_path):
         options["sink"] = "tests.servers.dp_attention_sink:keep"
     group = {"tp_size": 2, "nnodes": 2, "dist_init_addr": f"127.0.0.1:{free_port()}"}
 
+    def has_a_controller():
+        return any("data_parallel" in p.name() for p in psutil.Process().children(recursive=True))
+
     def start(node):
+        if layout and node == 0:  # the other node first checks that this one's ports are free
+            wait_until(has_a_controller, 300)
         return sc.launch_target(path, node_rank=node, **group, **options)
 
     with ThreadPoolExecutor(2) as threads:
