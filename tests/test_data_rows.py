@@ -28,7 +28,7 @@ def rows_of(folder, name, content):
         ("lines.json", LINES),
         ("array.json", "\ufeff\n" + json.dumps(ROWS)),
         ("indented.jsonl", json.dumps(ROWS, indent=2)),
-        ("packed.jsonl.gz", gzip.compress(LINES.encode())),
+        ("packed.jsonl.gz", gzip.compress(LINES.encode(), mtime=0)),
     ],
 )
 def test_a_file_as_users_save_it_gives_the_same_rows_and_names(tmp_path, name, content):
@@ -57,7 +57,7 @@ def test_a_bad_line_costs_only_its_own_row(tmp_path):
     [
         ("data.jsonl", LINES.encode("utf-16"), "Save it as UTF-8"),
         ("data.json", '[{"text": "a"},\n{"text"}]', "line 2"),
-        ("data.jsonl.gz", gzip.compress(LINES.encode())[:-12], "ended before"),
+        ("data.jsonl.gz", gzip.compress(LINES.encode(), mtime=0)[:-12], "ended before"),
         ("data.csv", "text\na", "must end with .json"),
     ],
 )
