@@ -82,3 +82,8 @@ def may_lose_ids(release: Release, options: Mapping[str, Any]) -> bool:
 def drop_logprobs(chunk: dict[str, Any]) -> None:
     meta = chunk["meta_info"]
     chunk["meta_info"] = {name: meta[name] for name in meta if "_logprobs" not in name}
+
+
+def for_answer(index: int, value: Any) -> Any:
+    """A field has one value for all prompts, or a list."""
+    return value[index % len(value)] if isinstance(value, (list, tuple)) and value else value

@@ -63,7 +63,7 @@ class Generation(Controls):
                     aborting.note(chunk)
                     index = chunk.get("index", 0)
                     answers[index].cut(chunk, self._release)
-                    if borrows_logprobs and not _for_answer(index, wants_logprobs):
+                    if borrows_logprobs and not chunks.for_answer(index, wants_logprobs):
                         chunks.drop_logprobs(chunk)
                     yield requests.translated(request, chunk)
 
@@ -131,7 +131,7 @@ def _name_requests(fields: dict[str, Any]) -> set[str]:
 
 def _unnamed_answers(fields: dict[str, Any]) -> int:
     """With `n` above 1, SGLang makes an id of its own for each answer."""
-    params = _for_answer(0, fields.get("sampling_params"))
+    params = chunks.for_answer(0, fields.get("sampling_params"))
     samples = params.get("n") if isinstance(params, Mapping) else None
     return samples * (_batch_size(fields) or 1) if isinstance(samples, int) and samples > 1 else 0
 
@@ -148,8 +148,3 @@ def _depth(value: object) -> int:
     if isinstance(value, (list, tuple)):
         return 1 + (_depth(value[0]) if value else 0)
     return int(getattr(value, "ndim", 0))
-
-
-def _for_answer(index: int, value: object) -> object:
-    """A field has one value for all prompts, or a list."""
-    return value[index % len(value)] if isinstance(value, (list, tuple)) and value else value

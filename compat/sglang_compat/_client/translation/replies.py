@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..._releases import Release
 from ..._releases import fields as table
+from ..chunks import for_answer
 
 _NAMES = {key.name: [each.name for each in row] for row in table.RENAMED_KEYS for key in row}
 _PROMPT_LOGPROBS = ("input_token_logprobs", "input_top_logprobs", "input_token_ids_logprobs")
@@ -61,14 +62,14 @@ class Replies:
         if source is None:
             return
         prompt = answer.get("index", index) // (self._params(0).get("n") or 1)
-        has_no_start = _at(prompt, self._fields["logprob_start_len"]) in (None, -1)
+        has_no_start = for_answer(prompt, self._fields["logprob_start_len"]) in (None, -1)
         if has_no_start and has_prompt and _PROMPT_LOGPROBS[0] in meta:
             self._list_prompt(meta, prompt, source)
         if meta.get("finish_reason"):
             meta["finish_reason"] = self._reason(answer, self._params(prompt), source)
 
     def _params(self, prompt: int) -> Mapping[str, Any]:
-        return _at(prompt, self._fields["sampling_params"]) or {}
+        return for_answer(prompt, self._fields["sampling_params"]) or {}
 
     def _list_prompt(self, meta: dict[str, Any], prompt: int, source: Release) -> None:
         names = [name for name in _PROMPT_LOGPROBS if name in meta]
@@ -83,7 +84,7 @@ class Replies:
     def _last_token(self, prompt: int) -> tuple[int | None, str | None]:
         tokenizer, ids = self._vocabulary.tokenizer, self._fields["input_ids"]
         if ids is None and tokenizer is not None and self._fields["text"]:
-            ids = tokenizer.encode(_at(prompt, self._fields["text"])[-_ENOUGH_TEXT:])
+            ids = tokenizer.encode(for_answer(prompt, self._fields["text"])[-_ENOUGH_TEXT:])
         if not ids:
             return None, None
         token = ids[-1] if isinstance(ids[-1], int) else ids[prompt][-1]
@@ -108,8 +109,3 @@ class Replies:
         elif reason["type"] == "length" and not params.get("ignore_eos"):
             reason.setdefault("ignored_stop", None)
         return reason
-
-
-def _at(prompt: int, value: Any) -> Any:
-    """A field has one value for all prompts, or a list."""
-    return value[prompt % len(value)] if isinstance(value, (list, tuple)) and value else value
