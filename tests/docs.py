@@ -2,6 +2,10 @@
 
 import re
 
+from matrix.paths import ROOT
+
+# The examples of each of these build on each other, so each page has a test of its own.
+GUIDES = ("train-a-draft.md", "capture.md", "serve-a-draft.md", "rollouts.md")
 TRAINER_GUIDE, RL_GUIDE = "migrate-trainer.md", "migrate-rl.md"
 _NEEDS = {
     "a server": re.compile(r"sc\.(launch|launch_target|connect)\("),
@@ -9,11 +13,19 @@ _NEEDS = {
 }
 
 
+def pages():
+    return [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def blocks_of(name):
+    return python_blocks((ROOT / "docs" / name).read_text("utf-8"))
+
+
 def examples_in(root, needing_sglang, needing_a_server=False):
-    """Without the guides, whose examples build on each other: `test_guides.py` runs those."""
+    """Those that stand alone."""
     wanted = "a server" if needing_a_server else "sglang" if needing_sglang else None
-    for page in [root / "README.md", *sorted(root.glob("docs/*.md"))]:
-        if page.name in (TRAINER_GUIDE, RL_GUIDE):
+    for page in pages():
+        if page.name in (*GUIDES, TRAINER_GUIDE, RL_GUIDE):
             continue
         for code in python_blocks(page.read_text("utf-8")):
             if next((need for need in _NEEDS if _NEEDS[need].search(code)), None) == wanted:

@@ -11,7 +11,7 @@ import pytest
 import sglang_compat as sc
 from matrix.paths import ROOT
 from sglang_compat._cli import _parser, main
-from tests.docs import examples_in
+from tests.docs import examples_in, pages
 
 SHARED = "written_for=None, passthrough=(), strict=True"
 STARTING = f"{SHARED}, worker_extension=None"
@@ -196,7 +196,7 @@ def test_commands_and_flags():
 
 
 def test_every_public_name_is_documented():
-    manual = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
+    manual = "".join(page.read_text("utf-8") for page in pages())
     assert [name for name in sc.__all__ if not re.search(rf"`{name}\b", manual)] == []
 
 
@@ -209,7 +209,7 @@ def test_python_examples_print_what_their_comments_say(page, code, capsys):
 
 
 def sessions():
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+    for page in pages():
         yield from re.findall(r"^```console\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
 
 
