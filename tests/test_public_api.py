@@ -170,7 +170,7 @@ def test_commands_and_flags():
         },
         "verify": {"--written-for", "--passthrough", "--method", "--layers", "--depth", "--json"},
         "draft": {
-            "check": {"--target", "--release", "--fix", "--format"},
+            "check": {"--target", "--release", "--fix", "--json"},
             "verify": {
                 "--target",
                 "--prompts",

@@ -42,7 +42,7 @@ def test_each_release_gets_its_answer(check, tmp_path):
 
 def test_json_says_what_is_fixable(check, tmp_path):
     save(tmp_path, TOP_LEVEL, eagle3_weights())
-    problems = json.loads(check(tmp_path, "--release=0.5.9", "--format=json")[1])["problems"]
+    problems = json.loads(check(tmp_path, "--release=0.5.9", "--json")[1])["problems"]
     assert [(row["release"], row["fixable"]) for row in problems] == [
         ("0.5.9", True),
         ("0.5.9", False),
@@ -50,7 +50,7 @@ def test_json_says_what_is_fixable(check, tmp_path):
 
 
 def test_unreadable_input_has_a_status_of_its_own(check, tmp_path):
-    status, out, err = check(tmp_path / "absent", "--release=1.0.1", "--format=json")
+    status, out, err = check(tmp_path / "absent", "--release=1.0.1", "--json")
     assert status == 2
     assert "absent does not exist" in err
     assert json.loads(out)["problems"][0]["names"] == ["draft"]
@@ -87,7 +87,7 @@ def test_fix_serves_all_named_releases_and_reports_what_remains(check, tmp_path)
     rope = {"rope_type": "linear", "factor": 2.0}
     config = changed(TOP_LEVEL, rope_theta=..., rope_parameters={**rope, "rope_theta": 5e5})
     save(tmp_path, config, eagle3_weights())
-    status, out, _ = check(tmp_path, "--release=1.0.1", "--release=0.5.9", "--fix", "--format=json")
+    status, out, _ = check(tmp_path, "--release=1.0.1", "--release=0.5.9", "--fix", "--json")
     assert [row["names"] for row in json.loads(out)["problems"]] == [["positions"]]
     assert status == 1
     added = {"rope_theta": 5e5, "rope_scaling": rope, "eagle_config": {IDS: [2, 3, 7]}}

@@ -28,7 +28,7 @@ def declare(commands: Commands) -> None:
         help=f"{RELEASE_HELP}; may be repeated",
     )
     command.add_argument("--fix", action="store_true", help="write what the config can mend")
-    command.add_argument("--format", choices=("text", "json"), default="text")
+    command.add_argument("--json", action="store_true", help="print the report as JSON")
     command.set_defaults(run=run)
 
 
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     if target is None:
         notes.append("Without --target, it was not checked that the draft fits its target.")
     rows = [row for release in releases for row in _rows(draft, target, release)]
-    if arguments.format == "json":
+    if arguments.json:
         print(json.dumps({"problems": rows, "fixed": fixed, "notes": notes}, indent=2))
     else:
         _show(rows, fixed, notes, releases)
