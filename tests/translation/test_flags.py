@@ -220,6 +220,7 @@ def test_what_a_config_entry_means(tmp_path, name, content, kwargs):
         (None, "No such file"),
         ("- a\n", "one mapping"),
         ("a\0:\0 \0001\0", "save it as UTF-8"),
+        ("tp-size: 2\napi-key: hunter2é\n", r"line 2\): it is not valid UTF-8"),
         ("api-key: 'hunter2\n", "not valid YAML"),
         ("a: &a [*a]\n", "over the limits"),
         ("a: !!python/object:os.system {}\n", "not valid YAML"),
@@ -228,7 +229,7 @@ def test_what_a_config_entry_means(tmp_path, name, content, kwargs):
 )
 def test_a_bad_config(tmp_path, content, message):
     if content:
-        (tmp_path / "a.yaml").write_text(content)
+        (tmp_path / "a.yaml").write_text(content, "cp1252")
     with pytest.raises(sc.CompatError, match=message) as caught:
         sc.translate(argv=["--config", str(tmp_path / "a.yaml")], release="1.0.1")
     assert "hunter2" not in str(caught.value)

@@ -57,6 +57,17 @@ def decode(data: bytes) -> Text:
     return Text(text.removeprefix(mark), mark)
 
 
+def read_text(path: str) -> str:
+    """For a file whose values are used, so that every byte must be UTF-8."""
+    text = decode(read_bytes(path)).content
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        line = text.count("\n", 0, error.start) + 1
+        raise UnreadableError("it is not valid UTF-8; save it as UTF-8", line) from None
+    return text
+
+
 def json_value(text: str) -> Any:
     try:
         return json.loads(text)

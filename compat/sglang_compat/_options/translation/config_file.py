@@ -6,14 +6,7 @@ import json
 from typing import Any
 
 from ..._base.errors import refusal
-from ..._base.files import (
-    UnreadableError,
-    decode,
-    json_value,
-    read_bytes,
-    yaml_documents,
-    yaml_value,
-)
+from ..._base.files import UnreadableError, json_value, read_text, yaml_documents, yaml_value
 from ..._releases import FlagRecord, catalogue, implied_field, implied_flag
 from .argv_in import Argument, FlagError, FlagReader
 
@@ -34,11 +27,11 @@ def expand(arguments: list[Argument], reader: FlagReader) -> list[Argument]:
 
 
 def _load(path: str) -> dict[Any, Any]:
-    text = decode(read_bytes(path))
+    text = read_text(path)
     if path.lower().endswith(".json"):
-        documents = [json_value(text.content)]
+        documents = [json_value(text)]
     else:
-        documents = [yaml_value(node) for node in yaml_documents(text.content)]
+        documents = [yaml_value(node) for node in yaml_documents(text)]
     documents = [document for document in documents if document is not None] or [{}]
     if len(documents) > 1 or not isinstance(documents[0], dict):
         raise UnreadableError("it must hold one mapping from option names to values")
