@@ -221,3 +221,20 @@ def test_a_flag_that_reads_a_skipped_option_is_refused_unless_the_namespace_can_
     with pytest.raises(SystemExit):
         parser_for(skip=["tp_size"]).parse_args(flags)
     assert "--sglang-enable-ep-moe: this program sets tp_size itself" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("flag", ["--sglang-tp-size", "--sglang-api-key"])
+def test_a_flag_that_a_subcommand_would_overwrite_is_refused(flag, capsys):
+    shared = parser_for(parser=argparse.ArgumentParser(add_help=False))
+    parser = argparse.ArgumentParser(parents=[shared])
+    parser.add_subparsers().add_parser("rl").add_subparsers().add_parser("train", parents=[shared])
+    assert len(options(parser.parse_args(["rl", "train", flag, "2"]))) == 1
+    with pytest.raises(SystemExit):
+        parser.parse_args([flag, "2", "rl", "train"])
+    assert f"put {flag} after the subcommand" in capsys.readouterr().err
+
+
+def test_a_flag_before_a_subcommand_without_sglangs_flags_counts():
+    parser = parser_for()
+    parser.add_subparsers().add_parser("train")
+    assert options(parser.parse_args(["--sglang-tp-size", "2", "train"])) == {"tp_size": 2}

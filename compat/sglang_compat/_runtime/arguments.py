@@ -103,6 +103,9 @@ class _Flag(argparse.Action):
         values: str | Sequence[str] | None,
         option_string: str | None = None,
     ) -> None:
+        if _subcommand_has(parser, record_name(self._prefix)):
+            # Argparse would overwrite what was typed here with the subcommand's defaults.
+            raise argparse.ArgumentError(None, f"put {option_string} after the subcommand")
         texts = [values] if isinstance(values, str) else list(values or ())
         try:
             add_flag(
@@ -110,6 +113,15 @@ class _Flag(argparse.Action):
             )
         except CompatError as error:
             raise argparse.ArgumentError(None, str(error)) from None
+
+
+def _subcommand_has(parser: argparse.ArgumentParser, default: str) -> bool:
+    return any(
+        default in subcommand._defaults or _subcommand_has(subcommand, default)
+        for action in parser._actions
+        if isinstance(action, argparse._SubParsersAction)
+        for subcommand in action.choices.values()
+    )
 
 
 def _parse_known_args(
