@@ -81,11 +81,15 @@ def test_a_subclass_and_a_passthrough_value_are_kept(on):
     assert sc.replace(sc.replace(args)).dtype == "fp4"
 
 
-def test_an_assignment_that_the_release_ignores_is_pointed_out(on):
+def test_an_assignment_by_another_releases_name_is_translated(on):
     on("1.0.1")
-    args = sc.server_args(model_path="m")
-    args.enable_dp_attention = True
-    with pytest.warns(sc.CompatWarning, match="enable_dp_attention was assigned"):
+    args = sc.server_args(model_path="m", dp_size=2, max_device_loras=2)
+    args.enable_dp_attention, args.max_loras_per_batch = True, 4
+    for new in (sc.replace(args), sc.server_args(**sc.options_of(args))):
+        assert (new.attn_dp_size, new.dp_size, new.max_device_loras) == (2, 1, 4)
+    assert sc.replace(sc.replace(args, max_device_loras=8)).max_device_loras == 8
+    args.enable_double_sparsity = True
+    with pytest.raises(sc.UnsupportedError, match="enable_double_sparsity"):
         sc.replace(args)
 
 

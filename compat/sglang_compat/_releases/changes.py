@@ -45,6 +45,8 @@ COMPUTED_FIELDS = (
     "random_seed",
     "sampling_backend",
 )
+# Some releases set these on a ServerArgs by themselves, before they became fields.
+OWN_ATTRIBUTES = ("grpc_port", "grpc_worker_threads", "uses_mamba_radix_cache")
 SERVER_ARGS_IS_A_STRUCT = DatedChange("0.5.20", "ServerArgs is not a dataclass")
 
 ENGINE_TAKES_OLD_KEYWORDS = DatedChange("1.0.1", "Engine maps OLD_ENGINE_KEYWORDS, and warns")

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Container, Mapping
 from typing import Any
 
-from .._base.errors import warn
 from .._options import plain_copy
 from .._options.rules import RULES
 from .._options.translation.merging import laid_over, release_meant
 from .._releases import catalogue, get_release
+from .._releases.changes import OWN_ATTRIBUTES
 from . import environment
 from .builders import build_server_args
 from .origin import (
@@ -33,6 +33,7 @@ def options_of(args: object) -> dict[str, Any]:
     require_server_args(args, "options_of")
     release, origin = get_release(), origin_of(args)
     options = laid_over(origin.translated if origin else {}, _from_fields(args, origin), release)
+    options = laid_over(options, _under_other_names(args, origin), release)
     # A default would contradict an option that is set in another spelling, or by a variable.
     others = (*environment.users_variables(), *(name for name in options if name not in release))
     set_otherwise = {spelling for name in others if name in RULES for spelling in RULES[name].names}
@@ -51,11 +52,15 @@ def replace(args: object, /, **changes: object) -> Any:
     written_for = origin.written_for if origin else None
     source = release_meant(written_for)
     options = origin.given if origin else {}
-    for layer in (_from_fields(args, origin, replaced=changes), changes):
+    renamed = _under_other_names(args, origin)
+    for layer in (_from_fields(args, origin, replaced=changes), renamed, changes):
         options = laid_over(options, layer, source)
     passthrough = _passthrough(args, origin)
     new = build_server_args(options, written_for, passthrough, strict=True, subclass=type(args))
-    _carry_extra_attributes(args, origin, new, changes)
+    for name, value in _added_attributes(args, origin).items():
+        is_sglangs = origin is None and hasattr(new, name)
+        if not is_sglangs and name not in renamed and name not in changes:
+            vars(new)[name] = value  # some releases refuse plain assignment
     return new
 
 
@@ -101,18 +106,17 @@ def _passthrough(args: object, origin: Origin | None) -> list[str]:
     return [*(origin.passthrough if origin else ()), *of_a_subclass]
 
 
-def _carry_extra_attributes(
-    args: object, origin: Origin | None, new: object, changes: Container[str]
-) -> None:
-    for name, value in extra_attributes(args).items():
-        is_sglangs = (
-            origin.fingerprints.get(name) == fingerprint(value) if origin else hasattr(new, name)
-        )
-        if is_sglangs or name in changes:
-            continue
-        if name in catalogue.table("fields") and not hasattr(new, name):
-            warn(
-                f"{name} was assigned, but {get_release()} has no such field and ignores it. "
-                "Pass it to sglang_compat.replace instead."
-            )
-        vars(new)[name] = value  # some releases refuse plain assignment
+def _added_attributes(args: object, origin: Origin | None) -> dict[str, object]:
+    """Without those that the builder left there."""
+    built = origin.fingerprints if origin else {}
+    attributes = extra_attributes(args)
+    return {n: value for n, value in attributes.items() if built.get(n) != fingerprint(value)}
+
+
+def _under_other_names(args: object, origin: Origin | None) -> dict[str, object]:
+    """Options that were assigned by their name in another release, which SGLang would ignore."""
+    return {
+        name: value
+        for name, value in _added_attributes(args, origin).items()
+        if name in catalogue.table("fields") and name not in OWN_ATTRIBUTES
+    }
