@@ -38,11 +38,12 @@ def kept_by_options(context: Context) -> Iterator[Replacement]:
 
 
 def kept_by_environment(context: Context, env: Values) -> Iterator[Replacement]:
-    """What takes sight of all variables to decide."""
+    """What the variables bear on. Where none can be written, `env` is taken to have none."""
     source, release = context.source, context.release
     for name, default in _variable_defaults(source, release).items():
         needed = KEPT_VARIABLES[name]
-        if not _is_set(name, env) and (needed is None or _is_set(needed, env)):
+        has_effect = needed is None or _is_set(needed, env)
+        if has_effect and context.env is not None and not _is_set(name, env):
             yield _default({name: default}, source)
     if context.option("speculative_algorithm") and _overlaps_newly(context):
         reason = f"{source} turned overlap scheduling off for this kind of speculative decoding"

@@ -120,7 +120,7 @@ class Translator:
         )
         problems = [*given.problems, *options.problems, *variables.problems]
         outcome = _translate_or_drop(context, problems, self._strict)
-        if form is not None and env is not None and self.source is not release:
+        if form is not None and self.source is not release:
             pin(outcome, kept_by_environment(context, variables.values))
         written = dict(outcome.values)
         environment.update({n: written.pop(n) for n in filter(is_variable, outcome.values)})
