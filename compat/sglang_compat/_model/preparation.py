@@ -89,7 +89,9 @@ class Preparation:
         )
         self._hook_ids: list[int] | None = None
 
-    def loading_weights(self) -> AbstractContextManager[None]:
+    def loading_weights(self, *, exact_digest: bool = False) -> AbstractContextManager[None]:
+        """Unless `exact_digest`, `checkpoint_digest` covers only a sample of each weight."""
+        self._weights.incoming.reads_every_value = exact_digest
         return self._weights.loading(self._model_class)
 
     def on_model(self, model: Module) -> None:

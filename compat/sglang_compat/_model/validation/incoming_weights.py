@@ -23,6 +23,7 @@ class IncomingWeights:
     def __init__(self, is_quantised: bool) -> None:
         self._is_quantised = is_quantised
         self.fingerprints: dict[str, int] = {}
+        self.reads_every_value = False
 
     @contextmanager
     def checked(self, model: Module, weights: Weights) -> Iterator[Weights]:
@@ -62,8 +63,9 @@ class IncomingWeights:
     def _check_no_duplicate(self, name: str, weight: torch.Tensor) -> None:
         """Without an index, SGLang loads every file of the folder, and the last one wins."""
         values = as_integers(weight).reshape(-1)
-        runs = values.unfold(0, min(len(values), _RUN_LENGTH), max(1, len(values) // _RUNS))
-        fingerprint = zlib.crc32(runs.cpu().numpy().tobytes())
+        if not self.reads_every_value:
+            values = values.unfold(0, min(len(values), _RUN_LENGTH), max(1, len(values) // _RUNS))
+        fingerprint = zlib.crc32(values.cpu().contiguous().numpy())
         if self.fingerprints.setdefault(name, fingerprint) != fingerprint:
             message = (
                 f"The checkpoint has the weight {name} twice, with different values. "
