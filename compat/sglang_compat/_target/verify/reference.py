@@ -83,7 +83,8 @@ def load_model(
     capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
     eager = {"attn_implementation": "eager"} if capped else {}
     try:
-        model = model_class.from_pretrained(path, config=config, dtype=dtype, **eager, **hub)
+        # Transformers 4.55 knows only this name of dtype.
+        model = model_class.from_pretrained(path, config=config, torch_dtype=dtype, **eager, **hub)
     except Exception as error:
         message = (
             f"Transformers cannot load {path}, so nothing was compared. If it is too large, "
