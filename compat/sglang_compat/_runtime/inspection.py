@@ -81,3 +81,14 @@ def wrap_method(owner: type, name: str, wrapper: Callable[..., object]) -> None:
 def wrap_call(owner: object, name: str, wrapper: Callable[..., object]) -> None:
     """For one object. `wrapper` gets the original method, and then its arguments."""
     setattr(owner, name, functools.partial(wrapper, getattr(owner, name)))
+
+
+def after_method(owner: type, name: str, hook: Callable[[Any], object]) -> None:
+    """`hook` gets the object, each time that the method has returned."""
+
+    def method(original: Callable[..., object], own: object, *args: Any, **kwargs: Any) -> object:
+        result = original(own, *args, **kwargs)
+        hook(own)
+        return result
+
+    wrap_method(owner, name, method)
