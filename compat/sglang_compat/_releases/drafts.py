@@ -34,6 +34,9 @@ DFLASH_IGNORES_ROPE_BASE = DatedChange(
     "0.5.11", "DFlash looks for rope_theta, which Transformers 5 removes", until="0.5.13"
 )
 DFLASH_READS_OUTER_MASK_TOKEN = DatedChange("0.5.18", "DFlash reads a top-level mask_token_id")
+STATES_HOLD_VISUAL_FEATURES = DatedChange(
+    "0.5.19", "Qwen3-VL's first layers are captured after the visual features are added"
+)
 DSPARK_READS_SPECULATORS = DatedChange("1.0.1", "a DSparkDraftModel may be in speculators' format")
 
 
