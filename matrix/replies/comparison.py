@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from sglang_compat import CompatError
-from sglang_compat._client.translation import Replies as Translation
-from sglang_compat._client.translation import Reshaper, Translator, Vocabulary, only_new
+from sglang_compat._client.translation.replies import Replies as Translation
+from sglang_compat._client.translation.replies import Vocabulary
+from sglang_compat._client.translation.requests import Translator
+from sglang_compat._client.translation.streams import Reshaper, only_new
 from sglang_compat._releases import Release, get_release
 from sglang_compat._releases import fields as table
 

@@ -12,7 +12,7 @@ import sglang_compat as sc
 from matrix.replies import comparison, recording
 from matrix.replies.cases import CASES, PROMPT
 from sglang_compat._client.chunks import SHAPE_KEY
-from sglang_compat._client.translation import CLIENT_HEADER
+from sglang_compat._client.translation.requests import CLIENT_HEADER
 from sglang_compat._releases import catalogue, get_release
 from sglang_compat._releases import fields as table
 from tests.servers import probing, setup

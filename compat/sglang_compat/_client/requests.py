@@ -13,7 +13,8 @@ from .._base.suggestions import did_you_mean, in_no_release, nearest
 from .._releases import Release, RequestFieldRecord, catalogue, routes
 from .._releases.fields import EXPERTS_ARE_A_TENSOR, GENERATE, LOAD_ROUTE, OPENAI_ROUTES
 from .._releases.routes import SAMPLING_PREFIX, Route
-from .translation import CLIENT_HEADER, SAMPLING, Replies, Translator, Vocabulary, layer_takes
+from .translation.replies import Replies, Vocabulary
+from .translation.requests import CLIENT_HEADER, SAMPLING, Translator, layer_takes
 
 # With one of these, some models mark its places in the prompt with ids of their own.
 MEDIA_FIELDS = ("image_data", "video_data", "audio_data")

@@ -15,6 +15,8 @@ from ..._releases.fields import FaultyField, RenamedField
 # SGLang's schema gives it no type, so only the catalogue knows its fields.
 SAMPLING = "sampling_params"
 PREFERRED = "preferred_sampling_params"
+# Our client sends it to a server with the layer. It is empty if the client has no `written_for`.
+CLIENT_HEADER = "sglang-compat-written-for"
 HasField = Callable[[str, str], bool]  # a route and a name; a patched build may have more
 Fields = Mapping[str, Any]
 

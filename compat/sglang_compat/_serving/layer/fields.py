@@ -10,16 +10,9 @@ from typing import Any
 
 from ..._base.errors import refusal
 from ..._client.chunks import SHAPE_KEY
-from ..._client.translation import (
-    CLIENT_HEADER,
-    PREFERRED,
-    SAMPLING,
-    Replies,
-    Reshaper,
-    Translator,
-    Vocabulary,
-    only_new,
-)
+from ..._client.translation.replies import Replies, Vocabulary
+from ..._client.translation.requests import CLIENT_HEADER, PREFERRED, SAMPLING, Translator
+from ..._client.translation.streams import Reshaper, only_new
 from ..._releases import changes, get_release, named_release, routes
 from ..._releases import fields as table
 from ..._runtime.inspection import parameters, wrap_call

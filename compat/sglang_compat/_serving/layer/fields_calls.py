@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from ..._base.errors import refusal
-from ..._client.translation import Translator
+from ..._client.translation.requests import Translator
 from ..._releases import fields as table
 from ..._releases import get_release, routes
 from ..._releases.symbols import lookup

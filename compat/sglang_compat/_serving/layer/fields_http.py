@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, get_args, get_type_hints
 
 from ..._base.errors import CompatError, refusal
 from ..._client.fields import Selector
-from ..._client.translation import Translator, layer_takes
+from ..._client.translation.requests import Translator, layer_takes
 from ..._releases import fields as table
 from ..._releases import get_release, routes
 from ..._runtime.inspection import parameters
