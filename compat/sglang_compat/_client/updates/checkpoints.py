@@ -116,17 +116,17 @@ def unknown_weights(names: list[str], known: Collection[str], remedy: str = "") 
     else:
         alike = [name for name in known if abs(len(name) - len(first)) < 3][:2000]
         hint = did_you_mean(nearest(first, alike)) or " Use the names in the model's checkpoint."
-    message = f"The model takes no weight named {first}{_others(names)}.{hint} {remedy}"
+    message = f"The model takes no weight named {first_of(names)}.{hint} {remedy}"
     return refusal("invalid", first, message.rstrip())
 
 
 def missing_weights(location: str, names: list[str]) -> CompatError:
-    message = f"{location} lacks the weight {names[0]}{_others(names)}. {_REMEDY}"
+    message = f"{location} lacks the weight {first_of(names)}. {_REMEDY}"
     return refusal("invalid", "model_path", message)
 
 
-def _others(names: list[str]) -> str:
-    return f" (and {len(names) - 1} more)" if len(names) > 1 else ""
+def first_of(names: list[str]) -> str:
+    return names[0] + (f" (and {len(names) - 1} more)" if len(names) > 1 else "")
 
 
 def read(

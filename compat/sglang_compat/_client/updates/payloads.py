@@ -37,6 +37,22 @@ def as_pairs(named_tensors: NamedTensors) -> Pairs:
     return [(name, tensor) for name, tensor in pairs]
 
 
+def refuse_nan(pairs: Pairs) -> None:
+    """One would end the scheduler at the next sampled request. This waits for a GPU once."""
+    import torch
+
+    floats = [
+        (n, t) for n, t in pairs if t.is_floating_point() and t.element_size() > 1 and t.numel()
+    ]
+    if floats:
+        device = floats[0][1].device
+        has_nan = torch.stack([t.amax().isnan().to(device) for _, t in floats]).tolist()
+        if any(has_nan):
+            name = floats[has_nan.index(True)][0]
+            message = f"{name} holds NaN. Check whether the training has diverged."
+            raise refusal("invalid", name, message)
+
+
 def by_value(tensors: Pairs | dict[str, torch.Tensor]) -> str:
     """SGLang's own serializer sends handles, which work only on the same machine."""
     pairs = tensors.items() if isinstance(tensors, dict) else tensors

@@ -9,10 +9,10 @@ import torch
 
 from ..._client.lora.adapters import Adapter, as_plain, takes_no_tensors
 from ..._client.updates.checkpoints import Weights, tensors_in
+from ..._client.updates.payloads import refuse_nan
 from ..._releases import get_release
 from ..._runtime.inspection import wrap_method
 from ..._runtime.symbols import optional
-from .weights import refuse_nan
 
 _VOCABULARY_BUFFERS = (
     *("embedding_A_buffer", "embedding_B_buffer"),

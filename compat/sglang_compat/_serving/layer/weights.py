@@ -156,17 +156,3 @@ def _check_uses(name: str, weight: Weight, uses: list[Use]) -> None:
             f"its {size} values. Give the weight in the checkpoint's layout, without padding."
         )
         raise refusal("invalid", name, message)
-
-
-def refuse_nan(pairs: list[tuple[str, torch.Tensor]]) -> None:
-    """One would end the scheduler at the next sampled request. This waits for a GPU once."""
-    floats = [
-        (n, t) for n, t in pairs if t.is_floating_point() and t.element_size() > 1 and t.numel()
-    ]
-    if floats:
-        device = floats[0][1].device
-        has_nan = torch.stack([t.amax().isnan().to(device) for _, t in floats]).tolist()
-        if any(has_nan):
-            name = floats[has_nan.index(True)][0]
-            message = f"{name} holds NaN. Check whether the training has diverged."
-            raise refusal("invalid", name, message)

@@ -12,7 +12,7 @@ from ..._client.fields import Selector
 from ..._client.updates import checkpoints
 from ..._client.updates.checkpoints import Weight, Weights
 from ..._client.updates.loads import CHECKED_DISK_FORMATS, has_built_in_draft
-from ..._client.updates.payloads import Pairs
+from ..._client.updates.payloads import Pairs, refuse_nan
 from ..._client.updates.state import OF_THE_DRAFT, UNNAMED
 from ..._model.protocols import Runner
 from ..._runtime.resolution import lookup_in
@@ -20,7 +20,7 @@ from . import drafts
 from .cache import Cache
 from .drafts import VOCABULARY_TABLES, LoadedDraft
 from .ranks import Stop, gather, together
-from .weights import LoadedWeights, refuse_nan
+from .weights import LoadedWeights
 
 _NO_DRAFT = "This server has no draft model. Remove model='draft', or start it with a draft."
 
