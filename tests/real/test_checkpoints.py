@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import warnings
 from pathlib import Path
 
 import pytest
@@ -118,9 +117,15 @@ def test_a_stray_file_is_refused_unless_it_is_a_copy(load, tmp_path):
         load(path)
 
 
-def test_a_tied_config_beside_a_head_of_its_own_warns(load):
-    with pytest.warns(sc.CompatWarning, match="a different lm_head"):
-        load(json_model_override_args={"tie_word_embeddings": True})
+@pytest.mark.parametrize("architecture", ["Llama", "Qwen3", "Qwen3Moe"])
+def test_a_head_of_its_own_beside_a_tied_config_is_used_or_refused(load, architecture):
+    path = saved(architecture)
+    try:
+        target = load(path, json_model_override_args={"tie_word_embeddings": True})
+        outcome = distance(path, target.layers, target.capture(IDS, logits=True), IDS) < 1e-4
+    except sc.ConflictError as error:
+        outcome = "would ignore the checkpoint's lm_head" in str(error)
+    assert outcome
 
 
 def test_experts_that_sglang_pads_are_whole(load, monkeypatch):
@@ -303,15 +308,14 @@ def test_a_constant_that_transformers_cannot_confirm_warns(load, monkeypatch):
 
 
 @ON_A_FEW_RELEASES
-def test_a_tied_config_beside_a_copy_of_the_embedding_does_not_warn(load, tmp_path):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_tied_config_may_have_a_copy_of_the_embedding(load, tmp_path, dtype):
     def copy_embedding(weights):
-        weights["lm_head.weight"] = weights["model.embed_tokens.weight"].clone()
+        weights["lm_head.weight"] = weights["model.embed_tokens.weight"].to(dtype, copy=True)
 
-    path = damaged(saved(tie_word_embeddings=True), tmp_path, copy_embedding)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        load(path)
-    assert [warning for warning in caught if "lm_head" in str(warning.message)] == []
+    path = saved(tie_word_embeddings=True)
+    target = load(damaged(path, tmp_path, copy_embedding))
+    assert distance(path, target.layers, target.capture(IDS, logits=True), IDS) < 1e-4
 
 
 @ON_A_FEW_RELEASES

@@ -10,12 +10,13 @@ from contextlib import contextmanager
 import torch
 from torch.nn import Module
 
-from ..._base.errors import CompatError, refusal, warn_once
+from ..._base.errors import CompatError, refusal
 from ..load_errors import summary
 from ..parallel import tensor_parallel
 
 Weights = Iterable[tuple[str, torch.Tensor]]
 _RUNS, _RUN_LENGTH = 16, 256  # of each weight. Reading all would slow every start
+_HEAD_AND_EMBEDDING = ("lm_head.weight", "model.embed_tokens.weight")
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -24,6 +25,7 @@ class IncomingWeights:
         self._is_quantised = is_quantised
         self.fingerprints: dict[str, int] = {}
         self.reads_every_value = False
+        self._first_rows: dict[str, torch.Tensor] = {}
 
     @contextmanager
     def checked(self, model: Module, weights: Weights) -> Iterator[Weights]:
@@ -40,6 +42,8 @@ class IncomingWeights:
                     self._check_no_duplicate(name, weight)
                     if problem := self._mismatch(modules, name, weight):
                         raise _cannot_load(current, problem)
+                    if name in _HEAD_AND_EMBEDDING and weight.element_size() > 1:
+                        self._first_rows[name] = weight[:_RUNS].to("cpu", torch.float32, copy=True)
                 yield item
                 current = None
 
@@ -50,15 +54,19 @@ class IncomingWeights:
                 raise
             raise _cannot_load(current, summary(error)) from error
 
-    def warn_of_untied_head(self) -> None:
-        """For a config that ties the head to the embedding."""
-        head = self.fingerprints.get("lm_head.weight")
-        embedding = self.fingerprints.get("model.embed_tokens.weight")
-        if None not in (head, embedding) and head != embedding:
-            warn_once(
-                "The config says tie_word_embeddings, but the checkpoint has a different lm_head. "
-                "The logits may come from the embedding. To use the head, set that key to false."
+    def refuse_head_of_its_own(self) -> None:
+        """For a model that scores with its embedding. Transformers 5 would use such a head."""
+        head, embedding = (self._first_rows.get(name) for name in _HEAD_AND_EMBEDDING)
+        if head is None or embedding is None:
+            return
+        # A copy may have been saved in another dtype.
+        if head.shape != embedding.shape or not torch.allclose(head, embedding, 0.01, 1e-6):
+            message = (
+                "The config says tie_word_embeddings, so SGLang would ignore the checkpoint's "
+                "lm_head, which differs from the embedding. To use the head, set that key to false "
+                "in config.json. To use the embedding, delete lm_head.weight from the checkpoint."
             )
+            raise refusal("conflict", "model_path", message)
 
     def _check_no_duplicate(self, name: str, weight: torch.Tensor) -> None:
         """Without an index, SGLang loads every file of the folder, and the last one wins."""

@@ -126,9 +126,10 @@ class WeightWatch:
             marks.read(parameters.get(name))
         unfilled = self._unfilled
         if self._tied:
-            self.incoming.warn_of_untied_head()
             if head := fill_tied_head(model, unfilled):
                 self._marks[head].unwritten.fill_(False)
+            if head or not any(name.endswith("lm_head.weight") for name in parameters):
+                self.incoming.refuse_head_of_its_own()
         siblings = defaultdict(list)  # one parameter, in each of the layers that have it
         for name, marks in self._marks.items():
             method = getattr(_owner(model, name), "quant_method", None) if unfilled else None
