@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, get_args
 from .._base.errors import refusal
 from .._releases import changes
 from .connection import checked_timeout
-from .core import Blocking, Core, OwnedProcess, Peer, blocking
+from .core import Core, OwnedProcess, Peer
 from .fields import AbortFields, ContinueFields, ControlFields, ControlReply, MemoryTag, PauseMode
 from .updates.controls import StockControls, require_memory_saver
 
@@ -88,15 +88,6 @@ class Controls(Core):
 
     async def _has_layer(self) -> bool:
         return (await self._requests()).has_layer
-
-
-class BlockingControls(Blocking):
-    flush_cache = blocking(Controls.flush_cache)
-    pause_generation = blocking(Controls.pause_generation)
-    continue_generation = blocking(Controls.continue_generation)
-    abort_request = blocking(Controls.abort_request)
-    release_memory_occupation = blocking(Controls.release_memory_occupation)
-    resume_memory_occupation = blocking(Controls.resume_memory_occupation)
 
 
 def _checked_tags(

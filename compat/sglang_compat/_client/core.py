@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Concatenate, ParamSpec, Protocol
+from typing import Any, Protocol
 
 from .._base.errors import ServerError
 from .._base.redaction import without_keys
@@ -17,9 +16,6 @@ from .fields import ControlReply, HttpMethod
 from .identity import Build, build_at, with_retries
 from .requests import Request, Requests
 from .updates.loads import CheckpointChoice
-from .waiting import Result, Work
-
-Arguments = ParamSpec("Arguments")
 
 
 class OwnedProcess(Protocol):
@@ -181,19 +177,3 @@ def explaining(requests: Requests, request: Request) -> Iterator[None]:
         if error.status in (400, 500) and error.route == "/generate":
             requests.refuse_unknown_sampling(request.payload)
         raise
-
-
-class Blocking(Client):
-    """The base of each group of `Server`'s methods."""
-
-    _calls: Core
-
-
-def blocking(
-    method: Callable[Concatenate[Any, Arguments], Work[Result]],
-) -> Callable[Concatenate[Any, Arguments], Result]:
-    @functools.wraps(method)
-    def call(self: Blocking, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        return waiting.run(method(self._calls, *args, **kwargs))
-
-    return call

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import uuid
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Generator, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .._base.errors import refusal
-from . import chunks, waiting
+from . import chunks
 from .aborting import Aborting
 from .controls import Controls
-from .core import Blocking, blocking, explaining
+from .core import explaining
 from .fields import GenerateFields, GenerateReply
 from .requests import MEDIA_FIELDS, Request, check_token_ids
-from .signatures import AsyncGenerate, Generate
+from .signatures import AsyncGenerate
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -41,11 +41,7 @@ class Generation(Controls):
         input_ids: object = None,
         **fields: Unpack[GenerateFields],
     ) -> AsyncGenerator[GenerateReply, None]:
-        """Chunks with only what is new: text, `output_ids` and log-probabilities.
-
-        In a batch, or if `n` is above 1, a chunk's `index` says which answer it belongs to.
-        Leaving the loop aborts the request.
-        """
+        """As `Server.stream`."""
         given: dict[str, Any] = {"text": text, "input_ids": input_ids, **fields, "stream": True}
         requests, wants_logprobs = await self._requests(), given.get("return_logprob")
         borrows_logprobs = chunks.may_lose_ids(self._release, requests.options)
@@ -95,25 +91,6 @@ class Generation(Controls):
         reason = chunk["meta_info"].get("finish_reason") or {}
         if reason.get("status_code"):
             raise self._connection.failure(_ROUTE, reason["status_code"], reason)
-
-
-class BlockingGeneration(Blocking):
-    _calls: Generation
-
-    if TYPE_CHECKING:
-        generate: Generate
-    else:
-        generate = blocking(Generation.generate)
-
-    def stream(
-        self,
-        *,
-        text: str | list[str] | None = None,
-        input_ids: object = None,
-        **fields: Unpack[GenerateFields],
-    ) -> Generator[GenerateReply, None, None]:
-        """Chunks with only what is new. See `AsyncServer.stream`."""
-        return waiting.iterated(self._calls.stream(text=text, input_ids=input_ids, **fields))
 
 
 def _name_requests(fields: dict[str, Any]) -> set[str]:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from .._base.errors import refusal
-from .core import Blocking, blocking
 from .updates.calls import UpdateCalls
 
 if TYPE_CHECKING:
@@ -56,9 +55,3 @@ class WorkerCalls(UpdateCalls):
     async def stop_profile(self) -> None:
         """Returns when the traces are written."""
         await self.request("/stop_profile", method="POST")
-
-
-class BlockingWorkerCalls(Blocking):
-    call_workers = blocking(WorkerCalls.call_workers)
-    start_profile = blocking(WorkerCalls.start_profile)
-    stop_profile = blocking(WorkerCalls.stop_profile)

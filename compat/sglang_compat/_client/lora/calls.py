@@ -10,7 +10,6 @@ from typing import Any
 
 from ..._base.errors import refusal
 from ..._releases import changes
-from ..core import Blocking, blocking
 from ..fields import ControlReply
 from ..updates import checkpoints, payloads
 from ..updates.calls import UpdateCalls
@@ -79,12 +78,6 @@ class LoraCalls(UpdateCalls):
                 "Give lora_paths at start-up, or start one server for each replica."
             )
             raise refusal("unsupported", "dp_size", message)
-
-
-class BlockingLoraCalls(Blocking):
-    load_lora_adapter = blocking(LoraCalls.load_lora_adapter)
-    load_lora_adapter_from_tensors = blocking(LoraCalls.load_lora_adapter_from_tensors)
-    unload_lora_adapter = blocking(LoraCalls.unload_lora_adapter)
 
 
 def _read(location: str) -> Adapter:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
 from ..._base.errors import refusal
 from ..._releases import catalogue, changes, routes
 from ..controls import Controls
-from ..core import Blocking, OwnedProcess, Peer, blocking
+from ..core import OwnedProcess, Peer
 from ..fields import (
     BroadcastFields,
     ControlFields,
@@ -22,7 +22,7 @@ from ..fields import (
     UpdateFields,
 )
 from ..requests import Request
-from ..waiting import Work, entered, in_thread
+from ..waiting import Work, in_thread
 from .loads import Fields, Load, Loads, Model
 from .payloads import NamedTensors
 from .stock import BEGIN, StockUpdates
@@ -65,11 +65,7 @@ class UpdateCalls(Controls):
     async def weight_update(
         self, version: str | int | None = None, **fields: Unpack[SessionFields]
     ) -> AsyncIterator[None]:
-        """Several calls as one update. `version` is set only if all of them succeed.
-
-        Running requests finish first, and new ones wait. If the update fails after it has changed
-        weights, the server answers no request until those weights are sent again.
-        """
+        """As `Server.weight_update`."""
         await self.begin_weight_update(version, **fields)
         try:
             yield
@@ -205,24 +201,3 @@ class UpdateCalls(Controls):
             return load
 
         return await (await self._updates()).load(checked_load)
-
-
-class BlockingUpdateCalls(Blocking):
-    _calls: UpdateCalls
-
-    init_weights_update_group = blocking(UpdateCalls.init_weights_update_group)
-    begin_weight_update = blocking(UpdateCalls.begin_weight_update)
-    end_weight_update = blocking(UpdateCalls.end_weight_update)
-    cancel_weight_update = blocking(UpdateCalls.cancel_weight_update)
-    update_weights_from_disk = blocking(UpdateCalls.update_weights_from_disk)
-    update_weights_from_tensor = blocking(UpdateCalls.update_weights_from_tensor)
-    update_weights_from_distributed = blocking(UpdateCalls.update_weights_from_distributed)
-    update_weights_from_ranks = blocking(UpdateCalls.update_weights_from_ranks)
-
-    @contextmanager
-    def weight_update(
-        self, version: str | int | None = None, **fields: Unpack[SessionFields]
-    ) -> Iterator[None]:
-        """Several calls as one update. See `AsyncServer.weight_update`."""
-        with entered(self._calls.weight_update(version, **fields)):
-            yield
