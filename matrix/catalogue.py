@@ -12,7 +12,6 @@ from packaging.version import Version
 
 from sglang_compat._releases.catalogue import Timeline
 from sglang_compat._releases.inspection.source import read_server_args
-from sglang_compat._releases.inspection.variable_source import read_variables
 
 from . import symbol_files
 from .catalogue_tables import Tables
@@ -21,6 +20,7 @@ from .moves import find_moves
 from .paths import CATALOGUE, MATRIX, ROOT
 from .routes import read_routes
 from .symbols import read_symbols
+from .variables import read_variables
 from .wheels import unpacked
 
 TABLES = ("fields", "flags", "choices", "variables", "routes", "request_fields", "internals")

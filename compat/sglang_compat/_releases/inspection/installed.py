@@ -17,8 +17,7 @@ from ..catalogue.records import OptionTables, add_argument, implied_field, impli
 from ..named import normalise, too_old, warn_if_uncatalogued
 from ..release import Release
 from . import live
-from .source import UnreadableSourceError, read_server_args
-from .variable_source import read_declared
+from .source import UnreadableSourceError, read_declared, read_server_args
 
 
 def installed_release() -> Release:

@@ -1,4 +1,4 @@
-"""Reads the fields, flags and choices of `ServerArgs` from SGLang's source."""
+"""Reads the options, flags, choices and declared variables from SGLang's source."""
 
 from __future__ import annotations
 
@@ -7,11 +7,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..catalogue.records import OptionTables, add_argument, field_record, implied_flag
+from ..catalogue.records import (
+    OLD_PREFIX,
+    OptionTables,
+    VariableRecord,
+    add_argument,
+    field_record,
+    implied_flag,
+)
 from .evaluator import Definition, Opaque, Package, Scope, last_word
 
 _CONTAINERS = {"list": "list", "tuple": "list", "set": "list", "sequence": "list", "dict": "dict"}
 _SCALARS = ("bool", "int", "float", "str")
+_VARIABLE_TYPES = {"EnvBool": "bool", "EnvInt": "int", "EnvFloat": "float"}
 _NAMED = ("action", "type", "type_parser")  # keywords whose value matters only by its name
 _READ = ("dest", "nargs", "const", "const_value", "choices", "aliases", "cli_name", "no_cli")
 
@@ -41,6 +49,27 @@ def read_server_args(root: Path) -> OptionTables:
     if isinstance(add_cli_args, Definition):
         _add_written_flags(tables, add_cli_args.node.body, add_cli_args.inner())
     return tables
+
+
+def read_declared(root: Path) -> dict[str, VariableRecord]:
+    """What `environ.py` says. A declaration alone does not mean that anything reads the name."""
+    module = Package(root).module("sglang.srt.environ")
+    envs = module.lookup("Envs") if module else None
+    if module is None or not isinstance(envs, Definition):
+        return {}
+    table: dict[str, VariableRecord] = {}
+    for node in envs.node.body:
+        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call):
+            kind = _VARIABLE_TYPES.get(last_word(node.value).removesuffix("WithAlias"), "str")
+            record: VariableRecord = {"type": kind}
+            table[last_word(node.targets[0])] = record
+            default = module.evaluate(node.value.args[0]) if node.value.args else None
+            if isinstance(default, (bool, int, float, str)):
+                record["default"] = default
+    removed = module.lookup("REMOVED_ENVS")
+    if isinstance(removed, list):
+        table.update({name: {"rejected": True} for name in [*removed, OLD_PREFIX]})
+    return table
 
 
 def _declarations(cls: object) -> Iterator[tuple[ast.AnnAssign, Scope]]:

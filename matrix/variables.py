@@ -8,35 +8,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal
 
-from ..catalogue.records import OLD_PREFIX, VariableRecord
-from .evaluator import Definition, Package, last_word
+from sglang_compat._releases.catalogue.records import VariableRecord
+from sglang_compat._releases.inspection.evaluator import last_word
+from sglang_compat._releases.inspection.source import read_declared
 
 _VARIABLE_NAME = re.compile(
     r"SGL(ANG)?_[A-Z0-9_]*[A-Z0-9]|SYNC_TOKEN_IDS_ACROSS_TP|RETURN_ORIGINAL_LOGPROB"
 )
-_TYPES = {"EnvBool": "bool", "EnvInt": "int", "EnvFloat": "float"}
 _WRITERS = ("set", "override", "clear", "setdefault", "pop")
-
-
-def read_declared(root: Path) -> dict[str, VariableRecord]:
-    """What `environ.py` says. A declaration alone does not mean that anything reads the name."""
-    module = Package(root).module("sglang.srt.environ")
-    envs = module.lookup("Envs") if module else None
-    if module is None or not isinstance(envs, Definition):
-        return {}
-    table: dict[str, VariableRecord] = {}
-    for node in envs.node.body:
-        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call):
-            kind = _TYPES.get(last_word(node.value).removesuffix("WithAlias"), "str")
-            record: VariableRecord = {"type": kind}
-            table[last_word(node.targets[0])] = record
-            default = module.evaluate(node.value.args[0]) if node.value.args else None
-            if isinstance(default, (bool, int, float, str)):
-                record["default"] = default
-    removed = module.lookup("REMOVED_ENVS")
-    if isinstance(removed, list):
-        table.update({name: {"rejected": True} for name in [*removed, OLD_PREFIX]})
-    return table
 
 
 def read_variables(root: Path) -> dict[str, VariableRecord]:
