@@ -25,8 +25,8 @@ from .._releases import (
     Release,
     catalogue,
     catalogued,
-    every_release,
     implied_field,
+    newest_release,
     routes,
 )
 from .common import Commands
@@ -58,7 +58,7 @@ def explain(name: str) -> Iterator[str]:
     if name.startswith("/"):
         yield from _explain_route(name)
         return
-    newest = every_release()[-1]
+    newest = newest_release()
     if name.startswith("-") or (not is_variable(name) and name not in catalogue.table("fields")):
         reader = FlagReader(newest, newest)
         try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from packaging.version import Version
 
 from .catalogue.records import FlagRecord, RequestFieldRecord, implied_field, implied_flag
-from .named import catalogued, every_release, long_names, named_release
+from .named import catalogued, every_release, long_names, named_release, newest_release
 from .release import Release
 
 ReleaseLike = str | Version | Release
@@ -17,4 +17,4 @@ def get_release(version: ReleaseLike | None = None) -> Release:
         from .inspection.installed import installed_release  # the readers are slow to import
 
         return installed_release()
-    return version if isinstance(version, Release) else named_release(version)
+    return named_release(version)

@@ -41,6 +41,8 @@ def warn_if_uncatalogued(release: Release) -> None:
 
 def named_release(version: object, argument: str = "release") -> Release:
     """`written_for` may be older than the catalogue, and then means its first release."""
+    if isinstance(version, Release):
+        return version
     if not isinstance(version, (str, Version)):
         kind = type(version).__name__
         raise refusal("invalid", argument, f"{argument} must be a str like '0.5.9', not {kind}.")
@@ -80,6 +82,10 @@ def catalogued(version: str) -> Release:
 
 def every_release() -> list[Release]:
     return [catalogued(version) for version in catalogue.versions()]
+
+
+def newest_release() -> Release:
+    return catalogued(catalogue.versions()[-1])
 
 
 @cache

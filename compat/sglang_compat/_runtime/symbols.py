@@ -124,8 +124,7 @@ def _check_path(path: object) -> None:
 def _meanings(path: str, written_for: ReleaseLike | None) -> tuple[Meaning, ...]:
     found = meanings(path)
     if written_for is not None:
-        is_named = not isinstance(written_for, Release)
-        source = named_release(written_for, "written_for") if is_named else get_release(written_for)
+        source = named_release(written_for, "written_for")
         found = tuple(meaning for meaning in found if source.basis in meaning.releases) or found
     if are_rivals(found):
         message = (

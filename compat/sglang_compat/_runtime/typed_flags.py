@@ -11,8 +11,8 @@ from .._options import Argument, FlagError, FlagReader, Translator, read_argumen
 from .._options.rules import setting_of
 from .._options.rules.graph_config import CONFIG, split_config
 from .._options.translation.config_file import expand
-from .._options.translation.merging import laid_over, newest_release
-from .._releases import catalogue
+from .._options.translation.merging import laid_over
+from .._releases import catalogue, newest_release
 
 
 class Typed(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..._releases import Release, catalogue
+from ..._releases import Release, newest_release
 from .graphs import DECODE_BACKEND, PREFILL_BACKEND, SWITCHES, resolved_config
 from .setting import (
     NOTHING,
@@ -137,7 +137,7 @@ def _check_nested_key(phase: object, key: object, release: Release) -> None:
     if phase == "prefill" and isinstance(key, str) and key in _NESTED:
         if not release.since(_NESTED[key]):
             raise RefusedError("unsupported", [CONFIG], f"it lacks the key prefill.{key}")
-    elif release.version <= catalogue.parse_version(catalogue.versions()[-1]):
+    elif release.version <= newest_release().version:
         raise RefusedError("invalid", [CONFIG], f"no release has the key {phase}.{key}")
 
 

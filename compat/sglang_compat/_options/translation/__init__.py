@@ -54,10 +54,7 @@ def adapt_sglang_server_args_kwargs(kwargs: Mapping[str, object]) -> dict[str, A
 def source_release(written_for: ReleaseLike | None, release: Release) -> Release:
     if written_for is None:
         return release
-    if isinstance(written_for, Release):
-        source = written_for
-    else:
-        source = named_release(written_for, "written_for")
+    source = named_release(written_for, "written_for")
     return release if source.basis == release.basis else source
 
 

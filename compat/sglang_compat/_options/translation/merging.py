@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._base.errors import NotInstalledError, Problem, error_for
 from ..._base.redaction import show
-from ..._releases import Release, ReleaseLike, catalogue, get_release, named_release
+from ..._releases import Release, ReleaseLike, catalogue, get_release, named_release, newest_release
 from ..rules import RULES, context_parallel, data_parallel, experts, graphs
 from ..rules.graph_config import CONFIG, SIZES, split_config
 from ..rules.setting import RefusedError, Setting, Values
@@ -42,18 +42,12 @@ def merge_options(
 
 def release_meant(written_for: ReleaseLike | None) -> Release:
     """By default the installed release, or the newest where none is installed."""
-    if isinstance(written_for, Release):
-        return written_for
     if written_for is not None:
         return named_release(written_for, "written_for")
     try:
         return get_release()
     except NotInstalledError:
         return newest_release()
-
-
-def newest_release() -> Release:
-    return get_release(catalogue.versions()[-1])
 
 
 def laid_over(earlier: Values, later: Values, source: Release) -> dict[str, object]:
