@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from packaging.version import Version
 
-from .catalogue.records import FlagRecord, RequestFieldRecord, implied_field, implied_flag
+from .catalogue.records import FlagRecord, RequestFieldRecord, implied_field, implied_flag, is_plain
 from .named import catalogued, every_release, long_names, named_release, newest_release
 from .release import Release
 

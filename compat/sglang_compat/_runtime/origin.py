@@ -15,11 +15,12 @@ from .._base.errors import refusal
 from .._base.redaction import is_secret
 from .._options import Translation, identical, plain_copy
 from .._options.rules import is_variable
-from .._releases import Release, get_release
+from .._releases import Release, get_release, is_plain
 from . import environment
 
 _ATTRIBUTE = "_sglang_compat_origin"
 _MODEL_CACHE = "model_config"
+_CONTAINERS = (list, tuple, dict)
 
 
 class Origin(NamedTuple):
@@ -39,16 +40,6 @@ def origin_for(
     options: Mapping[str, object], result: Translation, source: Release, passthrough: Iterable[str]
 ) -> Origin:
     """Call it before the constructor, which may change the values in `result`."""
-    release = get_release()
-    written_for = None if source is release else str(source.version)
-    origin = Origin(
-        release=str(release.version),
-        written_for=written_for,
-        passthrough=sorted(passthrough),
-        given={},
-        translated={},
-        fingerprints={},
-    )
     given, translated = dict(options), dict(result.kwargs)
     for change in result.changes:
         if change.kind == "dropped" and not change.exact:  # by strict=False
@@ -63,14 +54,18 @@ def origin_for(
             given.update({n: result.kwargs[n] for n in change.new if n in result.kwargs})
     if "dtype" in given and "dtype" in translated:
         given["dtype"] = translated["dtype"]  # it may be torch's own object
+    release = get_release()
+    written_for = None if source is release else str(source.version)
+    origin = Origin(str(release.version), written_for, sorted(passthrough), {}, {}, {})
     for kept, values in ((origin.given, given), (origin.translated, translated)):
-        shown = (name for name in values if not origin.is_hidden(name))
-        kept.update({name: plain_copy(values[name]) for name in shown})
+        kept.update(
+            {n: plain_copy(value) for n, value in values.items() if not origin.is_hidden(n)}
+        )
     return origin
 
 
 def remember(args: object, origin: Origin) -> None:
-    objects = {name for name, value in origin.translated.items() if not _is_plain(value)}
+    objects = {n for n, value in origin.translated.items() if not is_plain(value, _CONTAINERS)}
     # What has no fingerprint is read back from its field, as if it had been assigned.
     fingerprints = {
         name: fingerprint(value)
@@ -78,7 +73,7 @@ def remember(args: object, origin: Origin) -> None:
         if name not in objects and not origin.is_hidden(name)
     }
     vars(args)[_ATTRIBUTE] = origin._replace(
-        given={name: value for name, value in origin.given.items() if _is_plain(value)},
+        given={n: value for n, value in origin.given.items() if is_plain(value, _CONTAINERS)},
         translated={n: value for n, value in origin.translated.items() if n not in objects},
         fingerprints=fingerprints,
         variables=environment.variables_for_options(),
@@ -130,11 +125,3 @@ def fingerprint(value: object) -> str:
     """The same in every process, and another once the value is changed in place."""
     text = repr(sorted(map(repr, value)) if isinstance(value, (set, frozenset)) else value)
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
-
-
-def _is_plain(value: Any) -> bool:
-    if type(value) is dict:
-        return all(map(_is_plain, value.items()))
-    if type(value) in (list, tuple):
-        return all(map(_is_plain, value))
-    return value is None or type(value) in (bool, int, float, str)

@@ -5,7 +5,7 @@ The source reader and the live reader both end here, so they cannot describe a f
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 TableName = Literal[
@@ -33,9 +33,7 @@ class FlagRecord(TypedDict, total=False):
     field: str  # the option that it sets, if that is not `implied_field(flag)`
     nargs: int | str | None  # as in argparse: 0, "?", "*" or "+"
     const: object  # what it sets when it is given no value
-    parser: (
-        str  # how each value is read: a key of `_PARSERS` in `_options/translation/flag_values.py`
-    )
+    parser: str  # how each value is read: a key of `_PARSERS` in `flag_values.py`
     repeats: bool  # giving it again adds a value, instead of replacing the first
     use: Literal["deprecated", "ignored", "rejected"]  # missing if it simply works
 
@@ -97,9 +95,11 @@ _ACTION_PARSERS = {"LoRAPathAction": "lora", "NoneChoiceAction": "none_choice"}
 _SWITCHES = {"store_true": True, "store_false": False, "DeprecatedStoreTrueAction": True}
 
 
-def is_plain(value: object) -> bool:
-    if type(value) is list:
-        return all(map(is_plain, value))
+def is_plain(value: Any, containers: Container[type] = (list,)) -> bool:
+    """Whether it is made of nothing but None, numbers, strings and these containers."""
+    if type(value) in containers:
+        items = [*value, *value.values()] if type(value) is dict else value
+        return all(is_plain(item, containers) for item in items)
     return value is None or type(value) in (bool, int, float, str)
 
 
