@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from .._options import Translation, passthrough_names, source_release
+from .._options import passthrough_names, source_release
 from .._releases import ReleaseLike, get_release
 from . import environment
 from .model_path import require_model_path
@@ -42,15 +42,8 @@ def arguments_and_origin(
     options: dict[str, object], written_for: ReleaseLike | None, passthrough: object, strict: bool
 ) -> tuple[dict[str, object], Origin]:
     patched = passthrough_names(passthrough)  # it is used twice, and may be an iterator
-    result = _prepare_with_model(options, written_for, patched, strict)
+    result = environment.prepare(options, written_for, patched, strict)
+    require_model_path(result.kwargs)
     origin = origin_for(options, result, source_release(written_for, get_release()), patched)
     environment.commit(result)
     return result.kwargs, origin
-
-
-def _prepare_with_model(
-    options: dict[str, object], written_for: ReleaseLike | None, passthrough: object, strict: bool
-) -> Translation:
-    result = environment.prepare(options, written_for, passthrough, strict)
-    require_model_path(result.kwargs)
-    return result

@@ -78,14 +78,9 @@ def _from_fields(
 
     def build(options: Mapping[str, object]) -> object:
         merged = laid_over(origin.translated if origin else {}, {**options, **drawn}, get_release())
+        passthrough = _passthrough(args, origin)
         with environment.left_unchanged():
-            return build_server_args(
-                merged,
-                written_for=None,
-                passthrough=_passthrough(args, origin),
-                strict=True,
-                subclass=type(args),
-            )
+            return build_server_args(merged, None, passthrough, strict=True, subclass=type(args))
 
     return {**recover_options(args, values, build, were_assigned=origin is not None), **drawn}
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._base.errors import CompatError, Problem, error_for
 from .._base.redaction import is_secret
-from .._options import Argument, FlagError, FlagReader, Translator, read_arguments
+from .._options import Argument, FlagReader, Translator, read_arguments
 from .._options.rules import setting_of
 from .._options.rules.graph_config import CONFIG, split_config
 from .._options.translation.config_file import expand
@@ -72,35 +72,21 @@ class TypedFlags:
         self, name: str, options: Mapping[str, object], view: Mapping[str, object]
     ) -> Problem | None:
         """A keyword may hold a value that a plugin adds. SGLang's own parser takes none."""
-        choices = self.source.choices.get(name) or self._reader.release.choices.get(name)
-        value = view.get(name, options[name])
+        installed = self._reader.release.choices.get(name, frozenset())
+        choices, value = self.source.choices.get(name) or installed, view.get(name, options[name])
         if not choices or not isinstance(value, str):
             return None
-        installed = self._reader.release.choices.get(name, ())
-        if (
-            value in choices
-            or value in installed
-            or f"{name}={value}" in catalogue.table("choices")
-        ):
+        if value in choices | installed or f"{name}={value}" in catalogue.table("choices"):
             return None
         listed = ", ".join(sorted(choices))
         return Problem("invalid", (name,), f"invalid choice: {value!r} (choose from {listed}).")
 
     def _as_typed(self, problem: Problem, typed: Sequence[Typed]) -> Problem:
         spellings, message = {}, problem.message
-        for spelling, flag, texts in typed:
+        for spelling, flag, _ in typed:
             options = (option for option, _ in self._reader.records(flag))
             if not {flag, *options}.isdisjoint(problem.names):
                 spellings[spelling] = flag
-                message = self._without_flag(problem, Argument(flag, texts)) or message
+                message = message.removeprefix(f"{flag} is not valid: ")  # it lacks the prefix
         subject = f"argument {' and '.join(spellings)}: " if spellings else ""
         return problem._replace(message=subject + message)
-
-    def _without_flag(self, problem: Problem, argument: Argument) -> str | None:
-        """If `problem` is a bad value of `argument`, its message without the unprefixed flag."""
-        try:
-            self._reader.read(argument)
-        except FlagError as error:
-            if error.problem == problem and error.reason:
-                return f"{error.reason}."
-        return None

@@ -30,11 +30,9 @@ class Argument(NamedTuple):
 
 
 class FlagError(Exception):
-    """`reason` is the problem's message without the flag's name, where there is such a part."""
-
-    def __init__(self, problem: Problem, reason: str = "") -> None:
+    def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self.problem, self.reason = problem, reason
+        self.problem = problem
 
 
 class Parsed(NamedTuple):
@@ -45,7 +43,7 @@ class Parsed(NamedTuple):
 
 
 def _invalid(flag: str, reason: str) -> FlagError:
-    return FlagError(Problem("invalid", (flag,), f"{flag} is not valid: {reason}."), reason)
+    return FlagError(Problem("invalid", (flag,), f"{flag} is not valid: {reason}."))
 
 
 def split(argv: Sequence[str]) -> list[Argument]:
@@ -141,10 +139,7 @@ def read_arguments(
         try:
             options = reader.read(argument)
         except FlagError as error:
-            if may_be_a_key:  # a key that starts with a dash is read as a flag
-                parsed.problems.append(_DASHED_KEY)
-            else:
-                parsed.problems.append(error.problem)
+            parsed.problems.append(_DASHED_KEY if may_be_a_key else error.problem)
             continue
         for field, value in options.items():
             earlier = parsed.options.get(field, value)
