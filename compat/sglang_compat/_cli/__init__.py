@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.flush()
             return status
     except CompatError as error:
-        if getattr(arguments, "json", False) or _is_a_draft_as_json(arguments):
+        if getattr(arguments, "json", False):
             print(json.dumps({"problems": [problem._asdict() for problem in error.problems]}))
         for message in _messages(error, arguments):
             say(f"error: {message}")
@@ -47,10 +47,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-
-
-def _is_a_draft_as_json(arguments: argparse.Namespace) -> bool:
-    return "draft" in arguments and getattr(arguments, "format", None) == "json"
 
 
 def _messages(error: CompatError, arguments: argparse.Namespace) -> list[str]:

@@ -77,21 +77,19 @@ class DumpedLayers(SingleValue):
 
 class GrpcMode(SingleValue):
     def accepts(self, name: str, given: Values, context: Context) -> bool:
-        return super().accepts(name, given, context) and not self._is_unavailable(
-            given[name], context
-        )
+        return super().accepts(name, given, context) and not (given[name] and _lacks_grpc(context))
 
     def read(self, given: Values, context: Context) -> object:
         return any(given.values()) or None
 
     def write(self, value: object, given: Values, context: Context) -> Replacement:
-        if self._is_unavailable(value, context):
+        if value and _lacks_grpc(context):
             raise RefusedError("unsupported", [n for n in given if given[n]], self.summary)
         return super().write(value, given, context)
 
-    @staticmethod
-    def _is_unavailable(on: object, context: Context) -> bool:
-        return bool(on) and context.release.since("1.0.1") and not context.option("encoder_only")
+
+def _lacks_grpc(context: Context) -> bool:
+    return context.release.since("1.0.1") and not context.option("encoder_only")
 
 
 SETTINGS = (

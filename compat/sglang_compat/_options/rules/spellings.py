@@ -144,10 +144,9 @@ class Switch(Spelling):
         off: object = None,
         also: tuple[object, ...] = (),
         weak: bool = False,
-        until: str = "",
         inexact: str = "",
     ) -> None:
-        super().__init__(name, until=until, inexact=inexact)
+        super().__init__(name, inexact=inexact)
         self.on, self.off, self.also, self.weak = on, off, also, weak
 
     def read(self, raw: object) -> object:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..._base.errors import NotInstalledError, Problem, error_for
+from ..._base.errors import NotInstalledError, Problem, error_for, refusal
 from ..._base.redaction import show
 from ..._releases import Release, ReleaseLike, catalogue, get_release, named_release, newest_release
 from ..rules import RULES, context_parallel, data_parallel, experts, graphs
@@ -61,7 +61,7 @@ def laid_over(earlier: Values, later: Values, source: Release) -> dict[str, obje
             kept = laid_over(kept, flat, source) | ({CONFIG: nested} if nested else {})
     except RefusedError as refused:
         message = f"{CONFIG} is not valid: {refused.reason}."
-        raise error_for([Problem(refused.kind, (CONFIG,), message)]) from None
+        raise refusal(refused.kind, CONFIG, message) from None
     for setting in dict.fromkeys(RULES[name] for name in overrides if name in RULES):
         under = {name: kept.pop(name) for name in setting.names if name in kept}
         over = {name: overrides[name] for name in setting.names if name in overrides}
@@ -147,10 +147,8 @@ def _graphs(under: Values, over: Values, source: Release) -> Values:
                 stays.pop(name, None)
     if overrides.get(graphs.PREFILL_BACKEND):
         stays.pop(graphs.BREAKABLE, None)
-    if overrides.get(graphs.BREAKABLE) and stays.get(graphs.PREFILL_BACKEND) not in (
-        None,
-        "disabled",
-    ):
+    has_runner = stays.get(graphs.PREFILL_BACKEND) not in (None, "disabled")
+    if overrides.get(graphs.BREAKABLE) and has_runner:
         stays[graphs.PREFILL_BACKEND] = "breakable"
     return stays
 

@@ -64,8 +64,6 @@ class Translation:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Translation) and self._compared() == other._compared()
 
-    __hash__ = None  # type: ignore[assignment]
-
     def __repr__(self) -> str:
         kwargs = redact(self.kwargs, self._hidden)
         return f"Translation(kwargs={kwargs!r}, unset={self.unset!r}, changes={self.changes!r})"

@@ -112,15 +112,9 @@ def _add_needs(outcome: Outcome, given: Values, written: Replacement, release: R
         if name in release and current in (None, needed, release.fields[name].default):
             outcome.values[name] = needed
             if current not in (None, needed):
-                outcome.changes.append(
-                    Change(
-                        {name: current},
-                        {name: needed},
-                        "rewritten",
-                        exact=False,
-                        reason=written.reason,
-                    )
-                )
+                old, new = {name: current}, {name: needed}
+                change = Change(old, new, "rewritten", exact=False, reason=written.reason)
+                outcome.changes.append(change)
         else:
             message = f"On {release}, {' and '.join(given)} needs {name}={needed!r}. Set that too."
             outcome.problems.append(Problem("unsupported", tuple(sorted(given)), message))
