@@ -13,15 +13,20 @@ ProblemKind = Literal["conflict", "unsupported", "unknown", "invalid", "server"]
 
 
 class Problem(NamedTuple):
-    """One reason for a refusal. `names` are the options, flags or variables at fault."""
+    """One reason for a refusal."""
 
-    kind: ProblemKind
-    names: tuple[str, ...]
-    message: str
+    kind: ProblemKind  # conflict, unsupported, unknown, invalid or server
+    names: tuple[str, ...]  # the options, flags or variables at fault
+    message: str  # the cause and the remedy
 
 
 class CompatError(ValueError):
-    """The input cannot be used as it is. `problems` lists every reason."""
+    """The input cannot be used as it is. It is a `ValueError`, and can be pickled.
+
+    `problems` lists every `Problem`. If all are of one kind, you get the subclass for that kind.
+    Errors, warnings, changes and reprs never show keys, passwords (also inside URLs), the query
+    of a URL, storage configs or passthrough values.
+    """
 
     _kind: ProblemKind = "invalid"
 
@@ -57,7 +62,7 @@ class UnknownOptionError(CompatError):
 
 
 class NotInstalledError(CompatError, ImportError):
-    """SGLang is needed and is not installed."""
+    """SGLang is needed and is not installed. It is also an `ImportError`."""
 
     _kind = "unsupported"
 
@@ -100,7 +105,10 @@ class RequestRefusedError(ServerError):
 
 
 class CompatWarning(UserWarning):
-    """A translation was not exact, or dropped something because `strict=False`."""
+    """A translation was not exact, or dropped something because `strict=False`.
+
+    It points at the caller's line. One inexact change warns once in each process.
+    """
 
 
 _ERRORS: dict[ProblemKind, type[CompatError]] = {

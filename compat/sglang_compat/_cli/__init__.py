@@ -1,7 +1,4 @@
-"""The command line.
-
-Exit status 0: fine; 1: findings or a refused translation; 2: bad usage or unreadable input.
-"""
+"""The command line."""
 
 from __future__ import annotations
 
@@ -92,6 +89,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="sglang-compat",
         description="Find and fix what breaks when you change SGLang releases.",
+        epilog="The exit status is 0 for success. It is 1 if the command found a problem or cannot "
+        "translate the input, and 2 for bad usage or a file that cannot be read or written.",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

@@ -15,7 +15,13 @@ from .explain import advice, unsupported
 
 
 def declare(commands: Commands) -> None:
-    command = commands.add_parser("diff", help="list what breaks between two releases")
+    command = commands.add_parser(
+        "diff",
+        help="list what breaks between two releases",
+        description="List the options, flags, values, variables, routes and request fields that V1 "
+        "has and V2 lacks. Also list changed defaults and meanings, and the routes that now need "
+        "the admin key. The exit status is 0 even if something differs.",
+    )
     command.add_argument("old", metavar="V1", help="the release that you use now")
     command.add_argument("new", metavar="V2", help="the release that you want to move to")
     command.set_defaults(run=run)

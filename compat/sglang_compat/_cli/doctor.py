@@ -17,7 +17,11 @@ from .common import Commands
 
 def declare(commands: Commands) -> None:
     command = commands.add_parser(
-        "doctor", help="show the installed release, and check the environment variables for it"
+        "doctor",
+        help="show the installed release, and check the environment variables for it",
+        description="Show the installed release, the rules that are used for it, and the options "
+        "that a patched build adds or lacks. List each environment variable that is wrong or "
+        "unused on that release. The exit status is 1 if one is wrong.",
     )
     command.set_defaults(run=run)
 

@@ -13,13 +13,19 @@ from .common import RELEASE_HELP, Commands, input_flags, say
 
 def declare(commands: Commands) -> None:
     command = commands.add_parser(
-        "translate", parents=[input_flags()], allow_abbrev=False, help="rewrite flags for a release"
+        "translate",
+        parents=[input_flags()],
+        allow_abbrev=False,
+        help="rewrite flags for a release",
+        description="Rewrite flags, or a whole launch command, for a release. Variables may come "
+        "first, or after `env`. The new command goes to standard output, quoted for a shell, and "
+        "the reasons go to standard error.",
     )
     command.add_argument("--release", metavar="V", help=RELEASE_HELP)
     command.add_argument(
         "--json",
         action="store_true",
-        help="print the options, flags, variables and changes as JSON",
+        help="print release, kwargs, argv, env, unset and changes as JSON, or problems on an error",
     )
     command.add_argument(
         "flags", nargs="*", metavar="-- FLAGS", help="SGLang's flags, or a whole launch command"

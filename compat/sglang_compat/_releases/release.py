@@ -32,19 +32,19 @@ class Field(NamedTuple):
 
 
 class Release:
-    """What one SGLang release accepts. Get one from `get_release`.
+    """What one SGLang release accepts. `"name" in release` says whether it has an option.
 
-    `basis` is the catalogued release whose rules apply. `inspected` holds what was read from an
-    installed build, and overrides the catalogue.
+    Attributes:
+        version: A `packaging` version.
     """
 
     def __init__(
         self, version: Version, basis: str, inspected: InspectedTables | None = None
     ) -> None:
         self.version = version
-        self.basis = basis
+        self.basis = basis  # the catalogued release whose rules apply
         self._label = f"SGLang {version}"
-        self._inspected: Mapping[str, Any] = inspected or {}
+        self._inspected: Mapping[str, Any] = inspected or {}  # it overrides the catalogue
         self._fields = {
             name: Field(record.get("default", ...), record["type"])
             for name, record in self.table("fields").items()
@@ -52,6 +52,7 @@ class Release:
 
     @property
     def fields(self) -> Mapping[str, Field]:
+        """The options by name, each with its `default` (`...` if it is not fixed) and `type`."""
         return MappingProxyType(self._fields)
 
     def __contains__(self, name: object) -> bool:

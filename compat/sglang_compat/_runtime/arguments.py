@@ -32,10 +32,21 @@ def add_arguments(
     written_for: ReleaseLike | None = None,
     skip: Iterable[str] = (),
 ) -> None:
-    """Add every release's flags. The namespace gets the `ServerArgs` fields of `written_for`.
+    """Adds the flags of every release, and of the installed build, to an `ArgumentParser`.
 
-    `prefix="sglang-"` gives `--sglang-tp-size` and `sglang_tp_size`. Add the parser's own flags
-    first: they win over these, as do the options and flags named in `skip`.
+    Add your own flags first, because they win over SGLang's. A bad value or a conflict is an
+    ordinary argparse error. If the parser is used through `parents=`, `from_arguments` raises it.
+
+    The namespace can be pickled. It has an attribute for each `ServerArgs` field of `written_for`,
+    with that release's default or the translated value of what was typed. Up to 0.5.13.post1 it
+    also has the long names that SGLang's parser set, such as `data_parallel_size`.
+
+    Args:
+        prefix: `"sglang-"` gives the flag `--sglang-tp-size` and the attribute `sglang_tp_size`.
+        written_for: The release whose names your code uses, and whose flags `--help` shows.
+            Default: the installed one, or else the newest.
+        skip: Options or flags that your program sets itself. They get no attribute, under any of
+            their names. A flag or a config file that still sets one is an error.
     """
     if not isinstance(parser, argparse.ArgumentParser):
         message = f"add_arguments takes an ArgumentParser, not {type(parser).__name__}."

@@ -20,7 +20,15 @@ def server_args(
     strict: bool = True,
     **options: object,
 ) -> Any:
-    """The installed release's `ServerArgs`. Also rewrites `os.environ`, if translation succeeds."""
+    """Builds the installed release's own `ServerArgs` from the options of any release.
+
+    `written_for`, `passthrough` and `strict` are as in `translate`. The options and `os.environ`
+    are translated together before SGLang is imported. `os.environ` changes only if that succeeds.
+
+    The edits are recorded in the variable `SGLANG_COMPAT_STATE`, without keys or passwords. So a
+    child process that inherits the environment builds the same `ServerArgs`. If you change a
+    variable for the child, your value overrides the record.
+    """
     return build_server_args(options, written_for, passthrough, strict)
 
 

@@ -26,9 +26,10 @@ _edits: dict[str, Edit] = {}
 
 
 def apply_env(*, written_for: ReleaseLike | None = None) -> Translation:
-    """Rewrite `os.environ` for the installed release. Call it before importing SGLang.
+    """Rewrites `os.environ` for the installed release, and returns the `Translation`.
 
-    A variable that became an option is left in place, for a builder to consume.
+    Call it first if you import SGLang yourself, because SGLang reads some variables at import.
+    A variable that became an option stays in place, and `server_args` turns it into that option.
     """
     release = get_release()
     with _lock:

@@ -40,7 +40,12 @@ def pending_problems(namespace: object) -> list[str]:
 
 
 def from_arguments(namespace: object, *, prefix: str = "") -> dict[str, Any]:
-    """The options that were typed, or assigned since. No untouched default is among them."""
+    """Returns the options that the user typed or that your code assigned, without the defaults.
+
+    Pass them on with the `written_for` that `add_arguments` got. You may assign an option by its
+    name in any release, or by its long name. If no flag set an option and you assign its default,
+    it counts as not set. An option that `written_for` lacks is returned too.
+    """
     record = getattr(namespace, record_name(str(prefix)), None)
     if record is None:
         message = (

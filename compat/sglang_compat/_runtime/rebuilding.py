@@ -26,9 +26,10 @@ from .resolution import lookup_in
 
 
 def options_of(args: object) -> dict[str, Any]:
-    """Every option of `args`, such that `server_args(**options_of(args))` means the same.
+    """Returns options that build the same `ServerArgs` again. It replaces `dataclasses.asdict`.
 
-    It replaces `dataclasses.asdict`. What SGLang works out by itself is left to it again.
+    The dict has every public option of the installed release, including the API keys, but not
+    those that a variable sets. It keeps and refuses the same values as `replace`.
     """
     require_server_args(args, "options_of")
     release, origin = get_release(), origin_of(args)
@@ -46,7 +47,18 @@ def options_of(args: object) -> dict[str, Any]:
 
 
 def replace(args: object, /, **changes: object) -> Any:
-    """A new `ServerArgs` with these changes, in any release's spelling. `args` is unchanged."""
+    """Returns a new `ServerArgs` with these changes, by their names in any release.
+
+    Use it instead of assignment, `dataclasses.replace` and `.override`. It merges the changes,
+    like `merge_options`, into the options that `server_args` got, with the same `written_for` and
+    `passthrough`. Values that SGLang computes are computed again. Copies and pickles work too.
+
+    It keeps the random seed, and the options and public attributes that you assigned later.
+    It raises `UnsupportedError` if SGLang would change such a value when it gets it as an option.
+    Up to 0.5.18, that check builds a trial `ServerArgs`, which needs the model's config and the
+    device. On those releases, if you built `args` without `server_args`, most values that SGLang
+    computed count as your own: `mem_fraction_static` does not follow a change of `tp_size`.
+    """
     require_server_args(args, "replace")
     origin = origin_of(args)
     written_for = origin.written_for if origin else None

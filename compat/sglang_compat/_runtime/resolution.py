@@ -16,9 +16,11 @@ from .symbols import sglang
 
 
 def resolved(args: object, name: str, *, written_for: ReleaseLike | None = None) -> Any:
-    """The effective value of the option `name`, in any release's spelling. `args` is unchanged.
+    """Returns the value that SGLang will use for an option, by its name in any release.
 
-    With `written_for`, the answer is the one that that release would give.
+    `args` is unchanged. With `written_for`, you get that release's answer: for DP attention over
+    2 ranks, `dp_size` is 2 with `"0.5.15"` and 1 with `"1.0.1"`. SGLang can still turn prefill
+    graphs off later, for a particular model. From 0.5.19, it picks a `random_seed` only at launch.
     """
     release = get_release()
     source = source_release(written_for, release)

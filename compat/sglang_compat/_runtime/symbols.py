@@ -28,9 +28,16 @@ _SRT = "sglang.srt"
 
 
 def symbol(path: str, *, written_for: ReleaseLike | None = None) -> Any:
-    """The module, name or `Class.member` that `path` means in any release, as it is installed.
+    """Returns an object of the installed SGLang, by its path in any release.
 
-    `written_for` is needed only where releases give one path to different objects.
+    A path names a module, a name in a module, or a member of a class. `sglang.Engine` gives the
+    class itself, not SGLang's lazy proxy. A name that only your fork has works too. Arguments and
+    results are not adapted. If a module fails to import, you get that import's own error.
+
+    Raises:
+        UnsupportedError: The release lacks the object, or the object always raises when it is
+            called. Or the path means different objects in different releases, and you must choose
+            one with `written_for`.
     """
     _check_path(path)
     release = get_release()

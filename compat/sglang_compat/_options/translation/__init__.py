@@ -27,11 +27,24 @@ def translate(
     passthrough: Iterable[str] = (),
     strict: bool = True,
 ) -> Translation:
-    """Rewrite options (`kwargs` or `argv`) and variables (`env`) for `release`.
+    """Rewrites options or flags, and environment variables, for a release.
 
-    `release` defaults to the installed one. `written_for` is the release the input was made for.
-    Names in `passthrough` are passed on unchanged. With `strict=False`, unsupported and unknown
-    inputs are dropped with a warning. Raises `CompatError`; never changes its arguments.
+    Returns a `Translation`. It never changes its arguments or `os.environ`, and is thread-safe.
+    Translating a result again changes nothing.
+
+    Args:
+        kwargs: Options, by their names in any release, in any mapping (OmegaConf too).
+        argv: Flags, instead of `kwargs`. If one is repeated, the last wins. Flags override
+            `--config FILE` (YAML or JSON). An exact name wins over an abbreviation, which is
+            looked up in `written_for` first.
+        env: Environment variables. Without it, an option that became a variable is unsupported.
+            The result has only the name that the release reads.
+        release: The release to translate for. Default: the installed one.
+        written_for: The release that the input was written for. It may be older than 0.5.1.
+        passthrough: Options, flags or variables that only your patched SGLang has. They are
+            passed on unchanged. A flag's values stay strings, unless the installed build has it.
+        strict: If false, unsupported and unknown inputs are dropped with a warning.
+            Conflicts and invalid values still raise `CompatError`.
     """
     translator = Translator(release, written_for, passthrough, strict)
     if kwargs is not None and argv is not None:
@@ -47,7 +60,7 @@ def translate(
 
 
 def adapt_sglang_server_args_kwargs(kwargs: Mapping[str, object]) -> dict[str, Any]:
-    """`kwargs` as the installed `ServerArgs` takes them."""
+    """Returns `kwargs` as the installed `ServerArgs` takes them: `translate(kwargs).kwargs`."""
     return translate(kwargs).kwargs
 
 

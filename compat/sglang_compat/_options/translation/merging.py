@@ -29,9 +29,10 @@ _PREFILL = (
 def merge_options(
     *layers: Mapping[str, object] | None, written_for: ReleaseLike | None = None
 ) -> dict[str, Any]:
-    """Like `{**a, **b}`, but a later option also replaces other spellings of itself.
+    """Works like `{**a, **b}`, but a later option also replaces its other names.
 
-    Nothing is translated. Give the result to a builder, with the same `written_for`.
+    It does not translate, so pass the result on with the same `written_for`. Raises
+    `ConflictError` if it is not clear how a later option should override an earlier one.
     """
     source = release_meant(written_for)
     merged: dict[str, object] = {}

@@ -11,7 +11,18 @@ ChangeKind = Literal["rewritten", "dropped", "pinned", "default_changed"]
 
 
 class Change(NamedTuple):
-    """One difference between input and output. `exact` is False if it approximates the input."""
+    """One difference between the input and the output of a translation.
+
+    Attributes:
+        old: The options or variables that went in, as a mapping.
+        new: Those that came out.
+        kind: `rewritten`: the input got another name or value. `dropped`: it was removed.
+            `pinned`: something was set, to keep what `written_for` did by itself.
+            `default_changed`: an option that you did not set has another default than in
+            `written_for`. A missing `admin_api_key` is listed so, where updates now need it.
+        exact: False if the output only approximates the input. That gives a `CompatWarning`.
+        reason: Why, in words.
+    """
 
     old: Mapping[str, Any]
     new: Mapping[str, Any]
@@ -35,7 +46,14 @@ class Change(NamedTuple):
 
 
 class Translation:
-    """Options and variables in the spelling of one release, and how they got there."""
+    """What `translate` returns.
+
+    Attributes:
+        kwargs: The options, ready for the release's `ServerArgs`.
+        env: All variables, after translation.
+        unset: The names of the variables that were removed.
+        changes: A tuple with each `Change`.
+    """
 
     def __init__(
         self,
@@ -55,7 +73,10 @@ class Translation:
 
     @property
     def argv(self) -> list[str]:
-        """`kwargs` as flags. Raises `UnsupportedError` if no flags can set one of them."""
+        """The same options as flags, written in full.
+
+        Raises `UnsupportedError` if no flag can set one, such as `enable_lora=False`.
+        """
         return self._write_argv(self.kwargs)
 
     def _compared(self) -> tuple[object, ...]:
