@@ -21,7 +21,7 @@ def _blocks() -> dict[str, dict[str, str]]:
         "README.md": {"support": support.summary()},
         "docs/support.md": {"support": support.table(), "gpu": support.gpu_table()},
         "docs/model-families.md": {"families": family_table.table()},
-        "docs/rules.md": {"rules": rules_page.tables()},
+        "docs/reference/rules.md": {"rules": rules_page.tables()},
         "docs/requests.md": {"requests": page.tables()},
     }
 

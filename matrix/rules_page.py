@@ -1,15 +1,37 @@
-"""The tables of docs/rules.md, from the rules and the catalogue."""
+"""The tables of docs/reference/rules.md, from the rules and the catalogue."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from sglang_compat._options.rules import SETTINGS
+from sglang_compat import CompatError
+from sglang_compat._base.redaction import show
+from sglang_compat._options import Translator
+from sglang_compat._options.rules import OBSTACLES, SETTINGS, Values
 from sglang_compat._options.rules.setting import Setting, is_variable
 from sglang_compat._options.rules.single_value import SingleValue
 from sglang_compat._options.rules.spellings import Choice, Inverted, Milliseconds, Spelling, Switch
 from sglang_compat._releases import catalogue
-from sglang_compat._releases.named import every_release
+from sglang_compat._releases.named import every_release, newest_release
+
+from .support import markdown_table
+
+_EAGLE = {"speculative_algorithm": "EAGLE3"}
+_KEPT_BESIDE: tuple[Values, ...] = (
+    {},
+    _EAGLE,
+    {**_EAGLE, "speculative_eagle_topk": 4},
+    {**_EAGLE, "enable_mixed_chunk": True},
+    {"speculative_algorithm": "NGRAM"},
+    {"speculative_algorithm": "DFLASH"},
+)
+_PREFILL_GRAPHS: tuple[Values, ...] = (
+    {"enable_piecewise_cuda_graph": False},
+    {"enable_piecewise_cuda_graph": True},
+    {"enforce_piecewise_cuda_graph": True},
+    {"cuda_graph_backend_prefill": "breakable"},
+    {"cuda_graph_backend_prefill": "full"},
+)
 
 
 def _works_on(setting: Setting, name: str) -> list[str]:
@@ -49,8 +71,60 @@ def _row(setting: Setting) -> str:
     return f"| {'<br>'.join(_names(setting))} | {'; '.join(filter(None, notes))} |"
 
 
+def _pinned(options: Values, written_for: str) -> list[str]:
+    changes = Translator(newest_release(), written_for).keywords(options, {}).changes
+    return [f"`{show(change.new)}`" for change in changes if change.kind == "pinned"]
+
+
+def _kept() -> Iterator[tuple[str, str, str]]:
+    """Each row has only what the rows for a part of its options lack."""
+    for options in _KEPT_BESIDE:
+        parts = [part for part in _KEPT_BESIDE if part.items() < options.items()]
+        sources: dict[str, list[str]] = {}
+        for version in catalogue.versions():
+            listed = {pin for part in parts for pin in _pinned(part, version)}
+            for pin in _pinned(options, version):
+                if pin not in listed:
+                    sources.setdefault(pin, []).append(version)
+        for pin, versions in sources.items():
+            yield f"`{show(options)}`" if options else "Any", catalogue.spans(versions), pin
+
+
+def _obstacles() -> Iterator[tuple[str, str]]:
+    names: dict[str, list[str]] = {}
+    for option in dict.fromkeys(obstacle.option for obstacle in OBSTACLES):
+        own = [obstacle for obstacle in OBSTACLES if obstacle.option == option]
+        releases = [r.basis for r in every_release() if any(each.holds_on(r) for each in own)]
+        note = "" if own[0].is_on is bool else " (some values)"
+        names.setdefault(catalogue.spans(releases), []).append(f"`{option}`{note}")
+    return ((", ".join(options), releases) for releases, options in names.items())
+
+
+def _prefill_graphs() -> Iterator[tuple[str, str]]:
+    for options in _PREFILL_GRAPHS:
+        outputs: dict[str, list[str]] = {}
+        for release in every_release():
+            try:
+                result = Translator(release).keywords(options)
+                note = "" if all(change.exact for change in result.changes) else " (inexact)"
+                output = f"`{show(result.kwargs)}`{note}" if result.kwargs else "dropped"
+            except CompatError:
+                output = "unsupported"
+            outputs.setdefault(output, []).append(release.basis)
+        cells = (f"{catalogue.spans(versions)}: {output}" for output, versions in outputs.items())
+        yield f"`{show(options)}`", "<br>".join(cells)
+
+
 def tables() -> str:
-    lines = []
+    kept = markdown_table(
+        ("Your options", "`written_for`", f"Set on {newest_release()}"), [*_kept()]
+    )
+    obstacles = markdown_table(
+        ("Options", "`written_for` that keeps prefill graphs off"), [*_obstacles()]
+    )
+    graphs = markdown_table(("Input", "Output"), [*_prefill_graphs()])
+    lines = ["## What `written_for` keeps", "", kept, "", obstacles, ""]
+    lines += ["## Prefill CUDA graphs", "", graphs, ""]
     for title, variables in (("Options", False), ("Variables", True)):
         chosen = [s for s in SETTINGS if all(map(is_variable, s.names)) == variables]
         lines += [f"## {title}", "", "| Names of one setting (releases) | Notes |", "|---|---|"]

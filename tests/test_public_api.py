@@ -1,4 +1,4 @@
-"""What programs are written against. A change here must keep them working: see docs/api.md."""
+"""What programs are written against. A change here must keep them working: see docs/options.md."""
 
 import inspect
 import pickle

@@ -71,7 +71,8 @@ class ServerError(CompatError):
     """A server did not start, did not answer, or answered with a failure.
 
     `route` and `status` are None where there was no request or no answer. `message` is the
-    server's own. `log` holds the last lines of a launched server that has stopped.
+    server's own. `log` holds the last lines of a launched server that has stopped. After a failed
+    update, `weights_may_have_changed` says whether to send its weights again.
     """
 
     _kind = "server"

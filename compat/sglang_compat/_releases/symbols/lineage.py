@@ -94,7 +94,7 @@ def _trace(place: Place, version: str) -> dict[str, Place]:
         sources = (
             [here] if is_defined_at(here, older) else _sources(versions[position]).get(here, [])
         )
-        if len(sources) != 1:
+        if len(sources) != 1:  # two that were merged are followed from old to new only
             break
         lineage[older] = sources[0]
     return lineage
