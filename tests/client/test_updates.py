@@ -289,3 +289,21 @@ def test_connect_tries_again_when_clients_collide(connected):
         "0.5.9", {"/server_info": lambda call: (next(statuses), {"version": "0.5.9"})}
     )
     assert server.version == "0.5.9"
+
+
+@pytest.mark.parametrize(
+    ("step", "name", "arguments"),
+    [("call_workers", "call_workers", ["pull"]), ("end", "end_weight_update", [])],
+)
+def test_an_error_names_the_method_and_not_the_route_that_it_borrows(
+    connected, step, name, arguments
+):
+    replies = {
+        "/sglang_compat": (200, {"layer": 1}),
+        f"{VERSION}?sglang_compat_step={step}": FAILS,
+        **{f"{VERSION}?sglang_compat_step={s}": (200, {"is_mixed": False}) for s in ("fail", "state")},
+    }  # fmt: skip
+    server, _ = connected("1.0.1", replies)
+    with pytest.raises(sc.RequestRefusedError, match=f"^{name} failed .* no room") as caught:
+        getattr(server, name)(*arguments)
+    assert caught.value.route == name

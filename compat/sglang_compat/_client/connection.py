@@ -72,7 +72,7 @@ class Connection:
         async with self.open(request, timeout) as response:
             reply = await response.decoded()
         if isinstance(reply, dict) and reply.get("success") is False:
-            raise self.failure(request.target, response.head.status, reply)
+            raise self.failure(request.name, response.head.status, reply)
         return reply
 
     async def get(self, route: str, timeout: float | None = None) -> Any:
@@ -83,23 +83,22 @@ class Connection:
         seconds = self.timeout if timeout is None else checked_timeout(timeout)
         return Response(self, request, seconds)
 
-    def failure(self, target: str, status: int, reply: object) -> ServerError:
+    def failure(self, route: str, status: int, reply: object) -> ServerError:
         message = printable(self._scrubbed(_message_in(reply))[:_LONGEST_MESSAGE]).strip()
-        route = _route(target)
         text = f"{route} failed with status {status}: {message or 'no message'}"
         if status in _REMEDIES:
             text = f"{text.rstrip('.')}. {_REMEDIES[status]}"
         return RequestRefusedError(text, route=route, status=status, message=message)
 
-    def no_answer(self, target: str, seconds: float, cause: Exception) -> ServerError:
+    def no_answer(self, route: str, seconds: float, cause: Exception) -> ServerError:
         if isinstance(cause, TIMEOUTS):
             text = (
-                f"{self.url}{target} did not answer within {seconds:g} s. Give a longer timeout, "
-                "or check that the server is not paused or stuck."
+                f"{route} at {self.url} did not answer within {seconds:g} s. Give a longer "
+                "timeout, or check that the server is not paused or stuck."
             )
-            return ServerTimeoutError(text, route=_route(target))
-        text = f"No answer from {self.url}{target}: {cause!r}. Check that the server is up."
-        return ServerStoppedError(self._scrubbed(text), route=_route(target))
+            return ServerTimeoutError(text, route=route)
+        text = f"No answer from {route} at {self.url}: {cause!r}. Check that the server is up."
+        return ServerStoppedError(self._scrubbed(text), route=route)
 
     def keys_to_try(self, as_admin: bool) -> list[str | None]:
         """The keys to try, the likely one first. None is a request without a key."""
@@ -134,7 +133,7 @@ class Response:
 
     async def __aenter__(self) -> Response:
         request = self._request
-        body = b"" if request.payload is None else _encoded(request.target, request.payload)
+        body = b"" if request.payload is None else _encoded(request.name, request.payload)
         keys = self._connection.keys_to_try(request.as_admin)
         self._exchange = self._transport.exchange()
         try:
@@ -146,7 +145,7 @@ class Response:
                 await self._start(keys[1], body)
             status = self.head.status
             if not 200 <= status < 300 or status == _PARTLY_DONE:
-                raise self._connection.failure(request.target, status, await self.decoded())
+                raise self._connection.failure(request.name, status, await self.decoded())
         except BaseException as error:
             await self.__aexit__(None, error, None)
             raise
@@ -156,7 +155,7 @@ class Response:
         if not self.is_kept_open:
             await self.close()
         if isinstance(error, (OSError, *TIMEOUTS)):
-            raise self._connection.no_answer(self._request.target, self._seconds, error) from error
+            raise self._connection.no_answer(self._request.name, self._seconds, error) from error
 
     async def close(self) -> None:
         await self._transport.run(self._exchange.close())
@@ -210,17 +209,13 @@ class Response:
         return await self._transport.run(in_time())
 
 
-def _route(target: str) -> str:
-    return target.partition("?")[0]
-
-
 def _headers(key: str | None, others: Mapping[str, str]) -> dict[str, str]:
     authorization = {"Authorization": f"Bearer {key}"} if key else {}
     usual = {"Content-Type": "application/json", "User-Agent": "sglang-compat"}
     return {**usual, **others, **authorization}
 
 
-def _encoded(target: str, payload: object) -> bytes:
+def _encoded(route: str, payload: object) -> bytes:
     def as_list(value: object) -> object:
         if hasattr(value, "tolist"):  # tensors and arrays
             return value.tolist()
@@ -231,7 +226,7 @@ def _encoded(target: str, payload: object) -> bytes:
     try:
         return json.dumps(payload, default=as_list, separators=(",", ":")).encode()
     except (TypeError, ValueError) as error:
-        message = f"Cannot send this to {target}: {error}. Use strings, numbers, lists and dicts."
+        message = f"Cannot send this to {route}: {error}. Use strings, numbers, lists and dicts."
         raise refusal("invalid", "payload", message) from None
 
 

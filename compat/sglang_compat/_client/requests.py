@@ -26,6 +26,12 @@ class Request(NamedTuple):
     payload: object
     as_admin: bool
     headers: Mapping[str, str] = {}
+    call: str = ""  # our method, if it only borrows the route
+
+    @property
+    def name(self) -> str:
+        """For errors."""
+        return self.call or self.target.partition("?")[0]
 
 
 class Requests:

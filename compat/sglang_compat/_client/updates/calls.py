@@ -21,12 +21,11 @@ from ..fields import (
     TensorFields,
     UpdateFields,
 )
-from ..requests import Request
 from ..waiting import Work, in_thread
-from .loads import Fields, Load, Loads, Model
+from .loads import Load, Loads, Model
 from .payloads import NamedTensors
 from .stock import BEGIN, StockUpdates
-from .with_layer import STEP_QUERY, STEP_ROUTE, LayerUpdates, Step, StepReply
+from .with_layer import LayerUpdates
 
 if TYPE_CHECKING:
     import torch
@@ -37,7 +36,7 @@ class UpdateCalls(Controls):
     def __init__(self, peer: Peer, process: OwnedProcess | None = None) -> None:
         super().__init__(peer, process)
         self._stock_updates = StockUpdates(self._controls, self._has_sessions)
-        self._layer_updates = LayerUpdates(self._control, self._send_step)
+        self._layer_updates = LayerUpdates(self._control, self._send)
         self._known_loads: Loads | None = None
 
     async def init_weights_update_group(
@@ -184,13 +183,6 @@ class UpdateCalls(Controls):
                 self._release, await self._requests(), options, self._peer.checkpoint
             )
         return self._known_loads
-
-    async def _send_step(
-        self, step: Step, fields: Fields, timeout: float | None = None
-    ) -> StepReply:
-        request = Request("POST", f"{STEP_ROUTE}?{STEP_QUERY}={step}", fields, as_admin=True)
-        reply: StepReply = await self._send(request, timeout)
-        return reply
 
     async def _load(self, make_load: Callable[[Loads], Work[Load]], model: Model) -> ControlReply:
         async def checked_load() -> Load:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Literal, NamedTuple, Protocol, TypedDict, get_args
+from typing import Any, Literal, NamedTuple, TypedDict, get_args
 
 from ..._base.errors import CompatError, RequestRefusedError, ServerError, warn
 from ..fields import ControlReply
+from ..requests import Request
 from ..waiting import Work
 from .loads import Fields, Load, Model
 from .state import one_version, this_caller
@@ -48,17 +49,13 @@ class StepReply(TypedDict):
     results: list[Any]  # of the workers
 
 
-class SendStep(Protocol):
-    async def __call__(
-        self, step: Step, fields: Fields, timeout: float | None = None
-    ) -> StepReply: ...
-
-
 class LayerUpdates:
     def __init__(
-        self, send: Callable[[str, Fields], Work[ControlReply]], send_step: SendStep
+        self,
+        send: Callable[[str, Fields], Work[ControlReply]],
+        send_unchecked: Callable[[Request, float | None], Work[StepReply]],
     ) -> None:
-        self._send, self._send_step = send, send_step
+        self._send, self._send_unchecked = send, send_unchecked
         # Of the update that this client began. With it, a late call cannot join another update.
         self._id: str | None = None
         # Kept here too, since a call that never reached the server must also fail its update.
@@ -114,6 +111,14 @@ class LayerUpdates:
             await self._report("cancel", own_id, error)
         elif (reply := await self._send_step("cancel", {"caller": this_caller()}))["is_mixed"]:
             warn(reply["message"])
+
+    async def _send_step(
+        self, step: Step, fields: Fields, timeout: float | None = None
+    ) -> StepReply:
+        target = f"{STEP_ROUTE}?{STEP_QUERY}={step}"
+        call = step if step == "call_workers" else f"{step}_weight_update"
+        request = Request("POST", target, fields, as_admin=True, call=call)
+        return await self._send_unchecked(request, timeout)
 
     async def _report(self, step: Step, update_id: str | None, error: BaseException) -> None:
         """Tells the server, and adds to `error` what state the weights are in."""
