@@ -148,18 +148,33 @@ def test_a_session_that_may_have_opened_is_ended(connected):
         send(server)
     released.set()
     server.timeout = 60
-    with pytest.warns(sc.CompatWarning, match="no open weight update"):
-        server.end_weight_update()
+    server.cancel_weight_update()
     assert sorted(recorder.targets) == [BEGIN, END, END]
 
 
 @pytest.mark.parametrize("version", ["0.5.14", "1.0.1"])
-def test_a_copy_that_ends_an_update_says_that_no_version_was_set(connected, version):
+def test_a_copy_cannot_end_an_update(connected, version):
     server, recorder = connected(version)
     server.begin_weight_update("7")
-    with pytest.warns(sc.CompatWarning, match="did not set the weight version"):
+    with pytest.raises(sc.CompatError, match="no open weight update"):
         pickle.loads(pickle.dumps(server)).end_weight_update()
-    assert VERSION not in recorder.targets
+    assert {VERSION, END}.isdisjoint(recorder.targets)
+    server.end_weight_update()
+    assert recorder.targets[-1] == VERSION
+
+
+def test_a_refused_update_does_not_end_the_pause_of_another_clients_update(connected):
+    taken = (400, {"success": False, "message": "a weight-update session is already open; "})
+    server, recorder = connected("1.0.1", {BEGIN: taken})
+    with pytest.raises(sc.RequestRefusedError, match="stays paused"):
+        send(server)
+    assert [call.target for call in recorder.calls] == [FLUSH, PAUSE, BEGIN]
+    del recorder.replies[BEGIN], recorder.calls[:]
+    send(server)
+    assert [call.target for call in recorder.calls if call.target in (PAUSE, CONTINUE)] == [
+        PAUSE,
+        CONTINUE,
+    ]
 
 
 def test_an_update_pauses_an_idle_server_and_leaves_the_callers_pause_alone(connected):

@@ -17,10 +17,13 @@ from .with_layer import add_note
 
 BEGIN, END = "/begin_weight_update", "/end_weight_update"
 _NEVER_RAN = (401, 403, 404, 405)  # with these statuses, SGLang has not run the call
-_LEFT_OPEN = "If an earlier update was interrupted, cancel_weight_update() closes its session."
+_IS_TAKEN = (
+    "Another client's update is open, so the server stays paused. If that client has died, call "
+    "cancel_weight_update(), and send all weights again."
+)
 _NOT_BEGUN_HERE = (
-    "This Server object has no open weight update, so end_weight_update() did not set the weight "
-    "version. On this server, make all calls of an update on one object, not on a pickled copy."
+    "This Server object has no open weight update. On this server, make all calls of an update on "
+    "one object, not on a pickled copy. cancel_weight_update() closes one that a dead client left."
 )
 
 
@@ -72,14 +75,12 @@ class StockUpdates:
         async with self._turns.take():
             update = self._leave()
             if update is None:
-                await self._close_foreign_session()
-                warn(_NOT_BEGUN_HERE)
-            elif update.failure is not None:  # the caller caught it, and must not go on
+                raise refusal("invalid", "weight_update", _NOT_BEGUN_HERE)
+            if update.failure is not None:  # the caller caught it, and must not go on
                 raise update.failure
-            else:
-                await self._or_fail(update, lambda: self._finish(update))
-                self._late_calls.forget()
-                self.mixed.raise_if_any()
+            await self._or_fail(update, lambda: self._finish(update))
+            self._late_calls.forget()
+            self.mixed.raise_if_any()
 
     async def cancel(self, error: BaseException | None) -> None:
         async with self._turns.take():
@@ -158,10 +159,11 @@ class StockUpdates:
         try:
             return await step()
         except ServerError as error:
-            is_taken = (error.route, error.status) == (BEGIN, 400)
+            is_taken = error.route == BEGIN and "already open" in error.message
+            self._is_holding &= not is_taken  # it would serve the other's half-written weights
             update.has_session &= not (error.route == BEGIN and error.status is not None)
             await self._abandon(update)
-            text = f"{error}\n{self.mixed}{f' {_LEFT_OPEN}' if is_taken else ''}"
+            text = f"{error}\n{_IS_TAKEN if is_taken else self.mixed}"
             failure = type(error)(
                 text, route=error.route, status=error.status, message=error.message, log=error.log
             )
