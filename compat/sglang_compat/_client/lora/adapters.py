@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ..._base.errors import CompatError, refusal
 from ..._releases import Release, changes
 from ..updates.checkpoints import Weights
+from ..updates.payloads import refuse_nan
 
 if TYPE_CHECKING:
     import torch
@@ -50,6 +51,7 @@ def as_plain(adapter: Adapter, base: Weights, release: Release) -> Adapter:
     """`adapter` itself, if it is plain. `base` is the model's checkpoint, and may be empty."""
     config = adapter.config
     _check_config(config)
+    refuse_nan(list(adapter.tensors.items()))
     modules = _modules_in(adapter.tensors, release)
     by_place = {_place(name.rpartition(".")[0]): name for name in base if name.endswith(".weight")}
     shapes = {p: base[n].shape for p, n in by_place.items() if p and "float" in base[n].dtype}

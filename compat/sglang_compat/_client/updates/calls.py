@@ -23,7 +23,7 @@ from ..fields import (
 )
 from ..waiting import Work, in_thread
 from .loads import Load, Loads, Model
-from .payloads import NamedTensors
+from .payloads import NamedTensors, Pairs, refuse_nan
 from .stock import BEGIN, StockUpdates
 from .with_layer import LayerUpdates
 
@@ -158,13 +158,15 @@ class UpdateCalls(Controls):
 
             return await self._load(make_load, model)
 
-        return await update_from_ranks(named_tensors, group, self._ranks_with_own_payloads, send)
+        return await update_from_ranks(named_tensors, group, self._check_for_ranks, send)
 
     async def _has_sessions(self) -> bool:
         return (await self._requests()).has_route(BEGIN)
 
-    async def _ranks_with_own_payloads(self) -> int:
+    async def _check_for_ranks(self, pairs: Pairs) -> int:
         loads = await self._loads()
+        if loads.checks_here:
+            refuse_nan(pairs)
         if loads.stages > 1 and not self._release.has(changes.PAYLOAD_FOR_EACH_STAGE):
             message = (
                 f"On {self._release}, every pipeline stage would open the first stage's tensors. "

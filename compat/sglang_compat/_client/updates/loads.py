@@ -109,6 +109,7 @@ class Loads:
         weights = {name: Weight.of(tensor.shape, tensor.dtype) for name, tensor in pairs}
         if is_checked:
             self._check(weights)
+            payloads.refuse_nan(pairs)
         serialized = [payloads.by_value(pairs)] * self.ranks
         return Load(FROM_TENSOR, {"serialized_named_tensors": serialized, **fields}, list(weights))
 

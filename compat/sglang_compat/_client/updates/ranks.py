@@ -30,7 +30,7 @@ class _Share(NamedTuple):
 async def update_from_ranks(
     named_tensors: NamedTensors,
     group: dist.ProcessGroup | None,
-    server_ranks: Callable[[], Work[int]],
+    check: Callable[[Pairs], Work[int]],  # returns how many ranks the server has
     send: Send,
 ) -> ControlReply:
     """Rank `i` serves the server's ranks `i`, `i + size` and so on. Only rank 0 calls `send`."""
@@ -43,7 +43,7 @@ async def update_from_ranks(
         # The bucket must live until the server has read it.
         bucket = bucket_of(as_pairs(named_tensors))
         outline = [(name, tuple(tensor.shape), str(tensor.dtype)) for name, tensor in bucket]
-        served = range(rank, await server_ranks(), size)
+        served = range(rank, await check(bucket), size)
         handles = {index: handles_of(bucket) for index in served}
         own = _Share(zlib.crc32(repr(sorted(outline)).encode()), handles)
     except Exception as error:

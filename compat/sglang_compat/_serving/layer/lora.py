@@ -9,7 +9,6 @@ import torch
 
 from ..._client.lora.adapters import Adapter, as_plain, takes_no_tensors
 from ..._client.updates.checkpoints import Weights, tensors_in
-from ..._client.updates.payloads import refuse_nan
 from ..._releases import get_release
 from ..._runtime.inspection import wrap_method
 from ..._runtime.symbols import optional
@@ -33,7 +32,6 @@ def install(base_weights: Callable[[], Weights]) -> None:
         config = owner.configs[reference.lora_id]
         tensors: Mapping[str, torch.Tensor] = given[0] if given else tensors_in(config.path)
         adapter = Adapter(dict(tensors), config.hf_config)
-        refuse_nan(list(adapter.tensors.items()))
         plain = as_plain(adapter, base_weights(), get_release())
         if plain is adapter:
             original(owner, reference, *given)
