@@ -95,6 +95,27 @@ def test_cancelling_aborts_each_prompt_of_a_batch(connected, silent, call):
     assert len(set(aborted)) == 2
 
 
+def test_an_abort_reaches_every_answer_of_a_rid_or_is_refused(connected, silent):
+    _, recorder = connected("0.5.14", {"/generate": silent})
+
+    async def work(server):
+        batch = server.generate(input_ids=[[1], [2]], rid="batch")
+        samples = server.generate(**PROMPT, sampling_params={"n": 2}, rid="samples")
+        running = asyncio.gather(batch, samples)
+        await arrival(recorder, 2)
+        await server.abort_request("batch")
+        aborted = sorted(body["rid"] for body in bodies(recorder, "/abort_request"))
+        assert aborted == ["batch_0", "batch_1"]
+        with pytest.raises(sc.UnsupportedError, match="n above 1"):
+            await server.abort_request("samples")
+        running.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await running
+        await server.abort_request("samples")  # it may be another client's by now
+
+    run(recorder, work)
+
+
 def test_a_control_call_passes_more_requests_than_a_pool_holds(connected, silent):
     _, recorder = connected("0.5.14", {"/generate": silent})
     recorder.socket.listen(512)

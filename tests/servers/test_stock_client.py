@@ -48,3 +48,11 @@ def test_another_client_leaves_an_open_update_alone(server):
             other.generate(input_ids=[5], sampling_params={"max_new_tokens": 1})
         server.update_weights_from_tensor({"model.norm.weight": norm})
     assert server.weight_version() == "7"
+
+
+def test_the_rid_of_a_batch_aborts_each_prompt(server):
+    stream = server.stream(input_ids=[[5], [6]], sampling_params=ENDLESS, rid="job")
+    next(stream)
+    server.abort_request("job")
+    reasons = [chunk["meta_info"]["finish_reason"] for chunk in stream]
+    assert [reason["type"] for reason in reasons if reason] == ["abort"] * 2

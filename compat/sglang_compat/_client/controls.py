@@ -9,7 +9,7 @@ from .._base.errors import refusal
 from .._releases import changes
 from .connection import checked_timeout
 from .core import Core, OwnedProcess, Peer
-from .fields import AbortFields, ContinueFields, ControlFields, ControlReply, MemoryTag, PauseMode
+from .fields import ContinueFields, ControlFields, ControlReply, MemoryTag, PauseMode
 from .updates.controls import StockControls, require_memory_saver
 
 if TYPE_CHECKING:
@@ -51,12 +51,6 @@ class Controls(Core):
         reply = await self._control("/continue_generation", fields)
         self._controls.pause_mode = None
         return reply
-
-    async def abort_request(self, rid: str | None = None, **fields: Unpack[AbortFields]) -> None:
-        """End the request `rid`, or every request with `abort_all=True`."""
-        if not rid and not fields.get("abort_all"):
-            raise refusal("invalid", "rid", "Give the rid of a request, or abort_all=True.")
-        await self.request("/abort_request", {"rid": rid or "", **fields})
 
     async def release_memory_occupation(
         self, tags: Sequence[MemoryTag] | None = None, **fields: Unpack[ControlFields]

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import uuid
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from .._base.errors import refusal
 from . import chunks
 from .aborting import Aborting
 from .controls import Controls
-from .core import explaining
-from .fields import GenerateFields, GenerateReply
-from .requests import MEDIA_FIELDS, Request, check_token_ids
+from .core import OwnedProcess, Peer, explaining
+from .fields import AbortFields, GenerateFields, GenerateReply
+from .requests import MEDIA_FIELDS, Request, Requests, check_token_ids
 from .signatures import AsyncGenerate
 
 if TYPE_CHECKING:
@@ -23,6 +24,11 @@ _ROUTE = "/generate"
 
 
 class Generation(Controls):
+    def __init__(self, peer: Peer, process: OwnedProcess | None = None) -> None:
+        super().__init__(peer, process)
+        # For each running `rid` that a stock server has replaced. Empty if it has made them up.
+        self._ids_by_rid: dict[str, tuple[str, ...]] = {}
+
     if TYPE_CHECKING:
         generate: AsyncGenerate
     else:
@@ -50,7 +56,8 @@ class Generation(Controls):
         request, running = await self._prepared(given)
         aborting = Aborting(self._connection, requests, running)
         answers: dict[int, chunks.Progress] = defaultdict(chunks.Progress)
-        with explaining(requests, request), self._checked_call():
+        known = self._known_by_rid(requests, given, running)
+        with explaining(requests, request), self._checked_call(), known:
             # The inner one aborts before the connection closes, the outer one if no reply begins.
             async with aborting, self._connection.open(request) as response, aborting:
                 aborting.follow(response, _unnamed_answers(given))
@@ -63,13 +70,42 @@ class Generation(Controls):
                         chunks.drop_logprobs(chunk)
                     yield requests.translated(request, chunk)
 
+    async def abort_request(self, rid: str | None = None, **fields: Unpack[AbortFields]) -> None:
+        """End the request `rid` with all of its answers, or every request with `abort_all=True`."""
+        if not rid and not fields.get("abort_all"):
+            raise refusal("invalid", "rid", "Give the rid of a request, or abort_all=True.")
+        ids = self._ids_by_rid.get(rid, [rid]) if rid and not fields.get("abort_all") else [""]
+        if not ids:
+            message = (
+                "With n above 1, a stock server makes an id of its own for each answer. Cancel the "
+                "call, give abort_all=True, or start the server with sglang-compat."
+            )
+            raise refusal("unsupported", "rid", message)
+        for each in ids:
+            await self.request("/abort_request", {"rid": each, **fields})
+
     async def _generate(self, fields: dict[str, Any]) -> object:
         if fields.get("stream"):
             raise refusal("unsupported", "stream", "generate does not stream. Call stream instead.")
         requests = await self._requests()
         request, running = await self._prepared(fields)
-        async with Aborting(self._connection, requests, running):
-            return await self._ask(request)
+        with self._known_by_rid(requests, fields, running):
+            async with Aborting(self._connection, requests, running):
+                return await self._ask(request)
+
+    @contextmanager
+    def _known_by_rid(
+        self, requests: Requests, fields: dict[str, Any], ids: set[str]
+    ) -> Iterator[None]:
+        """SGLang ignores an abort with the `rid` of a batch, or of a request with `n` above 1."""
+        given = [] if requests.has_layer else fields.get("rid") or []
+        replaced = set(map(str, given if isinstance(given, (list, tuple)) else [given])) - ids
+        self._ids_by_rid.update(dict.fromkeys(replaced, tuple(ids)))
+        try:
+            yield
+        finally:
+            for rid in replaced:
+                self._ids_by_rid.pop(rid, None)
 
     async def _prepared(self, fields: dict[str, Any]) -> tuple[Request, set[str]]:
         """The request, and the ids by which it can be aborted."""
