@@ -51,7 +51,7 @@ _WRAPPERS = re.compile(
     r"(?<![^.])(module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\."
 )
 _HUB_ID = r"\w[\w.-]*(/\w[\w.-]*)?"
-_REMEDY = "Wait until it is written, or save it again."
+_REMEDY = "Wait until it is written, or save or download it again."
 
 
 class Weight(NamedTuple):
@@ -242,7 +242,7 @@ def _in_safetensors(file: Path) -> Weights:
         return {
             n: Weight.of(e["shape"], _DTYPES.get(e["dtype"], e["dtype"])) for n, e in header.items()
         }
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
         raise _damaged(file) from None
 
 
@@ -259,4 +259,9 @@ def _in_pickle(file: Path) -> Weights:
 
 
 def _damaged(file: Path) -> CompatError:
-    return refusal("invalid", "model_path", f"{file} is damaged or incomplete. {_REMEDY}")
+    message = f"{file} is damaged or incomplete. {_REMEDY}"
+    if not file.exists():
+        message = f"{file} cannot be read, because it links to nothing. {_REMEDY}"
+    elif file.stat().st_size < 1024 and file.read_bytes().startswith(b"version https://git-lfs"):
+        message = f"{file} is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder."
+    return refusal("invalid", "model_path", message)
