@@ -28,6 +28,8 @@ DSPARK = changed(
     dflash_config={**DFLASH["dflash_config"], "projector_type": "dspark", "markov_rank": 2},
 )
 DOMINO = changed(DFLASH, dflash_config={**DFLASH["dflash_config"], "projector_type": "domino"})
+CONFIRMED = "sglang_compat_confirmed"
+UNTRUNCATED = changed(EAGLE3, rope_scaling={**YARN, "truncate": False})
 SLIDING = changed(DFLASH, layer_types=["sliding_attention"], sliding_window=4)
 
 
@@ -75,6 +77,8 @@ def test_positions_are_too_high_up_to_0_5_11():
         (layers([1, 2, 3, 4]), "eagle_config", "0.5.11", "0.5.12"),
         (changed(EAGLE3, draft_vocab_size=None), "draft_vocab_size", "0.5.1.post3", "0.5.2"),
         (changed(EAGLE3, rope_scaling={"type": "mrope", "mrope_section": [1, 1]}), "mrope_section", "0.5.20", "0.5.21"),
+        (changed(UNTRUNCATED, **{CONFIRMED: ["truncate"]}), "truncate", "0.5.6.post2", "0.5.7"),
+        (changed(DFLASH, partial_rotary_factor=0.5, **{CONFIRMED: ["partial_rotary_factor"]}), "partial_rotary_factor", "0.5.19", "0.5.20"),
         (changed(DFLASH, rope_theta=1e6), "speculative_algorithm", "0.5.10.post1", "0.5.12"),
         (DFLASH, "rope_theta", "0.5.12.post1", "0.5.13"),
         (SLIDING, "layer_types", "0.5.13.post1", "0.5.14"),
@@ -97,6 +101,8 @@ def test_each_difference_ends_where_the_releases_change(config, name, last_wrong
         changed(EAGLE3, rope_theta=..., rope_parameters={"rope_theta": 10000, "rope_type": "default"}),
         changed(EAGLE3, rope_scaling=YARN, fc_norm=False, sliding_window=512),
         changed(EAGLE3, eagle_config=..., **{IDS: [1, 5, 8]}),  # the default of this target
+        changed(EAGLE3, partial_rotary_factor=1.0),
+        changed(EAGLE3, rope_parameters={"rope_type": "default", "partial_rotary_factor": 0.25}),
         changed(EAGLE3, **{IDS: [3, 4, 8]}),  # a copy for vLLM
     ],
 )  # fmt: skip
@@ -115,6 +121,9 @@ def test_keys_without_an_effect_are_no_problem(config):
         (changed(EAGLE3, norm_before_residual=True), "norm_before_residual"),
         (changed(EAGLE3, num_aux_hidden_states=4), "num_aux_hidden_states"),
         (layers([5]), "eagle_config"),
+        (changed(EAGLE3, rope_scaling={"type": "dynamic", "factor": 2}), "rope_theta"),
+        (changed(EAGLE3, rope_scaling={**YARN, "mrope_section": [1, 1]}), "mrope_section"),
+        (changed(DFLASH, dflash_config={"target_layer_ids": [2, 7]}), "mask_token_id"),
         (changed(DFLASH, sample_from_anchor=True), "sample_from_anchor"),
         (changed(DFLASH, draft_vocab_size=4), "draft_vocab_size"),
         (changed(DFLASH, model_type="dflash"), "model_type"),
@@ -166,8 +175,8 @@ def test_targets_differ_by_release():
 
 def test_the_ids_for_deepseek_follow_the_release_once_the_trained_layers_are_known():
     deepseek = target("DeepseekV3ForCausalLM")
-    with pytest.warns(sc.CompatWarning, match=r"\[1, 2, 6\] or \[2, 3, 7\]"):
-        assert names(EAGLE3, target=deepseek) == []
+    assert "[1, 2, 6] or [2, 3, 7]" in messages(EAGLE3, target=deepseek)
+    assert names(layers([1, 3, 7]), target=deepseek) == []
     config = exported(EAGLE3, "eagle3", [2, 3, 7], [3, 4, 8])
     assert names(config, "0.5.13", deepseek) == []
     assert "needs [2, 3, 7]" in messages(config, "0.5.12", deepseek)
@@ -213,11 +222,24 @@ def test_names_of_weights_that_a_release_skips(tmp_path):
     assert "looks for layers.1.hidden_norm.weight" in messages(two_layers)
 
 
-def test_specforges_norm_output_has_another_meaning_and_gets_a_warning(tmp_path):
+def test_specforges_norm_output_has_another_meaning(tmp_path):
     config = changed(EAGLE3, norm_output=True)
-    with pytest.warns(sc.CompatWarning, match="set norm_output to false"):
-        assert names(save(tmp_path, config, eagle3_weights())) == []
+    assert "set norm_output to false" in messages(save(tmp_path, config, eagle3_weights()))
     assert names(save(tmp_path, config, eagle3_weights("layers.0"))) == []
+
+
+@pytest.mark.parametrize(
+    ("config", "key"),
+    [
+        (changed(EAGLE3, norm_output=True), "norm_output"),
+        (changed(EAGLE3, partial_rotary_factor=0.5), "partial_rotary_factor"),
+        (UNTRUNCATED, "truncate"),
+    ],
+)
+def test_a_key_with_two_meanings_must_be_confirmed(config, key):
+    assert names(config) == names({**config, CONFIRMED: ["another"]}) == [key]
+    assert f'"{CONFIRMED}": ["{key}"]' in messages(config)
+    assert names({**config, CONFIRMED: [key]}) == []
 
 
 @pytest.mark.parametrize(
@@ -229,6 +251,7 @@ def test_specforges_norm_output_has_another_meaning_and_gets_a_warning(tmp_path)
         (changed(EAGLE3, hidden_size=...), sc.CompatError, "lacks hidden_size"),
         (changed(EAGLE3, hidden_size="8"), sc.CompatError, "hidden_size is '8'"),
         (changed(EAGLE3, eagle_config=[1]), sc.CompatError, "eagle_config is"),
+        (changed(EAGLE3, **{CONFIRMED: True}), sc.CompatError, "Make it a list"),
         (layers("2,3,7"), sc.CompatError, "a list of whole numbers"),
         (changed(EAGLE3, **{IDS: [1, 2, 9]}), sc.ConflictError, "not used in training"),
         (changed(EAGLE3, rope_parameters={"rope_theta": 1e4}), sc.ConflictError, "two rope bases"),
@@ -304,9 +327,3 @@ def test_yarns_gain():
     assert names(yarn(**level, attn_factor=0.8782), "0.5.15") == []
     assert "attn_factor 1." in messages(yarn(**level, attn_factor=0.8782))
     assert "attn_factor 0.8782" in messages(yarn(attention_factor=1.0))
-
-
-def test_a_partial_rope_is_in_doubt():
-    assert names(changed(EAGLE3, partial_rotary_factor=1.0)) == []
-    with pytest.warns(sc.CompatWarning, match="only a part of each head"):
-        assert names(changed(EAGLE3, partial_rotary_factor=0.5)) == []

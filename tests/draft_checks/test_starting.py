@@ -117,6 +117,8 @@ def test_an_architecture_that_is_not_eagle3_is_refused(start, architecture):
 
 def test_written_for_says_what_deepseeks_ids_mean(start):
     deepseek = changed(TARGET, architectures=["DeepseekV3ForCausalLM"])
+    with pytest.raises(sc.ConflictError, match="sglang_compat_layers"):
+        start(EAGLE3, target=deepseek)
     newer = start(EAGLE3, target=deepseek, written_for="0.5.9")
     assert served_config(newer)["eagle_config"] == {IDS: [3, 4, 8]}
     older = start(EAGLE3, "0.5.12", target=deepseek, written_for="0.5.14")
@@ -138,6 +140,14 @@ def test_a_draft_gets_its_targets_context(start, options, length):
     short, target = changed(EAGLE3, **{LENGTH: 64}), changed(TARGET, **{LENGTH: 256})
     assert served_config(start(short, target=target, **options)) == {**short, LENGTH: length}
     assert start(short, target=target, context_length=64) == ({}, None)
+
+
+@pytest.mark.parametrize("key", ["rope_scaling", "rope_parameters"])
+def test_a_dynamic_rope_is_served_unscaled_and_for_the_whole_context(start, key):
+    dynamic = changed(EAGLE3, **{key: {"rope_type": "dynamic", "factor": 4}, LENGTH: 64})
+    config = served_config(start(dynamic, target=changed(TARGET, **{LENGTH: 256})))
+    assert (config[key]["rope_type"], config[LENGTH]) == ("default", 256)
+    assert "factor" not in config[key]
 
 
 def test_a_context_that_the_rope_depends_on_is_kept(start):

@@ -143,6 +143,23 @@ def test_rope_scaling_saved_by_transformers_5():
 
 
 @pytest.mark.slow
+@pytest.mark.on("0.5.1", "0.5.9", "newest")
+def test_a_dynamic_rope():
+    """Within the context, trainers leave it unscaled."""
+    dynamic = {"rope_type": "dynamic", "factor": 8.0}
+    assert_repaired(toys.edited(toys.eagle3(), rope_scaling=dynamic, rope_parameters=None))
+
+
+@pytest.mark.slow
+@pytest.mark.on("0.5.9", "0.5.20", "0.5.21", "newest")
+def test_m_rope():
+    """For text it is the plain rope."""
+    mrope = {"rope_type": "default", "mrope_section": [4, 6, 6]}
+    draft = toys.edited(toys.eagle3(), rope_scaling=mrope, rope_parameters=None)
+    assert_served_only_from("0.5.21", draft)
+
+
+@pytest.mark.slow
 def test_a_head_that_the_config_ties():
     draft = toys.edited(toys.eagle3(), tie_word_embeddings=True)
     assert [problem.names for problem in problems(draft)] == [("tie_word_embeddings",)]
@@ -181,7 +198,6 @@ def test_the_format_of_speculators():
         pytest.param("norm_before_fc", "0.5.17", marks=pytest.mark.slow),
     ],
 )
-@pytest.mark.filterwarnings("ignore:With norm_output")
 def test_norms(norm, release):
     assert_served_only_from(release, toys.eagle3(norm))
 

@@ -159,6 +159,7 @@ def test_specforges_norm_output_is_found_even_where_load_target_fails(verify, mo
     monkeypatch.setattr(states, "load_target", load_target)
     status, report = verify(toys.edited(toys.eagle3(), norm_output=True))
     assert (status, report["expected_accept_length"]) == (1, BEST)
+    assert "sglang_compat_confirmed" in report["verdict"]
     from_transformers, meaning = report["notes"]
     assert "ModelRunner takes other arguments" in from_transformers
     assert "4.00 with SpecForge's. Set norm_output to false" in meaning

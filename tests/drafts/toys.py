@@ -49,6 +49,7 @@ def eagle3(*norms, layers=LAYERS, rope_factor=None, vocabulary=None):
         "draft_vocab_size": vocabulary,
         "eagle_config": {"eagle_aux_hidden_state_layer_ids": list(layers)},
         **dict.fromkeys(norms, True),
+        **({"sglang_compat_confirmed": ["norm_output"]} if "norm_output" in norms else {}),
     }
     weights = _trained(toy_drafts.Eagle3, layers, rope_factor, vocabulary, norms, rows=8)
     return _saved(config, weights)

@@ -58,8 +58,8 @@ def _verify(request: Request) -> Report:
     # A draft whose option is passed through gets no repairs and no refusals.
     passthrough = request.passthrough + ([serving.DRAFT_OPTION] if request.is_stock else [])
     trial = serving.Trial(options, passthrough, prompts, request.new_tokens, proposals)
-    # A release may be refused for a norm_output that the draft was never trained with.
-    is_in_doubt = reference.has_two_meanings and reference.norm_output
+    # A draft with two meanings is refused, and the reference can still tell which is right.
+    is_in_doubt = len(choices) > 1 or (reference.has_two_meanings and reference.norm_output)
     answers, failure = serving.serve(trial, notes, despite_refusal=is_in_doubt)
 
     rows = [answer.tokens for answer in answers]

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import torch
 from transformers import PretrainedConfig
 
+from .._draft.formats import CONFIRMED_KEY
 from .._draft.layer_ids import OWN_KEY, Layers
 from .._draft.reading import Draft
 from .._model import layers as layer_rules
-from .._releases import drafts, every_release, get_release
+from .._releases import every_release, get_release
 from .._target.verify.output import step
 from .progress import counted
 from .reference import Reference
@@ -26,11 +27,8 @@ class Meaning(NamedTuple):
 
 def possible_layers(draft: Draft, config: PretrainedConfig) -> list[Layers]:
     """For a few targets, releases take the same ids for different layers. This one's are first."""
-    choices = [draft.layers]
-    if draft.layers and not draft.layers_are_sure:
-        hook = (draft.layers, config.architectures[0], draft.algorithm)
-        releases = (get_release(), *every_release())
-        choices = list(dict.fromkeys(drafts.captured_by(*hook, release) for release in releases))
+    releases = (get_release(), *every_release())
+    choices = dict.fromkeys(draft.layers_on(each, config.architectures[0]) for each in releases)
     depth = config.get_text_config().num_hidden_layers
     fitting = [ids for ids in choices if ids and min(ids) >= 0 and max(ids) < depth]
     by_default = None if draft.algorithm == "eagle3" else draft.config["num_hidden_layers"]
@@ -52,7 +50,8 @@ class Expectation(NamedTuple):
         usual, best = meanings[0], min(meanings, key=lambda each: compared[each].expected_passes)
         if not compared[best].is_clearly_better_than(compared[usual]):
             best = usual
-        elif len(choices) > 1:
+        others = [compared[each] for each in meanings if each.layers != best.layers]
+        if others and all(map(compared[best].is_clearly_better_than, others)):
             notes.append(
                 f"The draft does best on the layers {list(best.layers)}. Add them to its config as "
                 f"{OWN_KEY}, since releases read its layer ids differently."
@@ -63,7 +62,7 @@ class Expectation(NamedTuple):
 
     def _on_norm_output(self, sglangs: Comparison, specforges: Comparison) -> str:
         if sglangs.is_clearly_better_than(specforges):
-            advice = "Keep norm_output as it is."
+            advice = f"Keep norm_output, and list it under {CONFIRMED_KEY} in the config."
         elif not specforges.is_clearly_better_than(sglangs):
             advice = "This sample cannot tell them apart. More prompts or more steps may."
         elif self.reference.norm_output:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
-from .._base.errors import ServerError, ServerTimeoutError, UnsupportedError, refusal
+from .._base.errors import CompatError, ServerError, ServerTimeoutError, refusal
 from .._client.server import Server
 from .._model.layers import Method
 from .._serving.launching import launch
@@ -88,8 +88,8 @@ def serve(
     """
     try:
         return _answers(trial, "Starting SGLang", notes), None
-    except (ServerError, UnsupportedError) as error:
-        is_refusal = isinstance(error, UnsupportedError)
+    except CompatError as error:
+        is_refusal = not isinstance(error, ServerError)
         if isinstance(error, ServerTimeoutError) or (is_refusal and not despite_refusal):
             raise
         plain = {k: v for k, v in trial.options.items() if not k.startswith("speculative_")}

@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
     fixed = fixing.fix(draft, target, releases) if arguments.fix else []
     if fixed:
         draft = read_draft(arguments.draft)
-    notes = [*check.doubts(draft, target), *check.unchecked(draft)]
+    notes = list(check.unchecked(draft))
     if draft.layers is None and draft.takes_states:
         notes.append("The config names no layers. If training chose its own, add their ids.")
     if target is None:

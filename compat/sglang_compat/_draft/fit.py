@@ -16,6 +16,7 @@ _OTHER_TARGET = "Give the target that the draft was trained for."
 
 def problems(draft: Draft, target: TargetFacts | None) -> list[Problem]:
     found = [*_of_weights(draft), *_of_vocabulary_map(draft), *_of_layers(draft, target)]
+    found += _of_mask_token(draft)
     if target is not None and draft.is_usual:
         found += _with_target(draft, target)
     return found
@@ -171,6 +172,17 @@ def _of_layers(draft: Draft, target: TargetFacts | None) -> Iterator[Problem]:
     if draft.algorithm == "eagle3" and count not in (None, len(ids)):
         message = f"num_aux_hidden_states is {count}, but the layers are {ids}. Correct one."
         yield _problem("num_aux_hidden_states", message)
+
+
+def _of_mask_token(draft: Draft) -> Iterator[Problem]:
+    other_key = "mask_token" if draft.algorithm == "dflash" else "dspark_noise_token_id"
+    is_named = any(setting(draft.config, key) is not None for key in ("mask_token_id", other_key))
+    if draft.algorithm != "eagle3" and draft.is_usual and not is_named:
+        message = (
+            "The draft's config names no mask token, so SGLang would guess one or fail. Set "
+            "dflash_config.mask_token_id to the one that was used in training."
+        )
+        yield _problem("mask_token_id", message)
 
 
 def _with_target(draft: Draft, target: TargetFacts) -> Iterator[Problem]:

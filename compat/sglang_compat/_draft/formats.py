@@ -23,6 +23,8 @@ _OTHER_NAMES: dict[str, Method] = {
     "DSparkSpeculator": "dspark",
     "DSparkDraftModel": "dspark",
 }
+# Lists the keys that training used in SGLang's meaning, of those that have another.
+CONFIRMED_KEY = "sglang_compat_confirmed"
 _SPECULATORS_DECODER = "transformer_layer_config"
 _SECTIONS = (
     *("eagle_config", "dflash_config", "rope_scaling", "rope_parameters", "text_config"),
@@ -122,8 +124,9 @@ def _check_types(config: Config) -> None:
     for part in (config, config.get("rope_parameters") or {}, config.get("rope_scaling") or {}):
         if part.get("rope_theta") is not None and type(part["rope_theta"]) not in (int, float):
             raise bad_value("rope_theta", part["rope_theta"], "a number")
-    if not isinstance(config.get("layer_types") or [], list):
-        raise bad_value("layer_types", config["layer_types"], "a list")
+    for key in ("layer_types", CONFIRMED_KEY):
+        if not isinstance(config.get(key) or [], list):
+            raise bad_value(key, config[key], "a list")
 
 
 def bad_value(key: str, value: object, expected: str) -> CompatError:

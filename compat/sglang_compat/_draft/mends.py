@@ -41,14 +41,8 @@ def mends_for(draft: Draft, target: TargetFacts | None, release: Release) -> lis
     found += _of_names(draft, release)
     found += _of_layers(draft, target, release)
     found += _of_context(draft, target)
-    if draft.is_usual and (served := rope.served(draft.written, release)) != rope.trained(
-        draft.config
-    ):
-        fault = (
-            f"{release} would use {served} for the draft's rope, and not "
-            f"{rope.trained(draft.config)}. It reads rope_theta and rope_scaling."
-        )
-        found.append(Mend("rope_theta", fault, _copied(draft, rope.KEYS)))
+    if draft.is_usual:
+        found += _of_rope(draft, release)
     return found
 
 
@@ -131,6 +125,13 @@ def _of_layers(draft: Draft, target: TargetFacts | None, release: Release) -> It
     else:
         fault = f"For this target, {release} needs {list(ids)} in {key} to capture {layers}."
     yield Mend(key, fault, layer_ids.with_ids(draft.written, draft.algorithm, ids, layers))
+
+
+def _of_rope(draft: Draft, release: Release) -> Iterator[Mend]:
+    served, trained = rope.served(draft.written, release), rope.trained(draft.config)
+    if served != trained:
+        fault = f"{release} would give the draft's rope {served}, but training used {trained}."
+        yield Mend("rope_theta", fault, _copied(draft, rope.KEYS))
 
 
 def _of_context(draft: Draft, target: TargetFacts | None) -> Iterator[Mend]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .._base.errors import CompatError, refusal
 from .._client.updates.checkpoints import Weights
 from .._model.layers import Method
+from .._releases import Release, drafts
 from . import context, files, formats, layer_ids, rope
 from .files import Config, ConfigFile, Source
 from .layer_ids import Layers
@@ -56,6 +57,12 @@ class Draft(NamedTuple):
     def takes_states(self) -> bool:
         """A few EAGLE3 drafts take only the target's last hidden state."""
         return (self.config.get("eagle_config") or {}).get("use_aux_hidden_state") is not False
+
+    def layers_on(self, release: Release, target: str) -> Layers | None:
+        """The layers that it was trained on, if its ids were meant for this release and target."""
+        if self.layers is None or self.layers_are_sure:
+            return self.layers
+        return drafts.captured_by(self.layers, target, self.algorithm, release)
 
 
 class TargetFacts(NamedTuple):

@@ -25,7 +25,7 @@ class Rope(NamedTuple):
 
 
 def trained(config: Config) -> Rope:
-    new, old = config.get("rope_parameters") or {}, config.get("rope_scaling") or {}
+    new, old = _as_trained(config.get("rope_parameters")), _as_trained(config.get("rope_scaling"))
     bases = {part["rope_theta"] for part in (config, new, old) if part.get("rope_theta")}
     if len(bases) > 1:
         message = (
@@ -57,9 +57,15 @@ def in_every_spelling(config: Config) -> Config:
     parameters = {"rope_type": "default", **(rope.scaling or {}), "rope_theta": rope.base}
     return {
         "rope_theta": rope.base,
-        "rope_scaling": config.get("rope_scaling") or rope.scaling,
-        "rope_parameters": {**parameters, **(config.get("rope_parameters") or {})},
+        "rope_scaling": _as_trained(config.get("rope_scaling")) or rope.scaling,
+        "rope_parameters": {**parameters, **_as_trained(config.get("rope_parameters"))},
     }
+
+
+def is_untruncated(config: Config) -> bool:
+    """Whether YaRN's ramp between the scaled and the plain frequencies is not rounded."""
+    scaling = trained(config).scaling or {}
+    return scaling.get("rope_type") == "yarn" and scaling.get("truncate") is False
 
 
 def yarn_gain(scaling: Mapping[str, Any]) -> float:
@@ -86,8 +92,20 @@ def needed_attn_factor(config: Config, release: Release) -> float | None:
     return None if math.isclose(needed, scaling.get("attn_factor", 1), rel_tol=1e-3) else needed
 
 
+def _as_trained(parameters: dict[str, Any] | None) -> dict[str, Any]:
+    """Trainers scale a dynamic rope only beyond the context. SGLang scales it at every position."""
+    if parameters and _kind(parameters) == "dynamic":
+        base = {key: value for key, value in parameters.items() if key == "rope_theta"}
+        return {"rope_type": "default", **base}
+    return parameters or {}
+
+
+def _kind(parameters: dict[str, Any]) -> str:
+    return str(parameters.get("rope_type") or parameters.get("type") or "default")
+
+
 def _scaling(parameters: dict[str, Any]) -> dict[str, Any] | None:
-    kind = parameters.get("rope_type") or parameters.get("type") or "default"
+    kind = _kind(parameters)
     rest = {key: value for key, value in parameters.items() if key not in _NOT_SCALING}
     if kind in ("default", "mrope"):
         return {"rope_type": "default", **rest} if "mrope_section" in rest else None

@@ -15,7 +15,7 @@ from .._options.translation.merging import release_meant
 from .._releases import Release, ReleaseLike, drafts, get_release
 from .._runtime.model_path import require_model_path
 from . import files, fit, formats, rope
-from .check import assess, doubts
+from .check import assess
 from .files import Config, ConfigFile, Source
 from .mended_copy import mended_copy
 from .mends import applied
@@ -56,15 +56,12 @@ def for_draft(
         is_off = named in _ON_THE_EAGLE_WORKER and release.has(drafts.POSITIONS_ARE_TOO_HIGH)
         return Start(_step_changes(options, named), Repairs(positions=True) if is_off else None)
     target = _target_in(options)
-    if written_for is not None and target and draft.layers and not draft.layers_are_sure:
-        hook = (draft.layers, target.architecture, draft.algorithm)
-        meant = drafts.captured_by(*hook, release_meant(written_for))
+    if written_for is not None and target:
+        meant = draft.layers_on(release_meant(written_for), target.architecture)
         draft = draft._replace(layers=meant, layers_are_sure=True)
     assessment = assess(draft, target, release)
     missing = [] if _is_dummy(options) else fit.lacks_weights(draft)
     _refuse([*missing, *assessment.refusals], strict)
-    for note in (*doubts(draft, target), *(loss.message for loss in assessment.losses)):
-        warn(note)
     changes = _algorithm_changes(options, named, draft.algorithm.upper())
     if assessment.mends and draft.source:
         for mend in assessment.mends:

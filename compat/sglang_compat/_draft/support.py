@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from .._base.errors import Problem
 from .._releases import Release, catalogue, drafts, every_release
+from . import rope
 from .fit import captured_count
 from .formats import is_speculators, layer_types, setting
 from .mends import serving_ids
@@ -18,7 +19,7 @@ NAMES = {"eagle3": "EAGLE3", "dflash": "DFlash", "dspark": "DSpark"}
 _JUDGED_ELSEWHERE = frozenset(
     {
         *("architectures", "vocab_size", "num_hidden_layers", "quantization_config"),
-        *("rope_theta", "rope_scaling", "rope_parameters", "partial_rotary_factor"),
+        *("rope_theta", "rope_scaling", "rope_parameters"),
         *("eagle_config", "eagle_aux_hidden_state_layer_ids", "num_aux_hidden_states"),
         *("layer_types", "sliding_window", "is_causal", "sample_from_anchor"),
         *("has_embed_tokens", "has_lm_head", "gating", "full_attention_type", "mtp_config"),
@@ -28,6 +29,7 @@ _JUDGED_ELSEWHERE = frozenset(
 )
 _NEUTRAL = {
     "output_multiplier": (1,),
+    "partial_rotary_factor": (1,),
     "projector_type": ("dflash", "dspark"),
     "attention_mode": ("gqa", "mha"),
     "conditional_head": ("gru",),
@@ -62,6 +64,7 @@ def _obstacles(draft: Draft, target: TargetFacts | None, release: Release) -> It
         if ignored := _ignored_keys(draft, release):
             yield ignored[0], f"ignores the draft's {', '.join(ignored)}"
         yield from (_of_eagle3 if algorithm == "eagle3" else _of_block_draft)(draft, release)
+        yield from _of_rope(draft, release)
     if target is not None and draft.takes_states:
         yield from _of_target(draft, target, release)
 
@@ -94,6 +97,20 @@ def _of_eagle3(draft: Draft, release: Release) -> Iterator[Obstacle]:
         yield "embed_requires_grad", "replaces the draft's trained embeddings by the target's"
     if is_speculators(config) and "sliding_attention" in layer_types(config):
         yield "layer_types", "ignores the sliding layers of an EAGLE3 draft"
+
+
+def _of_rope(draft: Draft, release: Release) -> Iterator[Obstacle]:
+    if rope.is_untruncated(draft.config) and not release.has(drafts.YARN_READS_TRUNCATE):
+        yield "truncate", "ignores truncate in the draft's YaRN"
+    scaling = rope.trained(draft.config).scaling or {}
+    if draft.algorithm != "eagle3" or "mrope_section" not in scaling:
+        return
+    for_text = "(without mrope_section, the draft is served rightly for text, but not for images)"
+    if scaling["rope_type"] != "default":
+        yield "mrope_section", f"drops the {scaling['rope_type']} scaling of M-RoPE {for_text}"
+    elif not release.has(drafts.MROPE_POSITIONS_ADVANCE):
+        # It also leaves them at 0 in its CUDA graphs.
+        yield "mrope_section", f"does not advance a draft's M-RoPE positions {for_text}"
 
 
 def _of_block_draft(draft: Draft, release: Release) -> Iterator[Obstacle]:

@@ -36,7 +36,9 @@ class Layer:
         key_heads = config.get("num_key_value_heads") or heads
         size = self._head_size = config.get("head_dim") or hidden // heads
         self._heads_per_key = heads // key_heads
-        self._rope = Rope(config["rope_parameters"], size, weights.device)
+        # Trainers ignore the copy of this key that a draft's rope_parameters get from its target.
+        rotated = int(size * (config.get("partial_rotary_factor") or 1))
+        self._rope = Rope(config["rope_parameters"], rotated, weights.device)
 
         attention = f"layers.{index}.self_attn"
         self._query = weights.linear(f"{attention}.q_proj", heads * size, input_width)

@@ -16,9 +16,8 @@ _PLAIN = ("default", "mrope", "dynamic")
 
 
 class Rope:
-    def __init__(self, settings: Mapping[str, Any], head_size: int, device: torch.device) -> None:
-        """`settings` are a config's `rope_parameters`."""
-        width = int(head_size * settings.get("partial_rotary_factor", 1))
+    def __init__(self, settings: Mapping[str, Any], width: int, device: torch.device) -> None:
+        """`settings` are a config's `rope_parameters`. It rotates `width` values of each head."""
         plain = settings["rope_theta"] ** -(torch.arange(0, width, 2) / width)
         kind = settings.get("rope_type") or settings.get("type") or "default"
         share = _share_of_scaling(kind, settings, plain)
