@@ -93,9 +93,15 @@ def test_a_built_server_args_is_repaired_too():
 def test_a_context_shorter_than_the_targets():
     draft = toys.edited(toys.eagle3(), max_position_embeddings=16)
     assert problems(draft)
+    assert accept_length(draft) > RIGHT
+
+
+@pytest.mark.slow
+@pytest.mark.on("0.5.1", "0.5.9", "newest")
+def test_a_context_shorter_than_the_targets_on_stock():
+    draft = toys.edited(toys.eagle3(), max_position_embeddings=16)
     with pytest.raises(sc.ServerError, match="context_length"):
         sc.launch(**serving.options(toys.target(), draft, **STOCK))
-    assert accept_length(draft) > RIGHT
 
 
 @pytest.mark.slow
@@ -224,6 +230,7 @@ def faulty_options():
     return serving.options(toys.target(), draft)
 
 
+@pytest.mark.on("0.5.1", "0.5.9", "newest")  # test_verify.py launches on every release
 def test_launch_repairs_too(faulty_options):
     with sc.launch(**faulty_options) as server:
         assert serving.accept_length(serving.generate(server, toys.prompts())) > RIGHT

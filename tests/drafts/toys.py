@@ -1,10 +1,11 @@
-"""Folders of a toy target and of drafts for it. Each draft is trained on first use, in seconds.
+"""Folders of a toy target and of drafts for it. Each draft is trained once, in seconds.
 
 Served as it was trained, a draft is always right. Its config has every key that any release reads,
 and `edited` makes a copy with a fault.
 """
 
 import functools
+import hashlib
 import json
 import shutil
 import tempfile
@@ -13,6 +14,7 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
+from matrix.paths import CACHE
 from tests import models
 from tests.drafts import toy_drafts, toy_target
 from tests.drafts.toy_target import ALPHABET, DEPTH, LAG, SHAPE, texts
@@ -103,7 +105,23 @@ def _training_data():
     return ids, models.reference(target())(ids, output_hidden_states=True).hidden_states[1:-1]
 
 
-def _trained(draft_class, layers, rope_factor, *options, rows):
+def _trained(draft_class, *options, rows):
+    """The weights do not depend on the release, so all runs share them until this code changes."""
+    sources = [
+        Path(path).read_text() for path in (__file__, toy_drafts.__file__, toy_target.__file__)
+    ]
+    digest = hashlib.sha256(repr((sources, draft_class.__name__, options, rows)).encode())
+    path = CACHE / "toys" / f"{digest.hexdigest()[:16]}.pt"
+    if not path.exists():
+        weights = _newly_trained(draft_class, *options, rows=rows)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as spare:
+            torch.save(weights, spare)
+        Path(spare.name).replace(path)
+    return torch.load(path)
+
+
+def _newly_trained(draft_class, layers, rope_factor, *options, rows):
     ids, by_layer = _training_data()
     aux = torch.cat([by_layer[layer] for layer in layers], dim=-1)
     frequencies = toy_target.frequencies(ROPE_BASE) / (rope_factor or 1)
