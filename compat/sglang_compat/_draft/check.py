@@ -54,7 +54,8 @@ def assess(draft: Draft, target: TargetFacts | None, release: Release) -> Assess
     refusals += support.problems(draft, target, release)
     if not drafts.has(release, f"{draft.algorithm} drafts", draft.architecture):
         return Assessment(refusals, [], Repairs())
-    return Assessment(refusals, mends_for(draft, target, release), repairs_for(draft, release))
+    mends = mends_for(draft, target, release)
+    return Assessment(refusals, mends, repairs_for(draft, target, release))
 
 
 def unchecked(draft: Draft) -> Iterator[str]:

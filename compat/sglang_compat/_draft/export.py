@@ -6,14 +6,22 @@ from collections.abc import Sequence
 
 from .._base.errors import refusal
 from .._model.layers import Method
-from . import formats, layer_ids, rope
+from .._releases import ReleaseLike, drafts, get_release
+from . import formats, layer_ids, rope, visual_features
 from .files import Config, as_config
 
 
 def exported(
-    given: object, method: Method, layers: Sequence[int], serving_ids: Sequence[int] | None
+    given: object,
+    method: Method,
+    layers: Sequence[int],
+    serving_ids: Sequence[int] | None,
+    images_on: ReleaseLike | None = None,
 ) -> Config:
-    """`serving_ids` is None if the installed release cannot serve the draft. Another one may."""
+    """`serving_ids` is None if the installed release cannot serve the draft. Another one may.
+
+    `images_on` is the release that captures the states, if the target takes images.
+    """
     config = as_config(given)
     if config is None:
         message = f"config must be a dict or a Transformers config, not {type(given).__name__}."
@@ -31,6 +39,8 @@ def exported(
     config |= rope.in_every_spelling(flat)
     config |= layer_ids.with_ids(config, algorithm, ids, layers)
     config[layer_ids.OWN_KEY] = list(layers)
+    if images_on is not None:
+        config[visual_features.KEY] = get_release(images_on).has(drafts.STATES_HOLD_VISUAL_FEATURES)
     if formats.is_speculators(config):
         key = layer_ids.speculators_key(algorithm)
         config[key] = [layer + 1 for layer in layers]

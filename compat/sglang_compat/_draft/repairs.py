@@ -12,8 +12,8 @@ from .._base.errors import Problem
 from .._releases import Release, drafts
 from .._runtime.inspection import wrap_method
 from .._runtime.symbols import optional, sglang
-from . import rope, weights
-from .reading import Draft
+from . import rope, visual_features, weights
+from .reading import Draft, TargetFacts
 
 _EAGLE_WORKERS = ("speculative.eagle_worker", "speculative.eagle_worker_v2")
 _MODELS = {
@@ -30,6 +30,7 @@ class Repairs:
     """Call it in each scheduler, before the models load."""
 
     positions: bool = False
+    visual_change: int = 0
     rope_base: float | None = None
     attn_factor: float | None = None
     model: str = ""
@@ -39,6 +40,8 @@ class Repairs:
     def __call__(self, _server_args: object) -> None:
         if self.positions:
             _lower_positions()
+        if self.visual_change:
+            visual_features.change_states(self.visual_change)
         if self.rope_base is not None:
             wrap_method(sglang("models.dflash.DFlashAttention"), "__init__", self._with_rope_base)
         if self.renames:
@@ -72,6 +75,8 @@ class Repairs:
         faults = {}
         if self.positions:
             faults["positions"] = "gives the draft positions that are one too high after step 1"
+        if self.visual_change:
+            faults[visual_features.KEY] = "gives the draft other states for images than in training"
         if self.rope_base is not None:
             faults["rope_theta"] = (
                 f"uses the rope base {_DFLASH_ROPE_BASE:,.0f} for DFlash, not {self.rope_base:,.0f}"
@@ -91,9 +96,9 @@ class Repairs:
         ]
 
 
-def repairs_for(draft: Draft, release: Release) -> Repairs:
+def repairs_for(draft: Draft, target: TargetFacts | None, release: Release) -> Repairs:
     positions = draft.algorithm == "eagle3" and release.has(drafts.POSITIONS_ARE_TOO_HIGH)
-    repairs = Repairs(positions)
+    repairs = Repairs(positions, visual_features.needed_change(draft, target, release))
     if not draft.is_usual:
         return repairs
     repairs = replace(repairs, attn_factor=rope.needed_attn_factor(draft.config, release))
