@@ -77,11 +77,16 @@ def test_a_variable_whose_new_name_has_another_value(check, name, content):
         ("a.py", f"assert build() == {{'env_vars': {{'{OLD}': '/a'}}}}"),
         ("a.py", "assert '--sglang-cuda-graph-max-bs 8' in build()"),
         ("a.sh", f'expected="{COMMAND}"\n[ "$(build)" = "$expected" ]'),
+        ("a.py", f"a = '{COMMAND}'\nassert (\n    build()\n    == a\n)"),
+        ("a.py", f"a = '{COMMAND}'\nassert build().startswith(a)"),
+        ("a.py", f"def same(a):\n    assert build() == a\nsame('{COMMAND}')"),
+        ("a.py", f"if build() != '{COMMAND}':\n    exit(1)"),
+        ("a.sh", f'[ "$(build)" = "{COMMAND}" ]'),
+        ("a.sh", f'assert_equal "$(build)" "{COMMAND}"'),
         ("tests/snapshots/a.sh", COMMAND),
     ],
 )
 def test_a_command_that_a_test_expects(check, name, content):
-    content += "\ndef test_more(): ..." if name == "a.py" else ""
     assert reason_for_leaving(check, name, {name: content}) == "a test may expect this text."
 
 
@@ -98,3 +103,11 @@ def test_a_command_that_a_test_expects(check, name, content):
 def test_what_a_test_runs_is_fixed(check, content):
     text = f"{content}\ndef test_more(): ..."
     assert check({"tests/test_a.py": text}, "--fix")["fixed"] == 1
+
+
+@pytest.mark.parametrize(
+    "condition", ["size % 8 == 0", "mode in ('a', 'b')", "'HOME' in os.environ", "a, 'Give --a'"]
+)
+def test_a_script_that_asserts_something_else_is_fixed(check, condition):
+    text = f"import os\nassert {condition}\nos.environ['{OLD}'] = '/a'\nstart('{COMMAND}')"
+    assert check({"a.py": text}, "--fix")["fixed"] == 2
