@@ -16,7 +16,7 @@ SAVER = {"a.sh": f"{L} --enable-memory-saver"}
     ("files", "written_for", "release", "severities"),
     [
         ({"a.py": ENGINE % "disable_cuda_graph=True"}, "0.5.9", "1.0.1", []),
-        ({"a.py": ENGINE % f"disable_cuda_graph=True, {DRAFT}"}, "0.5.10.post1", "1.0.1", []),
+        ({"a.py": ENGINE % f"disable_cuda_graph=True, {DRAFT}"}, "0.5.10.post1", "1.0.1", ["note"]),
         ({"a.py": ENGINE % "chunked_prefill_size=a, max_prefill_tokens=b"}, "0.5.16", "1.0.1", []),
         ({"a.sh": f"{L} --max-prefill-tokens 32768 --chunked-prefill-size -1"}, "0.5.10.post1", "1.0.1", []),
         ({"a.sh": f"{L} --max-prefill-tokens 64"}, "0.5.16", "1.0.1", ["warning"]),
@@ -76,9 +76,42 @@ def test_prefill_graphs_are_turned_on_only_if_they_were_surely_on(check, options
     assert ("disable_decode_cuda_graph" in Path("a.py").read_text()) is is_fixed
 
 
-def test_overlap_stays_off_unless_a_variable_may_have_turned_it_on(check):
-    files = {f"{name}.sh": f"{L} --speculative-algorithm {name}\n" for name in ("NGRAM", "EAGLE")}
-    report = check(files, "--fix", "--written-for=0.5.10")
-    assert "--disable-overlap-schedule" in Path("NGRAM.sh").read_text()
-    assert "--disable-overlap-schedule" not in Path("EAGLE.sh").read_text()
-    assert sum(report["not_checked"].values()) == 1
+EAGLE, NO_OVERLAP = "--speculative-algorithm EAGLE", "--disable-overlap-schedule"
+V2 = "SGLANG_ENABLE_SPEC_V2"
+
+
+@pytest.mark.parametrize("release", ["0.5.14", "1.0.1"])
+@pytest.mark.parametrize(
+    ("written_for", "command", "others"),
+    [
+        ("0.5.10", f"{L} --speculative-algorithm NGRAM", {".env": f"{V2}=1"}),
+        ("0.5.10", f"{L} {EAGLE}", {}),
+        ("0.5.10", f"{L} {EAGLE} --speculative-eagle-topk $K", {}),
+        ("0.5.10", f"{L} {EAGLE}", {".env": f"{V2}=0"}),
+        ("0.5.12", f"{L} {EAGLE} --speculative-eagle-topk 4", {}),
+    ],
+)
+def test_overlap_stays_off(check, written_for, command, others, release):
+    for files in ({"a.sh": command, **others}, {}):
+        check(files, "--fix", f"--written-for={written_for}", release=release)
+        assert Path("a.sh").read_text().count(NO_OVERLAP) == 1
+
+
+@pytest.mark.parametrize(
+    ("written_for", "command", "others"),
+    [
+        ("0.5.10", f"export {V2}=1\n{L} {EAGLE}", {}),
+        ("0.5.10", f"{L} {EAGLE}", {".env": f"{V2}=1"}),
+        ("0.5.10", f"{L} {EAGLE}", {"job.j2": f"{V2}=1"}),
+        ("0.5.10", f"{L} {EAGLE}", {"b.sh": f"docker run -e {V2} image"}),
+        ("0.5.10", f'{L} {EAGLE} "$@"', {}),
+        ("0.5.10", f"{L} --speculative-algorithm $A", {}),
+        ("0.5.12", f"{L} {EAGLE} --speculative-eagle-topk $K", {}),
+        ("0.5.4", f"{L} {EAGLE} --enable-beta-spec", {}),
+    ],
+)
+def test_overlap_that_may_have_been_on_is_reported_and_left(check, written_for, command, others):
+    for files in ({"a.sh": command, **others}, {}):
+        report = check(files, "--fix", f"--written-for={written_for}", "--list-not-checked")
+        assert NO_OVERLAP not in Path("a.sh").read_text()
+        assert "a.sh" in [finding["file"] for finding in report["findings"]]

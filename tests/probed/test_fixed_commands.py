@@ -91,8 +91,8 @@ def test_a_fixed_command_resolves_as_the_original_did(source, tmp_path, capsys):
             continue  # it has said that the script needs more
         state, script = resolved(path.read_text()), path.read_text()
         now = off_in(state, options)
-        # A variable may have decided on overlap, and more is off only where the release insists.
-        assert before - ({"overlap"} if skipped else set()) <= now <= before | unaided, script
+        # More is off only where the release insists.
+        assert before <= now <= before | unaided, script
         assert sizes_in(state) == (2, options.get("dp_size", 1), options["cuda_graph_max_bs"]), (
             script
         )

@@ -9,7 +9,15 @@ from ..._options.rules.graphs import ALL_OFF
 from ..._releases import Release, changes
 from ..facts import ConfigKeys, Flags, Keywords, OptionSet, Unknown
 from ..findings import Diagnostic, Option, Reading, Rewrite, Severity, not_checked
-from ..options.mismatches import CHANGES, UNKNOWN_VALUE, Mismatch, mismatches
+from ..options.mismatches import (
+    CHANGES,
+    NO_OVERLAP,
+    OVERLAP_VARIABLE,
+    UNKNOWN_VALUE,
+    Mismatch,
+    mismatches,
+    variable_decides_on_overlap,
+)
 from ..options.reading import read_options, views
 from ..options.spelling import advice, best_flag
 from ..project import Target
@@ -54,6 +62,15 @@ def _check_view(
     sees_all = not reading.unseen and not isinstance(reading.option_set, ConfigKeys)
     for mismatch in found:
         old = [given[name] for name in mismatch.names if name in given]
+        keeps_overlap_off = mismatch.new == NO_OVERLAP and not mismatch.names
+        if keeps_overlap_off and variable_decides_on_overlap(
+            values, reading.release, reading.source
+        ):
+            if "speculative_algorithm" in own_names and NO_OVERLAP.keys().isdisjoint(
+                reading.values
+            ):
+                yield _overlap_turns_on(reading, target)
+            continue
         # Without sight of every option, one that is left out may well be given elsewhere.
         if own_names.isdisjoint(mismatch.names) and (mismatch.names or not sees_all):
             continue
@@ -72,6 +89,24 @@ def _check_view(
         branch = max((option.item.branch for option in old), key=len, default=())
         raises = "TypeError" if isinstance(reading.option_set, Keywords) else ""
         yield diagnostic._replace(branch=branch, raises=raises)
+
+
+def _overlap_turns_on(reading: Reading, target: Target) -> Diagnostic:
+    """Only a note, since the variable may also be set outside the files."""
+    option_set, project, objection = reading.option_set, target.project, reading.unseen
+    if isinstance(option_set, ConfigKeys) and not option_set.is_loaded:
+        objection = objection or "nothing here shows which other options go with these"
+    is_set = project.declared.environment.get(OVERLAP_VARIABLE) == "1"
+    is_used = OVERLAP_VARIABLE in project.declared.used_variables
+    if is_set or is_used or OVERLAP_VARIABLE in project.named_in_skipped_files:
+        objection = "this repository may turn that variable on"
+    message = (
+        f"{reading.release} uses overlap scheduling with this speculative decoding. "
+        f"{reading.source} did not, unless {OVERLAP_VARIABLE} was on."
+    )
+    instead = advice(NO_OVERLAP, reading.options[-1], reading)
+    rewrite = Rewrite((), NO_OVERLAP, reading.release, reading, objection)
+    return Diagnostic(option_set.position, "note", "pinned", message, instead, rewrite)
 
 
 def _changes_nothing(mismatch: Mismatch, old: list[Option], reading: Reading) -> bool:

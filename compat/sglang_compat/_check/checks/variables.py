@@ -9,7 +9,14 @@ from ..._releases import Release, catalogue
 from ..._releases.variable_aliases import is_alias
 from ..facts import Item, Program, TranslatesVariables, Variable
 from ..findings import Diagnostic, Option, Rewrite, Severity, not_checked
-from ..options.mismatches import CHANGES, UNKNOWN_VALUE, Mismatch, mismatches
+from ..options.mismatches import (
+    CHANGES,
+    OVERLAP_VARIABLE,
+    UNKNOWN_VALUE,
+    Mismatch,
+    mismatches,
+    variable_decides_on_overlap,
+)
 from ..options.spelling import advice_for_variable
 from ..project import Target
 from ..registry import check
@@ -57,6 +64,9 @@ def _check(item: Item, target: Target) -> Iterator[Diagnostic]:
         objection = "" if mismatch.exact else "the replacement is not exact"
         if name in target.project.declared.used_variables:
             objection = "other code uses it"
+        # Without it, the next run would take overlap to have been off, and turn it off.
+        if name == OVERLAP_VARIABLE and variable_decides_on_overlap({}, release, target.source):
+            objection = f"{target.source} needs it, and the files are still written for that"
         old, advice = Option(name, item.value, name, item), advice_for_variable(mismatch.new)
         rewrite = Rewrite((old,), mismatch.new, release, None, objection)
         yield Diagnostic(position, severity, mismatch.kind, message, advice, rewrite)

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 
 from ..._releases.symbols import lookup
 from ..facts import Program
-from ..findings import NOT_CHECKED, Diagnostic, Edit, Patch, Rewrite
+from ..findings import Diagnostic, Edit, Patch, Rewrite
 from ..project import Target
 from .edits import edits_for
 from .mentions import Mentions
@@ -76,7 +76,7 @@ def _tied_to_unfixed(found: Sequence[Diagnostic]) -> set[int]:
     broken: list[Hashable] = []
     patches_at: dict[Hashable, tuple[Patch, ...]] = {}
     for index, each in enumerate(found):
-        if each.kind == NOT_CHECKED:
+        if each.severity == "note" and not each.patches:
             continue
         # Releases must agree on each place, but a command may get several defaults.
         place = each.position, each.replacement if each.kind == "pinned" else None

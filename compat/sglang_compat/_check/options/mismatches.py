@@ -15,9 +15,9 @@ from ..._releases import Release, catalogue
 from ..facts import Unknown
 
 CHANGES = ("rewritten", "dropped", "pinned")
-# Their default is a sample too, since that alone leaves prefill graphs on.
-_DECIDE_ON_GRAPHS = {each.option for each in rules.OBSTACLES} - {"model_path"}
-_OVERLAP_ON = {"SGLANG_ENABLE_SPEC_V2": "1"}
+# Their default is a sample too, since that alone leaves prefill graphs or overlap on.
+_DECIDING = {"speculative_eagle_topk", *(each.option for each in rules.OBSTACLES)} - {"model_path"}
+OVERLAP_VARIABLE, NO_OVERLAP = "SGLANG_ENABLE_SPEC_V2", {"disable_overlap_schedule": True}
 UNKNOWN_VALUE = "option(s) whose value is only known at run time"
 
 
@@ -45,10 +45,12 @@ def mismatches(
     for name, tried in samples.items():
         if name in RULES or name not in release or runs[0]:
             runs += [run({**base, name: sample}) for sample in tried[1:]]
-        if name in _DECIDE_ON_GRAPHS and name in release and source is not release:
+        if name in _DECIDING and name in release and source is not release:
             runs.append(run(base, **{name: release.fields[name].default}))
     certain = [m for m in runs[0] if m.kind != "dynamic" and all(m in other for other in runs)]
-    doubtful = (each for found in runs for each in found if each not in certain)
+    doubtful = [each for found in runs for each in found if each not in certain]
+    if any(each.new == NO_OVERLAP for each in doubtful):
+        doubtful.append(Mismatch(("speculative_algorithm",)))
     by_setting: dict[object, tuple[str, ...]] = defaultdict(tuple)
     for name in sorted({name for each in doubtful for name in each.names}):
         by_setting[setting_of(name)] += (name,)
@@ -72,19 +74,21 @@ def _run(
         if change.old or not _goes_without_saying(change.new, context.as_release()):
             yield Mismatch(tuple(change.old), change.new, change.kind, change.exact, reason)
     if context.options and source is not release:
-        certain, possible = (_kept(context, variables) for variables in (_OVERLAP_ON, {}))
-        yield from certain
-        if possible != certain:
-            yield Mismatch(("speculative_algorithm",))
+        for kept in rules.kept_by_environment(context, {}):
+            if not any(is_variable(name) or context.option(name) for name in kept.values):
+                yield Mismatch((), kept.values, "pinned", True, kept.reason)
 
 
-def _kept(context: Context, env: Values) -> list[Mismatch]:
-    """The options that keep what the source did with these variables."""
-    return [
-        Mismatch((), kept.values, "pinned", True, kept.reason)
-        for kept in rules.kept_by_environment(context._replace(env=env), env)
-        if not any(is_variable(name) or context.option(name) for name in kept.values)
-    ]
+def variable_decides_on_overlap(values: Values, release: Release, source: Release) -> bool:
+    """Whether `OVERLAP_VARIABLE` would make the source overlap these options, as `release` does."""
+    known = {name: value for name, value in values.items() if not isinstance(value, Unknown)}
+    options = {"speculative_algorithm": "EAGLE", **checked_options(known, release).values}
+
+    def is_turned_off(env: Values) -> bool:
+        kept = rules.kept_by_environment(Context(release, source, options, env), env)
+        return any(each.values == NO_OVERLAP for each in kept)
+
+    return is_turned_off({}) and not is_turned_off({OVERLAP_VARIABLE: "1"})
 
 
 def _goes_without_saying(added: Values, context: Context) -> bool:
