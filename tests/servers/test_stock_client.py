@@ -8,6 +8,7 @@ import torch
 import sglang_compat as sc
 from tests import models
 from tests.ranks import on_ranks
+from tests.servers.rollouts import ENDLESS
 from tests.servers.setup import OPTIONS, as_flags, free_port, running
 
 pytestmark = [pytest.mark.updates, pytest.mark.slow, pytest.mark.on("0.5.9", "newest")]
