@@ -9,11 +9,11 @@ from typing import Any, Protocol
 
 from .._base.errors import ServerError
 from .._base.redaction import without_keys
-from .._releases import catalogue, get_release, routes
+from .._releases import catalogue, get_release
 from . import waiting
 from .connection import Connection, checked_timeout
 from .fields import ControlReply, HttpMethod
-from .identity import Build, build_at, with_retries
+from .identity import Build, build_at, info_at
 from .requests import Request, Requests
 from .updates.loads import CheckpointChoice
 
@@ -157,13 +157,8 @@ class Core(Client):
             raise
 
     async def _read_info(self, name: str) -> dict[str, Any]:
-        has_new_name = f"/{name}" in routes.routes_of(self._release.basis)
-        route = f"/{name}" if has_new_name else f"/get_{name}"
-        info = await with_retries(lambda: self.request(route))
-        if not isinstance(info, dict):
-            text = f"{self.url}{route} did not return SGLang's usual reply. Check the URL."
-            raise ServerError(text, route=route, status=200)
-        return info
+        with self._checked_call():
+            return await info_at(self._connection, name)
 
 
 @contextmanager

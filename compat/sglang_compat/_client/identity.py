@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .._base.errors import RequestRefusedError, ServerError, ServerStoppedError, refusal
@@ -14,7 +13,6 @@ from . import waiting
 from .connection import Connection
 from .requests import routes_in_schema
 from .updates.with_layer import LAYER_ROUTE
-from .waiting import Work
 
 _RETRY_SECONDS = 0.2
 _TRIES_OF_INFO = 8
@@ -27,8 +25,7 @@ class Build(NamedTuple):
 
 
 async def build_at(connection: Connection) -> Build:
-    info = await _first_info(connection)
-    options = without_keys(info) if isinstance(info, dict) else {}
+    options = without_keys(await info_at(connection))
     options.pop("internal_states", None)  # the same options again, for each scheduler
     has_layer = "layer" in await optional_info(connection, LAYER_ROUTE)
     schema = await optional_info(connection, "/openapi.json")
@@ -42,14 +39,13 @@ async def optional_info(connection: Connection, route: str) -> dict[str, Any]:
     except RequestRefusedError:  # a gateway has its own answers for a route that it hides
         return {}
     except ServerStoppedError:  # or it drops the call, though the server is up
-        await _first_info(connection)
+        await info_at(connection)
         return {}
     return info if isinstance(info, dict) else {}
 
 
 async def version_at(connection: Connection) -> str:
-    info = await _first_info(connection)
-    version = info.get("version") if isinstance(info, dict) else None
+    version = (await info_at(connection)).get("version")
     if not isinstance(version, str):
         text = f"{connection.url} reports no SGLang version. Use a server's URL, not a router's."
         raise ServerError(text, route="/server_info", status=200)
@@ -62,29 +58,34 @@ async def version_at(connection: Connection) -> str:
     return version
 
 
-async def _first_info(connection: Connection) -> object:
-    """The release is not known yet, so both names of the route are tried."""
-    for route in ("/server_info", "/get_server_info"):
+async def info_at(connection: Connection, name: str = "server_info") -> dict[str, Any]:
+    """The release may not be known yet, so both names of the route are tried."""
+    for route in (f"/{name}", f"/get_{name}"):
         try:
-            return await with_retries(partial(connection.get, route))
+            info = await _get_with_retries(connection, route)
         except ServerError as error:
             if error.status != 404:
                 raise
             reply = error.message
+            continue
+        if isinstance(info, dict):
+            return info
+        text = f"{connection.url}{route} did not return SGLang's usual reply. Check the URL."
+        raise ServerError(text, route=route, status=200)
     text = (
-        f"{connection.url} has no route /server_info. Give the address of an SGLang server, "
+        f"{connection.url} has no route /{name}. Give the address of an SGLang server, "
         "without a path such as /v1."
     )
     raise ServerError(text, route=route, status=404, message=reply)
 
 
-async def with_retries(read: Callable[[], Work[object]]) -> object:
+async def _get_with_retries(connection: Connection, route: str) -> object:
     """A stock server before 0.5.16 answers 500 if several clients ask for its state at once."""
     for _ in range(_TRIES_OF_INFO - 1):
         try:
-            return await read()
+            return await connection.get(route)
         except RequestRefusedError as error:
             if error.status != 500:
                 raise
         await waiting.sleep(random.uniform(0, _RETRY_SECONDS))
-    return await read()
+    return await connection.get(route)
