@@ -10,7 +10,7 @@ import torch
 
 import sglang_compat as sc
 from examples import rollout
-from sglang_compat._client.requests import routes_in_schema
+from sglang_compat._client.identity import routes_in_schema
 from sglang_compat._releases import routes
 from tests import models
 from tests.servers import start_up

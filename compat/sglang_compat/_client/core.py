@@ -9,12 +9,12 @@ from typing import Any, Protocol
 
 from .._base.errors import ServerError
 from .._base.redaction import without_keys
-from .._releases import catalogue, get_release
+from .._releases import get_release
 from . import waiting
 from .connection import Connection, checked_timeout
 from .fields import ControlReply, HttpMethod
-from .identity import Build, build_at, info_at
-from .requests import Request, Requests
+from .identity import build_at, info_at
+from .requests import Build, Request, Requests
 from .updates.loads import CheckpointChoice
 
 
@@ -120,13 +120,7 @@ class Core(Client):
                 with self._checked_call():
                     peer.build = peer.build or await build_at(self._connection)
             self._known_requests = self._known_requests or Requests(
-                self._release,
-                peer.version in catalogue.positions(),
-                peer.build.routes,
-                peer.own_generate_fields,
-                get_release(peer.written_for) if peer.written_for else None,
-                peer.build.has_layer,
-                peer.build.options,
+                peer.version, peer.build, peer.written_for, peer.own_generate_fields
             )
         return self._known_requests
 

@@ -3,25 +3,20 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from .._base.errors import RequestRefusedError, ServerError, ServerStoppedError, refusal
 from .._base.redaction import without_keys
+from .._releases import RequestFieldRecord
 from .._releases.routes import Route
 from . import waiting
 from .connection import Connection
-from .requests import routes_in_schema
+from .requests import Build
 from .updates.with_layer import LAYER_ROUTE
 
 _RETRY_SECONDS = 0.2
 _TRIES_OF_INFO = 8
-
-
-class Build(NamedTuple):
-    has_layer: bool
-    routes: Mapping[str, Route]  # as it reports them; that can be turned off
-    options: dict[str, Any]  # use only those that cannot change while it runs
 
 
 async def build_at(connection: Connection) -> Build:
@@ -89,3 +84,29 @@ async def _get_with_retries(connection: Connection, route: str) -> object:
                 raise
         await waiting.sleep(random.uniform(0, _RETRY_SECONDS))
     return await connection.get(route)
+
+
+def routes_in_schema(schema: Mapping[str, Any]) -> dict[str, Route]:
+    """The routes that a running server reports in its OpenAPI schema."""
+    models = schema.get("components", {}).get("schemas", {})
+    found = {}
+    for path, operations in schema.get("paths", {}).items():
+        fields: dict[str, RequestFieldRecord] = {}
+        for operation in operations.values():
+            body = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
+            fields.update({name: {} for name in _properties(body.get("schema", {}), models)})
+            for parameter in operation.get("parameters", ()):
+                if parameter["in"] == "query":
+                    fields[parameter["name"]] = {"in": "query"}
+        methods = tuple(method.upper() for method in operations)
+        # A handler that reads the body itself declares no fields.
+        found[path] = Route(path, methods, key="api", fields=fields, takes_any_field=not fields)
+    return found
+
+
+def _properties(model: dict[str, Any], models: dict[str, Any]) -> Iterator[str]:
+    if "$ref" in model:
+        yield from _properties(models.get(model["$ref"].rpartition("/")[2], {}), models)
+    for choice in (*model.get("anyOf", ()), *model.get("allOf", ())):
+        yield from _properties(choice, models)
+    yield from model.get("properties", ())

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote, urlencode
 
 from .._base.errors import CompatError, Problem, error_for, refusal
 from .._base.suggestions import did_you_mean, in_no_release, nearest
-from .._releases import Release, RequestFieldRecord, catalogue, routes
+from .._releases import catalogue, get_release, routes
 from .._releases.fields import EXPERTS_ARE_A_TENSOR, GENERATE, LOAD_ROUTE, OPENAI_ROUTES
 from .._releases.routes import SAMPLING_PREFIX, Route
 from .translation.replies import Replies, Vocabulary
@@ -34,24 +34,30 @@ class Request(NamedTuple):
         return self.call or self.target.partition("?")[0]
 
 
+class Build(NamedTuple):
+    """What a running server tells of itself."""
+
+    has_layer: bool
+    routes: Mapping[str, Route]  # as it reports them; that can be turned off
+    options: dict[str, Any]  # use only those that cannot change while it runs
+
+
 class Requests:
     """The catalogue answers first. A patched or newer build is asked for its own schema."""
 
     def __init__(
         self,
-        release: Release,
-        is_published: bool,
-        reported: Mapping[str, Route],
+        version: str,
+        build: Build,
+        written_for: str | None,
         own_generate_fields: Container[str],
-        written_for: Release | None,
-        has_layer: bool,
-        options: Mapping[str, Any],
     ) -> None:
-        self._release, self._is_published, self._reported = release, is_published, reported
-        self._own_generate_fields, self._written_for = own_generate_fields, written_for
-        self._translator = Translator(release, written_for, options.get)
-        self.has_layer, self.options = has_layer, options
-        self._catalogued = routes.routes_of(release.basis)
+        self._release, self._is_published = get_release(version), version in catalogue.positions()
+        self.has_layer, self._reported, self.options = build
+        self._written_for = get_release(written_for) if written_for else None
+        self._own_generate_fields = own_generate_fields
+        self._translator = Translator(self._release, self._written_for, self.options.get)
+        self._catalogued = routes.routes_of(self._release.basis)
 
     def has_route(self, path: str) -> bool:
         if self.has_layer and path == LOAD_ROUTE:
@@ -193,34 +199,6 @@ def _checked_route(route: object) -> str:
     if not isinstance(route, str) or not route.isprintable() or "://" in route.partition("?")[0]:
         raise refusal("invalid", "route", "route must be a path, such as '/flush_cache'.")
     return "/" + route.lstrip("/")
-
-
-def routes_in_schema(schema: Any) -> dict[str, Route]:
-    """The routes that a running server reports in its OpenAPI schema."""
-    if not isinstance(schema, dict):
-        return {}
-    models = schema.get("components", {}).get("schemas", {})
-    found = {}
-    for path, operations in schema.get("paths", {}).items():
-        fields: dict[str, RequestFieldRecord] = {}
-        for operation in operations.values():
-            body = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
-            fields.update({name: {} for name in _properties(body.get("schema", {}), models)})
-            for parameter in operation.get("parameters", ()):
-                if parameter["in"] == "query":
-                    fields[parameter["name"]] = {"in": "query"}
-        methods = tuple(method.upper() for method in operations)
-        # A handler that reads the body itself declares no fields.
-        found[path] = Route(path, methods, key="api", fields=fields, takes_any_field=not fields)
-    return found
-
-
-def _properties(model: dict[str, Any], models: dict[str, Any]) -> Iterator[str]:
-    if "$ref" in model:
-        yield from _properties(models.get(model["$ref"].rpartition("/")[2], {}), models)
-    for choice in (*model.get("anyOf", ()), *model.get("allOf", ())):
-        yield from _properties(choice, models)
-    yield from model.get("properties", ())
 
 
 def check_token_ids(name: str, ids: object, vocabulary: float = math.inf) -> None:
