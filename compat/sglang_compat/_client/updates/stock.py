@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from ..._base.errors import ServerError, refusal, warn
 from ..fields import ControlReply
-from ..waiting import Result, Turns, Work
+from ..waiting import Turns, Work
 from .controls import StockControls
 from .loads import FROM_DISK, FROM_GROUP, Fields, Load
 from .state import HAS_ENDED, LateCalls, as_ignored, one_version, this_caller
@@ -51,7 +51,8 @@ class StockUpdates:
                 message = "A weight update is already open. Updates cannot be nested."
                 raise refusal("invalid", "weight_update", message)
             self._current, update = None, _Update(one_version(None, version), fields)
-            await self._or_fail(update, lambda: self._prepare(update, needs_session=True))
+            async with self._part_of(update):
+                await self._prepare(update, needs_session=True)
             self._current = update
             self._late_calls.forget()
 
@@ -59,17 +60,17 @@ class StockUpdates:
         """A call that is refused before it is sent also fails the update that it belongs to."""
         async with self._turns.take():
             update = self._current or _Update(None, {})
-            if update.failure is not None or self._late_calls.may_come_from(this_caller()):
+            is_late = update.failure is not None or self._late_calls.may_come_from(this_caller())
+            if is_late:
                 update = _Update(None, {})
-                load = await self._or_fail(update, make_load)
-                if load.route != FROM_DISK:
+            async with self._part_of(update):
+                load = await make_load()
+                if is_late and load.route != FROM_DISK:
                     load = load._replace(refusal=refusal("invalid", "weight_update", HAS_ENDED))
-            else:
-                load = await self._or_fail(update, make_load)
-            reply = await self._or_fail(update, lambda: self._load(update, load))
-            if update is not self._current:
-                await self._or_fail(update, lambda: self._finish(update))
-            return reply
+                reply = await self._load(update, load)
+                if update is not self._current:
+                    await self._finish(update)
+                return reply
 
     async def end(self) -> None:
         async with self._turns.take():
@@ -78,7 +79,8 @@ class StockUpdates:
                 raise refusal("invalid", "weight_update", _NOT_BEGUN_HERE)
             if update.failure is not None:  # the caller caught it, and must not go on
                 raise update.failure
-            await self._or_fail(update, lambda: self._finish(update))
+            async with self._part_of(update):
+                await self._finish(update)
             self._late_calls.forget()
             self.mixed.raise_if_any()
 
@@ -155,9 +157,11 @@ class StockUpdates:
         self.mixed.update_succeeded()
         await self._stop_holding()
 
-    async def _or_fail(self, update: _Update, step: Callable[[], Work[Result]]) -> Result:
+    @asynccontextmanager
+    async def _part_of(self, update: _Update) -> AsyncIterator[None]:
+        """A failure ends the update, and its error tells what state the weights are in."""
         try:
-            return await step()
+            yield
         except ServerError as error:
             is_taken = error.route == BEGIN and "already open" in error.message
             self._is_holding &= not is_taken  # it would serve the other's half-written weights
