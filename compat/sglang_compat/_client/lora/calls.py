@@ -55,16 +55,11 @@ class LoraCalls(UpdateCalls):
         return await self._control("/unload_lora_adapter", {"lora_name": name, **mark})
 
     async def _send_adapter(self, name: str, adapter: Adapter, pinned: bool) -> ControlReply:
-        requests = await self._requests()
-        if not requests.has_route(_FROM_TENSORS):
+        if not (await self._requests()).has_route(_FROM_TENSORS):
             raise takes_no_tensors(self._release)
-        payload = payloads.by_value(adapter.tensors)
         fields = {"lora_name": name, "config_dict": adapter.config, "pinned": pinned}
-        if requests.has_field(_FROM_TENSORS, "serialized_named_tensors"):
-            fields["serialized_named_tensors"] = [payload] * (await self._loads()).ranks
-        else:
-            fields["serialized_tensors"] = payload
-        return await self._control(_FROM_TENSORS, fields)
+        payload = payloads.by_value(adapter.tensors)
+        return await self._control(_FROM_TENSORS, {**fields, "serialized_tensors": payload})
 
     async def _require_lora(self) -> None:
         """SGLang would answer 500, with no reason."""
