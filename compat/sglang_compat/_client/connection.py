@@ -102,14 +102,10 @@ class Connection:
 
     def keys_to_try(self, as_admin: bool) -> list[str | None]:
         """The keys to try, the likely one first. None is a request without a key."""
-        candidates = [self.api_key, self.admin_api_key]
-        if as_admin:
-            candidates.reverse()
-        keys: list[str | None] = []
-        for key in candidates:
-            if key and key not in keys:
-                keys.append(key)
-        return keys or [None]
+        keys = (
+            (self.admin_api_key, self.api_key) if as_admin else (self.api_key, self.admin_api_key)
+        )
+        return list(dict.fromkeys(filter(None, keys))) or [None]
 
     def _scrubbed(self, text: str) -> str:
         return scrub(text, [key for key in (self.api_key, self.admin_api_key) if key])

@@ -15,7 +15,7 @@ from .controls import Controls
 from .core import OwnedProcess, Peer, explaining
 from .fields import AbortFields, GenerateFields, GenerateReply
 from .requests import MEDIA_FIELDS, Request, Requests, check_token_ids
-from .signatures import AsyncGenerate
+from .signatures import typed_as_generate
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -29,16 +29,20 @@ class Generation(Controls):
         # For each running `rid` that a stock server has replaced. Empty if it has made them up.
         self._ids_by_rid: dict[str, tuple[str, ...]] = {}
 
-    if TYPE_CHECKING:
-        generate: AsyncGenerate
-    else:
+    @typed_as_generate
+    async def generate(self, **fields: Any) -> object:
+        """SGLang's reply to `/generate`: a `GenerateReply`, or a list for a batch or `n` above 1.
 
-        async def generate(self, **fields: object) -> object:
-            """SGLang's reply. It is a list for a batch, and also if `n` is above 1.
-
-            If the call is cancelled or times out, the request is aborted.
-            """
-            return await self._generate(fields)
+        If the call is cancelled or times out, the request is aborted. With `n` above 1, or during
+        a pause, that can take a few seconds.
+        """
+        if fields.get("stream"):
+            raise refusal("unsupported", "stream", "generate does not stream. Call stream instead.")
+        requests = await self._requests()
+        request, running = await self._prepared(fields)
+        with self._known_by_rid(requests, fields, running):
+            async with Aborting(self._connection, requests, running):
+                return await self._ask(request)
 
     async def stream(
         self,
@@ -83,15 +87,6 @@ class Generation(Controls):
             raise refusal("unsupported", "rid", message)
         for each in ids:
             await self.request("/abort_request", {"rid": each, **fields})
-
-    async def _generate(self, fields: dict[str, Any]) -> object:
-        if fields.get("stream"):
-            raise refusal("unsupported", "stream", "generate does not stream. Call stream instead.")
-        requests = await self._requests()
-        request, running = await self._prepared(fields)
-        with self._known_by_rid(requests, fields, running):
-            async with Aborting(self._connection, requests, running):
-                return await self._ask(request)
 
     @contextmanager
     def _known_by_rid(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, cast
 
 from . import waiting
 from .core import Client, OwnedProcess, Peer
@@ -67,10 +67,7 @@ class Server(Client):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    if TYPE_CHECKING:
-        generate: Generate
-    else:
-        generate = _blocking(AsyncServer.generate)
+    generate = cast(Generate, _blocking(cast(Any, AsyncServer.generate)))
 
     def stream(
         self,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Protocol, TypeVar, cast, overload
 
 from .fields import GenerateFields, GenerateReply
 from .waiting import Work
@@ -50,3 +50,7 @@ class _Generate(Protocol[One_co, Many_co, Either_co]):
 _Either = GenerateReply | list[GenerateReply]
 Generate = _Generate[GenerateReply, list[GenerateReply], _Either]
 AsyncGenerate = _Generate[Work[GenerateReply], Work[list[GenerateReply]], Work[_Either]]
+
+
+def typed_as_generate(method: object) -> AsyncGenerate:
+    return cast(AsyncGenerate, method)
