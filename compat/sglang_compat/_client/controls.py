@@ -26,7 +26,7 @@ class Controls(Core):
         self._released: set[MemoryTag] = set()  # by this client
 
     async def flush_cache(self, timeout: float = 0) -> None:
-        """SGLang refuses while requests run. `timeout` is the seconds to wait for them."""
+        """Empty the prefix cache. It fails if requests still run after `timeout` seconds."""
         await self._controls.flush_cache(checked_timeout(timeout) if timeout else 0)
 
     async def pause_generation(
@@ -55,7 +55,11 @@ class Controls(Core):
     async def release_memory_occupation(
         self, tags: Sequence[MemoryTag] | None = None, **fields: Unpack[ControlFields]
     ) -> None:
-        """Free these parts of the GPU's memory, or all. It needs `enable_memory_saver`."""
+        """Free the GPU memory of "kv_cache", "weights" and "cuda_graph", or of those in `tags`.
+
+        It needs `enable_memory_saver`, and waits for the running requests. New ones fail until you
+        resume the memory.
+        """
         wanted = _checked_tags(tags, self._parts)
         if tags and not wanted:
             return

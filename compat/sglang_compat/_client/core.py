@@ -42,23 +42,30 @@ class Client:
 
     def __init__(self, peer: Peer) -> None:
         self._peer, self._connection = peer, peer.connection
-        self.version = peer.version
+
+    @property
+    def version(self) -> str:
+        """The server's SGLang version."""
+        return self._peer.version
 
     @property
     def url(self) -> str:
+        """The server's address, or "engine"."""
         return self._connection.url
 
     @property
     def api_key(self) -> str | None:
+        """The key for routes such as `/generate`."""
         return self._connection.api_key
 
     @property
     def admin_api_key(self) -> str | None:
+        """The key for updates, pausing and memory. Pass it to `connect` in other processes."""
         return self._connection.admin_api_key
 
     @property
     def timeout(self) -> float:
-        """The seconds that a call waits for the server."""
+        """The seconds that a call waits for the server. You can set it."""
         return self._connection.timeout
 
     @timeout.setter
@@ -108,7 +115,7 @@ class Core(Client):
         return version
 
     async def close(self) -> None:
-        """End a launched server's processes. A server or an engine from `connect` keeps running."""
+        """Kill a launched server's processes. A server or engine from `connect` keeps running."""
         self._is_closed = True
         if self._process is not None:
             await waiting.in_thread(self._process.stop)

@@ -106,11 +106,11 @@ class MetaInfo(TypedDict, total=False):
 
 
 class GenerateReply(TypedDict):
-    """SGLang's reply for one prompt. A server without a tokenizer leaves out `text`."""
+    """SGLang's reply for one prompt, as a plain dict."""
 
-    text: str
+    text: str  # a server without a tokenizer leaves it out
     output_ids: list[int]
-    meta_info: MetaInfo
+    meta_info: MetaInfo  # finish_reason, counts of tokens, log-probabilities and weight_version
 
 
 class ControlReply(TypedDict, total=False):

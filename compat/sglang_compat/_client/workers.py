@@ -30,6 +30,8 @@ class WorkerCalls(UpdateCalls):
         """Run a public method of the `worker_extension` on every rank, between two batches.
 
         Arguments and results are JSON. The results are in the order of DP, PP and TP rank.
+        Generation waits meanwhile, so keep a call shorter than SGLang's `watchdog_timeout`. An
+        error on any rank raises `RequestRefusedError` and ends an open update. The server lives on.
         """
         if not await self._has_layer():
             message = "call_workers needs a server that sglang-compat started with an extension."
@@ -48,10 +50,13 @@ class WorkerCalls(UpdateCalls):
     async def start_profile(
         self, output_dir: str | os.PathLike[str] | None = None, **fields: Unpack[ProfileFields]
     ) -> None:
-        """Start torch's profiler on every rank. `output_dir` is a folder on the server."""
+        """Start torch's profiler on every rank. `output_dir` is a folder on the server.
+
+        It takes SGLang's fields, such as `activities`. With `num_steps`, it stops by itself.
+        """
         folder = {} if output_dir is None else {"output_dir": os.fsdecode(output_dir)}
         await self.request("/start_profile", {**folder, **fields}, method="POST")
 
     async def stop_profile(self) -> None:
-        """Returns when the traces are written."""
+        """Stop the profiler. It returns when the traces are written."""
         await self.request("/stop_profile", method="POST")

@@ -26,7 +26,13 @@ class LoraCalls(UpdateCalls):
     async def load_lora_adapter(
         self, name: str, path: str | os.PathLike[str], *, pinned: bool = False
     ) -> ControlReply:
-        """A PEFT adapter, from a folder or a hub id. Use it with `generate(lora_path=name)`."""
+        """Load a PEFT adapter from a folder or a hub id, for `generate(lora_path=name)`.
+
+        It has the same effect as in PEFT. For that, an adapter with `use_rslora`, `rank_pattern`,
+        `alpha_pattern`, a regular expression as target, or part of a fused layer is rewritten in
+        memory. DoRA, biases, `modules_to_save`, new tokens and wrong shapes are refused. Before
+        SGLang 0.5.8, so is an adapter that needs rewriting.
+        """
         location, loads = server_path("path", path), await self._loads()
         await self._require_lora()
         if loads.checks_here:
@@ -40,7 +46,7 @@ class LoraCalls(UpdateCalls):
     async def load_lora_adapter_from_tensors(
         self, name: str, tensors: NamedTensors, config: object, *, pinned: bool = False
     ) -> ControlReply:
-        """`tensors` as from `get_peft_model_state_dict`. `config` is a `LoraConfig`, or a dict."""
+        """As `load_lora_adapter`, from `get_peft_model_state_dict` and a `LoraConfig` or dict."""
         adapter = Adapter(dict(payloads.as_pairs(tensors)), _as_json(config))
         loads = await self._loads()
         await self._require_lora()
@@ -49,7 +55,7 @@ class LoraCalls(UpdateCalls):
         return await self._send_adapter(name, adapter, pinned)
 
     async def unload_lora_adapter(self, name: str) -> ControlReply:
-        """Waits for the requests that use it. Its name is then free for another adapter."""
+        """Wait for the requests that use the adapter, and free its name for a new version."""
         await self._require_lora()
         mark = {"rid": Origin("client", None).rid} if await self._has_layer() else {}
         return await self._control("/unload_lora_adapter", {"lora_name": name, **mark})

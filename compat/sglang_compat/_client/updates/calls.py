@@ -49,7 +49,10 @@ class UpdateCalls(Controls):
         backend: str = "nccl",
         **fields: Unpack[ControlFields],
     ) -> ControlReply:
-        """Returns when every rank has joined, so the sender joins from another thread."""
+        """Let the server's ranks join a process group, for `update_weights_from_distributed`.
+
+        It returns when every rank has joined, so the sender joins from another thread.
+        """
         group = {
             "master_address": master_address,
             "master_port": master_port,
@@ -76,7 +79,7 @@ class UpdateCalls(Controls):
     async def begin_weight_update(
         self, version: str | int | None = None, **fields: Unpack[SessionFields]
     ) -> None:
-        """The start of `weight_update`, for an actor that gets each step as a call of its own."""
+        """Open an update where `with` does not fit. Any thread or client may send its calls."""
         if fields and not await self._has_sessions():
             having = catalogue.spans(routes.releases_with_route(BEGIN))
             message = (
@@ -91,7 +94,7 @@ class UpdateCalls(Controls):
         await (await self._updates()).end()
 
     async def cancel_weight_update(self) -> None:
-        """Close the open update, if there is one, and set no version."""
+        """Close the open update, also one that a dead client has left. It sets no version."""
         await (await self._updates()).cancel(None)
 
     async def update_weights_from_disk(
@@ -101,7 +104,10 @@ class UpdateCalls(Controls):
         model: Model = "target",
         **fields: Unpack[DiskFields],
     ) -> ControlReply:
-        """Load a checkpoint that the server can read."""
+        """Load a whole checkpoint, from a folder or a hub id that the server can read.
+
+        One that lacks a weight or has a damaged file is refused. Its config is not applied.
+        """
         return await self._load(
             lambda loads: in_thread(partial(loads.from_disk, model_path, dict(fields))), model
         )
@@ -113,7 +119,16 @@ class UpdateCalls(Controls):
         model: Model = "target",
         **fields: Unpack[TensorFields],
     ) -> ControlReply:
-        """Whole tensors under their checkpoint names, or SGLang's `serialized_named_tensors`."""
+        """Send whole tensors under their checkpoint names, as a dict or as (name, tensor) pairs.
+
+        They are copied into the request, once for each rank. For CUDA IPC or a flattened bucket,
+        give `serialized_named_tensors` instead: one output of SGLang's serializer for each rank.
+
+        float16, bfloat16 and float32 may replace each other. A fused weight is accepted if the
+        model's loader takes it whole, except with pipeline parallelism. Names that SGLang skips,
+        such as a tied head, are accepted, but an update with no other names gets no new version.
+        With a `load_format` such as "direct", nothing is checked.
+        """
 
         async def make_load(loads: Loads) -> Load:
             return loads.from_tensor(named_tensors, dict(fields))  # on the caller's CUDA stream
@@ -130,7 +145,10 @@ class UpdateCalls(Controls):
         model: Model = "target",
         **fields: Unpack[BroadcastFields],
     ) -> ControlReply:
-        """Returns when the tensors have arrived, so rank 0 broadcasts them meanwhile."""
+        """Receive these tensors from rank 0 of the group, which broadcasts while this call waits.
+
+        A broadcast that never comes blocks the server until its sender exits, or a timeout.
+        """
         given = {"group_name": group_name, **fields}
         return await self._load(
             lambda loads: in_thread(partial(loads.from_distributed, names, dtypes, shapes, given)),
