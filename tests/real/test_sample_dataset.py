@@ -1,5 +1,6 @@
 import os
 import shutil
+import warnings
 
 import pytest
 import torch
@@ -114,10 +115,15 @@ def test_samples_of_two_checkpoints_are_pointed_out(tmp_path):
         sc.SampleDataset(tmp_path)
 
 
-def test_other_weights_at_one_path_are_pointed_out(tmp_path):
-    for name in ("a", "a+1", "b"):
-        write(tmp_path / name, 2, weights=name)
-    with pytest.warns(sc.CompatWarning, match=r"2 models: m \(weights a\), m \(weights b\)"):
+def test_other_weights_at_one_path_are_refused_but_updates_and_moves_are_not(tmp_path):
+    write(tmp_path / "a", 2, weights="a")
+    write(tmp_path / "a1", 2, weights="a+1", model="moved")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert len(sc.SampleDataset(tmp_path)) == 2
+    write(tmp_path / "0", 2)  # as in version 1
+    write(tmp_path / "b", 2, weights="b")
+    with pytest.raises(sc.ConflictError, match=r"b\.safetensors has the weights b, and .*/a\."):
         sc.SampleDataset(tmp_path)
 
 

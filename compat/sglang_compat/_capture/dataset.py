@@ -29,22 +29,24 @@ class SampleDataset:
         if not self.paths:
             message = f"{folder} has no samples. Check the path, or run `sglang-compat capture`."
             raise refusal("invalid", "folder", message)
-        first = read_header(self.paths[0])
-        self.metadata: dict[str, Any] = first.metadata  # the first sample's
+        self.metadata: dict[str, Any] = read_header(self.paths[0]).metadata  # the first sample's
         self.lengths: list[int] = []  # in tokens
-        expected, models = _layout(first), set()
+        models, has_digests = set(), True
+        expected: dict[str, tuple[object, str]] = {}  # a value, and the first file that has it
         for path in self.paths:
             header = read_header(path)
             for what, value in _layout(header).items():
-                if value != expected[what]:
+                usual, other = expected.setdefault(what, (value, path))
+                if value != usual:
                     message = (
-                        f"{path} has the {what} {value}, and {self.paths[0]} has "
-                        f"{expected[what]}. Keep them in separate folders."
+                        f"{path} has the {what} {value}, and {other} has {usual}. "
+                        "Keep them in separate folders."
                     )
                     raise refusal("conflict", "folder", message)
             self.lengths.append(_length(header, path))
-            models.add(_model_of(header.metadata))
-        if len(models) > 1:  # as after an update from disk, or with one model in two places
+            models.add(header.metadata["model"])
+            has_digests &= "weights" in header.metadata
+        if len(models) > 1 and not has_digests:  # it may be one model in two places
             warn(f"{folder} has samples of {len(models)} models: {', '.join(sorted(models)[:3])}")
 
     def __len__(self) -> int:
@@ -96,21 +98,19 @@ def _usual_names(metadata: Mapping[str, Any]) -> dict[str, str]:
     return {stored: usual for usual, stored in metadata["features"].items()}
 
 
-def _model_of(metadata: Mapping[str, Any]) -> str:
-    checkpoint = metadata.get("weights", "").partition("+")[0]  # updates are on purpose
-    return f"{metadata['model']} (weights {checkpoint})" if checkpoint else str(metadata["model"])
-
-
 def _layout(header: Header) -> dict[str, object]:
     """What all samples of one batch must share."""
     usual = _usual_names(header.metadata)
     states = {usual[name]: name for name in header.shapes if usual.get(name) in STATES}
-    return {
+    layout = {
         "method": header.metadata["method"],
         "layers": header.metadata["layers"],
         "tensors": sorted({usual.get(name, name) for name in header.shapes} | {"loss_mask"}),
         "states": {k: (header.dtypes[name], header.shapes[name][-1]) for k, name in states.items()},
     }
+    if "weights" in header.metadata:  # updates of a running server are on purpose
+        layout["weights"] = header.metadata["weights"].partition("+")[0]
+    return layout
 
 
 def _length(header: Header, path: str) -> int:
