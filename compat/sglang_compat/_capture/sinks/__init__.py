@@ -72,6 +72,8 @@ def _import_path(function: object) -> str:
 def open_sink(choice: SinkChoice) -> Sink:
     if choice.kind == "mooncake":
         return MooncakeSink(os.environ)
-    if choice.kind == "folder":
-        return FolderSink(choice.where)
-    return FunctionSink(choice.where)
+    if choice.kind == "function":
+        return FunctionSink(choice.where)
+    sink = FolderSink(choice.where)
+    sink.remove_abandoned()
+    return sink

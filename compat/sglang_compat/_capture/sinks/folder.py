@@ -5,14 +5,18 @@ from __future__ import annotations
 import errno
 import os
 import tempfile
+import time
 import uuid
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from ..._base.errors import refusal
 from ..sample import Sample, to_buffers
 
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
+_UNFINISHED = f".{'[0-9a-f]' * 32}.part"
+_ABANDONED_SECONDS = 600  # a younger file may be another server's, which still writes it
 
 
 class FolderSink:
@@ -26,6 +30,13 @@ class FolderSink:
         except OSError as error:
             message = f"Cannot write to the sink {folder}: {error.strerror}. Give another folder."
             raise refusal("invalid", "sink", message) from None
+
+    def remove_abandoned(self) -> None:
+        """The files that a killed server had begun."""
+        for path in (*self.folder.glob(_UNFINISHED), *self.folder.glob(f"*/{_UNFINISHED}")):
+            with suppress(OSError):
+                if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                    path.unlink()
 
     def write(self, sample: Sample, replace: bool, is_late: Callable[[], bool]) -> None:
         path = path_of(self.folder, sample.sample_id, sample.store_id)
