@@ -317,6 +317,10 @@ def test_other_layers_and_weights_are_refused(capture, server, model, tmp_path):
         updated.result()
         paths = sc.SampleDataset(tmp_path / "third").paths
         assert {sc.read_sample(path).metadata["weights"][-2:] for path in paths} == {"+1"}
+        assert capture(ROWS[:3], out=(fourth := tmp_path / "fourth"), servers=[other.url])[0] == 0
+        record = (fourth / "capture.json").read_text()  # as if the server had restarted since
+        (fourth / "capture.json").write_text(record.replace(other._description["run_id"], "old"))
+        assert "updates without a weight_version, on server old" in refusal(out=fourth)
         other.update_weights_from_disk(models.saved(vocab_size=chats.VOCABULARY))
         assert f"captured with model {model}, not" in refusal(out=second)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import uuid
 import warnings
 from collections.abc import Callable
 from typing import TypeVar
@@ -157,6 +158,7 @@ class _Hooks:
             "sink": None if sink is None else sink.kind,
             "warnings": notes,
             "longest_prompt": checked.limits.context,  # the HTTP process knows it better
+            "run_id": uuid.uuid4().hex[:12],
         }
 
     def _make_request(

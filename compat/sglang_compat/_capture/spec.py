@@ -52,6 +52,7 @@ class Description(TypedDict):
     sink: str | None
     warnings: list[str]
     longest_prompt: int  # in tokens
+    run_id: str  # it changes when the server restarts
 
 
 class Passthrough(NamedTuple):

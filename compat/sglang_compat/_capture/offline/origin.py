@@ -17,6 +17,7 @@ from ..wire import limits_in
 _PROBE_TOKENS, _PROBE_VALUES = 7, 64
 # Relative. Other hardware or another release rounds differently.
 _TOLERANCE, _FLOAT32_TOLERANCE = 0.1, 0.005
+_UNNAMED_VERSION = "default"
 _IN_A_SAMPLE = ("model", "method", "layers", "weight_version", "weights")
 # They change the states, and a short prompt may not show it.
 _OPTIONS = ("quantization", "kv_cache_dtype", "json_model_override_args")
@@ -66,6 +67,9 @@ def origin_of(server: CaptureServer) -> Origin:
         "dtype": dtype_of(states),
         **{name: options.get(name) for name in _OPTIONS},
     }
+    if "+" in settings["weights"] and settings["weight_version"] == _UNNAMED_VERSION:
+        # The digest only counts updates, so another server's may have had other values.
+        settings["updates without a weight_version, on server"] = server._description["run_id"]
     probe = states[:, :_PROBE_VALUES].tolist()
     return Origin(settings, [[float(f"{value:.5g}") for value in token] for token in probe])
 
