@@ -317,7 +317,8 @@ def test_other_layers_and_weights_are_refused(capture, server, model, tmp_path):
         updated.result()
         paths = sc.SampleDataset(tmp_path / "third").paths
         assert {sc.read_sample(path).metadata["weights"][-2:] for path in paths} == {"+1"}
-        assert capture(ROWS[:3], out=(fourth := tmp_path / "fourth"), servers=[other.url])[0] == 0
+        fourth = tmp_path / "fourth"
+        assert capture(ROWS[:3], out=fourth, servers=[other.url])[0] == 0
         record = (fourth / "capture.json").read_text()  # as if the server had restarted since
         (fourth / "capture.json").write_text(record.replace(other._description["run_id"], "old"))
         assert "updates without a weight_version, on server old" in refusal(out=fourth)
@@ -361,13 +362,25 @@ def test_the_recipe_for_ray_data(model, tmp_path, monkeypatch):
         monkeypatch.syspath_prepend(folder)
         monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
     monkeypatch.setenv("RAY_DATA_USAGE_DISABLED", "1")  # or it would ask a local Prometheus
-    rows, out = [*ROWS[:4], *MANY[:200]], tmp_path / "out"
+    rows, out = [*ROWS, *MANY[:200]], tmp_path / "out"
     data = write(tmp_path, [*rows, "", "not JSON", {"input_ids": [999]}, '{"text": "a\u2028b"}'])
     rows.append({"text": "a\u2028b"})  # JSON allows this line separator within a line
     with ray_cluster():
         from capture_on_ray import capture
 
-        problems = capture(model, data, out, servers=2, gpus_each=0, layers=LAYERS, **OPTIONS)
+        options = {**OPTIONS, "gpus_each": 0, "layers": LAYERS}
+        problems = capture(model, data, out, servers=2, **options)
+        next(out.iterdir()).unlink()
+        before = files_in(out)
+        with pytest.raises(Exception, match="has other layers"):
+            capture(model, data, out, servers=1, **{**options, "layers": [2]})
+        with pytest.raises(ValueError, match="other options"):
+            capture(model, data, out, servers=1, **options, quantization="fp8")
+        assert files_in(out) == before
+        assert sorted(capture(model, data, out, servers=1, **options)) == sorted(problems)
+        assert before.items() < files_in(out).items()
+        with pytest.raises(ValueError, match="other rows"):
+            capture(model, write(tmp_path, rows[1:]), out, servers=1, **options)
     assert sorted(problem[2:10] for problem in problems) == ["not JSON", '{"input_']
     assert sorted(tokens_in(out)) == sorted(tokens_of(rows))
     assert distance(model, out) < 1e-4
