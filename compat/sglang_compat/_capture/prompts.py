@@ -10,8 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, NamedTuple
 
 from .._runtime.symbols import sglang
-from .budget import Budget
-from .service import Service
+from .service import Budget, Service
 from .spec import Spec
 from .wire import IMAGES, UPDATED
 from .writer import Receipt, failed
