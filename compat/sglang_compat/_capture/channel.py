@@ -15,7 +15,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from .writer import Receipt, failed, in_thread
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .arena import Arena
 
 _GREETING_SECONDS = 10
+_STOPPED = "A scheduler has stopped. See the server's log."
 
 
 class Address(NamedTuple):
@@ -31,6 +32,16 @@ class Address(NamedTuple):
     port: int | None  # for those of other nodes
     secret: bytes
     mark: str  # the key in `custom_params` that makes a request a capture; no client knows it
+
+
+class Delivered(NamedTuple):
+    receipt: Receipt
+    parts: list[memoryview]
+    send_key: Callable[[], None]
+
+    def give_back(self) -> None:
+        if self.parts:
+            self.send_key()
 
 
 def _host_in(dist_init_addr: str) -> str:
@@ -73,10 +84,9 @@ class Outbox:
 class Inbox:
     def __init__(self, dist_init_addr: str | None) -> None:
         """With `dist_init_addr`, it also listens on that host for the schedulers of other nodes."""
-        self.schedulers = 0
-        self._lock = threading.Lock()
-        self._expected: dict[str, Future[Receipt]] = {}
-        self._to_give_back: dict[str, Callable[[], None]] = {}
+        self.schedulers: list[socket.socket] = []
+        # Whoever pops a key decides about its receipt, so no lock is needed.
+        self._expected: dict[str, Future[Delivered]] = {}
         name, port = f"\0sglang-compat-{secrets.token_hex(8)}", None
         self._listeners = [socket.create_server(name, family=socket.AF_UNIX)]
         if dist_init_addr:
@@ -91,18 +101,15 @@ class Inbox:
             in_thread(self._accept, listener)
 
     @contextmanager
-    def expecting(self, key: str) -> Iterator[Future[Receipt]]:
-        """The receipt's parts are valid only inside the block."""
+    def expecting(self, key: str) -> Iterator[Future[Delivered]]:
+        """The parts are valid only inside the block."""
         future = self._expected[key] = Future()
         future.set_running_or_notify_cancel()
         try:
             yield future
         finally:
-            with self._lock:
-                del self._expected[key]
-                give_back = self._to_give_back.pop(key, None)
-            if give_back:
-                give_back()
+            if self._expected.pop(key, None) is None:
+                future.add_done_callback(lambda done: done.result().give_back())
 
     def close(self) -> None:
         for listener in self._listeners:
@@ -118,55 +125,40 @@ class Inbox:
         with peer, suppress(OSError):
             peer.settimeout(_GREETING_SECONDS)
             secret, files, _, _ = socket.recv_fds(peer, len(self.address.secret), 1)
-            with _mapped(files) as arena:
-                if secrets.compare_digest(secret, self.address.secret):
-                    peer.settimeout(None)
-                    self._read(peer, arena)
+            with ExitStack() as stack:
+                for file in files:
+                    stack.callback(os.close, file)
+                if not secrets.compare_digest(secret, self.address.secret):
+                    return
+                arena = mmap.mmap(files[0], 0, access=mmap.ACCESS_READ) if files else b""
+            peer.settimeout(None)
+            self._read(peer, memoryview(arena))
 
     def _read(self, peer: socket.socket, arena: memoryview) -> None:
-        sending, stream = threading.Lock(), peer.makefile("rb")
+        sending = threading.Lock()
 
-        def give_back(key: str) -> None:
+        def send_back(key: str) -> None:
             with sending, suppress(OSError):
                 peer.sendall(f"{key}\n".encode())
 
-        with self._lock:
-            self.schedulers += 1
-        with stream, suppress(OSError, EOFError, json.JSONDecodeError):
+        self.schedulers.append(peer)
+        with peer.makefile("rb") as stream, suppress(OSError, EOFError, json.JSONDecodeError):
             while True:
-                key, receipt = _next_receipt(stream, arena)
-                self._hand_over(key, receipt, functools.partial(give_back, key))
-        with self._lock:
-            for future in list(self._expected.values()):
-                if not future.done():
-                    future.set_result(failed("A scheduler has stopped. See the server's log."))
+                key, receipt = json.loads(stream.readline())
+                parts = [_part(stream, arena, *place) for place in receipt.pop("parts")]
+                self._hand_over(key, Delivered(receipt, parts, functools.partial(send_back, key)))
+        for key in list(self._expected):
+            self._hand_over(key, Delivered(failed(_STOPPED), [], lambda: None))
 
-    def _hand_over(self, key: str, receipt: Receipt, give_back: Callable[[], None]) -> None:
-        with self._lock:
-            future = self._expected.get(key)
-            if future is not None and not future.done():
-                if receipt["parts"]:
-                    self._to_give_back[key] = give_back
-                future.set_result(receipt)
-                return
-        if receipt["parts"]:
-            give_back()
+    def _hand_over(self, key: str, delivered: Delivered) -> None:
+        if future := self._expected.pop(key, None):
+            future.set_result(delivered)
+        else:
+            delivered.give_back()
 
 
-@contextmanager
-def _mapped(files: list[int]) -> Iterator[memoryview]:
-    try:
-        yield memoryview(mmap.mmap(files[0], 0, access=mmap.ACCESS_READ) if files else b"")
-    finally:
-        for file in files:
-            os.close(file)
-
-
-def _next_receipt(stream: BinaryIO, arena: memoryview) -> tuple[str, Receipt]:
-    key, receipt = json.loads(stream.readline())
-    parts = []
-    for offset, size in receipt["parts"]:
-        parts.append(memoryview(stream.read(size)) if offset is None else arena[offset:][:size])
-        if len(parts[-1]) != size:
-            raise EOFError
-    return key, {**receipt, "parts": parts}
+def _part(stream: BinaryIO, arena: memoryview, offset: int | None, size: int) -> memoryview:
+    part = memoryview(stream.read(size)) if offset is None else arena[offset:][:size]
+    if len(part) != size:
+        raise EOFError
+    return part

@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import functools
 import json
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 from starlette.responses import Response
@@ -14,18 +14,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .._base.errors import CompatError, refusal
 from . import routes
-from .prompts import Answer, Prompts
+from .prompts import Prompts
 from .service import Service
 from .spec import FIELD, INFO_ROUTE, Description
 from .streaming import Stream
-from .wire import (
-    CAPTURE_ROUTE,
-    LARGEST_BODY,
-    STORE_ROUTES,
-    limits_in,
-    probe_ids,
-)
+from .wire import CAPTURE_ROUTE, LARGEST_BODY, STORE_ROUTES, probe_ids
 
+_TOO_LARGE = f"The request is larger than {LARGEST_BODY >> 20} MiB. Send fewer prompts."
 _DESTINATIONS = {
     "/generate": "sink",
     CAPTURE_ROUTE: "caller",
@@ -37,7 +32,6 @@ class CaptureMiddleware:
     def __init__(self, app: ASGIApp, service: Callable[[], Service], tests_at_start: bool) -> None:
         """An engine is tested at its first call, since the first event loop keeps it for good."""
         self._app, self._service, self._tests_at_start = app, service, tests_at_start
-        self._description: Description | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -51,10 +45,7 @@ class CaptureMiddleware:
             if method in ("POST", "PUT") and path in _DESTINATIONS:
                 body = await _read_body(receive)
                 if body is None:
-                    text = (
-                        f"The request is larger than {LARGEST_BODY >> 20} MiB. Send fewer prompts."
-                    )
-                    await _error(413, text)(scope, receive, send)
+                    await _error(413, _TOO_LARGE)(scope, receive, send)
                     return
                 request = _request_with_spec(body) if path == "/generate" else _parsed(body)
                 if path != "/generate" or request is not None:
@@ -73,61 +64,42 @@ class CaptureMiddleware:
 
     async def _described(self) -> Description:
         """Nothing is captured until one prompt has passed every hook with correct states."""
-        if self._description is None:
-            prompts = Prompts(self._service(), "probe")
-            ids = probe_ids(prompts.service.manager.model_config.vocab_size)
-            async with prompts.captured({"input_ids": ids}) as (receipt, _):
-                if "error" in receipt:
-                    text = f"The capture server's self-test failed: {receipt['error']}."
-                    raise refusal("unsupported", "model_path", f"{text} Use load_target.")
-            description: Description = receipt["description"]
-            description["longest_prompt"] = routes.longest_prompt(prompts, limits_in(description))
-            self._description = description
-        return self._description
+        service = self._service()
+        if service.description is not None:
+            return service.description
+        ids = probe_ids(service.manager.model_config.vocab_size)
+        with ExitStack() as held:
+            receipt, _, _ = await Prompts(service, "probe").capture(held, {"input_ids": ids})
+        if "error" in receipt:
+            text = f"The capture server's self-test failed: {receipt['error']}. Use load_target."
+            raise refusal("unsupported", "model_path", text)
+        return service.describe(receipt["description"])
 
     async def _handle(
         self, path: str, request: Any, scope: Scope, receive: Receive, send: Send
     ) -> None:
         description = await self._described()
-        limits = limits_in(description)
-        async with self._prompts(_DESTINATIONS[path], receive) as prompts:
-            if path == CAPTURE_ROUTE:
-                answers = [
-                    routes.states_of(prompts, r, limits) for r in routes.split_capture(request)
-                ]
-                await Stream(send, prompts).run(answers, description)
-                return
-            rows = routes.split_generate(request)
-            answers = [routes.sample_of(prompts, row, limits) for row in rows]
-            if path != "/generate":
-                await Stream(send, prompts).run(answers, description)
-                return
-            done = zip(rows, await asyncio.gather(*map(_awaited, answers)), strict=True)
-        replies = [routes.reply_row(row, answer, description["layers"]) for row, answer in done]
-        await _json(replies if isinstance(request[FIELD], list) else replies[0])(
-            scope, receive, send
-        )
-
-    @asynccontextmanager
-    async def _prompts(self, to: str, receive: Receive) -> AsyncIterator[Prompts]:
-        prompts = Prompts(self._service(), to)
-
-        async def abandon_on_disconnect() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-            prompts.abandon()
-
-        watching = asyncio.create_task(abandon_on_disconnect())
+        prompts = Prompts(self._service(), _DESTINATIONS[path])
+        watching = asyncio.create_task(_abandon_on_disconnect(prompts, receive))
         try:
-            yield prompts
+            if path == "/generate":
+                rows = routes.split_generate(request)
+                layers = description["layers"]
+                replies = await asyncio.gather(*(routes.reply_to(r, prompts, layers) for r in rows))
+                is_list = isinstance(request[FIELD], list)
+                await _json(replies if is_list else replies[0])(scope, receive, send)
+            else:
+                split = routes.split_capture if path == CAPTURE_ROUTE else routes.split_generate
+                await Stream(send, prompts).run(split(request), description)
         finally:
             watching.cancel()
             prompts.abandon()
 
 
-async def _awaited(coming: AbstractAsyncContextManager[Answer]) -> Answer:
-    async with coming as answer:
-        return answer
+async def _abandon_on_disconnect(prompts: Prompts, receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    prompts.abandon()
 
 
 async def _read_body(receive: Receive) -> bytes | None:

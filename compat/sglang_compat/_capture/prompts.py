@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import json
 import uuid
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from .._runtime.symbols import sglang
@@ -28,6 +28,7 @@ Reply = dict[str, Any]  # SGLang's own, or else only "error"
 class Answer(NamedTuple):
     receipt: Receipt
     reply: Reply
+    parts: Sequence[memoryview] = ()  # of a safetensors file, for the caller
 
 
 class _Prompt(NamedTuple):
@@ -50,48 +51,50 @@ class Prompts:
         self._running: set[str] = set()
         self._is_abandoned = False
 
-    @asynccontextmanager
-    async def captured(
-        self, inputs: dict[str, Any], spec: Spec | None = None, images: str | None = None
-    ) -> AsyncIterator[Answer]:
-        """The states count as waiting, and the receipt's parts are valid, inside the block."""
+    async def capture(
+        self,
+        held: ExitStack,
+        inputs: dict[str, Any],
+        spec: Spec | None = None,
+        images: str | None = None,
+    ) -> Answer:
+        """Until `held` closes, the states count as waiting, and the answer's parts are valid."""
         inbox = self.service.inbox
         tokens = max(len(inputs.get("input_ids", ())), _LEAST_TOKENS)
         tokens += _TOKENS_OF_IMAGES if "image_data" in inputs else 0
-        async with AsyncExitStack() as stack:
-            async with self._turn:
-                for budget in () if self._is_abandoned else self._budgets:
-                    await budget.take(tokens)
-                    stack.callback(budget.give_back, tokens)
-            for _ in range(_TRIES):
-                rid = uuid.uuid4().hex
-                coming = stack.enter_context(inbox.expecting(rid))
-                params = {inbox.address.mark: json.dumps([rid, self.to, spec])}
-                params |= {IMAGES: images} if images else {}
-                sampling = {"temperature": 0, "max_new_tokens": 1, "custom_params": params}
-                reply = await self._run(rid, inputs, sampling)
-                if "error" in reply:
-                    receipt, reply = failed(reply["error"]), {}
-                else:
-                    receipt = await asyncio.wrap_future(coming)
-                if receipt.get("error") != UPDATED:
-                    break
-            yield Answer(receipt, reply)
+        async with self._turn:
+            for budget in () if self._is_abandoned else self._budgets:
+                await budget.take(tokens)
+                held.callback(budget.give_back, tokens)
+        for _try in range(_TRIES):
+            rid = uuid.uuid4().hex
+            coming = held.enter_context(inbox.expecting(rid))
+            params = {inbox.address.mark: json.dumps([rid, self.to, spec])}
+            params |= {IMAGES: images} if images else {}
+            sampling = {"temperature": 0, "max_new_tokens": 1, "custom_params": params}
+            # SGLang may refuse an image, and with it a whole batch.
+            reply = await self._run(rid, inputs, sampling, alone="image_data" in inputs)
+            if "error" in reply:
+                return Answer(failed(reply["error"]), {})
+            receipt, parts, _ = await asyncio.wrap_future(coming)
+            if receipt.get("error") != UPDATED:
+                break
+        return Answer(receipt, reply, parts)
 
     async def generate(self, ids: list[int], sampling: dict[str, object]) -> Reply:
         """Ordinary generation. It goes alone, since SGLang may refuse `sampling`."""
-        prompt = _new_prompt(uuid.uuid4().hex, {"input_ids": ids}, sampling)
-        await self._send([prompt])
-        return await prompt.reply
+        return await self._run(uuid.uuid4().hex, {"input_ids": ids}, sampling, alone=True)
 
     def abandon(self) -> None:
         self._is_abandoned = True
         for rid in list(self._running):
             self._manager.abort_request(rid)
 
-    async def _run(self, rid: str, inputs: dict[str, Any], sampling: dict[str, object]) -> Reply:
-        prompt = _new_prompt(rid, inputs, sampling)
-        if "image_data" in inputs:  # SGLang may refuse it, and with it a whole batch
+    async def _run(
+        self, rid: str, inputs: dict[str, Any], sampling: dict[str, object], *, alone: bool
+    ) -> Reply:
+        prompt = _Prompt(rid, inputs, sampling, asyncio.get_running_loop().create_future())
+        if alone:
             await self._send([prompt])
             return await prompt.reply
         # Sent one by one, the first would start a pass of its own.
@@ -127,10 +130,6 @@ class Prompts:
             self._running.difference_update(waiting)
             for future in waiting.values():
                 _settle(future, {"error": error})
-
-
-def _new_prompt(rid: str, inputs: dict[str, Any], sampling: dict[str, object]) -> _Prompt:
-    return _Prompt(rid, inputs, sampling, asyncio.get_running_loop().create_future())
 
 
 def _settle(future: asyncio.Future[Reply], reply: Reply) -> None:

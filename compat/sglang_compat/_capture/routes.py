@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import torch
 
 from .._base.errors import CompatError, refusal
-from .._model.inputs import Limits, sequences_of
+from .._model.inputs import sequences_of
 from . import completion
-from .prompts import Answer, Prompts, Reply
-from .protocols import Tokenizer
+from .prompts import Answer, Prompts
+from .service import Service
+from .sinks import SinkChoice
 from .sinks.folder import path_of
 from .spec import FIELD, MOST_PROMPTS, NO_SINK, Spec, parse_spec
 from .wire import decode_images
@@ -27,6 +27,11 @@ class NamedRow(NamedTuple):
     inputs: dict[str, Any]
     spec: object
     sampling: dict[str, Any]  # only for a spec that generates
+
+
+class PlainRow(NamedTuple):
+    ids: Any
+    images: Any  # they have already been through the model's processor
 
 
 def split_generate(body: object) -> list[NamedRow]:
@@ -54,6 +59,16 @@ def split_generate(body: object) -> list[NamedRow]:
     ]
 
 
+def split_capture(body: Any) -> list[PlainRow]:
+    if not isinstance(body, dict) or body.keys() - {"images"} != {"input_ids"}:
+        raise refusal("invalid", "input_ids", "Send an object with input_ids. images is optional.")
+    ids = body["input_ids"]
+    _check_rows("input_ids", ids, len(ids) if isinstance(ids, list) else 0)
+    images = body.get("images", [None] * len(ids))
+    _check_rows("images", images, len(ids))
+    return list(map(PlainRow, ids, images))
+
+
 def _check_sampling(params: object, generate: object) -> None:
     allowed = (generate,) if generate else (0, 1)
     if not isinstance(params, dict) or params.get("max_new_tokens", allowed[0]) not in allowed:
@@ -70,132 +85,86 @@ def _check_rows(name: str, rows: object, count: int) -> None:
         raise refusal("invalid", name, message)
 
 
-@asynccontextmanager
-async def sample_of(prompts: Prompts, row: NamedRow, limits: Limits) -> AsyncIterator[Answer]:
-    """The reply is that of the answer's generation, if there is one."""
+async def answer_to(row: NamedRow | PlainRow, prompts: Prompts, held: ExitStack) -> Answer:
     try:
-        spec = parse_spec(row.spec)
-        if prompts.to == "sink" and prompts.service.sink is None:
-            ready: Answer | _Ready = Answer(failed(NO_SINK), {})
-        elif spec.skip_existing and await _is_stored(prompts, spec):
-            ready = Answer({"status": "skipped"}, {})
-        else:
-            ready = await _prepared(prompts, row, spec, limits)
+        if isinstance(row, NamedRow):
+            return await _sample_of(row, prompts, held)
+        # Unlike a sample, it is never truncated.
+        _check_ids(row.ids, prompts.service, with_images=row.images is not None)
+        if row.images is not None:
+            decode_images(row.images, row.ids, prompts.service.limits)
+        receipt, _, parts = await prompts.capture(held, {"input_ids": row.ids}, images=row.images)
+        return Answer(receipt, {}, parts)
     except CompatError as error:
-        ready = Answer(invalid(error), {})
-    if isinstance(ready, Answer):
-        yield ready
-        return
-    async with prompts.captured(ready.inputs, ready.spec) as (receipt, reply):
-        yield Answer(receipt, ready.generated or reply)
+        return Answer(invalid(error), {})
 
 
-class _Ready(NamedTuple):
-    inputs: dict[str, Any]
-    spec: Spec
-    generated: Reply
-
-
-async def _prepared(prompts: Prompts, row: NamedRow, spec: Spec, limits: Limits) -> _Ready | Answer:
-    ids = _ids_of(row.inputs, limits, prompts.service.manager.tokenizer)
-    longest = longest_prompt(prompts, limits)
+async def _sample_of(row: NamedRow, prompts: Prompts, held: ExitStack) -> Answer:
+    """The reply is that of the answer's generation, if there is one."""
+    spec, service = parse_spec(row.spec), prompts.service
+    if prompts.to == "sink":
+        if service.sink is None:
+            return Answer(failed(NO_SINK), {})
+        if spec.skip_existing and await _is_stored(spec, service.sink):
+            return Answer({"status": "skipped"}, {})
+    ids = _ids_of(row.inputs, service)
     if row.inputs.get("image_data"):
         if spec.generate:
             raise refusal("unsupported", "generate", "generate does not work with image_data.")
-        _check_ids(ids, limits, longest, with_images=True)
-        return _Ready(row.inputs, spec, {})
-    text, generated = completion.Text(ids, spec), Reply()
-    if prompts.service.truncates and isinstance(ids, list):
-        text = completion.cut(text, longest)
-    _check_ids(text.ids, limits, longest, with_images=False)
-    if spec.generate:
-        text, generated = await completion.with_answer(prompts, text, row.sampling, longest)
-        if "error" in generated:
-            return Answer(failed(generated["error"]), {})
-    return _Ready({"input_ids": text.ids}, text.spec, generated)
+        _check_ids(ids, service, with_images=True)
+        return await prompts.capture(held, row.inputs, spec)
+    if service.truncates and isinstance(ids, list) and len(ids) > service.longest_prompt:
+        ids, spec = completion.cut(ids, spec, service.longest_prompt)
+    _check_ids(ids, service, with_images=False)
+    if not spec.generate:
+        return await prompts.capture(held, {"input_ids": ids}, spec)
+    ids, spec, generated = await completion.with_answer(prompts, ids, spec, row.sampling)
+    if "error" in generated:
+        return Answer(failed(generated["error"]), {})
+    return (await prompts.capture(held, {"input_ids": ids}, spec))._replace(reply=generated)
 
 
-async def _is_stored(prompts: Prompts, spec: Spec) -> bool:
-    """Other sinks say so only when they are given the sample."""
-    sink = prompts.service.sink
-    if prompts.to != "sink" or sink is None or sink.kind != "folder":
-        return False
+async def _is_stored(spec: Spec, sink: SinkChoice) -> bool:
+    """Other sinks than a folder say so only when they are given the sample."""
     path = path_of(sink.where, spec.sample_id, spec.store_id)
-    return await asyncio.to_thread(os.path.exists, path)  # a disk may hang
+    return sink.kind == "folder" and await asyncio.to_thread(os.path.exists, path)  # it may hang
 
 
-def longest_prompt(prompts: Prompts, limits: Limits) -> int:
-    window = [limits.window.size] if limits.window else []
-    return min(prompts.service.longest_prompt, limits.tokens, *window)
-
-
-def reply_row(row: NamedRow, answer: Answer, layers: list[int]) -> dict[str, object]:
+async def reply_to(row: NamedRow, prompts: Prompts, layers: list[int]) -> dict[str, object]:
     """One row of the reply to /generate, as SpecForge reads it."""
-    receipt = {name: value for name, value in answer.receipt.items() if name != "parts"}
+    with ExitStack() as held:
+        answer = await answer_to(row, prompts, held)
     given = row.spec if isinstance(row.spec, dict) else {}
     name = given.get("sample_id")
-    result = {"sample_id": name if isinstance(name, str) else None, **receipt}
-    if "error" not in receipt:
+    result = {"sample_id": name if isinstance(name, str) else None, **answer.receipt}
+    if "error" not in answer.receipt:
         result |= {"store_id": given.get("store_id"), "gen": given.get("gen", 1)}
         result["aux_layer_ids"] = layers
     return {**answer.reply, "meta_info": {**answer.reply.get("meta_info", {}), FIELD: result}}
 
 
-class Row(NamedTuple):
-    ids: Any
-    images: Any
-
-
-def split_capture(body: Any) -> list[Row]:
-    if not isinstance(body, dict) or body.keys() - {"images"} != {"input_ids"}:
-        raise refusal("invalid", "input_ids", "Send an object with input_ids. images is optional.")
-    ids = body["input_ids"]
-    _check_rows("input_ids", ids, len(ids) if isinstance(ids, list) else 0)
-    images = body.get("images", [None] * len(ids))
-    _check_rows("images", images, len(ids))
-    return list(map(Row, ids, images))
-
-
-@asynccontextmanager
-async def states_of(prompts: Prompts, row: Row, limits: Limits) -> AsyncIterator[Answer]:
-    """Its images have already been through the model's processor. It is never truncated."""
-    ids, images = row
-    try:
-        _check_ids(ids, limits, longest_prompt(prompts, limits), with_images=images is not None)
-        if images is not None:
-            decode_images(images, ids, limits)
-    except CompatError as error:
-        yield Answer(invalid(error), {})
-        return
-    async with prompts.captured({"input_ids": ids}, images=images) as (receipt, _):
-        yield Answer(receipt, {})
-
-
-def _ids_of(inputs: dict[str, Any], limits: Limits, tokenizer: Tokenizer | None) -> Any:
+def _ids_of(inputs: dict[str, Any], service: Service) -> Any:
+    vision, tokenizer = service.limits.vision, service.manager.tokenizer
     with_images = bool(inputs.get("image_data"))
-    if with_images and limits.vision is None:
+    if with_images and vision is None:
         raise refusal("unsupported", "image_data", "Capture does not support images on this model.")
-    if with_images and limits.vision is not None and limits.vision.problem:
-        raise refusal("unsupported", "image_data", limits.vision.problem)
+    if with_images and vision is not None and vision.problem:
+        raise refusal("unsupported", "image_data", vision.problem)
     if ("text" in inputs or with_images) and tokenizer is None:
         message = "This server has no tokenizer for text or image_data. Give input_ids."
         raise refusal("unsupported", "text", message)
     has_exactly_one = ("text" in inputs) != ("input_ids" in inputs)
     if not has_exactly_one or not isinstance(inputs.get("text", ""), str):
         raise refusal("invalid", "input_ids", "Give either input_ids or text for each prompt.")
-    if tokenizer is not None and "text" in inputs:
-        return _tokens_of(inputs["text"], tokenizer)
-    return inputs["input_ids"]
-
-
-def _tokens_of(text: str, tokenizer: Tokenizer) -> list[int]:
+    if tokenizer is None or "text" not in inputs:
+        return inputs["input_ids"]
     try:
-        return tokenizer.encode(text)
+        return tokenizer.encode(inputs["text"])
     except (TypeError, ValueError):  # such as half of a surrogate pair
         raise refusal("invalid", "text", "The tokenizer cannot read this text.") from None
 
 
-def _check_ids(ids: Any, limits: Limits, longest: int, *, with_images: bool) -> None:
+def _check_ids(ids: Any, service: Service, *, with_images: bool) -> None:
     """Before SGLang gets them, since a bad prompt could end the scheduler and all others."""
     is_list_of_ints = isinstance(ids, list) and set(map(type, ids)) == {int}
     if not is_list_of_ints or max(map(abs, ids)) >= 2**63:
@@ -205,10 +174,10 @@ def _check_ids(ids: Any, limits: Limits, longest: int, *, with_images: bool) -> 
         )
         raise refusal("invalid", "input_ids", message)
     try:
-        sequences_of(torch.tensor([ids]), None, limits, with_images=with_images)
+        sequences_of(torch.tensor([ids]), None, service.limits, with_images=with_images)
     except CompatError as error:  # it was not row 0 for the caller
         raise CompatError(str(error).replace("Row 0", "The row", 1)) from None
-    if len(ids) > longest:
+    if len(ids) > (longest := service.longest_prompt):
         message = (
             f"The prompt has {len(ids)} tokens, and this server takes {longest}. Shorten it, or "
             "start the server with a larger context_length or max_total_tokens."

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import ExitStack
 
 from starlette.types import Send
 
-from .prompts import Answer, Prompts
+from .prompts import Prompts
+from .routes import NamedRow, PlainRow, answer_to
 from .spec import Description
 from .wire import IDENTITY_HEADER, PIECE, frame_header, identity_of
 
 _STALL_SECONDS = 120  # a caller who reads nothing holds memory that others need
+_UNFINISHED_BODY = {"type": "http.response.body", "more_body": True}
 
 
 class Stream:
@@ -21,20 +23,18 @@ class Stream:
         self._turn = asyncio.Lock()
         self._is_cut = False
 
-    async def run(
-        self, rows: Sequence[AbstractAsyncContextManager[Answer]], description: Description
-    ) -> None:
+    async def run(self, rows: Sequence[NamedRow | PlainRow], description: Description) -> None:
         identity = (IDENTITY_HEADER.encode(), identity_of(description).encode())
         headers = [(b"content-type", b"application/octet-stream"), identity]
         await self._send({"type": "http.response.start", "status": 200, "headers": headers})
         await asyncio.gather(*map(self._send_row, range(len(rows)), rows))
         await self._send({"type": "http.response.body"})
 
-    async def _send_row(self, row: int, coming: AbstractAsyncContextManager[Answer]) -> None:
-        async with coming as (receipt, reply):
-            parts = receipt.pop("parts", [])
+    async def _send_row(self, index: int, row: NamedRow | PlainRow) -> None:
+        with ExitStack() as held:
+            receipt, reply, parts = await answer_to(row, self._prompts, held)
             result = {**receipt, "meta_info": reply.get("meta_info", {})}
-            frame = [memoryview(frame_header(row, sum(map(len, parts)), result)), *parts]
+            frame = [memoryview(frame_header(index, sum(map(len, parts)), result)), *parts]
             if parts:
                 await self._send_frame(frame)
         if not parts:  # outside the block, so that the sink's buffer never waits for a caller
@@ -45,15 +45,10 @@ class Stream:
         async with self._turn:
             try:
                 for piece in () if self._is_cut else pieces:
-                    message = {
-                        "type": "http.response.body",
-                        "body": bytes(piece),
-                        "more_body": True,
-                    }
+                    message = {**_UNFINISHED_BODY, "body": bytes(piece)}
                     # As a task of its own, it also lets other replies go between two pieces.
-                    await asyncio.wait_for(
-                        asyncio.ensure_future(self._send(message)), _STALL_SECONDS
-                    )
+                    sending = asyncio.ensure_future(self._send(message))
+                    await asyncio.wait_for(sending, _STALL_SECONDS)
             except (asyncio.TimeoutError, OSError):
                 self._is_cut = True
                 self._prompts.abandon()
