@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 import sglang_compat as sc
-from sglang_compat._capture.service import Budget
+from sglang_compat._capture.budget import Budget
 from sglang_compat._capture.sinks import choose_sink
 from sglang_compat._capture.sinks.function import FunctionSink
 from sglang_compat._capture.spec import parse_spec

@@ -10,7 +10,8 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from .._runtime.symbols import sglang
-from .service import Budget, Service
+from .budget import Budget
+from .service import Service
 from .spec import Spec
 from .wire import IMAGES, UPDATED
 from .writer import Receipt, failed

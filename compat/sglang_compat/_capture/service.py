@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable
 from typing import Any
 
 from .._runtime.inspection import wrap_call
 from .._runtime.resolution import lookup_in
+from .budget import Budget
 from .channel import Inbox
 from .protocols import TokenizerManager
 from .settings import buffer_tokens
@@ -16,28 +16,6 @@ from .spec import Description
 from .wire import WEIGHT_VERSION, limits_in
 
 _RESERVED = ("num_reserved_tokens", "reserve_input_token_num")  # a release has one of them
-
-
-class Budget:
-    """Limits the tokens whose states wait in memory, by holding back new prompts.
-
-    They are admitted in the order of asking. One that is larger than all of it goes alone.
-    """
-
-    def __init__(self, size: int) -> None:
-        self.size, self._used = size, 0
-        self._turn, self._freed = asyncio.Lock(), asyncio.Event()
-
-    async def take(self, tokens: int) -> None:
-        async with self._turn:
-            while self._used and self._used + tokens > self.size:
-                self._freed.clear()
-                await self._freed.wait()
-            self._used += tokens
-
-    def give_back(self, tokens: int) -> None:
-        self._used -= tokens
-        self._freed.set()
 
 
 class Service:
