@@ -54,8 +54,8 @@ class Deliveries:
         self._probe_states, self._model_config = probe_states, model_config
         self._checkpoint = checkpoint
         # Two, so that a stuck store does not stop the callers who get their states back.
-        self._to_sink = Writer(sink.threads if sink else 0, timeout if sink else None)
         self._to_caller = Writer(_THREADS_FOR_CALLERS)
+        self._to_sink = Writer(sink.threads, timeout) if sink else self._to_caller
 
     def deliver(self, order: Order, states: HostStates) -> None:
         """It returns at once."""
@@ -87,7 +87,8 @@ class Deliveries:
         }
         if order.to == "caller":
             return {"features": features, "parts": to_buffers(sample)}
-        assert self._sink is not None
+        if self._sink is None:
+            return failed("The node that ran it has no sink. Start every node with the same one.")
         try:
             self._sink.write(sample, order.spec.replace, is_late)
         except FileExistsError:
@@ -117,7 +118,6 @@ class Deliveries:
         available = {**states, "input_ids": torch.tensor([order.ids], device="cpu")}
         tensors = {name: available[feature] for feature, name in spec.features.items()}
         for name, data, shape, dtype in spec.passthrough:
-            tensors[name] = torch.tensor(data, dtype=getattr(torch, dtype), device="cpu").view(
-                shape
-            )
+            values = torch.tensor(data, dtype=getattr(torch, dtype), device="cpu")
+            tensors[name] = values.view(shape)
         return Sample(spec.sample_id, spec.store_id, spec.gen, tensors, metadata)
