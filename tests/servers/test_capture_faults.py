@@ -10,12 +10,15 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import sglang_compat as sc
+from sglang_compat._capture.delivery import Deliveries, Order
 from sglang_compat._capture.sinks.folder import FolderSink
+from sglang_compat._capture.spec import STATES, parse_spec
 from sglang_compat._capture.writer import Writer
 from tests import models
 from tests.servers import sink
@@ -130,6 +133,15 @@ def test_a_replacement_that_a_stalled_disk_makes_late_changes_nothing(tmp_path, 
     recovered.set()
     wait_until(lambda: not list(tmp_path.glob(".*.part")))
     assert sc.read_sample(tmp_path / "a.safetensors").tensors["aux"].tolist() == [1]
+
+
+def test_a_node_without_a_sink_fails_a_sample_at_once():
+    receipts, config = queue.SimpleQueue(), SimpleNamespace(model_path="model")
+    outbox = SimpleNamespace(send=lambda key, receipt: receipts.put(receipt))
+    states = SimpleNamespace(tensors=lambda: dict.fromkeys(STATES, torch.ones(1, 1, 2)))
+    order = Order("key", "sink", parse_spec({"sample_id": "a"}), "default", [7])
+    Deliveries(outbox, None, 30, {}, {}, config, "digest").deliver(order, states)
+    assert "has no sink" in receipts.get(timeout=60)["error"]
 
 
 def test_it_does_not_start_on_a_model_that_lacks_a_weight(tmp_path):
