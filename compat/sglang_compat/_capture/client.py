@@ -19,8 +19,8 @@ from .sample import bytes_of
 from .sinks.folder import FolderSink, path_of
 from .spares import Spares
 from .spec import FIELD, MOST_PROMPTS, Description
-from .store_rows import BYTES_PER_TOKEN, StoreRow, rows_to_store
-from .stored import Stored, raise_for_failures
+from .store_rows import BYTES_PER_TOKEN, StoreRow
+from .stored import Stored, StoreError
 from .wire import (
     CAPTURE_ROUTE,
     IDENTITY_HEADER,
@@ -33,6 +33,7 @@ from .wire import (
 )
 
 _ONE_REQUEST = (LARGEST_BODY // 2, MOST_PROMPTS)
+_ERRORS_SHOWN = 5
 
 
 class CaptureClient:
@@ -63,11 +64,13 @@ class CaptureClient:
         if attention_mask is not None:
             for states in padded.values():
                 states[attention_mask.cpu() == 0] = 0
-        for part in _split_into_requests(sequences, encoded_images):
+
+        def size_of(sequence: inputs.Sequence) -> int:
+            return BYTES_PER_TOKEN * len(sequence.ids) + len(encoded_images.get(sequence.row, ""))
+
+        for part in inputs.in_parts(sequences, size_of, *_ONE_REQUEST):
             self._fill(padded, part, encoded_images)
         return Capture(padded["aux"], padded["last_hidden"], None)
-
-    rows_to_store = staticmethod(rows_to_store)
 
     def store(
         self, rows: list[StoreRow], sampling: dict[str, Any], folder: str | os.PathLike[str] | None
@@ -78,7 +81,12 @@ class CaptureClient:
         to_send = [row for row, result in zip(rows, results, strict=True) if result is None]
         sent = {result.name: result for result in self._send(route, to_send, sampling, sink)}
         stored = [r or sent[row.spec["sample_id"]] for row, r in zip(rows, results, strict=True)]
-        raise_for_failures(stored, route)
+        if failures := [f"{row.name}: {row.error}" for row in stored if row.error is not None]:
+            text = f"{len(failures)} of {len(rows)} samples were not stored; the others were."
+            text += "".join(f"\n  {line}" for line in failures[:_ERRORS_SHOWN])
+            error = StoreError(text, route=route, status=200, message="\n".join(failures))
+            error.results = stored
+            raise error
         return stored
 
     def _send(
@@ -177,12 +185,3 @@ def _stored(spec: dict[str, Any], header: dict[str, Any]) -> Stored:
     tokens = header["features"]["input_ids"]["shape"][1] if status == "stored" else 0
     meta_info = header["meta_info"] if spec["generate"] else {}
     return Stored(spec["sample_id"], status, tokens, header["error"], meta_info)
-
-
-def _split_into_requests(
-    sequences: list[inputs.Sequence], encoded_images: dict[int, str]
-) -> Iterator[list[inputs.Sequence]]:
-    def size_of(sequence: inputs.Sequence) -> int:
-        return BYTES_PER_TOKEN * len(sequence.ids) + len(encoded_images.get(sequence.row, ""))
-
-    return inputs.in_parts(sequences, size_of, *_ONE_REQUEST)

@@ -108,10 +108,11 @@ class CaptureServer(Server):
             "skip_existing": skip_existing,
             "generate": generate,
         }
+        with importing_capture_extra():
+            from .store_rows import rows_to_store
+
+        rows = rows_to_store(names, input_ids, attention_mask, extra or {}, options)
         with self._calls._checked_call():
-            rows = self._client.rows_to_store(
-                names, input_ids, attention_mask, extra or {}, options
-            )
             return self._client.store(rows, dict(sampling_params or {}), folder)
 
     @cached_property

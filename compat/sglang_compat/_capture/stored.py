@@ -6,8 +6,6 @@ from typing import Any, Literal, NamedTuple
 
 from .._base.errors import RequestRefusedError
 
-_ERRORS_SHOWN = 5
-
 
 class Stored(NamedTuple):
     """What became of one row.
@@ -30,12 +28,3 @@ class StoreError(RequestRefusedError):
     """Some rows were not stored, and the others were. `results` has a `Stored` for each row."""
 
     results: list[Stored]
-
-
-def raise_for_failures(rows: list[Stored], route: str) -> None:
-    if failures := [f"{row.name}: {row.error}" for row in rows if row.error is not None]:
-        text = f"{len(failures)} of {len(rows)} samples were not stored; the others were."
-        text += "".join(f"\n  {line}" for line in failures[:_ERRORS_SHOWN])
-        error = StoreError(text, route=route, status=200, message="\n".join(failures))
-        error.results = rows
-        raise error
