@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 _KEY_VARIABLE = "SGLANG_API_KEY"
 _INTERRUPTED = 130
+# Without trust_remote_code: a server never decides whose code runs here.
+_TOKENIZER_OPTIONS = ("model_path", "tokenizer_path", "revision", "chat_template")
 
 
 def declare(commands: Commands) -> None:
@@ -77,7 +79,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _capture(arguments: argparse.Namespace) -> int:
     from .._capture.launching import launch_target
-    from .._capture.offline.encoder import Encoder, TokenizerChoice, load_tokenizer
+    from .._capture.offline.encoder import Encoder, load_tokenizer
     from .._capture.offline.folder import Folder
     from .._capture.offline.job import Job, survey
     from .._capture.offline.rows import Data
@@ -87,7 +89,8 @@ def _capture(arguments: argparse.Namespace) -> int:
     with ExitStack() as stack:
         if arguments.server:
             servers = _connect(arguments, stack)
-            options = _options_of(servers[0])
+            info = servers[0].info()
+            options: dict[str, Any] = {name: info.get(name) for name in _TOKENIZER_OPTIONS}
             model = options["model_path"]
         else:
             servers, options = [], options_for(arguments.model, arguments)
@@ -97,13 +100,13 @@ def _capture(arguments: argparse.Namespace) -> int:
             options["trust_remote_code"] = True
         tokenizer = None
         if kinds != {"input_ids"}:
-            choice = TokenizerChoice(
-                arguments.tokenizer or options.get("tokenizer_path"),
+            tokenizer = load_tokenizer(
+                arguments.tokenizer or options.get("tokenizer_path") or model,
                 arguments.chat_template or options.get("chat_template"),
-                None if arguments.tokenizer else options.get("revision"),
-                bool(options.get("trust_remote_code")),
+                needs_template=not kinds <= {"input_ids", "text"},
+                revision=None if arguments.tokenizer else options.get("revision"),
+                trust_remote_code=bool(options.get("trust_remote_code")),
             )
-            tokenizer = load_tokenizer(choice, model, not kinds <= {"input_ids", "text"})
         stack.enter_context(folder.locked())
         if not servers:
             folder.names_within(names)  # before the slow start
@@ -119,13 +122,13 @@ def _capture(arguments: argparse.Namespace) -> int:
             servers = [stack.enter_context(server)]
         encoder = Encoder(tokenizer, arguments.max_length, arguments.generate or 0)
         job = Job(data, encoder, folder, servers, folder_is_sink=not arguments.server)
-        outcome = job.run(names)
+        count = job.run(names)
     print(
-        f"Stored {outcome.stored:,} rows ({outcome.tokens:,} tokens) in {arguments.out}. "
-        f"Already there: {outcome.existing:,}. Cut to --max-length: {outcome.cut:,}. "
-        f"Skipped: {outcome.skipped:,}."
+        f"Stored {count['stored']:,} rows ({count['tokens']:,} tokens) in {arguments.out}. "
+        f"Already there: {count['existing']:,}. Cut to --max-length: {count['cut']:,}. "
+        f"Skipped: {count['skipped']:,}."
     )
-    return 1 if outcome.skipped else 0
+    return 1 if count["skipped"] else 0
 
 
 def _connect(arguments: argparse.Namespace, stack: ExitStack) -> list[CaptureServer]:
@@ -151,15 +154,6 @@ def _connect(arguments: argparse.Namespace, stack: ExitStack) -> list[CaptureSer
     if not servers:
         raise ServerStoppedError("No server answers. Check each --server.")
     return servers
-
-
-def _options_of(server: CaptureServer) -> dict[str, Any]:
-    """Where its tokenizer is. A server never decides whose code runs here."""
-    info = server.info()
-    return {
-        name: info.get(name)
-        for name in ("model_path", "tokenizer_path", "revision", "chat_template")
-    }
 
 
 def _positive(text: str) -> int:

@@ -14,13 +14,6 @@ from .tokenizing import Tokens, tokenize_row
 MAX_LENGTH = "--max-length"
 
 
-class TokenizerChoice(NamedTuple):
-    name: str | None  # None: the model's
-    chat_template: str | None  # a file
-    revision: str | None
-    trust_remote_code: bool
-
-
 class Encoder(NamedTuple):
     tokenizer: Any  # None if every row has input_ids
     max_length: int | None
@@ -54,14 +47,12 @@ class Encoder(NamedTuple):
         return settings
 
 
-def load_tokenizer(choice: TokenizerChoice, model: str, needs_template: bool) -> Any:
+def load_tokenizer(name: str, template: str | None, needs_template: bool, **hub: Any) -> Any:
+    """`template` is a file. `hub` are options of `from_pretrained`."""
     from transformers import AutoTokenizer
 
-    name = choice.name or model
     try:
-        tokenizer = AutoTokenizer.from_pretrained(
-            name, revision=choice.revision, trust_remote_code=choice.trust_remote_code
-        )
+        tokenizer = AutoTokenizer.from_pretrained(name, **hub)
         # Without its files, Transformers 5 builds a tokenizer that knows no words.
         if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
             raise ValueError("it has no vocabulary")
@@ -71,8 +62,8 @@ def load_tokenizer(choice: TokenizerChoice, model: str, needs_template: bool) ->
             f"--trust-remote-code if it needs that. The cause: {error}"
         )
         raise refusal("invalid", "--tokenizer", message) from None
-    if choice.chat_template:
-        tokenizer.chat_template = _template_in(choice.chat_template)
+    if template:
+        tokenizer.chat_template = _template_in(template)
     if needs_template and not tokenizer.chat_template:
         message = f"{name} has no chat template. Give a Jinja file with --chat-template."
         raise refusal("invalid", "--chat-template", message)

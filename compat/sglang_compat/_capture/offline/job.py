@@ -36,14 +36,6 @@ class Survey(NamedTuple):
     kinds: set[str]  # the columns that give the rows' content
 
 
-class Outcome(NamedTuple):
-    stored: int
-    tokens: int
-    existing: int
-    skipped: int
-    cut: int
-
-
 class _Item(NamedTuple):
     name: str
     place: str
@@ -100,7 +92,8 @@ class Job:
         self._counts: Counter[str] = Counter()
         self._failed_batches: Counter[CaptureServer] = Counter()
 
-    def run(self, names: set[str]) -> Outcome:
+    def run(self, names: set[str]) -> Counter[str]:
+        """Counts the rows that were stored, existing, skipped and cut, and the new tokens."""
         missing = names - self._folder.resume(names, self._origin)
         self._counts["existing"] = len(names) - len(missing)
         if missing:
@@ -119,7 +112,7 @@ class Job:
         if self._rows_done() != len(names):
             message = f"{self._data.source} changed during the run. Run the same command again."
             raise refusal("conflict", "DATA", message)
-        return Outcome(*(self._counts[name] for name in Outcome._fields))
+        return self._counts
 
     def _estimate_space(self, missing: set[str]) -> None:
         chosen = random.Random(0).sample(sorted(missing), min(len(missing), _ROWS_IN_ESTIMATE))
