@@ -20,7 +20,12 @@ class SampleDataset:
     """The samples in `folder` and below it, in the order of their names.
 
     An item holds `aux`, `last_hidden`, `input_ids`, `loss_mask` and any extra tensors, without a
-    batch axis. A sample that has no loss mask gets 1s. Opening reads only the files' headers.
+    batch axis and not shifted. A sample that has no loss mask gets 1s. Opening reads only the
+    headers, and refuses samples that differ in their checkpoint, layers or tensors.
+
+    Attributes:
+        paths, lengths: Each sample's file, and its number of tokens.
+        metadata: The first sample's, such as `layers`.
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -29,8 +34,8 @@ class SampleDataset:
         if not self.paths:
             message = f"{folder} has no samples. Check the path, or run `sglang-compat capture`."
             raise refusal("invalid", "folder", message)
-        self.metadata: dict[str, Any] = read_header(self.paths[0]).metadata  # the first sample's
-        self.lengths: list[int] = []  # in tokens
+        self.metadata: dict[str, Any] = read_header(self.paths[0]).metadata
+        self.lengths: list[int] = []
         models, has_digests = set(), True
         expected: dict[str, tuple[object, str]] = {}  # a value, and the first file that has it
         for path in self.paths:

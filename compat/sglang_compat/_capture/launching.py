@@ -40,9 +40,15 @@ def launch_target(
     worker_extension: str | type | None = None,
     **options: object,
 ) -> CaptureServer:
-    """Start a server whose `capture` returns what `load_target`'s does. Otherwise as `launch`.
+    """Start a server that also returns hidden states. It needs SGLang 0.5.8 or later.
 
-    `sink` takes named samples: a folder, "mooncake", or a function or its "module:name".
+    `method`, `layers` and `num_draft_layers` are as for `load_target`, and the other arguments as
+    for `launch`. The server does not start if the states would be wrong.
+
+    Args:
+        sink: Where `store` puts samples: a folder, "mooncake", or a function or its "module:name".
+            The default is Mooncake if its master or metadata server is set in the environment.
+        sink_timeout: The seconds after which a write fails, with the writes that it blocks.
     """
     seconds = checked_timeout(timeout)
     settings = checked_settings(method, layers, num_draft_layers, sink, sink_timeout, os.environ)

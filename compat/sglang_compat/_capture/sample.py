@@ -23,11 +23,13 @@ _OF_THE_FILE = ("format", "format_version", "checksum")
 
 
 class Sample(NamedTuple):
+    """The stored states of one row."""
+
     sample_id: str
     store_id: str | None
-    gen: int
+    gen: int  # the client's own number for this version of the sample
     tensors: dict[str, torch.Tensor]  # on the CPU, each with a batch axis of 1
-    metadata: dict[str, Any]  # see "Sample files" in docs/capture-server.md
+    metadata: dict[str, Any]  # see docs/reference/capture-formats.md
 
 
 class Header(NamedTuple):
@@ -81,7 +83,7 @@ def _checksum(tensors: Mapping[str, torch.Tensor], texts: dict[str, str]) -> str
 
 
 def read_sample(path: str | os.PathLike[str]) -> Sample:
-    """A file that the capture server wrote, with this or any earlier release of this package.
+    """Read a sample file of any format version.
 
     Raises:
         CompatError: The file is damaged or incomplete, or is not a sample.

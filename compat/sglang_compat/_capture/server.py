@@ -26,7 +26,10 @@ if TYPE_CHECKING:
 
 
 class CaptureServer(Server):
-    """A server that also returns hidden states. Get one from `launch_target` or `connect`."""
+    """A server that also returns hidden states. Get one from `launch_target` or `connect`.
+
+    A client needs the extra `capture`, and no SGLang.
+    """
 
     def __init__(self, peer: Peer, process: OwnedProcess | None = None) -> None:
         peer.own_generate_fields = (FIELD,)
@@ -46,7 +49,7 @@ class CaptureServer(Server):
 
     @property
     def longest_prompt(self) -> int:
-        """The most tokens that a row may have, with its answer."""
+        """The most tokens that a row may have, with its answer. SGLang keeps a few for itself."""
         if "longest_prompt" not in self._description:
             message = "The server runs an older sglang-compat. Upgrade sglang-compat on the server."
             raise refusal("unsupported", "capture", message)
@@ -65,7 +68,11 @@ class CaptureServer(Server):
         pixel_values: torch.Tensor | None = None,
         image_grid_thw: torch.Tensor | None = None,
     ) -> Capture:
-        """As `Target.capture`, on the CPU and without logits."""
+        """As `Target.capture`, on the CPU and without logits. It needs no sink, and cuts no row.
+
+        A row may have up to 90 MB of pixel values. The client keeps up to 1 GiB of the memory of
+        results that you have dropped, to use it again.
+        """
         with self._calls._checked_call():
             return self._client.capture(input_ids, attention_mask, pixel_values, image_grid_thw)
 
@@ -83,16 +90,20 @@ class CaptureServer(Server):
         store_id: str | None = None,
         replace: bool = False,
     ) -> list[Stored]:
-        """Capture each row as a sample with that name. Returns what became of each.
+        """Capture each row as a sample with that name, without padding. Returns a `Stored` each.
+
+        With the server's `allow_auto_truncate`, a long row and its per-token tensors are cut.
 
         Args:
             input_ids: A padded tensor, or rows of any lengths.
-            extra: More tensors to store, by name, each with one entry for each row.
-            skip_existing: Whether to leave a sample that exists, instead of failing.
+            extra: More tensors to store, by name, each with one entry for each row. An entry that
+                is as long as the padded row loses the same padding.
+            skip_existing, replace: What to do if the name exists. By default, that row fails.
             generate: The model first writes an answer of up to this many tokens. The sample holds
-                both, and its `loss_mask` is 1 on the answer.
+                both, and its `loss_mask` is 1 on the answer. Other extra tensors stay as given.
             sampling_params: For the answer. The temperature is 0 unless you set it.
             folder: A folder on this machine, to use instead of the server's sink.
+            store_id: A subfolder, or the start of Mooncake's keys.
 
         Raises:
             StoreError: Some rows were not stored. All others were.

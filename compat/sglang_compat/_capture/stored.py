@@ -10,18 +10,15 @@ from .._base.errors import RequestRefusedError
 class Stored(NamedTuple):
     """What became of one row.
 
-    Attributes:
-        status: "skipped" if the sample existed. "invalid" if the row itself is at fault, and
-            "failed" if another try may work.
-        tokens: The length of the sample, or 0 unless it was stored now.
-        meta_info: SGLang's, of the answer. It is empty without `generate`.
+    It is "skipped" if the sample existed, "invalid" if the row itself is at fault or its states
+    hold NaN, and "failed" if another try may work.
     """
 
     name: str
     status: Literal["stored", "skipped", "invalid", "failed"]
-    tokens: int
+    tokens: int  # the length of the sample, or 0 unless it was stored now
     error: str | None
-    meta_info: dict[str, Any]
+    meta_info: dict[str, Any]  # SGLang's, of the answer. It is empty without `generate`
 
 
 class StoreError(RequestRefusedError):

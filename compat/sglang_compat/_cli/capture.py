@@ -26,10 +26,18 @@ def declare(commands: Commands) -> None:
         parents=[input_flags()],
         allow_abbrev=False,
         help="store the hidden states of a data set in a folder, for training a draft",
-        epilog="With --model, SGLang's flags go last, after --. To resume, run the same command.",
+        epilog=(
+            "With --model, SGLang's flags go last, after --. To resume, run the same command. "
+            "The exit status is 0 if every row is stored, 1 if some rows were skipped, and 2 if "
+            "the command was refused or no server is left."
+        ),
     )
     add = command.add_argument
-    add("data", metavar="DATA", help="a JSON Lines, JSON or Parquet file, a folder, or a hub name")
+    add(
+        "data",
+        metavar="DATA",
+        help="a JSON Lines, JSON or Parquet file, a folder, or a hub name",
+    )
     add("--out", metavar="FOLDER", required=True, help="where the samples go, on this machine")
     source = command.add_mutually_exclusive_group(required=True)
     source.add_argument("--model", help="start a server for this folder, or name on the hub")
@@ -42,7 +50,12 @@ def declare(commands: Commands) -> None:
     )
     add("--method", choices=tuple(HOOKS), help="the kind of draft (default: eagle3)")
     add("--layers", metavar="K", type=int, nargs="+", help="the layers (default: the method's)")
-    add("--max-length", metavar="N", type=_positive, help="cut each row to N tokens")
+    add(
+        "--max-length",
+        metavar="N",
+        type=_positive,
+        help="cut each row to N tokens (default: skip a row that is too long for the server)",
+    )
     add("--generate", metavar="N", type=_positive, help="let the model answer, in up to N tokens")
     add("--split", help="of a folder or a data set on the hub (default: train)")
     add("--subset", metavar="NAME", help="of a data set on the hub")

@@ -41,7 +41,7 @@ class Tokens(NamedTuple):
 def tokenize_row(
     row: Mapping[str, Any], tokenizer: Tokenizer, *, as_prompt: bool = False
 ) -> Tokens:
-    """`input_ids` and `loss_mask`, as the capture command makes them. A bad row raises.
+    """The pair `input_ids` and `loss_mask`, as the capture command makes them. A bad row raises.
 
     The row has `messages`, `conversations` (ShareGPT), `text`, or `input_ids` with an optional
     `loss_mask` or `labels`. With `as_prompt`, a conversation loses its last answer and gains the
