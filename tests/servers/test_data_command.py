@@ -331,9 +331,10 @@ def test_a_slightly_tuned_checkpoint_at_the_same_path_is_refused(capture, model,
     capture(ROWS[:3])
     file = Path(model, "model.safetensors")
     weights, original = load_file(file), file.rename(tmp_path / "original")
-    name = "model.layers.2.self_attn.v_proj.weight"
+    embedding = weights["model.embed_tokens.weight"].clone()
+    embedding[7, 5] *= 1.00001  # of a token that the test prompt lacks
     try:
-        save_file({**weights, name: weights[name] * 1.00001}, file, {"format": "pt"})
+        save_file({**weights, "model.embed_tokens.weight": embedding}, file, {"format": "pt"})
         with sc.launch_target(model, layers=LAYERS, **OPTIONS) as tuned:
             status, said = capture(ROWS, servers=[tuned.url])
     finally:

@@ -85,7 +85,8 @@ class _Hooks:
         choose = functools.partial(layer_rules.select, settings.layers, settings.num_draft_layers)
         self._runner = runner
         self._preparation = Preparation(runner.model_config, settings.method, choose)
-        with explained(runner.model_config.model_path, {}), self._preparation.loading_weights():
+        loading = self._preparation.loading_weights(exact_digest=True)  # samples name their weights
+        with explained(runner.model_config.model_path, {}), loading:
             result = load(runner, *args, **kwargs)
         self._preparation.on_model(runner.model)
         return result
