@@ -20,6 +20,7 @@ from sglang_compat._capture.offline.folder import Folder
 from sglang_compat._cli import main
 from tests import chats, models
 from tests.chats import chat
+from tests.docs import blocks_of
 from tests.servers import extras
 from tests.servers.namespaces import mount_small_disk, unmount
 from tests.servers.ray_cluster import ray_cluster
@@ -104,8 +105,8 @@ def test_a_data_set_reaches_a_data_loader(capture, model, tmp_path, monkeypatch)
     assert estimate == pytest.approx(used, rel=0.02)
 
     monkeypatch.chdir(tmp_path)
-    page, names = (ROOT / "docs" / "capture-data.md").read_text(), {"sc": sc, "torch": torch}
-    exec(re.search(r"```py\n(.*?)```", page, re.S)[1], names)
+    names = {}
+    exec(blocks_of("capture.md")[0], names)
     assert len(names["batch"]["aux"]) == len(ROWS)
 
 
