@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ from pathlib import Path
 from ..._base.errors import CompatError, UnsupportedError, refusal
 from ..dataset import SUFFIX, sample_names
 from ..sample import read_header
+from ..sinks.folder import FolderSink
 from .encoder import MAX_LENGTH
 from .origin import Origin
 
@@ -88,15 +88,11 @@ class Folder:
             raise self._refusal(f"was captured with {difference}. Use the same as before")
 
     def _record(self, origin: Origin) -> None:
-        record, spare = self.path / _RECORD, self.path / f".{_RECORD}.part"
+        record, text = self.path / _RECORD, json.dumps(origin._asdict())
         if record.exists():
             self._recorded()  # it may be a file of the user's
         try:
-            with spare.open("w") as file:
-                json.dump(origin._asdict(), file)
-                file.flush()
-                os.fsync(file.fileno())
-            spare.replace(record)
+            FolderSink(str(self.path)).write_file(record, [memoryview(text.encode())], replace=True)
         except OSError as error:
             raise self._refusal(f"cannot be written: {error.strerror}. Make room") from None
 
