@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -17,9 +17,19 @@ from . import routes
 from .prompts import Prompts
 from .service import Service
 from .spec import FIELD, INFO_ROUTE, Description
-from .streaming import Stream
-from .wire import CAPTURE_ROUTE, LARGEST_BODY, STORE_ROUTES, probe_ids
+from .wire import (
+    CAPTURE_ROUTE,
+    IDENTITY_HEADER,
+    LARGEST_BODY,
+    PIECE,
+    STORE_ROUTES,
+    frame_header,
+    identity_of,
+    probe_ids,
+)
 
+_STALL_SECONDS = 120  # a caller who reads nothing holds memory that others need
+_UNFINISHED_BODY = {"type": "http.response.body", "more_body": True}
 _TOO_LARGE = f"The request is larger than {LARGEST_BODY >> 20} MiB. Send fewer prompts."
 _DESTINATIONS = {
     "/generate": "sink",
@@ -90,7 +100,7 @@ class CaptureMiddleware:
                 await _json(replies if is_list else replies[0])(scope, receive, send)
             else:
                 split = routes.split_capture if path == CAPTURE_ROUTE else routes.split_generate
-                await Stream(send, prompts).run(split(request), description)
+                await _Stream(send, prompts).run(split(request), description)
         finally:
             watching.cancel()
             prompts.abandon()
@@ -144,3 +154,42 @@ def _json(content: object, status: int = 200) -> Response:
 
 def _error(status: int, message: str) -> Response:
     return _json({"error": {"message": message}}, status)
+
+
+class _Stream:
+    """A reply that sends each row's frame as soon as that row is done."""
+
+    def __init__(self, send: Send, prompts: Prompts) -> None:
+        self._send, self._prompts = send, prompts
+        self._turn = asyncio.Lock()
+        self._is_cut = False
+
+    async def run(self, rows: Sequence[routes.Row], description: Description) -> None:
+        identity = (IDENTITY_HEADER.encode(), identity_of(description).encode())
+        headers = [(b"content-type", b"application/octet-stream"), identity]
+        await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+        await asyncio.gather(*map(self._send_row, range(len(rows)), rows))
+        await self._send({"type": "http.response.body"})
+
+    async def _send_row(self, index: int, row: routes.Row) -> None:
+        with ExitStack() as held:
+            receipt, reply, parts = await routes.answer_to(row, self._prompts, held)
+            result = {**receipt, "meta_info": reply.get("meta_info", {})}
+            frame = [memoryview(frame_header(index, sum(map(len, parts)), result)), *parts]
+            if parts:
+                await self._send_frame(frame)
+        if not parts:  # outside the block, so that the sink's buffer never waits for a caller
+            await self._send_frame(frame)
+
+    async def _send_frame(self, parts: list[memoryview]) -> None:
+        pieces = (part[at : at + PIECE] for part in parts for at in range(0, len(part), PIECE))
+        async with self._turn:
+            try:
+                for piece in () if self._is_cut else pieces:
+                    message = {**_UNFINISHED_BODY, "body": bytes(piece)}
+                    # As a task of its own, it also lets other replies go between two pieces.
+                    sending = asyncio.ensure_future(self._send(message))
+                    await asyncio.wait_for(sending, _STALL_SECONDS)
+            except (asyncio.TimeoutError, OSError):
+                self._is_cut = True
+                self._prompts.abandon()

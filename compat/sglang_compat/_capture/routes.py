@@ -34,6 +34,9 @@ class PlainRow(NamedTuple):
     images: Any  # they have already been through the model's processor
 
 
+Row = NamedRow | PlainRow
+
+
 def split_generate(body: object) -> list[NamedRow]:
     """Raises only for a fault of the whole request."""
     if not isinstance(body, dict) or FIELD not in body:
@@ -85,7 +88,7 @@ def _check_rows(name: str, rows: object, count: int) -> None:
         raise refusal("invalid", name, message)
 
 
-async def answer_to(row: NamedRow | PlainRow, prompts: Prompts, held: ExitStack) -> Answer:
+async def answer_to(row: Row, prompts: Prompts, held: ExitStack) -> Answer:
     try:
         if isinstance(row, NamedRow):
             return await _sample_of(row, prompts, held)

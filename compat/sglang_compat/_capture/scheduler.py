@@ -23,11 +23,9 @@ from .._serving.layer.entry import can_enter
 from .arena import Arena
 from .channel import Address, Outbox
 from .delivery import Deliveries
-from .drafts import beside_draft
-from .hidden_mode import HiddenMode
 from .protocols import ScheduledBatch, ScheduledRequest, ServerRunner
-from .recorder import Recorder, has_captures, mark_for_capture
-from .settings import Settings, buffer_tokens, refuse_unsupported
+from .recorder import HiddenMode, Recorder, has_captures, mark_for_capture
+from .settings import Settings, beside_draft, buffer_tokens, refuse_unsupported
 from .sinks import open_sink
 from .spec import WIRE_VERSION, Description
 from .states import Shape

@@ -8,14 +8,16 @@ from typing import NamedTuple
 
 from .._base.errors import error_for, refusal
 from .._client.connection import checked_timeout
+from .._draft.reading import read_draft
 from .._model import dtypes, safe_options
 from .._model import layers as layer_rules
-from .._model.layers import Method
+from .._model.layers import Method, eagle3_default
+from .._model.protocols import ModelConfig
 from .._model.safe_options import Features, graphs_in, unsupported_features
 from .._options import Translation, Translator
 from .._options.rules import Lookup
 from .._options.rules.graphs import PREFILL_BACKEND, PREFILL_OFF
-from .._releases import changes, get_release
+from .._releases import changes, drafts, get_release
 from .sinks import SinkChoice, choose_sink
 
 SINK_SECONDS = 30
@@ -103,3 +105,27 @@ def _refuse_rust_server(env: Mapping[str, str]) -> None:
     if env.get(_RUST_SERVER, "0").lower() not in ("", "0", "false", "no", "n"):
         message = f"{_NAME} needs SGLang's Python HTTP server. Unset {_RUST_SERVER}."
         raise refusal("unsupported", _RUST_SERVER, message)
+
+
+def beside_draft(settings: Settings, option: Lookup, target: ModelConfig) -> Settings:
+    """With the method and the layers of the server's draft, if any: a model gives out one set."""
+    if not option("speculative_algorithm"):
+        return settings
+    draft = read_draft(option("speculative_draft_model_path"), with_weights=False)
+    layers = draft.layers
+    if layers is not None and not draft.layers_are_sure:
+        architecture = target.hf_config.architectures[0]
+        layers = drafts.captured_by(layers, architecture, draft.algorithm, get_release())
+    if layers is None and draft.algorithm == "eagle3":
+        layers = eagle3_default(target.hf_text_config.num_hidden_layers)
+    if layers is None or not draft.takes_states:
+        message = "The capture server needs a draft whose config names the layers that it takes."
+        raise refusal("unsupported", "speculative_draft_model_path", message)
+    is_other_count = settings.num_draft_layers not in (None, len(layers))
+    if is_other_count or sorted(settings.layers or layers) != sorted(layers):
+        message = (
+            f"With speculative decoding, the server captures the draft's layers, {list(layers)}. "
+            "Remove layers and num_draft_layers."
+        )
+        raise refusal("conflict", "layers", message)
+    return settings._replace(method=draft.algorithm, layers=settings.layers or tuple(layers))
