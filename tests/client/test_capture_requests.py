@@ -148,7 +148,7 @@ def test_connect_gives_a_capture_server_and_so_does_its_pickle(connected):
 
 @pytest.mark.parametrize(("serving", "ids"), [([2, 4], [2, 4]), (None, [1, 3])])
 def test_a_drafts_config_gets_the_servers_layers(connected, serving, ids):
-    description = {"wire_version": 1, "method": "eagle3", "layers": [1, 3], "serving_layers": serving}  # fmt: skip
+    description = {"wire_version": 1, "method": "eagle3", "layers": [1, 3], "serving_layers": serving, "limits": {}}  # fmt: skip
     server, _ = connected("0.5.14", {"/capture_info": (200, description)})
     given = {"architectures": ["LlamaForCausalLMEagle3"], "vocab_size": 64}
     config = server.draft_config(given)

@@ -57,8 +57,10 @@ class CaptureServer(Server):
 
     def draft_config(self, config: Mapping[str, Any] | PretrainedConfig) -> dict[str, Any]:
         """A copy of a draft's config to save with it: the layers and the rope, for any release."""
-        method = cast("Method", self._description["method"])
-        return exported(config, method, self.layers, self._description["serving_layers"])
+        described = self._description
+        method = cast("Method", described["method"])
+        images_on = described["sglang_version"] if described["limits"].get("vision") else None
+        return exported(config, method, self.layers, described["serving_layers"], images_on)
 
     def capture(
         self,
