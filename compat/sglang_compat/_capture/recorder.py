@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from .._model.adapters.prefill import logits_arguments
+from .._model.adapters.requests import attach_images
 from .._model.families.structure import logits_processors
 from .._model.inputs import Limits
-from .._model.preparation import attach_images, logits_arguments
 from .._model.protocols import Arguments, Keywords, Runner
 from .._runtime.inspection import wrap_call
 from .._runtime.symbols import sglang

@@ -13,7 +13,8 @@ import torch
 from .._base.errors import CompatWarning, refusal, warn
 from .._model import layers as layer_rules
 from .._model.families.structure import logits_processors
-from .._model.preparation import Checked, Preparation, explained, warn_of_narrow_cache
+from .._model.load_errors import explained
+from .._model.preparation import Checked, Preparation, warn_of_narrow_cache
 from .._model.safe_options import keep_fusion_off
 from .._releases import get_release
 from .._runtime.inspection import wrap_method
