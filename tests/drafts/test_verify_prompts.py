@@ -32,8 +32,9 @@ def tokenizer_with(template):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, name="prompts.txt", template=TEMPLATE, notes=None):
-        path = tmp_path / name
+    def read(content, name=None, template=TEMPLATE, notes=None):
+        is_json = isinstance(content, str) and "{" in content
+        path = tmp_path / (name or ("prompts.jsonl" if is_json else "prompts.txt"))
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         given = prompts.read_prompts(str(path))
         rows = prompts.token_ids(given, tokenizer_with(template), 8, [] if notes is None else notes)
@@ -74,11 +75,15 @@ def test_each_kind_of_json_row(read, written):
         {"prompt": "why"},
         {"prompt": CHAT},
         {"turns": ["why", "so"]},
-        {"conversations": [{"from": " Human", "value": "why"}, {"from": "GPT", "value": "so"}]},
+        {"conversations": [{"from": "Human", "value": "why"}, {"from": "GPT", "value": "so"}]},
     ],
 )
 def test_rows_of_common_data_sets(read, row):
     assert read(lines(row)) == ["<s> user why assistant"]
+
+
+def test_a_rows_system_prompt_counts_as_in_capture(read):
+    assert read(lines({"system": "so", "question": "why"})) == ["<s> system so user why assistant"]
 
 
 def test_a_long_file_is_read_only_as_far_as_needed(read, monkeypatch):
@@ -86,7 +91,7 @@ def test_a_long_file_is_read_only_as_far_as_needed(read, monkeypatch):
     notes = []
     content = lines(*({"input_ids": [token]} for token in (5, 6, 7))) + "\n{broken"
     assert read(content, notes=notes) == ["why", "so"]
-    assert "line 3 on" in notes[0]
+    assert "row 3 on" in notes[0]
 
 
 @pytest.mark.parametrize(
@@ -94,15 +99,16 @@ def test_a_long_file_is_read_only_as_far_as_needed(read, monkeypatch):
     [
         (" \n", "has no prompts"),
         ("why".encode("utf-16"), "save it as UTF-8"),
-        ("why\né".encode("cp1252"), "line 2: it is not valid UTF-8"),
-        ('{"text": "why"}\n\n{"text": "so', "line 3: it is not valid JSON"),
-        (lines({"text": "why"}, {"query": "so"}), 'line 2: it has no prompt.*"input_ids"'),
-        (lines({"input_ids": [[5]]}), "one list of whole numbers"),
+        ("why\né".encode("cp1252"), "line 2: .* not valid UTF-8"),
+        (b'{"text": "why"}', "a name that ends with .jsonl"),
+        ('{"text": "why"}\n\n{"text": "so', r"line 3\): It is not valid JSON"),
+        (lines({"text": "why"}, {"query": "so"}), "row 2: It needs one of input_ids.*has query"),
+        (lines({"input_ids": [[5]]}), "a list of one or more integers"),
         (lines({"input_ids": [5, -100]}), "-100 is not one of the target's 8 tokens"),
-        (lines({"messages": "why"}), "must be a list"),
-        (lines({"messages": [{"content": "why"}]}), 'needs a "role"'),
-        (lines({"messages": [{"role": "usr", "content": "why"}]}), "'usr' is no role"),
-        (lines({"messages": CHAT[1:]}), "nothing to answer"),
+        (lines({"messages": {"why": "so"}}), "must be a list"),
+        (lines({"messages": [{"content": "why"}]}), "has the role None"),
+        (lines({"messages": [{"role": "usr", "content": "why"}]}), "has the role 'usr'"),
+        (lines({"messages": CHAT[1:]}), "no message to answer"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_line(read, content, message):
@@ -128,6 +134,6 @@ def test_without_a_tokenizer_only_ids_can_be_used(tmp_path, model_type):
     assert len(prompts.token_ids(None, None, 64, notes)) == len(QUESTIONS)
     assert "random tokens" in notes[0]
     with pytest.raises(sc.CompatError, match="has no tokenizer"):
-        prompts.token_ids([prompts.Prompt("line 1", "text", "why")], None, 64, notes)
+        prompts.token_ids([prompts.Prompt("line 1", "why")], None, 64, notes)
     tokenizer_with(None).save_pretrained(tmp_path)
     assert prompts.tokenizer_of(str(tmp_path), {}) is not None
