@@ -292,8 +292,8 @@ def test_weights_may_be_pickled_and_have_specforges_names(tmp_path):
 @pytest.mark.parametrize(
     ("trained", "written", "message"),
     [
-        ({"fc_norm": True}, {}, "Nothing would use the draft's fc_norm.0.weight, fc_norm.1"),
-        ({}, {"num_hidden_layers": 1}, r"layers\.1\.input_layernorm.* and 5 more"),
+        ({"fc_norm": True}, {}, r"Nothing would use the draft's fc_norm.0.weight \(and 3 more"),
+        ({}, {"num_hidden_layers": 1}, r"layers\.1\.input_layernorm.*and 8 more"),
         ({}, {"norm_before_fc": True}, "has no weight input_norm.weight"),
         ({}, {"head_dim": 8}, r"q_proj.weight has the shape \[64, 64\].* need \[32, 64\]"),
         ({}, {"rope_scaling": {"rope_type": "longrope"}}, "rope type 'longrope'"),

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from .._base.errors import CompatError, UnsupportedError, refusal
-from .._draft.files import Source, folder_of, read_weights
+from .._draft.files import DRAFT_OPTION, Source, draft_source, folder_of, read_weights
 from .._draft.reading import Draft, read_draft
 from .._releases import get_release
 from .._target.target import checked_path
@@ -42,12 +42,11 @@ def _verify(request: Request) -> Report:
     notes: list[str] = []
     options = _checked_options(request)
     with step("Reading the draft"):
-        draft = _read(request.draft, options)
+        draft = _read(draft_source(options))
         config = load_config(request.target, overrides_in(options), hub_options(options))
         target = config.get_text_config()
         choices = possible_layers(draft, config)
-        folder = folder_of(_source_of(request.draft, options))
-        reference = Reference(draft, folder, len(choices[0]), target)
+        reference = Reference(draft, folder_of(draft_source(options)), len(choices[0]), target)
     tokenizer = tokenizer_of(options.get("tokenizer_path") or request.target, hub_options(options))
     prompts = token_ids(request.prompts, tokenizer, target.vocab_size, notes)
     if tokenizer is None:
@@ -56,7 +55,7 @@ def _verify(request: Request) -> Report:
     options = serving.for_algorithm(options, draft.algorithm, notes)
     proposals = serving.proposals_in(options, reference.proposals)
     # A draft whose option is passed through gets no repairs and no refusals.
-    passthrough = request.passthrough + ([serving.DRAFT_OPTION] if request.is_stock else [])
+    passthrough = request.passthrough + ([DRAFT_OPTION] if request.is_stock else [])
     trial = serving.Trial(options, passthrough, prompts, request.new_tokens, proposals)
     # A draft with two meanings is refused, and the reference can still tell which is right.
     is_in_doubt = len(choices) > 1 or (reference.has_two_meanings and reference.norm_output)
@@ -81,9 +80,9 @@ def _verify(request: Request) -> Report:
 
 def _checked_options(request: Request) -> dict[str, Any]:
     options = {**request.options, "model_path": checked_path(request.target)}
-    if options.setdefault(serving.DRAFT_OPTION, request.draft) != request.draft:
+    if options.setdefault(DRAFT_OPTION, request.draft) != request.draft:
         message = "--speculative-draft-model-path and DRAFT differ. Pass only one."
-        raise refusal("conflict", serving.DRAFT_OPTION, message)
+        raise refusal("conflict", DRAFT_OPTION, message)
     if options.get("nnodes", 1) > 1:
         message = (
             "draft verify runs on one machine. Remove --nnodes, and use one that holds the target."
@@ -95,13 +94,8 @@ def _checked_options(request: Request) -> dict[str, Any]:
     return options
 
 
-def _source_of(draft: str, options: dict[str, Any]) -> Source:
-    revision = options.get("speculative_draft_model_revision")
-    return Source("draft", draft, revision, options.get("download_dir"))
-
-
-def _read(location: str, options: dict[str, Any]) -> Draft:
+def _read(source: Source) -> Draft:
     try:
-        return read_draft(_source_of(location, options))
+        return read_draft(source)
     except UnsupportedError as error:  # it is no draft, which is bad input and not a finding
         raise CompatError(str(error)) from None

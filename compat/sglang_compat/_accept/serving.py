@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from .._base.errors import CompatError, ServerError, ServerTimeoutError, refusal
 from .._client.server import Server
+from .._draft.files import DRAFT_OPTION
 from .._model.layers import Method
 from .._serving.launching import launch
 from .._target.verify.output import step
 from .progress import counted
 from .speculation import Answer, Steps
 
-DRAFT_OPTION = "speculative_draft_model_path"
 _USUAL_STEPS = 3
 _AT_ONCE = 16
 _SECONDS = 3 * 3600  # a large model may first be downloaded

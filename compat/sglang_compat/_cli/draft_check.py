@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import argparse
 import json
-from typing import TYPE_CHECKING
+from typing import Any
 
 from .._base.redaction import printable
 from .._releases import Release, get_release
 from .common import RELEASE_HELP, Commands
 
-if TYPE_CHECKING:
-    from .._draft.reading import Draft, TargetFacts
-
 
 def declare(commands: Commands) -> None:
     command = commands.add_parser(
-        "check", help="say whether a stock release would serve a draft as it was trained"
+        "check",
+        help="say whether a stock release would serve a draft as it was trained",
+        epilog="The exit status is 1 if a problem remains, and 2 for input that cannot be read.",
     )
     command.add_argument("draft", metavar="DRAFT", help="a folder, a hub id, or a config's file")
-    command.add_argument("--target", metavar="MODEL", help="also check that the draft fits it")
+    command.add_argument(
+        "--target",
+        metavar="MODEL",
+        help="also check the width, the vocabulary, the context and the layers against this model",
+    )
     command.add_argument(
         "--release",
         metavar="V",
@@ -27,8 +30,14 @@ def declare(commands: Commands) -> None:
         default=[],
         help=f"{RELEASE_HELP}; may be repeated",
     )
-    command.add_argument("--fix", action="store_true", help="write what the config can mend")
-    command.add_argument("--json", action="store_true", help="print the report as JSON")
+    command.add_argument(
+        "--fix", action="store_true", help="mend config.json for all named releases at once"
+    )
+    command.add_argument(
+        "--json",
+        action="store_true",
+        help="print problems (with release, kind, names, message and fixable), fixed and notes",
+    )
     command.set_defaults(run=run)
 
 
@@ -47,7 +56,12 @@ def run(arguments: argparse.Namespace) -> int:
         notes.append("The config names no layers. If training chose its own, add their ids.")
     if target is None:
         notes.append("Without --target, it was not checked that the draft fits its target.")
-    rows = [row for release in releases for row in _rows(draft, target, release)]
+    rows = []
+    for release in releases:
+        found = check.assess(draft, target, release)
+        for problem in found.problems(release):
+            row = {"release": str(release.version), **problem._asdict()}
+            rows.append({**row, "fixable": problem in found.mendable})
     if arguments.json:
         print(json.dumps({"problems": rows, "fixed": fixed, "notes": notes}, indent=2))
     else:
@@ -55,26 +69,14 @@ def run(arguments: argparse.Namespace) -> int:
     return int(bool(rows))
 
 
-def _rows(draft: Draft, target: TargetFacts | None, release: Release) -> list[dict[str, object]]:
-    from .._draft.check import assess, problems_of
-
-    mendable = [mend.problem() for mend in assess(draft, target, release).mends]
-    return [
-        {"release": str(release.version), **problem._asdict(), "fixable": problem in mendable}
-        for problem in problems_of(draft, target, release)
-    ]
-
-
 def _show(
-    rows: list[dict[str, object]], fixed: list[str], notes: list[str], releases: list[Release]
+    rows: list[dict[str, Any]], fixed: list[str], notes: list[str], releases: list[Release]
 ) -> None:
     lines = [f"fixed: {fault}" for fault in fixed]
     for release in releases:
         own = [row for row in rows if row["release"] == str(release.version)]
         verdict = "does not serve" if own else "serves"
         lines.append(f"Stock {release} {verdict} the draft as it was trained.")
-        lines += [
-            f"  - {row['message']}{' [--fix mends it]' * bool(row['fixable'])}" for row in own
-        ]
+        lines += [f"  - {row['message']}{' [--fix mends it]' * row['fixable']}" for row in own]
     for line in (*lines, *(f"note: {note}" for note in notes)):
         print(printable(line))

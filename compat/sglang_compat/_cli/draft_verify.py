@@ -14,15 +14,18 @@ def declare(commands: Commands) -> None:
         parents=[input_flags()],
         allow_abbrev=False,
         help="measure a draft's accept length on this machine, beside what it should reach",
-        epilog="SGLang's flags go last, after --. For example: -- --tp-size 2",
+        epilog="SGLang's flags go last, after --, as in -- --tp-size 2. The exit status is 0 if "
+        "SGLang reaches what the draft should, 1 if it falls short or cannot serve the draft, and "
+        "2 for bad input or a target that does not run alone.",
     )
     command.add_argument("draft", metavar="DRAFT", help="a draft's folder, or its name on the hub")
     command.add_argument("--target", metavar="MODEL", required=True, help="the draft's target")
     command.add_argument(
         "--prompts",
         metavar="FILE",
-        help="one question on each line, or JSON Lines with text, messages or input_ids "
-        "(default: built-in questions)",
+        help="one question on each line, or a .jsonl or .json file with rows as for capture, or "
+        "with question, prompt or turns; at most 256 prompts or about 100,000 tokens are used "
+        "(default: 32 questions in English)",
     )
     command.add_argument(
         "--max-new-tokens",
@@ -36,7 +39,12 @@ def declare(commands: Commands) -> None:
         action="store_true",
         help="serve the draft as a stock SGLang would, without this library's repairs and refusals",
     )
-    command.add_argument("--json", action="store_true", help="print the report as JSON")
+    command.add_argument(
+        "--json",
+        action="store_true",
+        help="print ok, conclusive, verdict, accept_length, expected_accept_length, tolerance, "
+        "by_position and notes; what was not measured is null",
+    )
     command.set_defaults(run=run, flags=[])
 
 

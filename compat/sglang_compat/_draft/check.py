@@ -26,14 +26,25 @@ class Assessment(NamedTuple):
     mends: list[Mend]
     repairs: Repairs
 
+    @property
+    def mendable(self) -> list[Problem]:
+        return [Problem("invalid", (mend.name,), mend.fault) for mend in self.mends]
+
+    def problems(self, release: Release) -> tuple[Problem, ...]:
+        return (*self.refusals, *self.mendable, *self.repairs.problems(release))
+
 
 def check_draft(
     draft: Model, target: Model | None = None, release: ReleaseLike | None = None
 ) -> tuple[Problem, ...]:
     """Why a stock server of `release` would not serve the draft as it was trained, if at all.
 
-    `draft` and `target` are each a folder, a hub id, a config's file, or a config. No weights are
-    loaded or downloaded, and SGLang need not be installed if `release` is given.
+    It needs no torch and downloads no weights. What it could not check is given as a warning.
+
+    Args:
+        draft: A folder, a hub id, a config's file, or a config.
+        target: The same for the target. With it, the draft is also checked against that model.
+        release: The default is the installed one.
     """
     chosen, read = get_release(release), read_draft(draft)
     facts = None if target is None else read_target(target)
@@ -43,10 +54,7 @@ def check_draft(
 
 
 def problems_of(draft: Draft, target: TargetFacts | None, release: Release) -> tuple[Problem, ...]:
-    found = assess(draft, target, release)
-    mendable = (mend.problem() for mend in found.mends)
-    repairable = found.repairs.problems(release)
-    return (*fit.lacks_weights(draft), *found.refusals, *mendable, *repairable)
+    return assess(draft, target, release).problems(release)
 
 
 def assess(draft: Draft, target: TargetFacts | None, release: Release) -> Assessment:
@@ -59,11 +67,10 @@ def assess(draft: Draft, target: TargetFacts | None, release: Release) -> Assess
 
 
 def unchecked(draft: Draft) -> Iterator[str]:
-    source = draft.source
+    has_files = draft.source and not draft.source.is_only_a_config and not draft.lacks_weights
     if not draft.is_usual:
         yield f"Of a {draft.architecture}, only the architecture and the layers are checked."
-    elif source and not source.is_only_a_config and not fit.lacks_weights(draft):
-        if draft.stored is None:
-            yield "The weights were not checked: their headers cannot be read from here."
-        elif "d2t" in draft.stored and draft.offsets is None:
-            yield "The values of d2t were not checked: that needs a local safetensors file."
+    elif has_files and draft.stored is None:
+        yield "The weights were not checked: their headers cannot be read from here."
+    elif draft.stored and "d2t" in draft.stored and draft.tokens is None:
+        yield "The values of d2t were not checked: that needs a local safetensors file."

@@ -16,6 +16,7 @@ from .._runtime.model_path import is_hub_name
 
 Config = dict[str, Any]
 CONFIG = "config.json"
+DRAFT_OPTION = "speculative_draft_model_path"
 _INTEGERS = {"I64": "q", "I32": "i", "BOOL": "B"}
 
 
@@ -52,10 +53,18 @@ def as_config(given: object) -> Config | None:
 
 
 def source_of(role: str, given: object) -> Source:
+    if isinstance(given, Source):
+        return given
     if not isinstance(given, (str, os.PathLike)):
         message = f"{role} must be a folder, a hub id or a config, not {type(given).__name__}."
         raise refusal("invalid", role, message)
     return Source(role, os.fspath(given))
+
+
+def draft_source(options: Mapping[str, Any]) -> Source:
+    """Of the draft in a server's options."""
+    revision = options.get("speculative_draft_model_revision")
+    return Source("draft", os.fspath(options[DRAFT_OPTION]), revision, options.get("download_dir"))
 
 
 def read_config(source: Source) -> ConfigFile:
@@ -88,14 +97,11 @@ def _from_hub(source: Source, *, whole: bool) -> str:
         raise source.invalid(f"{name} does not exist. {remedy}")
     import huggingface_hub as hub
 
+    where = {"revision": source.revision, "cache_dir": source.cache}
     try:
         if whole:
-            return str(
-                hub.snapshot_download(name, revision=source.revision, cache_dir=source.cache)
-            )
-        return str(
-            hub.hf_hub_download(name, CONFIG, revision=source.revision, cache_dir=source.cache)
-        )
+            return str(hub.snapshot_download(name, **where))
+        return str(hub.hf_hub_download(name, CONFIG, **where))
     except Exception as error:  # the hub's client raises many kinds
         cause = type(error).__name__
         message = f"{name} is not a folder here, and the hub does not give it ({cause}). {remedy}"
@@ -111,11 +117,7 @@ def read_weights(source: Source) -> checkpoints.Weights | None:
     return checkpoint.weights if checkpoint else None
 
 
-def has_weight_files(folder: str) -> bool:
-    return any(path.suffix in (".safetensors", ".bin", ".pt") for path in Path(folder).iterdir())
-
-
-def read_integers(folder: Path, name: str) -> tuple[int, ...] | None:
+def read_integers(folder: Path, name: str) -> list[int] | None:
     """The values of one small tensor. None unless a safetensors file there has it."""
     for path in sorted(folder.glob("*.safetensors")):
         header, data_size = safetensors_header(path)
@@ -124,7 +126,6 @@ def read_integers(folder: Path, name: str) -> tuple[int, ...] | None:
             code = _INTEGERS[header[name]["dtype"]]
             with path.open("rb") as file:
                 file.seek(start - data_size, os.SEEK_END)
-                return tuple(
-                    value for (value,) in struct.iter_unpack(f"<{code}", file.read(end - start))
-                )
+                data = file.read(end - start)
+            return [value for (value,) in struct.iter_unpack(f"<{code}", data)]
     return None

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .._base.errors import Problem
+from .._client.updates.checkpoints import first_of
 from .._releases import drafts
 from . import layer_ids, weights
-from .files import has_weight_files
 from .formats import setting
 from .reading import Draft, TargetFacts
 
@@ -22,38 +22,22 @@ def problems(draft: Draft, target: TargetFacts | None) -> list[Problem]:
     return found
 
 
-def lacks_weights(draft: Draft) -> list[Problem]:
-    source = draft.source
-    if not source or not source.is_local or source.is_only_a_config:
-        return []
-    if has_weight_files(source.location):
-        return []
-    message = (
-        f"{source.location} has no model.safetensors. Save the weights there. To check a config "
-        "alone, give the path of its file."
-    )
-    return [_problem("model.safetensors", message)]
-
-
-def captured_count(draft: Draft) -> int:
-    """How many of the target's layers the config asks for."""
-    if draft.layers:
-        return len(draft.layers)
-    if draft.algorithm == "eagle3":
-        return 3
-    return int(draft.config.get("num_hidden_layers") or 0)
-
-
 def _problem(name: str, message: str) -> Problem:
     return Problem("conflict", (name,), message)
 
 
 def _of_weights(draft: Draft) -> Iterator[Problem]:
+    if draft.source and draft.lacks_weights:
+        message = (
+            f"{draft.source.location} has no model.safetensors. Save the weights there. To check a "
+            "config alone, give the path of its file."
+        )
+        yield _problem("model.safetensors", message)
     stored, config = draft.weights, draft.config
     if stored is None or not draft.is_usual or config.get("quantization_config"):
         return
     shapes_of = weights.eagle3_shapes if draft.algorithm == "eagle3" else weights.dflash_shapes
-    expected = shapes_of(config, captured_count(draft))
+    expected = shapes_of(config, draft.captured_count)
     is_plain = draft.algorithm == "eagle3" or _is_plain_dflash(draft)
     if not draft.takes_states:
         stored = {name: each for name, each in stored.items() if not name.startswith("fc.")}
@@ -63,13 +47,13 @@ def _of_weights(draft: Draft) -> Iterator[Problem]:
     unused, missing = weights.unused_and_missing(stored, expected, draft.algorithm)
     if missing:
         message = (
-            f"The draft lacks {_listed(missing)}, which its config calls for. SGLang would serve "
+            f"The draft lacks {first_of(missing)}, which its config calls for. SGLang would serve "
             "it without. Export the draft again with all weights, or correct the config."
         )
         yield _problem(missing[0], message)
     if unused and is_plain:
         message = (
-            f"SGLang would drop {_listed(unused)}: with this config, its model has no such part. "
+            f"SGLang would drop {first_of(unused)}: with this config, its model has no such part. "
             "If training set a key for it, such as fc_norm, add that key to the config."
         )
         yield _problem(unused[0], message)
@@ -78,7 +62,7 @@ def _of_weights(draft: Draft) -> Iterator[Problem]:
         yield problem
     elif wrong:
         message = (
-            f"{_listed(wrong)} does not fit the draft's config: it has the shape "
+            f"{first_of(wrong)} does not fit the draft's config: it has the shape "
             f"{list(stored[wrong[0]].shape)}, not {list(expected[wrong[0]])}. Save the config that "
             "was used in training."
         )
@@ -99,10 +83,10 @@ def _of_layer_count(draft: Draft, shape: tuple[int, ...]) -> Problem | None:
     count, rest = divmod(shape[-1], draft.config.get("target_hidden_size") or width)
     if rest or shape[:-1] != (width,):
         return None
-    key = ".".join(layer_ids.place_of(draft.algorithm))
+    key = layer_ids.path_of(draft.algorithm)
     message = (
         f"fc.weight takes {count} of the target's layers, but the config gives "
-        f"{captured_count(draft)}. Set {key} to the layers that were used in training."
+        f"{draft.captured_count}. Set {key} to the layers that were used in training."
     )
     return _problem(key, message)
 
@@ -124,18 +108,17 @@ def _of_vocabulary_map(draft: Draft) -> Iterator[Problem]:
     elif "int" not in stored["d2t"].dtype:
         message = f"d2t was saved as {stored['d2t'].dtype}, which rounds token ids. Keep it int64."
         yield _problem("d2t", message)
-    elif draft.offsets is not None and (cause := _fault_in_map(draft, whole)):
+    elif draft.tokens and (cause := _fault_in_map(draft.tokens, draft.kept_tokens, whole)):
         yield _problem("d2t", f"{cause} {remedy}")
 
 
-def _fault_in_map(draft: Draft, whole: int) -> str | None:
-    tokens = [index + offset for index, offset in enumerate(draft.offsets or ())]
+def _fault_in_map(tokens: list[int], kept: list[int] | None, whole: int) -> str | None:
     if not 0 <= min(tokens) <= max(tokens) < whole:
         return (
             f"d2t leads to tokens outside the vocabulary of {whole}. It must hold the target's id "
             "minus the draft's id."
         )
-    if draft.kept_tokens is not None and list(draft.kept_tokens) != sorted(tokens):
+    if kept is not None and kept != sorted(tokens):
         return (
             "d2t and t2d name different tokens, as when they were never filled in, or d2t holds "
             "ids and not their differences."
@@ -146,7 +129,7 @@ def _fault_in_map(draft: Draft, whole: int) -> str | None:
 def _of_layers(draft: Draft, target: TargetFacts | None) -> Iterator[Problem]:
     if draft.layers is None or not draft.takes_states:
         return
-    key, ids = ".".join(layer_ids.place_of(draft.algorithm)), list(draft.layers)
+    key, ids = layer_ids.path_of(draft.algorithm), list(draft.layers)
     depth = target.depth if target else None
     may_be_inputs = (
         target and not draft.layers_are_sure and drafts.may_name_inputs(target.architecture)
@@ -200,7 +183,7 @@ def _with_target(draft: Draft, target: TargetFacts) -> Iterator[Problem]:
         message = f"The draft's mask_token_id is {mask}, but the target has {target.vocabulary}"
         yield _problem("mask_token_id", f"{message} tokens. {_OTHER_TARGET}")
     depth = setting(config, "num_target_layers")
-    is_torchspecs_count = depth == captured_count(draft)
+    is_torchspecs_count = depth == draft.captured_count
     if target.depth and depth not in (None, target.depth) and not is_torchspecs_count:
         message = f"The draft is for a target of {depth} layers, but this one has {target.depth}."
         yield _problem("num_target_layers", f"{message} {_OTHER_TARGET}")
@@ -208,11 +191,5 @@ def _with_target(draft: Draft, target: TargetFacts) -> Iterator[Problem]:
 
 def _is_same_vocabulary(draft: Draft, size: int, targets: int) -> bool:
     """Models of one tokenizer pad it to different sizes, as Qwen's 151936 and 152064 are."""
-    offsets = draft.offsets
-    highest = max(index + offset for index, offset in enumerate(offsets)) if offsets else 0
-    is_out_of_range = targets <= highest < size
+    is_out_of_range = targets <= max(draft.tokens or [0]) < size
     return abs(size - targets) <= targets // 500 and not is_out_of_range
-
-
-def _listed(names: list[str]) -> str:
-    return names[0] + (f" (and {len(names) - 1} more)" if len(names) > 1 else "")

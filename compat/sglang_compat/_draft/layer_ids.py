@@ -25,6 +25,10 @@ def place_of(algorithm: Method) -> tuple[str, str]:
     return "dflash_config", "target_layer_ids"
 
 
+def path_of(algorithm: Method) -> str:
+    return ".".join(place_of(algorithm))
+
+
 def speculators_key(algorithm: Method) -> str:
     return EAGLE3_KEY if algorithm == "eagle3" else _SPECULATORS_KEY
 
@@ -40,12 +44,11 @@ def read_by_sglang(config: Config, algorithm: Method) -> Layers | None:
 def stated(config: Config, algorithm: Method) -> Layers | None:
     """The layers, if the config gives them in a way that no release's hook bears on."""
     for_sglang = read_by_sglang(config, algorithm)
-    key, ids = _outside_sglangs_key(config, algorithm)
+    key = speculators_key(algorithm) if config.get(OWN_KEY) is None else OWN_KEY
+    ids = _ids(config, key)
     if ids is None:
         return None
-    counts_from_one = key != OWN_KEY and (
-        is_speculators(config) or architecture_of(config) in VLLM_EAGLE3
-    )
+    counts_from_one = key != OWN_KEY and _is_vllms(config)
     layers = shifted(ids, -1) if counts_from_one else ids
     if for_sglang is None:
         return layers
@@ -53,25 +56,23 @@ def stated(config: Config, algorithm: Method) -> Layers | None:
         return None  # a copy for vLLM
     if for_sglang not in (layers, shifted(layers, 1)):
         message = (
-            f"In the draft's config, {key} is {list(ids)}, but {'.'.join(place_of(algorithm))} is "
+            f"In the draft's config, {key} is {list(ids)}, but {path_of(algorithm)} is "
             f"{list(for_sglang)}. Delete the one that was not used in training."
         )
         raise refusal("conflict", key, message)
     return layers
 
 
-def _outside_sglangs_key(config: Config, algorithm: Method) -> tuple[str, Layers | None]:
-    keys = (OWN_KEY, speculators_key(algorithm))
-    return next(((key, ids) for key in keys if (ids := _ids(config, key))), (OWN_KEY, None))
+def _is_vllms(config: Config) -> bool:
+    return is_speculators(config) or architecture_of(config) in VLLM_EAGLE3
 
 
 def may_be_vllms(config: Config, depth: int | None) -> bool:
     """Whether only the top-level key gives the layers, and it holds vLLM's default ids."""
     if depth is None or config.get(EAGLE3_KEY) != [2, depth // 2, depth - 3]:
         return False
-    is_vllms = is_speculators(config) or architecture_of(config) in VLLM_EAGLE3
     is_alone = not config.get(OWN_KEY) and read_by_sglang(config, "eagle3") is None
-    return is_alone and not is_vllms
+    return is_alone and not _is_vllms(config)
 
 
 def with_ids(

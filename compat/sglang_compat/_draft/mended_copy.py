@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from .._base.errors import refusal
-from .files import CONFIG, Config
+from .files import CONFIG, DRAFT_OPTION, Config
 
 
 def mended_copy(folder: Path, config: Config) -> str:
@@ -29,7 +29,7 @@ def mended_copy(folder: Path, config: Config) -> str:
             "XDG_CACHE_HOME to a folder that you can write to, or run `sglang-compat draft check "
             "--fix`."
         )
-        raise refusal("invalid", "speculative_draft_model_path", message) from None
+        raise refusal("invalid", DRAFT_OPTION, message) from None
     return str(copy)
 
 

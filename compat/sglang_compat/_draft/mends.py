@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from .._base.errors import Problem
 from .._model.layers import eagle3_default
 from .._releases import Release, drafts
 from . import context, formats, layer_ids, rope
@@ -25,9 +25,6 @@ class Mend(NamedTuple):
     name: str
     fault: str
     changes: Config
-
-    def problem(self) -> Problem:
-        return Problem("invalid", (self.name,), self.fault)
 
 
 def mends_for(draft: Draft, target: TargetFacts | None, release: Release) -> list[Mend]:
@@ -87,21 +84,18 @@ def _of_names(draft: Draft, release: Release) -> Iterator[Mend]:
         yield Mend("architectures", fault, _copied(draft, ["architectures"]))
     differing = [key for key in config if written.get(key, ...) != config[key]]
     for key in (key for key in differing if key in _HEAD_FAULTS):
-        fault = f"{release} {_HEAD_FAULTS[key]}. Set it to {_as_json(config[key])}."
+        fault = f"{release} {_HEAD_FAULTS[key]}. Set it to {json.dumps(config[key])}."
         yield Mend(key, fault, _copied(draft, [key]))
+    reads_outer_key = release.has(drafts.DFLASH_READS_OUTER_MASK_TOKEN)
     if "model_type" in differing:
         fault = f"{release} cannot read the model_type {written.get('model_type')!r}."
         yield Mend("model_type", fault, _copied(draft, ["model_type", "head_dim", "dflash_config"]))
-    elif "dflash_config" in differing and _misses_outer_keys(draft, release):
+    elif "dflash_config" in differing and draft.algorithm == "dflash" and not reads_outer_key:
         fault = f"{release} reads mask_token_id only under dflash_config."
         yield Mend("mask_token_id", fault, _copied(draft, ["dflash_config"]))
     if moved := [key for key in differing if key in (*formats.DSPARK_HEAD_KEYS, "is_causal")]:
         fault = f"{release} needs {', '.join(moved)} at the top level of the config."
         yield Mend(moved[0], fault, _copied(draft, moved))
-
-
-def _misses_outer_keys(draft: Draft, release: Release) -> bool:
-    return draft.algorithm == "dflash" and not release.has(drafts.DFLASH_READS_OUTER_MASK_TOKEN)
 
 
 def _of_layers(draft: Draft, target: TargetFacts | None, release: Release) -> Iterator[Mend]:
@@ -116,7 +110,7 @@ def _of_layers(draft: Draft, target: TargetFacts | None, release: Release) -> It
         return
     if target is None and read is not None:
         return  # only the target tells whether its hook needs these ids
-    key, layers = ".".join(layer_ids.place_of(draft.algorithm)), list(draft.layers)
+    key, layers = layer_ids.path_of(draft.algorithm), list(draft.layers)
     if read is None:
         fault = (
             f"SGLang reads layer ids only from {key}, so it would give the draft its default "
@@ -147,7 +141,3 @@ def _of_context(draft: Draft, target: TargetFacts | None) -> Iterator[Mend]:
 
 def _copied(draft: Draft, keys: Iterable[str]) -> Config:
     return {key: draft.config[key] for key in keys if key in draft.config}
-
-
-def _as_json(value: object) -> str:
-    return "null" if value is None else str(value).lower()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._base.errors import CompatError, refusal
-from .._client.updates.checkpoints import Weights
+from .._client.updates.checkpoints import Weights, weight_files
 from .._model.layers import Method
 from .._releases import Release, drafts
 from . import context, files, formats, layer_ids, rope
@@ -32,12 +32,9 @@ class Draft(NamedTuple):
     layers: Layers | None  # None if the config names none
     layers_are_sure: bool  # False if they may be ids for one release's hook
     stored: Weights | None  # by their names in the files; None if they were not read
-    offsets: tuple[int, ...] | None = None  # d2t: from each draft token to the target's
-    kept_tokens: tuple[int, ...] | None = None  # those that t2d marks
-
-    @property
-    def location(self) -> str:
-        return self.source.location if self.source else "The draft"
+    lacks_weights: bool = False  # its folder should have them, and has none
+    tokens: list[int] | None = None  # the target's id of each draft token, by d2t
+    kept_tokens: list[int] | None = None  # those that t2d marks
 
     @property
     def weights(self) -> Weights | None:
@@ -58,6 +55,12 @@ class Draft(NamedTuple):
         """A few EAGLE3 drafts take only the target's last hidden state."""
         return (self.config.get("eagle_config") or {}).get("use_aux_hidden_state") is not False
 
+    @property
+    def captured_count(self) -> int:
+        """How many of the target's layers the config asks for."""
+        by_default = 3 if self.algorithm == "eagle3" else self.config.get("num_hidden_layers") or 0
+        return len(self.layers) if self.layers else by_default
+
     def layers_on(self, release: Release, target: str) -> Layers | None:
         """The layers that it was trained on, if its ids were meant for this release and target."""
         if self.layers is None or self.layers_are_sure:
@@ -77,20 +80,25 @@ def read_draft(given: object, *, with_weights: bool = True) -> Draft:
     """From a folder, a hub id, a config's file, a config, or a `Source`."""
     if (written := files.as_config(given)) is not None:
         return draft_of(written)
-    source = given if isinstance(given, Source) else files.source_of("draft", given)
+    source = files.source_of("draft", given)
     return draft_in(source, files.read_config(source), with_weights=with_weights)
 
 
 def draft_in(source: Source, file: ConfigFile, *, with_weights: bool = True) -> Draft:
-    stored = None
-    if with_weights and not source.is_only_a_config and formats.algorithm_of(file.config):
-        stored = files.read_weights(source)
+    is_a_draft = formats.algorithm_of(file.config) is not None
+    should_have_weights = with_weights and is_a_draft and not source.is_only_a_config
+    stored = files.read_weights(source) if should_have_weights else None
     draft = draft_of(file.config, stored, file.path)._replace(source=source, file=file)
+    folder = Path(file.path).parent
+    if should_have_weights and source.is_local and not weight_files(folder):
+        return draft._replace(lacks_weights=True)
     if not stored or "d2t" not in stored:
         return draft
-    offsets, marks = (files.read_integers(Path(file.path).parent, name) for name in ("d2t", "t2d"))
-    kept = marks and tuple(token for token, mark in enumerate(marks) if mark)
-    return draft._replace(offsets=offsets, kept_tokens=kept)
+    offsets, marks = (files.read_integers(folder, name) for name in ("d2t", "t2d"))
+    return draft._replace(
+        tokens=offsets and [token + offset for token, offset in enumerate(offsets)],
+        kept_tokens=marks and [token for token, mark in enumerate(marks) if mark],
+    )
 
 
 def draft_of(written: Config, stored: Weights | None = None, place: str = "The config") -> Draft:
@@ -153,8 +161,7 @@ def read_target(given: object) -> TargetFacts:
     """From a folder, a hub id, a config, or a `Source`."""
     config = files.as_config(given)
     if config is None:
-        source = given if isinstance(given, Source) else files.source_of("target", given)
-        config = files.read_config(source).config
+        config = files.read_config(files.source_of("target", given)).config
     if formats.algorithm_of(config):
         raise refusal("invalid", "target", "The target is itself a draft. Give the large model.")
     nested = (config.get(key) for key in ("text_config", "llm_config", "language_config"))

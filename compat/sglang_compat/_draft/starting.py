@@ -14,7 +14,7 @@ from .._options import passthrough_names
 from .._options.translation.merging import release_meant
 from .._releases import Release, ReleaseLike, drafts, get_release
 from .._runtime.model_path import require_model_path
-from . import files, fit, formats, rope
+from . import files, formats, rope
 from .check import assess
 from .files import Config, ConfigFile, Source
 from .mended_copy import mended_copy
@@ -22,7 +22,7 @@ from .mends import applied
 from .reading import Draft, TargetFacts, draft_in, read_target, unknown_architecture
 from .repairs import Repairs
 
-PATH, ALGORITHM = "speculative_draft_model_path", "speculative_algorithm"
+PATH, ALGORITHM = files.DRAFT_OPTION, "speculative_algorithm"
 _ON_THE_EAGLE_WORKER = ("EAGLE", "NEXTN", "EAGLE3", "STANDALONE")
 _BY_BLOCKS = ("DFLASH", "DSPARK")
 _STEPS = ("speculative_num_steps", "speculative_eagle_topk")
@@ -60,8 +60,7 @@ def for_draft(
         meant = draft.layers_on(release_meant(written_for), target.architecture)
         draft = draft._replace(layers=meant, layers_are_sure=True)
     assessment = assess(draft, target, release)
-    missing = [] if _is_dummy(options) else fit.lacks_weights(draft)
-    _refuse([*missing, *assessment.refusals], strict)
+    _refuse(assessment.refusals, strict)
     changes = _algorithm_changes(options, named, draft.algorithm.upper())
     if assessment.mends and draft.source:
         for mend in assessment.mends:
@@ -80,18 +79,16 @@ def _draft_in(
     path = options.get(PATH)
     if not path or os.fspath(path) == os.fspath(options["model_path"]):
         return None
-    revision = options.get("speculative_draft_model_revision")
-    source = Source("draft", os.fspath(path), revision, options.get("download_dir"))
+    source, takes_states = files.draft_source(options), named in ("EAGLE3", *_BY_BLOCKS)
     if _is_elsewhere(source):
-        if named in ("EAGLE3", *_BY_BLOCKS):
-            warn(
-                f"The draft {path} is not checked. Give it as a folder, or by its name on the hub."
-            )
+        if takes_states:
+            warn(f"The draft {path} is not checked. Give it as a folder, or by its hub id.")
         return None
     file = files.read_config(source)
     if formats.algorithm_of(file.config):
-        return draft_in(source, file, with_weights=not _is_dummy(options))
-    if named in ("EAGLE3", *_BY_BLOCKS):
+        load_format = options.get("speculative_draft_load_format") or options.get("load_format")
+        return draft_in(source, file, with_weights=load_format != "dummy")
+    if takes_states:
         _refuse_other_kind(file, release, strict)
     return None
 
@@ -113,11 +110,6 @@ def _refuse_other_kind(file: ConfigFile, release: Release, strict: bool) -> None
         warn(f"sglang-compat does not know the draft {architecture}, and does not check it.")
     else:
         _refuse(list(unknown_architecture(file.config, file.path).problems), strict)
-
-
-def _is_dummy(options: Mapping[str, Any]) -> bool:
-    load_format = options.get("speculative_draft_load_format") or options.get("load_format")
-    return load_format == "dummy"
 
 
 def _target_in(options: Mapping[str, Any]) -> TargetFacts | None:

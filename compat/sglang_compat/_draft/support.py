@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from .._base.errors import Problem
 from .._releases import Release, catalogue, drafts, every_release
 from . import rope
-from .fit import captured_count
 from .formats import is_speculators, layer_types, setting
 from .mends import serving_ids
 from .reading import Draft, TargetFacts
@@ -79,7 +78,7 @@ def _ignored_keys(draft: Draft, release: Release) -> list[str]:
 
 
 def _of_eagle3(draft: Draft, release: Release) -> Iterator[Obstacle]:
-    config, count = draft.config, captured_count(draft)
+    config, count = draft.config, draft.captured_count
     if not release.has(drafts.EAGLE3_HAS_ANY_SIZE):
         if config["num_hidden_layers"] != 1:
             yield "num_hidden_layers", "serves only EAGLE3 drafts of one layer"

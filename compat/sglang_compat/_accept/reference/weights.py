@@ -10,13 +10,13 @@ import torch
 from torch.nn import functional
 
 from ..._base.errors import CompatError, refusal
+from ..._client.updates.checkpoints import first_of
 
 Function: TypeAlias = "Callable[[torch.Tensor], torch.Tensor]"
 EMBEDDING, HEAD = "embed_tokens.weight", "lm_head.weight"
 # Neither changes a proposal. `t2d` selects the labels in training, and DSpark's confidence head
 # only tells a server how many of the proposals are worth checking.
 _NOT_FOR_PROPOSALS = ("t2d", "confidence_head.")
-_NAMES_SHOWN = 4
 
 
 class Weights:
@@ -70,12 +70,9 @@ class Weights:
 
     def refuse_unused(self) -> None:
         if self._unused:
-            names = sorted(self._unused)
-            more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
             message = (
-                f"Nothing would use the draft's {', '.join(names[:_NAMES_SHOWN])}{more}. "
-                "Either the config lacks the setting for these weights, or draft verify does not "
-                "know this kind of draft."
+                f"Nothing would use the draft's {first_of(sorted(self._unused))}. Either its "
+                "config lacks a setting, or draft verify does not know this kind of draft."
             )
             raise refusal("invalid", "draft", message)
 
