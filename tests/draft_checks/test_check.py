@@ -147,6 +147,7 @@ def test_a_refusal_names_the_releases_that_work():
         (EAGLE3, changed(TARGET, hidden_size=16), "width 8, but the target's have 16"),
         (EAGLE3, {"architectures": ["X"], "text_config": {"hidden_size": 16}}, "width 8"),
         (EAGLE3, changed(TARGET, vocab_size=32), "for 16 tokens"),
+        (changed(EAGLE3, rope_scaling=YARN, max_position_embeddings=256), changed(TARGET, max_position_embeddings=512), "context_length of 256"),
         (layers([2, 3, 13]), TARGET, "The target has 12"),
         (layers([-1, 3, 7]), TARGET, "below 0"),
         (layers([7, 2, 3]), TARGET, "ascending order"),
@@ -156,7 +157,7 @@ def test_a_refusal_names_the_releases_that_work():
         (EAGLE3, target("GPT2LMHeadModel"), "the states of GPT2LMHeadModel"),
         (EAGLE3, target("Gemma3ForCausalLM"), "0.5.12 to 0.5.16"),
     ],
-)
+)  # fmt: skip
 def test_a_draft_that_does_not_fit_its_target(config, model, cause):
     assert len(sc.check_draft(config, model, "1.0.1")) == 1
     assert cause in messages(config, target=model)

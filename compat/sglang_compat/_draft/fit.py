@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from .._base.errors import Problem
 from .._client.updates.checkpoints import first_of
 from .._releases import drafts
-from . import layer_ids, weights
+from . import context, layer_ids, weights
 from .formats import setting
 from .reading import Draft, TargetFacts
 
@@ -178,6 +178,13 @@ def _with_target(draft: Draft, target: TargetFacts) -> Iterator[Problem]:
     if target.vocabulary and not _is_same_vocabulary(draft, size, target.vocabulary):
         message = f"The draft is for {size} tokens, but the target has {target.vocabulary}."
         yield _problem("vocab_size", f"{message} {_OTHER_TARGET}")
+    own, needed = context.length_of(config), target.context
+    if own and needed and own < needed and not context.can_grow(config, needed):
+        message = (
+            f"SGLang does not start, since the draft's rope ends at {own} tokens and the target "
+            f"takes {needed}. Start it with a context_length of {own}."
+        )
+        yield _problem("context_length", message)
     mask = setting(config, "mask_token_id")
     if isinstance(mask, int) and target.vocabulary and not 0 <= mask < target.vocabulary:
         message = f"The draft's mask_token_id is {mask}, but the target has {target.vocabulary}"

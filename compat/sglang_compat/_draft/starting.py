@@ -60,7 +60,8 @@ def for_draft(
         meant = draft.layers_on(release_meant(written_for), target.architecture)
         draft = draft._replace(layers=meant, layers_are_sure=True)
     assessment = assess(draft, target, release)
-    _refuse(assessment.refusals, strict)
+    # SGLang refuses a short context itself, unless one of its variables allows it.
+    _refuse([each for each in assessment.refusals if each.names != ("context_length",)], strict)
     changes = _algorithm_changes(options, named, draft.algorithm.upper())
     if assessment.mends and draft.source:
         for mend in assessment.mends:
