@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -24,6 +23,8 @@ def mended_copy(folder: Path, config: Config) -> str:
         if not copy.exists():
             _create(copy, text, [folder / name for name in linked])
     except OSError as error:
+        if os.path.exists(copy):  # another engine has made it meanwhile
+            return str(copy)
         message = (
             f"The draft's mended config cannot be written to {copy.parent}: {error.strerror}. Set "
             "XDG_CACHE_HOME to a folder that you can write to, or run `sglang-compat draft check "
@@ -35,13 +36,8 @@ def mended_copy(folder: Path, config: Config) -> str:
 
 def _create(copy: Path, text: str, linked: list[Path]) -> None:
     copy.parent.mkdir(parents=True, exist_ok=True)
-    spare = Path(tempfile.mkdtemp(dir=copy.parent, prefix="."))
-    try:
-        (spare / CONFIG).write_text(text, encoding="utf-8")
+    with tempfile.TemporaryDirectory(dir=copy.parent, prefix=".") as spare:
+        Path(spare, CONFIG).write_text(text, encoding="utf-8")
         for path in linked:
-            (spare / path.name).symlink_to(path)
-        spare.rename(copy)
-    except OSError:
-        shutil.rmtree(spare)
-        if not copy.exists():  # another engine may have made it meanwhile
-            raise
+            Path(spare, path.name).symlink_to(path)
+        os.rename(spare, copy)
