@@ -2,7 +2,7 @@
 
     python examples/train_draft.py
 
-It needs SGLang 0.5.8 or later. Without a GPU, run it as docs/migrate-trainer.md shows.
+It needs SGLang 0.5.8 or later. Without a GPU, run it as docs/train-a-draft.md shows.
 """
 
 import argparse

@@ -20,6 +20,7 @@ def exported(
 ) -> Config:
     """`serving_ids` is None if the installed release cannot serve the draft. Another one may.
 
+    The result is only for the export: SpecForge chooses its training layers from the same keys.
     `images_on` is the release that captures the states, if the target takes images.
     """
     config = as_config(given)
