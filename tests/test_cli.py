@@ -167,3 +167,10 @@ def test_translate_says_where_sglangs_flags_go(capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["translate", "--release", "1.0.1", "--tp", "2"])
     assert "--tp. Put SGLang's flags after --" in capsys.readouterr().err
+
+
+def test_the_printed_command_keeps_its_text_without_a_locale():
+    env = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    words = ["translate", "--release=0.5.9", "--", "--model-path=café"]
+    out = subprocess.check_output([sys.executable, "-m", "sglang_compat", *words], env=env)
+    assert out.decode().endswith("--model-path 'café'\n")

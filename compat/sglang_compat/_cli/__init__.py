@@ -26,8 +26,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         words.insert(1, "--")
     arguments = _parse(words)
     if isinstance(sys.stdout, io.TextIOWrapper):  # names and values may be any bytes
-        unicode = sys.stdout.encoding.lower() == "utf-8"
-        sys.stdout.reconfigure(errors="surrogateescape" if unicode else "backslashreplace")
+        # ASCII only says that no locale is set, and an escape would change a printed command.
+        if sys.stdout.encoding.lower() in ("utf-8", "ascii"):
+            sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+        else:
+            sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", CompatWarning)
