@@ -146,3 +146,12 @@ def test_dp_size_as_another_release_has_it(written_for, size):
 
 def test_a_value_that_sglang_falls_back_on_is_resolved():
     assert sc.resolved(ours(), "swa_full_tokens_ratio") == 0.8
+
+
+@pytest.mark.skipif(RELEASE.since("0.5.17"), reason="assignment raises, so nothing is lost")
+@pytest.mark.parametrize("build", [ours, foreign])
+def test_an_assignment_by_another_releases_name_is_translated(build):
+    args = build()
+    args.max_device_loras = 3
+    assert sc.replace(args).max_loras_per_batch == 3
+    assert sc.server_args(**sc.options_of(args)).max_loras_per_batch == 3
