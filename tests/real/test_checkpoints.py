@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import sglang_compat as sc
-from sglang_compat._model.load_errors import damaged_files, local_folder
+from sglang_compat._model.load_errors import local_folder
 from sglang_compat._model.validation import missing_weights
 from sglang_compat._model.validation.missing_weights import Marks
 from tests import emulation
@@ -206,8 +206,8 @@ def test_a_missing_quantised_weight(load, monkeypatch, dtype, shape):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda file: os.truncate(file, file.stat().st_size - 100), "is truncated"),
-        (lambda file: os.truncate(file, 0), "is truncated"),
+        (lambda file: os.truncate(file, file.stat().st_size - 100), "is damaged or incomplete"),
+        (lambda file: os.truncate(file, 0), "is damaged or incomplete"),
         (lambda file: file.write_text(LFS_POINTER), "is a Git LFS pointer.*git lfs pull"),
         (lambda file: file.unlink() or file.symlink_to("gone"), "cannot be read"),
     ],
@@ -227,24 +227,32 @@ def test_a_missing_shard(load, tmp_path):
     index = json.loads((tmp_path / "model.safetensors.index.json").read_text())
     shard = index["weight_map"]["model.layers.4.mlp.up_proj.weight"]
     (tmp_path / shard).unlink()
-    with pytest.raises(sc.CompatError, match=f"{shard} is missing"):
+    with pytest.raises(sc.CompatError, match=f"{shard} is in the index .* is missing"):
         load(tmp_path)
 
 
-def test_a_broken_index_is_named_and_torchs_oldest_format_is_not(tmp_path):
-    weights = {"weight": torch.ones(1)}
+def test_a_broken_index_is_named(load, tmp_path):
+    reference(saved()).save_pretrained(tmp_path, max_shard_size="400KB")
+    (tmp_path / "model.safetensors.index.json").write_text("{}")
+    with pytest.raises(sc.CompatError, match=r"index\.json is damaged"):
+        load(tmp_path)
+
+
+def test_torchs_oldest_format_is_not_blamed_for_a_missing_weight(load, tmp_path):
+    shutil.copy(Path(saved(), "config.json"), tmp_path)
+    weights = {"model.norm.weight": reference(saved()).model.norm.weight.data}
     torch.save(weights, tmp_path / "pytorch_model.bin", _use_new_zipfile_serialization=False)
-    assert damaged_files(tmp_path) == []
-    (tmp_path / "pytorch_model.bin.index.json").write_text("{}")
-    (problem,) = damaged_files(tmp_path)
-    assert "pytorch_model.bin.index.json is not a valid index" in problem
+    with pytest.raises(sc.CompatError) as caught:
+        load(tmp_path)
+    assert "damaged" not in str(caught.value)
 
 
-def test_an_index_without_any_of_its_shards(tmp_path):
+def test_an_index_without_any_of_its_shards(load, tmp_path):
+    shutil.copy(Path(saved(), "config.json"), tmp_path)
     index = {"weight_map": {"weight": "first.safetensors"}}
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
-    (problem,) = damaged_files(tmp_path)
-    assert "first.safetensors is missing" in problem
+    with pytest.raises(sc.CompatError, match=r"Check the path.*its files: .*weights"):
+        load(tmp_path)
 
 
 def test_the_files_of_a_hub_model_are_looked_up_in_its_cache(tmp_path, monkeypatch):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import glob
 import json
 import traceback
-import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,13 +12,11 @@ from typing import Any
 
 import torch
 
-from .._base.errors import CompatError, Problem, error_for, refusal
+from .._base.errors import CompatError, refusal
+from .._client.updates import checkpoints
 from .._releases.capture_hooks import needed_release
 
-_FILES_NAMED = 5
 _SPLITS = ("ep_size", "attn_dp_size", "dp_size")  # each model needs code of its own for these
-_LFS_POINTER = b"version https://git-lfs"
-_AGAIN = "Download or copy it again."
 
 
 @contextmanager
@@ -37,15 +34,15 @@ def explained(path: str, options: Mapping[str, Any]) -> Iterator[None]:
 def _explanation(error: Exception, path: str, options: Mapping[str, Any]) -> CompatError | None:
     if raised_in(error, module="torch.distributed."):  # another rank has the cause
         return None
-    if too_old := _needs_newer_release(path, options.get("revision")):
+    folder = local_folder(path, options.get("revision"))
+    if too_old := folder and _needs_newer_release(folder):
         return too_old
     # A file that SGLang skips shows only as missing weights.
-    if raised_in(error, function="load_model") or raised_in(error, function="observe"):
-        folder = local_folder(path, options.get("revision"))
-        damaged = damaged_files(folder) if folder else []
-        if damaged:
-            named = damaged[:_FILES_NAMED]
-            return error_for(Problem("invalid", ("model_path",), text) for text in named)
+    if folder and any(raised_in(error, function=step) for step in ("load_model", "observe")):
+        try:
+            checkpoints.read(str(folder))
+        except CompatError as damaged_file:
+            return damaged_file
     if isinstance(error, ValueError) and raised_in(error, function="_derive_context_length"):
         message = (
             f"context_length={options.get('context_length')} is more than this model takes. "
@@ -90,11 +87,10 @@ def _failure_of_sglang(
     return refusal("invalid", "model_path", message)
 
 
-def _needs_newer_release(path: str, revision: str | None) -> CompatError | None:
+def _needs_newer_release(folder: Path) -> CompatError | None:
     """An old release may fail in any way on a model that it does not know."""
-    folder = local_folder(path, revision)
     try:
-        config = json.loads(Path(folder or path, "config.json").read_bytes())
+        config = json.loads((folder / "config.json").read_bytes())
         architecture = config["architectures"][0]
         first = needed_release(architecture)
     except (OSError, ValueError, LookupError, TypeError):
@@ -144,48 +140,3 @@ def local_folder(model_path: str, revision: str | None) -> Path | None:
     except ValueError:  # not a name on the hub
         return None
     return Path(config).parent if isinstance(config, str) else None
-
-
-def damaged_files(folder: Path) -> list[str]:
-    """A sentence and a remedy for each. SGLang takes safetensors where both formats exist."""
-    for suffix in (".safetensors", ".bin"):
-        files = sorted(folder.glob(f"*{suffix}"))
-        indexes = sorted(folder.glob(f"*{suffix}.index.json"))
-        problems = [problem for index in indexes for problem in _index_problems(index)]
-        if files:
-            return problems + [problem for file in files if (problem := _file_problem(file))]
-        if problems:
-            return problems
-    return []
-
-
-def _index_problems(index: Path) -> Iterator[str]:
-    try:
-        listed = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        yield f"{index} is not a valid index of weights. {_AGAIN}"
-        return
-    for file in (index.parent / str(name) for name in listed):
-        if not file.exists() and not file.is_symlink():
-            yield f"{file} is missing, and {index.name} lists it. {_AGAIN}"
-
-
-def _file_problem(file: Path) -> str | None:
-    import safetensors
-
-    try:
-        with file.open("rb") as stream:
-            start = stream.read(len(_LFS_POINTER))
-    except OSError as error:
-        return f"{file} cannot be read ({error.strerror}). {_AGAIN}"
-    if start == _LFS_POINTER:
-        return f"{file} is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder."
-    truncated = f"{file} is truncated or damaged ({file.stat().st_size} bytes). {_AGAIN}"
-    if file.suffix == ".bin":
-        is_pickle = start.startswith(b"\x80")  # torch's oldest format, which has no table to check
-        return None if is_pickle or zipfile.is_zipfile(file) else truncated
-    try:
-        with safetensors.safe_open(file, "pt"):
-            return None
-    except safetensors.SafetensorError:
-        return truncated
