@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import gc
-import zlib
-from array import array
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import NamedTuple
 
 import torch
 
 from .._base.errors import refusal
 from .._model import inputs
 from .._model.adapters.prefill import Head
-from .._model.inputs import Image
 from .._model.layers import Method
 from .._model.preparation import Preparation, warn_of_narrow_cache
 from .._model.results import Capture, allocate
@@ -28,26 +24,6 @@ from .rank_sync import RankSync
 from .runner import Builder, forget_model
 from .states import Padded, fill_states
 from .target_options import TargetOptions, refuse_unsupported
-
-
-class _Batch(NamedTuple):
-    sequences: list[inputs.Sequence]
-    images: dict[int, list[Image]]  # by row
-    chosen: torch.Tensor | None  # the tokens whose logits are wanted
-
-    def digest(self, logits: bool) -> int:
-        """Ranks with different batches would hang, or silently add up unrelated states."""
-        images = [image.digest for row in self.images.values() for image in row]
-        chosen = [] if self.chosen is None else self.chosen.tolist()
-        digest = 1 + int(logits)
-        for numbers in (*(sequence.ids for sequence in self.sequences), images, chosen):
-            digest = zlib.crc32(array("q", [len(numbers), *numbers]), digest)
-        return digest
-
-
-def _finite(capture: Capture) -> Capture:
-    require_finite({name: part for name, part in capture._asdict().items() if part is not None})
-    return capture
 
 
 class LoadedModel:
@@ -119,32 +95,33 @@ class LoadedModel:
         pixel_values: torch.Tensor | None,
         image_grid_thw: torch.Tensor | None,
     ) -> Capture:
-        def prepare() -> tuple[tuple[_Batch, Padded], int]:
-            sequences, images = inputs.batch_of(
-                input_ids, attention_mask, pixel_values, image_grid_thw, self.limits
-            )
-            chosen = None
-            if vocabulary is not None:
-                chosen = inputs.vocabulary_of(vocabulary, self.limits).to(self.device)
-            batch = _Batch(sequences, images, chosen)
-            aux_shape = (*input_ids.shape, len(self.layers), self._hidden)
-            last_hidden_shape = (*input_ids.shape, self._hidden)
-            result = Padded(
-                allocate(sequences, aux_shape, self.dtype, self.device),
-                allocate(sequences, last_hidden_shape, self.dtype, self.device),
-            )
-            return (batch, result), batch.digest(logits)
-
         with self._isolated():
-            (sequences, images, chosen), result = self._sync.prepare_step(prepare)
+            with self._sync.local_step() as shared:
+                sequences, images = inputs.batch_of(
+                    input_ids, attention_mask, pixel_values, image_grid_thw, self.limits
+                )
+                chosen = None
+                if vocabulary is not None:
+                    chosen = inputs.vocabulary_of(vocabulary, self.limits).to(self.device)
+                    shared.append(chosen.tolist())
+                # Ranks with different batches would hang, or silently add up unrelated states.
+                shared += [[logits], [image.digest for row in images.values() for image in row]]
+                shared += [sequence.ids for sequence in sequences]
+                batch, hidden, kind = input_ids.shape, self._hidden, (self.dtype, self.device)
+                aux = allocate(sequences, (*batch, len(self.layers), hidden), *kind)
+                last_hidden = allocate(sequences, (*batch, hidden), *kind)
             with self._sync.step():
+                result = Padded(aux, last_hidden)
                 fill_states(result, sequences, images, self._prefill, self.limits, self.layers)
-            scores = self._logits(result.last_hidden, sequences, chosen) if logits else None
+            scores = self._logits(last_hidden, sequences, chosen) if logits else None
             if self._prefill.last_hidden_scale != 1:
-                result.last_hidden.mul_(self._prefill.last_hidden_scale)
-            capture = Capture(result.aux.flatten(2), result.last_hidden, scores)
-            # As a step of its own, so that one rank's NaN raises on all of them.
-            return self._sync.prepare_step(lambda: (_finite(capture), 0))
+                last_hidden.mul_(self._prefill.last_hidden_scale)
+            capture = Capture(aux.flatten(2), last_hidden, scores)
+            with self._sync.local_step():  # so that one rank's NaN raises on all of them
+                require_finite(
+                    {n: part for n, part in capture._asdict().items() if part is not None}
+                )
+        return capture
 
     def _logits(
         self,
@@ -155,9 +132,8 @@ class LoadedModel:
         """They are allocated after the passes, whose activations are then gone."""
         head, vocabulary = self._head, self.limits.vocabulary
         shape = (*last_hidden.shape[:2], vocabulary if chosen is None else len(chosen))
-        logits = self._sync.prepare_step(
-            lambda: (allocate(sequences, shape, self._logits_dtype, self.device), 0)
-        )
+        with self._sync.local_step():
+            logits = allocate(sequences, shape, self._logits_dtype, self.device)
         if not sequences:
             return logits
         shard = self._shard_of(head.module) if head.scores_each_token_alone else None
@@ -184,12 +160,12 @@ class LoadedModel:
                 f"This model's {name} is quantised, packed or missing. Read it from the checkpoint."
             )
             raise refusal("unsupported", "model_path", message)
-        shape = (self.limits.vocabulary, shard.weight.shape[1])
-        call = zlib.crc32(name.encode())  # so ranks that make different calls get an error
         with self._isolated():
-            whole: torch.Tensor = self._sync.prepare_step(
-                lambda: (shard.weight.new_zeros(shape), call)
-            )
+            with self._sync.local_step() as shared:
+                shared.append(
+                    list(name.encode())
+                )  # so ranks that make different calls get an error
+                whole = shard.weight.new_zeros(self.limits.vocabulary, shard.weight.shape[1])
             with self._sync.step():
                 fill_whole(whole, shard)
         return whole

@@ -9,8 +9,9 @@ from __future__ import annotations
 import itertools
 import threading
 import time
+import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import NamedTuple, TypeVar
@@ -23,7 +24,6 @@ from .._base.errors import CompatError, refusal
 from .._model.load_errors import raised_in, summary
 from .._model.parallel import Layout
 
-Prepared = TypeVar("Prepared")
 Value = TypeVar("Value")
 _POLL_SECONDS = 0.2
 _REFUSED = -1  # a digest is never negative
@@ -110,17 +110,21 @@ class RankSync:
             finally:
                 finished.set()
 
-    def prepare_step(self, prepare: Callable[[], tuple[Prepared, int]]) -> Prepared:
-        """Runs `prepare`, which uses no group, and returns a value and a digest of its input.
+    @contextmanager
+    def local_step(self) -> Iterator[list[list[int]]]:
+        """A step that uses no group. It adds to the list what must be the same on every rank.
 
-        If it fails anywhere, or the digests differ, every rank raises and the target still works.
+        If it fails anywhere, or the lists differ, every rank raises and the target still works.
         """
+        shared: list[list[int]] = []
         if self._alone:
-            return prepare()[0]
+            yield shared
+            return
         self._require_unbroken()
         digests = torch.zeros(self.layout.size, dtype=torch.int64, device="cpu")
         try:
-            prepared, digests[self.layout.rank] = prepare()
+            yield shared
+            digests[self.layout.rank] = zlib.crc32(repr(shared).encode())
         except Exception as error:
             digests[self.layout.rank] = _REFUSED
             with suppress(RuntimeError):  # the ranks that are gone need not be told
@@ -141,7 +145,6 @@ class RankSync:
                 "Pass the same batch on each."
             )
             raise refusal("invalid", "input_ids", message)
-        return prepared
 
     def gathered(self, value: Value) -> list[Value]:
         """Every rank's `value`, which is small and on the CPU. Call it inside `step`."""
