@@ -14,11 +14,10 @@ from .._runtime.resolution import lookup_in
 from .._runtime.symbols import sglang
 from .adapters.batches import Batches
 from .adapters.prefill import Prefill, logits_arguments
-from .adapters.requests import attach_images, request_maker
+from .adapters.requests import attach_images
 from .dtypes import refuse_narrowed
 from .families import hooks, repairs
 from .families.configs import complete_config, complete_rope_overrides, expose_rotary
-from .families.hooks import capture_last_layer
 from .families.vision import vision_of
 from .inputs import Limits
 from .load_errors import explained, refused
@@ -60,29 +59,23 @@ class Preparation:
         method: str,
         choose_layers: Callable[[int], tuple[int, ...]],
     ) -> None:
-        self._make_request = request_maker()
         self._batches = Batches()
         self._method = method
-        self._text_config = model_config.hf_text_config
+        self._text_config = text = model_config.hf_text_config
         self._model_class = architecture.native_class(model_config)
         self._hooks = hooks.hook_names(self._model_class, method)
         self._hook = self._hooks[0]
-        self.layers = choose_layers(self._text_config.num_hidden_layers)
-        last_layer = self._text_config.num_hidden_layers - 1
+        self.layers = choose_layers(text.num_hidden_layers)
+        last_layer = text.num_hidden_layers - 1
         self._has_last_layer = last_layer in self.layers
         self._hooked = sorted(layer for layer in self.layers if layer != last_layer)
         # Read now, because loading pads some of the config's sizes.
-        self.hidden_size, self._vocabulary = (
-            self._text_config.hidden_size,
-            self._text_config.vocab_size,
-        )
+        self.hidden_size, self._vocabulary = text.hidden_size, text.vocab_size
         complete_config(model_config)
         overrides = model_config.model_override_args
-        complete_rope_overrides(
-            self._text_config, overrides, model_config.model_path, model_config.revision
-        )
-        self._rotary = expose_rotary(self._text_config)
-        configs = (model_config.hf_config, self._text_config)
+        complete_rope_overrides(text, overrides, model_config.model_path, model_config.revision)
+        self._rotary = expose_rotary(text)
+        configs = (model_config.hf_config, text)
         tied = any(getattr(config, "tie_word_embeddings", False) for config in configs)
         self._weights = WeightWatch(
             model_config.hf_config, tied, model_config.quantization is not None
@@ -98,7 +91,7 @@ class Preparation:
         if self._hooked:
             self._hook, self._hook_ids = hooks.mark_with_any(model, self._hooks, self._hooked)
         if self._has_last_layer:
-            capture_last_layer(model)
+            hooks.capture_last_layer(model)
         repairs.repair_model(model)
 
     def on_attention(self, runner: Runner) -> None:
@@ -109,7 +102,7 @@ class Preparation:
         refuse_narrowed(runner.model_config, lookup_in(runner.server_args))
         architecture.check_built_as_configured(runner.model, self._text_config, self._rotary)
         shape = (len(self.layers), self.hidden_size)
-        prefill = Prefill(runner, self._make_request, self._batches.maker(runner), shape)
+        prefill = Prefill(runner, self._batches, shape)
         architecture.check_split(runner.model, self._text_config, prefill.split)
         if self._has_last_layer and prefill.has_graphs:
             problem = "a prefill graph hides the last layer's output"

@@ -1,4 +1,4 @@
-"""Turns requests into the `ForwardBatch` of one prefill pass."""
+"""Turns sequences into the `ForwardBatch` of one prefill pass."""
 
 from __future__ import annotations
 
@@ -7,19 +7,12 @@ from contextlib import nullcontext
 
 from ..._runtime.inspection import call, choose, taken_by
 from ..._runtime.symbols import optional, sglang
+from ..inputs import Image
 from ..parallel import split_of_runner, tensor_parallel
-from ..protocols import Batch, Request, Runner
+from ..protocols import Batch, Runner
+from .requests import request_maker
 
-BatchMaker = Callable[[list[Request]], object]
-_SCHEDULE_KEYWORDS = (
-    "reqs",
-    "req_to_token_pool",
-    "token_to_kv_pool_allocator",
-    "tree_cache",
-    "model_config",
-    "enable_overlap",
-    "spec_algorithm",
-)
+BatchMaker = Callable[[list[list[int]], list[list[Image]] | None], object]
 _PART = "token counts"
 
 
@@ -38,6 +31,7 @@ class Batches:
     """The constructor checks that it knows this release's batch classes, before weights load."""
 
     def __init__(self) -> None:
+        self._make_request = request_maker()
         schedule = sglang("managers.schedule_batch.ScheduleBatch")
         forward = sglang("model_executor.forward_batch_info.ForwardBatch")
         self._schedule, self._forward = schedule.init_new, forward.init_new
@@ -47,9 +41,6 @@ class Batches:
                 _as_worker_batch: hasattr(schedule, "get_model_worker_batch"),
                 _with_ids_on_device: "prefill_input_ids_cpu" in schedule.__annotations__,
             },
-        )
-        self._schedule_takes = taken_by(
-            "batches", self._schedule, dict.fromkeys(_SCHEDULE_KEYWORDS)
         )
         keywords = {"return_hidden_states_before_norm": False}
         taken = taken_by(
@@ -69,11 +60,16 @@ class Batches:
             "enable_overlap": False,
             "spec_algorithm": sglang("speculative.spec_info.SpeculativeAlgorithm").NONE,
         }
-        fixed = {name: offered[name] for name in self._schedule_takes if name in offered}
+        taken = taken_by("batches", self._schedule, {**offered, "reqs": None})
+        fixed = {name: offered[name] for name in offered if name in taken}
         every_token = sglang("model_executor.forward_batch_info.CaptureHiddenMode").FULL
         exchange_counts = _count_exchanger(runner)
 
-        def make(requests: list[Request]) -> object:
+        def make(sequences: list[list[int]], images: list[list[Image]] | None = None) -> object:
+            requests = [
+                self._make_request(index, ids, images[index] if images else [], runner)
+                for index, ids in enumerate(sequences)
+            ]
             batch: Batch = self._schedule(reqs=requests, **fixed)
             batch.prepare_for_extend()
             if exchange_counts is not None:
@@ -109,7 +105,6 @@ def _count_exchanger(runner: Runner) -> Callable[[Batch], object] | None:
         "disable_overlap_schedule": False,  # so the counts travel over the CPU group
         "offload_tags": set(),
     }
-    taken_by(_PART, exchange, {**offered, "local_batch": None})
     return lambda batch: call(_PART, exchange, local_batch=batch, **offered)
 
 

@@ -18,8 +18,7 @@ from ..inputs import Image
 from ..load_errors import refused
 from ..parallel import split_of_runner
 from ..protocols import Arguments, Keywords, Runner
-from .batches import BatchMaker
-from .requests import RequestMaker
+from .batches import Batches
 
 # The parameters of LogitsProcessor.forward, which is where the last hidden state can be seen.
 LOGITS_PARAMETERS = (
@@ -96,16 +95,10 @@ class Head:
 
 
 class Prefill:
-    def __init__(
-        self,
-        runner: Runner,
-        make_request: RequestMaker,
-        make_batch: BatchMaker,
-        shape: tuple[int, int],
-    ) -> None:
+    def __init__(self, runner: Runner, batches: Batches, shape: tuple[int, int]) -> None:
         """`shape` is the number of captured layers and the hidden size."""
         self.runner, self._shape = runner, shape
-        self._make_request, self._make_batch = make_request, make_batch
+        self.batch_of = batches.maker(runner)
         self.last_hidden_scale = last_hidden_scale(runner.model_config.hf_text_config)
         self._graphs = [
             name for name in _GRAPH_RUNNERS if _is_graph_runner(getattr(runner, name, None))
@@ -128,15 +121,6 @@ class Prefill:
             for name in self._graphs:
                 stack.enter_context(replaced(self.runner, name, None))
             yield
-
-    def batch_of(
-        self, sequences: list[list[int]], images: list[list[Image]] | None = None
-    ) -> object:
-        requests = [
-            self._make_request(index, ids, images[index] if images else [], self.runner)
-            for index, ids in enumerate(sequences)
-        ]
-        return self._make_batch(requests)
 
     def run(self, sequences: list[list[int]], images: list[list[Image]] | None = None) -> States:
         """Every rank must call it. Each attention group may give sequences of its own."""
