@@ -287,26 +287,22 @@ def _grids(given: object, vision: Vision) -> list[tuple[int, int, int]]:
     return grids
 
 
-def _checked_pixels(given: object, patches: int, vision: Vision) -> torch.Tensor:
+def _checked_pixels(given: torch.Tensor, patches: int, vision: Vision) -> torch.Tensor:
     shape = [patches, vision.patch_values]
-    if not isinstance(given, torch.Tensor):
-        raise _wrong_pixels(type(given).__name__, shape)
-    if list(given.shape) != shape or not given.is_floating_point():
-        raise _wrong_pixels(f"{given.dtype} of {list(given.shape)}", shape)
+    is_tensor = isinstance(given, torch.Tensor)
+    if not is_tensor or list(given.shape) != shape or not given.is_floating_point():
+        found = f"{given.dtype} of {list(given.shape)}" if is_tensor else type(given).__name__
+        message = (
+            f"pixel_values is {found}, but image_grid_thw needs floats of {shape}. "
+            "Give both as this model's processor returned them."
+        )
+        raise _invalid("pixel_values", message)
     if given.element_size() < 2:
         message = f"pixel_values is {given.dtype}. Give floats of 16 bits or more."
         raise _invalid("pixel_values", message)
     if not given.isfinite().all():
         raise _invalid("pixel_values", "pixel_values contains NaN or infinity. Check the images.")
     return given
-
-
-def _wrong_pixels(found: str, shape: list[int]) -> CompatError:
-    message = (
-        f"pixel_values is {found}, but image_grid_thw needs floats of {shape}. "
-        "Give both as this model's processor returned them."
-    )
-    return _invalid("pixel_values", message)
 
 
 def _image_spans(sequence: Sequence, vision: Vision) -> list[tuple[int, int]]:

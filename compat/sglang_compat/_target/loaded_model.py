@@ -23,7 +23,7 @@ from .logits import Shard, fill_chosen_logits, fill_logits, fill_whole, shard_of
 from .rank_sync import RankSync
 from .runner import Builder, forget_model
 from .states import Padded, fill_states
-from .target_options import TargetOptions, refuse_unsupported
+from .target_options import PCIE_ALL_REDUCE, TargetOptions, refuse_unsupported
 
 
 class LoadedModel:
@@ -44,7 +44,7 @@ class LoadedModel:
         with (
             trainer_state.on_device(device),
             trainer_state.preserved(),
-            trainer_state.loading_variables(options.variables, options.ignored_variables),
+            trainer_state.loading_variables(options.variables, [PCIE_ALL_REDUCE]),
             tracking_sglangs_writes(),
         ):
             if load_plugins := optional("plugins.load_plugins"):

@@ -11,21 +11,11 @@ from .._runtime.symbols import home_of, optional
 
 BATCH_TOKENS = 16384
 DEFAULTS = {
-    "mem_fraction_static": 0.95,  # an upper bound: see `pool_tokens`
+    "mem_fraction_static": 0.95,  # an upper bound: see `limited_capacity`
     "max_running_requests": 32,  # sizes the request table, and a hybrid model's state pool
     "swa_full_tokens_ratio": 1.0,  # a prefill puts every token in the sliding-window pool too
 }
 _CAPACITY = "mem_cache.kv_cache_configurator.KVCacheConfigurator._apply_token_constraints"
-
-
-def pool_tokens(fitting: int, context: int, page: int, user_options: Mapping[str, object]) -> int:
-    """The size of the cache, when the free memory has room for `fitting` tokens."""
-    if user_options.get("max_total_tokens") is not None:
-        return fitting
-    if user_options.get("mem_fraction_static") is None:
-        fitting //= 2  # the rest is for activations, results and the trainer
-    pages = math.ceil(max(context, BATCH_TOKENS) / page)
-    return min(fitting, pages * page)
 
 
 @contextmanager
@@ -37,7 +27,13 @@ def pools_sized_for_training(
     capacity = getattr(owner, name)
 
     def limited_capacity(*args: object, **kwargs: object) -> int:
-        return pool_tokens(capacity(*args, **kwargs), context, page, user_options)
+        fitting: int = capacity(*args, **kwargs)  # the tokens that the free memory has room for
+        if user_options.get("max_total_tokens") is not None:
+            return fitting
+        if user_options.get("mem_fraction_static") is None:
+            fitting //= 2  # the rest is for activations, results and the trainer
+        pages = math.ceil(max(context, BATCH_TOKENS) / page)
+        return min(fitting, pages * page)
 
     with ExitStack() as stack:
         stack.enter_context(replaced(owner, name, limited_capacity))

@@ -10,6 +10,7 @@ import itertools
 import threading
 import time
 import zlib
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -124,7 +125,8 @@ class RankSync:
         digests = torch.zeros(self.layout.size, dtype=torch.int64, device="cpu")
         try:
             yield shared
-            digests[self.layout.rank] = zlib.crc32(repr(shared).encode())
+            parts = (array("q", [len(numbers), *numbers]) for numbers in shared)
+            digests[self.layout.rank] = zlib.crc32(b"".join(parts))
         except Exception as error:
             digests[self.layout.rank] = _REFUSED
             with suppress(RuntimeError):  # the ranks that are gone need not be told

@@ -6,8 +6,8 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .._base.errors import refusal
@@ -60,13 +60,9 @@ def load_target(
         UnsupportedError: The release, the model or an option would not give correct states.
         CompatError: An argument or the checkpoint is wrong. The message names the remedy.
     """
-
-    @cache  # `layers` may be an iterator, which can be read only once
-    def explicit_layers() -> tuple[int, ...] | None:
-        return layer_rules.checked_request(method, layers, num_draft_layers)
-
+    layers = list(layers) if isinstance(layers, Iterator) else layers  # it is read twice
     if tp_group is None:  # no other rank needs this error, so raise it before torch is imported
-        explicit_layers()
+        layer_rules.checked_request(method, layers, num_draft_layers)
     require_supported_release()
     from .._model.load_errors import explained
     from .._model.parallel import layout_of
@@ -79,7 +75,7 @@ def load_target(
         try:
             # A path can be wrong on one machine alone, so every rank must get the error.
             with sync.step():
-                explicit = explicit_layers()
+                explicit = layer_rules.checked_request(method, layers, num_draft_layers)
                 path = checked_path(model_path)
                 device, options = _split_device(options)
                 translated = target_options(

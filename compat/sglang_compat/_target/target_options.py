@@ -37,7 +37,7 @@ _FIXED = {
 }
 # These wait in kernels that have no timeout, and some index by global rank.
 _OWN_COLLECTIVES = ("enable_mscclpp", "enable_symm_mem", "enable_torch_symm_mem")
-_OWN_COLLECTIVE_VARIABLES = ("SGLANG_ENABLE_PCIE_IPC_ALLREDUCE",)
+PCIE_ALL_REDUCE = "SGLANG_ENABLE_PCIE_IPC_ALLREDUCE"  # hidden from SGLang while the model loads
 _NO_TIMEOUT = "a rank that fails would leave the others waiting forever"
 _LOADS_OVER_THE_WORLD = ("fastsafetensors", "instanttensor")
 # A trainer's ranks rarely have the same free memory.
@@ -52,7 +52,6 @@ class TargetOptions(NamedTuple):
     translation: Translation  # what SGLang gets
     user_options: Mapping[str, Any]  # the same without the defaults of a target
     variables: Mapping[str, str]  # defaults that hold while the model loads
-    ignored_variables: tuple[str, ...]  # hidden from SGLang while the model loads
     timeout: timedelta | None
     uses_graphs: bool
 
@@ -62,7 +61,7 @@ def require_supported_release() -> None:
     if not release.has(changes.IN_PROCESS_TARGET):
         first = changes.IN_PROCESS_TARGET.since
         message = f"load_target does not support {release}. It works on {first} and later."
-        raise error_for([Problem("unsupported", ("release",), message)])
+        raise refusal("unsupported", "release", message)
 
 
 def target_options(
@@ -88,6 +87,9 @@ def target_options(
     result = environment.prepare({**fixed, **given}, written_for, passthrough, strict)
     refuse_unsupported(result.kwargs.get)
     user_options = result.kwargs
+    seconds = user_options.get("dist_timeout")
+    if seconds is not None and seconds <= 0:
+        raise refusal("invalid", "dist_timeout", "dist_timeout must be at least 1 second.")
     completed = dtypes.with_checkpoints_dtype(user_options, result.env)
     completed |= _graph_defaults(user_options, release)
     completed = _with_safe_collectives(safe_options.without_fusion(completed, release), layout)
@@ -102,16 +104,17 @@ def target_options(
     result.kwargs = Translator(release, passthrough=passthrough).keywords(completed).kwargs
     _, graphs = graphs_in(result.kwargs, release)
     uses_graphs = graphs.runner is not None or graphs.decode != "disabled"
+    timeout = None if seconds is None else timedelta(seconds=seconds)
     variables = _default_variables(result.env, release)
-    ignored = _ignored_variables(release)
-    return TargetOptions(
-        result, user_options, variables, ignored, _timeout(user_options), uses_graphs
-    )
+    return TargetOptions(result, user_options, variables, timeout, uses_graphs)
 
 
 def _with_safe_collectives(options: Mapping[str, object], layout: Layout) -> dict[str, Any]:
     safe = safe_options.without(options, _OWN_COLLECTIVES, _NO_TIMEOUT)
     safe["disable_custom_all_reduce"] = True
+    is_on = os.environ.get(PCIE_ALL_REDUCE, "").lower() in ("1", "true", "yes", "y")
+    if is_on and get_release().reads(PCIE_ALL_REDUCE):
+        warn_once(f"{PCIE_ALL_REDUCE} is ignored for a target model: {_NO_TIMEOUT}.")
     if safe.get("load_format") in _LOADS_OVER_THE_WORLD and not layout.is_whole_world:
         warn_once(
             f"load_format={safe['load_format']!r} needs every rank of the world, "
@@ -127,21 +130,6 @@ def _default_variables(env: Mapping[str, str], release: Release) -> dict[str, st
         check_off = {_IMBALANCE_CHECK: "0"}
         defaults |= Translator(release).variables(check_off).env
     return defaults
-
-
-def _ignored_variables(release: Release) -> tuple[str, ...]:
-    names = tuple(name for name in _OWN_COLLECTIVE_VARIABLES if release.reads(name))
-    for name in names:
-        if os.environ.get(name, "").lower() in ("1", "true", "yes", "y"):
-            warn_once(f"{name} is ignored for a target model: {_NO_TIMEOUT}.")
-    return names
-
-
-def _timeout(options: Mapping[str, Any]) -> timedelta | None:
-    seconds = options.get("dist_timeout")
-    if seconds is not None and seconds <= 0:
-        raise refusal("invalid", "dist_timeout", "dist_timeout must be at least 1 second.")
-    return None if seconds is None else timedelta(seconds=seconds)
 
 
 def _conflict(name: str, given: object, fixed: object) -> Problem:

@@ -12,7 +12,6 @@ from ..parallel import split_of_runner, tensor_parallel
 from ..protocols import Batch, Runner
 from .requests import request_maker
 
-BatchMaker = Callable[[list[list[int]], list[list[Image]] | None], object]
 _PART = "token counts"
 
 
@@ -48,7 +47,7 @@ class Batches:
         )
         self._forward_keywords = {name: keywords[name] for name in keywords if name in taken}
 
-    def maker(self, runner: Runner) -> BatchMaker:
+    def maker(self, runner: Runner) -> Callable[..., object]:
         pools = {
             "req_to_token_pool": runner.req_to_token_pool,
             "token_to_kv_pool_allocator": runner.token_to_kv_pool_allocator,
