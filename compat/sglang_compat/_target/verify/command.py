@@ -21,19 +21,10 @@ from . import reference
 from .comparison import Report, Row, compare, tolerance_of
 from .depth import first_layers
 from .output import any_error_as_a_refusal, stdout_to_stderr, step
-from .sample import Sample, batches_for, compared_part
+from .sample import Rows, batches_for, compared_part, padded
 
 Value = TypeVar("Value")
 _TIMEOUT = timedelta(hours=12)  # the other ranks wait while the first runs Transformers
-
-
-class Request(NamedTuple):
-    model: str
-    method: layer_rules.Method
-    layers: list[int] | None
-    depth: int | None
-    options: dict[str, Any]  # in the installed release's spelling
-    passthrough: list[str]
 
 
 class World(NamedTuple):
@@ -56,57 +47,50 @@ class World(NamedTuple):
         return holder[0]
 
 
-def run(request: Request, as_json: bool) -> int:
-    options = dict(request.options)
+def verify(
+    model: str, layers: list[int] | None, depth: int | None, options: dict[str, Any], as_json: bool
+) -> int:
+    """`options` are keywords of `load_target`. Returns the exit status."""
     tp_size = options.pop("tp_size", None)
     with ExitStack() as stack:
         with stdout_to_stderr(), any_error_as_a_refusal("Give --depth"):
-            world = stack.enter_context(
-                joined_world(tp_size, on_cpu=options.get("device") == "cpu")
-            )
-            report = _verify(request._replace(options=options), world)
+            world = stack.enter_context(_joined_world(tp_size, options.get("device") == "cpu"))
+            report = _report(model, layers, depth, options, world)
         if report is not None:
             print(report.as_json() if as_json else report.as_text(), flush=True)
         matches = world.from_first_rank(report is not None and report.ok)
         return 0 if matches else 1
 
 
-def _verify(request: Request, world: World) -> Report | None:
+def _report(
+    name: str, layers: list[int] | None, depth: int | None, options: dict[str, Any], world: World
+) -> Report | None:
     """Only the first rank gets a report, which covers every rank's states."""
-    options, shown = request.options, world.rank == 0
-    hub = reference.hub_options(options)
+    hub, shown = reference.hub_options(options), world.rank == 0
     with ExitStack() as stack:
-        path = checked_path(request.model)
+        path = checked_path(name)
         overrides = reference.overrides_in(options)
         config = reference.load_config(path, overrides, hub)
         full_depth = config.get_text_config().num_hidden_layers
-        if request.depth is not None and request.depth < full_depth:
-            shortened = first_layers(path, request.depth, full_depth, hub["revision"])
-            with step(f"Finding the first {request.depth} layers", shown=shown):
-                path = stack.enter_context(shortened)
+        if depth is not None and depth < full_depth:
+            with step(f"Finding the first {depth} layers", shown=shown):
+                path = stack.enter_context(first_layers(path, depth, full_depth, hub["revision"]))
             config = reference.load_config(path, overrides, hub)
-            if config.get_text_config().num_hidden_layers != request.depth:
+            if config.get_text_config().num_hidden_layers != depth:
                 message = "--depth cannot set this config's number of layers. Remove --depth."
                 raise refusal("invalid", "--depth", message)
         text = config.get_text_config()
-        layers = request.layers or _default_layers(text.num_hidden_layers)
+        layers = layers or _default_layers(text.num_hidden_layers)
 
         with step("Loading the target", shown=shown):
-            target = load_target(
-                path,
-                method=request.method,
-                layers=layers,
-                tp_group=world.tp_group,
-                passthrough=request.passthrough,
-                **options,
-            )
+            target = load_target(path, layers=layers, tp_group=world.tp_group, **options)
         with target, step("Capturing", shown=shown):
             loaded = target._model
-            batches = batches_for(path, text, loaded.limits, hub)
+            batches, notes = batches_for(path, text, loaded.limits, hub)
             captured = [row for batch in batches for row in _captured(target, batch)]
             setup = {
-                "model": request.model,
-                "depth": request.depth,
+                "model": name,
+                "depth": depth,
                 "sglang": str(get_release().version),
                 "transformers": transformers.__version__,
                 "device": _name_of(loaded.device),
@@ -114,7 +98,7 @@ def _verify(request: Request, world: World) -> Report | None:
                 "attention": loaded.attention_backend,
                 "ranks": world.size,
             }
-        rows = [row for batch in batches for row in batch.rows]
+        rows = [row for batch in batches for row in batch]
         on_ranks = world.gathered((rows, captured))
         if world.rank != 0:
             return None
@@ -130,7 +114,7 @@ def _verify(request: Request, world: World) -> Report | None:
             [expected[row] for row in all_rows],
             tolerance_of(loaded.dtype, loaded.device, loaded.is_quantised),
         )
-    return Report(setup, results, [note for batch in batches for note in batch.notes])
+    return Report(setup, results, notes)
 
 
 def _default_layers(depth: int) -> list[int]:
@@ -140,8 +124,8 @@ def _default_layers(depth: int) -> list[int]:
         return list(range(depth - 1))
 
 
-def _captured(target: Target, batch: Sample) -> Iterator[Row]:
-    ids, mask = batch.padded()
+def _captured(target: Target, batch: Rows) -> Iterator[Row]:
+    ids, mask = padded(batch)
     aux, last_hidden, logits = target.capture(ids, mask, logits=True)
     assert logits is not None
     for row, real in enumerate(mask):
@@ -155,7 +139,7 @@ def _name_of(device: torch.device) -> str:
 
 
 @contextmanager
-def joined_world(tp_size: int | None, on_cpu: bool) -> Iterator[World]:
+def _joined_world(tp_size: int | None, on_cpu: bool) -> Iterator[World]:
     """Without a `tp_size`, one target spans all the ranks."""
     starts_group = not dist.is_initialized() and int(os.environ.get("WORLD_SIZE", "1")) > 1
     if starts_group:

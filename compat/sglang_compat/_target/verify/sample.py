@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import NamedTuple, TypedDict
+from typing import TypedDict
 
 import torch
 import transformers
@@ -23,6 +23,7 @@ _LENGTHS = (96, 37, 8)
 _LONGEST = 10240  # Transformers may hold a square of this for each head
 _PAST_THE_WINDOW = 256
 _COMPARED = 96  # positions at the end of each row
+Rows = list[list[int]]
 
 
 class HubOptions(TypedDict):
@@ -32,18 +33,14 @@ class HubOptions(TypedDict):
     revision: str | None
 
 
-class Sample(NamedTuple):
-    rows: list[list[int]]
-    notes: list[str]
-
-    def padded(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """Rows are padded on the right and on the left in turn."""
-        ids = torch.zeros(len(self.rows), max(map(len, self.rows)), dtype=torch.long)
-        mask = torch.zeros_like(ids, dtype=torch.bool)
-        for index, row in enumerate(self.rows):
-            where = slice(-len(row), None) if index % 2 else slice(len(row))
-            ids[index, where], mask[index, where] = torch.tensor(row), True
-        return ids, mask
+def padded(rows: Rows) -> tuple[torch.Tensor, torch.Tensor]:
+    """Rows are padded on the right and on the left in turn."""
+    ids = torch.zeros(len(rows), max(map(len, rows)), dtype=torch.long)
+    mask = torch.zeros_like(ids, dtype=torch.bool)
+    for index, row in enumerate(rows):
+        where = slice(-len(row), None) if index % 2 else slice(len(row))
+        ids[index, where], mask[index, where] = torch.tensor(row), True
+    return ids, mask
 
 
 def compared_part(states: torch.Tensor) -> torch.Tensor:
@@ -51,24 +48,26 @@ def compared_part(states: torch.Tensor) -> torch.Tensor:
     return states[-_COMPARED:].to("cpu", copy=True)
 
 
-def batches_for(path: str, config: object, limits: Limits, hub: HubOptions) -> list[Sample]:
-    """A batch of short rows, and one long row if the model has a window."""
+def batches_for(
+    path: str, config: object, limits: Limits, hub: HubOptions
+) -> tuple[list[Rows], list[str]]:
+    """A batch of short rows, and one long row if the model has a window. Also notes for the report."""
     tokens, notes = _tokens(path, limits, hub)
     longest = min(limits.context, limits.tokens, limits.window.size if limits.window else _LONGEST)
     stream = itertools.cycle(tokens)
     short = [list(itertools.islice(stream, min(length, longest))) for length in _LENGTHS]
-    batches = [Sample(short, notes)]
+    batches = [short]
     window = configured_window(config) or getattr(config, "attention_chunk_size", None)
     if window is None or window >= limits.context:
-        return batches
+        return batches, notes
     length = min(window + min(2 * window, _PAST_THE_WINDOW), longest)
     if limits.window is not None:
         notes.append(f"capture refuses sequences of more than {limits.window.size} tokens.")
     elif length <= window:
         notes.append(f"No sequence was longer than the window of {window} tokens.")
     elif length > len(short[0]):
-        batches.append(Sample([list(itertools.islice(itertools.cycle(tokens), length))], []))
-    return batches
+        batches.append([list(itertools.islice(itertools.cycle(tokens), length))])
+    return batches, notes
 
 
 def _tokens(path: str, limits: Limits, hub: HubOptions) -> tuple[list[int], list[str]]:
