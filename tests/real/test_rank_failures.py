@@ -45,7 +45,7 @@ def test_a_load_that_fails_on_one_rank(tmp_path, world):
     faults = [
         (tmp_path / "absent", {}, "absent does not exist"),
         (path, {"layers": [99]}, "do not fit"),
-        (truncated, {}, "model.safetensors is truncated"),
+        (truncated, {}, "model.safetensors is damaged"),
     ]
 
     def work(rank):

@@ -51,7 +51,7 @@ def compared_part(states: torch.Tensor) -> torch.Tensor:
 def batches_for(
     path: str, config: object, limits: Limits, hub: HubOptions
 ) -> tuple[list[Rows], list[str]]:
-    """A batch of short rows, and one long row if the model has a window. Also notes for the report."""
+    """A batch of short rows, and one long row if the model has a window. Also notes."""
     tokens, notes = _tokens(path, limits, hub)
     longest = min(limits.context, limits.tokens, limits.window.size if limits.window else _LONGEST)
     stream = itertools.cycle(tokens)
