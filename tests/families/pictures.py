@@ -41,14 +41,16 @@ def batch_of(path, rows, scale=1):
     }
 
 
-def distance_with_images(path, layers, captured, rows, scale=1):
+def distance_with_images(path, layers, captured, rows, scale=1, as_on=None):
     worst = 0.0
     for row, (ids, pixels, grids) in enumerate(_rows_of(path, rows, scale)):
         images = {"pixel_values": pixels, "image_grid_thw": grids}
         images["mm_token_type_ids"] = (ids == IMAGE).int()[None]
         with _entering_states(path) as entering:
             by_layer, *others = models.states(path, ids, **(images if len(grids) else {}))
-        if sc.get_release().since("0.5.19"):  # with what Qwen3-VL adds between its first layers
+        if sc.get_release(as_on).since(
+            "0.5.19"
+        ):  # with what Qwen3-VL adds between its first layers
             by_layer = [*entering[1:], by_layer[-1]]
         expected = (torch.cat([by_layer[layer] for layer in layers], -1), *others)
         for output, states in zip(captured, expected, strict=True):

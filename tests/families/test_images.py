@@ -4,7 +4,10 @@ import pytest
 import torch
 
 import sglang_compat as sc
+from sglang_compat._draft.check import assess
+from sglang_compat._draft.reading import read_draft, read_target
 from tests import models
+from tests.draft_checks import made_up
 from tests.families import kernels
 from tests.families.cases import case
 from tests.families.checkpoints import (
@@ -35,6 +38,34 @@ def test_rows_with_several_images_and_with_none(family):
             batch = batch_of(path, rows)
             out = target.capture(**batch, logits=True)
             assert distance_with_images(path, target.layers, out, rows) < 1e-4
+
+
+@pytest.mark.parametrize("family", CASES[1:3], indirect=True)
+def test_a_draft_gets_the_visual_features_of_the_release_that_it_was_trained_on(
+    family, monkeypatch
+):
+    from sglang.srt.models.qwen3_vl import Qwen3LLMModel
+    from sglang.srt.models.qwen3_vl_moe import Qwen3MoeLLMModel
+
+    for model in (Qwen3LLMModel, Qwen3MoeLLMModel):
+        monkeypatch.setattr(model, "forward", model.forward)  # the repair is undone afterwards
+    path, options = family
+    own, key = sc.get_release(), "sglang_compat_visual_features"
+    other = "0.5.14" if own.since("0.5.19") else "1.0.1"
+
+    def repairs(config, release):
+        return assess(read_draft(config), read_target(path), sc.get_release(release)).repairs
+
+    with sc.load_target(path, layers=[0, 1, 2], **options) as target:
+        config = target.draft_config(made_up.EAGLE3)
+        assert not repairs(config, own).visual_change
+        assert (key,) in [problem.names for problem in sc.check_draft(config, path, other)]
+        out = target.capture(**batch_of(path, ROWS))
+        assert distance_with_images(path, target.layers, out, ROWS, as_on=other) > 0.01
+
+        repairs({**config, key: not config[key]}, own)(None)
+        out = target.capture(**batch_of(path, ROWS), logits=True)
+        assert distance_with_images(path, target.layers, out, ROWS, as_on=other) < 1e-4
 
 
 @pytest.mark.on("0.5.14", "newest")

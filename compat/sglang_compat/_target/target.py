@@ -14,7 +14,7 @@ from .._base.errors import refusal
 from .._draft.export import exported
 from .._model import layers as layer_rules
 from .._model.results import Capture
-from .._releases import ReleaseLike
+from .._releases import ReleaseLike, get_release
 from .._runtime.model_path import refuse_missing_model
 from .target_options import require_supported_release, target_options
 
@@ -155,7 +155,9 @@ class Target:
 
     def draft_config(self, config: Mapping[str, Any] | PretrainedConfig) -> dict[str, Any]:
         """A copy of a draft's config to save with it: the layers and the rope, for any release."""
-        return exported(config, self._model.method, self.layers, self._model.serving.ids)
+        model = self._model
+        images_on = get_release() if model.limits.vision else None
+        return exported(config, model.method, self.layers, model.serving.ids, images_on)
 
     def capture(
         self,
