@@ -17,7 +17,32 @@ from tests.models import SHAPE, damaged
 
 IMAGE, VIDEO, VISION_START, VISION_END = 250, 251, 252, 253
 # SpecForge pins 0.5.14. A family also runs on other releases if its hook has a form that these two
-# lack. docs/model-families.md lists the forms.
+# lack. These are the forms, each from its first release, with the tested release in brackets:
+# - DeepSeek-V2 and V3 (one class). 0.5.4.post2: read between layers (0.5.9). 0.5.11: a DFlash hook;
+#   0.5.13: the EAGLE3 hook adds 1 only if the first id is 1; 0.5.14: read inside the next layer
+#   (all 0.5.14). 0.5.17: packed into one tensor (0.5.19). 0.5.21: new residual code (0.5.21).
+#   1.0.1: can read at the final norm (1.0.1).
+# - Gemma 3. 0.5.12: an EAGLE3 hook (0.5.14). 0.5.17: the states lack the residual, which loading
+#   corrects (1.0.1).
+# - GLM-4 MoE. 0.5.5: read between layers (0.5.9, 0.5.14). 0.5.21: read inside the next layer
+#   (1.0.1).
+# - gpt-oss. 0.5.4 or earlier: read before a layer; 0.5.11: a DFlash hook (both 0.5.14). 0.5.17:
+#   read after a layer (0.5.19). 0.5.21: read inside the next layer (1.0.1).
+# - LFM2. 0.5.19: a DFlash hook (1.0.1).
+# - Llama 4. 0.5.4 or earlier: read between layers (0.5.14). 0.5.21: read inside the next layer
+#   (1.0.1).
+# - LongCat-Flash. 0.5.6: read between layers (0.5.19). 0.5.21: new residual code (0.5.21). 0.5.22:
+#   that code changes again (1.0.1).
+# - Qwen2.5-VL. 0.5.4 or earlier: read between layers (0.5.14). 0.5.21: new residual code (0.5.21).
+#   0.5.22: read inside the next layer (1.0.1).
+# - Qwen3-Next. 0.5.9: an EAGLE3 hook; 0.5.11: a DFlash hook (both 0.5.14). 0.5.21: new residual
+#   code (0.5.21). 0.5.22: that code changes again (1.0.1).
+# - Qwen3-VL, dense and MoE. 0.5.11: both hooks (0.5.14). 0.5.19: read after the visual features are
+#   added (0.5.19). 0.5.21: read inside the next layer; 0.5.22: a new EAGLE3 hook (both 1.0.1).
+# - Qwen3.5, dense and MoE (one forward pass). 0.5.11: only the DFlash hook works (0.5.14). 0.5.21:
+#   new residual code (0.5.21). 0.5.22: the EAGLE3 hook works too (1.0.1).
+# - Qwen3.5, text only. 0.5.18: a DFlash hook that captures one layer too early (0.5.21). 0.5.22:
+#   both hooks are correct (1.0.1).
 USUAL = ("0.5.14", "newest")
 ALSO_OLD = ("0.5.9", *USUAL)
 _FOLDER = tempfile.TemporaryDirectory()

@@ -46,7 +46,8 @@ def load_target(
         model_path: A model's folder, or its name on the hub.
         method: The kind of draft. It chooses the default layers, and how a server captures them.
         layers: Distinct ids, where `k` is the output of decoder layer `k`. For a model of `L`
-            layers, "eagle3" defaults to `[1, L // 2 - 1, L - 4]`.
+            layers, "eagle3" defaults to `[1, L // 2 - 1, L - 4]`. Layer `L - 1` cannot be captured
+            with prefill graphs on.
         num_draft_layers: For "dflash", in place of `layers`: that many, evenly spaced.
         tp_group: The contiguous ranks that share the model, all of which must call this.
             None loads the whole model on this rank.
@@ -54,7 +55,8 @@ def load_target(
         passthrough: Names of options that only your patched SGLang has.
         strict: If false, unsupported and unknown options are dropped with a warning.
         **options: SGLang's options, with the names of any release, such as `dtype="bfloat16"`.
-            Without a `dtype`, the model runs in its checkpoint's.
+            Without a `dtype`, it is the one that the config states, or else that of most weights.
+            Prefill graphs, if you turn them on, default to 4,096 tokens.
 
     Raises:
         UnsupportedError: The release, the model or an option would not give correct states.
@@ -149,12 +151,17 @@ class Target:
     def serving_layers(self) -> list[int]:
         """The ids for the draft's config, with which this release's server captures `layers`.
 
-        Raises `UnsupportedError` if no ids make a server give the draft the same states.
+        They differ from `layers` for a few models, such as DeepSeek. Raises `UnsupportedError` if
+        no ids make a server give the draft the same states.
         """
         return self._model.serving.layers()
 
     def draft_config(self, config: Mapping[str, Any] | PretrainedConfig) -> dict[str, Any]:
-        """A copy of a draft's config to save with it: the layers and the rope, for any release."""
+        """A copy of a draft's config to save with it: the layers and the rope, for any release.
+
+        For a vision model it also records whether the states held Qwen3-VL's visual features.
+        Raises `UnsupportedError` if `layers` is not in ascending order.
+        """
         model = self._model
         images_on = get_release() if model.limits.vision else None
         return exported(config, model.method, self.layers, model.serving.ids, images_on)
@@ -171,18 +178,22 @@ class Target:
     ) -> Capture:
         """Run a batch, and return its states on the model's device and in its dtype.
 
-        Every rank of `tp_group` passes the same batch, and each gets the whole result.
+        Every rank of `tp_group` passes the same batch, and each gets the whole result. Your
+        autocast, inference mode and TF32 settings do not affect it.
 
         Args:
             input_ids: `[batch, sequence]`, on any device.
-            attention_mask: The same shape, with 0 for padding on the left or the right.
-            logits: Whether to compute the logits too.
-            vocabulary: A 1-D tensor of token ids, to get the logits of these tokens only.
+            attention_mask: The same shape, with 0 for padding on the left or the right. Padding
+                may hold any id, and positions start at a row's first real token.
+            logits: Whether to compute the logits too, a few rows at a time. They are float32 with
+                `enable_fp32_lm_head`.
+            vocabulary: A 1-D tensor of token ids, to get only their logits, in that order.
             pixel_values: The images, as a Qwen vision model's processor returns them.
             image_grid_thw: Their sizes, from the same processor.
 
         Raises:
-            CompatError: The batch is wrong, or a result holds NaN or infinity.
+            CompatError: The batch is wrong, or a result holds NaN or infinity. Only a logit may be
+                minus infinity. The target can still be used, unless the message says to reload it.
         """
         logits = bool(logits) or vocabulary is not None
         with self._lock:
@@ -196,12 +207,15 @@ class Target:
             return self._require_open().embedding_weight()
 
     def head_weight(self) -> torch.Tensor:
-        """A copy of the output head, `[vocabulary, hidden]`. Every rank must call it."""
+        """A copy of the output head, `[vocabulary, hidden]`. Every rank must call it.
+
+        It does not include the model's logit scale or soft cap.
+        """
         with self._lock:
             return self._require_open().head_weight()
 
     def close(self) -> None:
-        """Free the model and its process groups. Closing twice is harmless."""
+        """Free the model and its process groups, without waiting for other ranks."""
         with self._lock:
             self._close()
 
