@@ -13,14 +13,13 @@ from .._releases import drafts, get_release
 from .._runtime.resolution import lookup_in
 from .._runtime.symbols import sglang
 from .adapters.batches import Batches
-from .adapters.prefill import Prefill, logits_arguments
-from .adapters.requests import attach_images
+from .adapters.prefill import Prefill
 from .dtypes import refuse_narrowed
 from .families import hooks, repairs
 from .families.configs import complete_config, complete_rope_overrides, expose_rotary
 from .families.vision import vision_of
 from .inputs import Limits
-from .load_errors import explained, refused
+from .load_errors import refused
 from .parallel import Gather, Setup, check_same_setup
 from .protocols import ModelConfig, Runner
 from .served_layers import Serving, serving_of
@@ -29,15 +28,6 @@ from .validation.incoming_weights import digest_of
 from .validation.missing_weights import WeightWatch
 from .validation.probe import Probe
 
-# All that the code beside a model needs of the passes, repairs and checks.
-__all__ = [
-    "Checked",
-    "Preparation",
-    "attach_images",
-    "explained",
-    "logits_arguments",
-    "warn_of_narrow_cache",
-]
 _MEDIA_TOKENS = ("image_token_id", "image_token_index", "video_token_id", "audio_token_id")
 
 
