@@ -22,7 +22,7 @@ def _blocks() -> dict[str, dict[str, str]]:
         "docs/support.md": {"support": support.table(), "gpu": support.gpu_table()},
         "docs/reference/model-families.md": {"families": family_table.table()},
         "docs/reference/rules.md": {"rules": rules_page.tables()},
-        "docs/requests.md": {"requests": page.tables()},
+        "docs/reference/requests.md": {"requests": page.tables()},
     }
 
 

@@ -1,4 +1,4 @@
-"""The tables of docs/requests.md."""
+"""The tables of docs/reference/requests.md."""
 
 from __future__ import annotations
 
@@ -57,4 +57,4 @@ def _releases(change: DatedChange) -> str:
 
 def _table(title: str, head: str, rows: Iterable[str]) -> str:
     rule = "---|" * (head.count("|") + 1)
-    return "\n".join((f"### {title}", "", f"| {head} |", f"|{rule}", *(f"| {r} |" for r in rows)))
+    return "\n".join((f"## {title}", "", f"| {head} |", f"|{rule}", *(f"| {r} |" for r in rows)))
