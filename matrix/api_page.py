@@ -34,6 +34,10 @@ _SECTIONS = {
         *("ServerTimeoutError", "CompatWarning"),
     ),
 }
+_ONLY_THESE_MEMBERS = {
+    "AsyncServer": (),  # they are those of `Server`
+    "Release": ("fields",),  # the others serve the package itself
+}
 _WIDTH = 100
 _SECTION = re.compile(r"^(?P<title>Args|Attributes|Raises):\n(?P<items>(    .*\n?)+)", re.M)
 
@@ -69,9 +73,9 @@ def _entry(name: str, value: Any) -> Iterator[str]:
     yield (docstring := _docstring(name, value))
     if "Attributes:" not in docstring and (fields := _fields(value)):
         yield "\n".join(fields)
-    if value is not sc.AsyncServer:  # its methods are those of `Server`
-        for member_name, member in _own_members(value, bases):
-            yield from _member(f"{name}.{member_name}", member)
+    members = dict(_own_members(value, bases))
+    for shown in _ONLY_THESE_MEMBERS.get(name, members):
+        yield from _member(f"{name}.{shown}", members[shown])
 
 
 def _is_public(cls: type) -> bool:

@@ -12,7 +12,8 @@ from .support import markdown_table
 
 
 def text() -> str:
-    return "\n\n".join(_commands_of(_parser()))
+    parser = _parser()
+    return "\n\n".join([inspect.cleandoc(parser.epilog or ""), *_commands_of(parser)])
 
 
 def _commands_of(parser: argparse.ArgumentParser) -> Iterator[str]:
