@@ -112,12 +112,30 @@ def test_stop_tokens_may_be_a_set(send):
 def test_a_penalty_that_lags(send):
     given = {"sampling_params": {"frequency_penalty": 0.5}}
     without_overlap = {"disable_overlap_schedule": True}
-    assert send("0.5.23", "/generate", given) == given
+    with pytest.warns(sc.CompatWarning, match="not exact.*disable_overlap_schedule"):
+        assert send("0.5.23", "/generate", given) == given
+    assert send("0.5.23", "/generate", given, written_for="0.5.23") == given
     assert send("0.5.23", "/generate", given, without_overlap, written_for="1.0.1") == given
     with pytest.raises(sc.UnsupportedError, match="disable_overlap_schedule"):
         send("0.5.23", "/generate", given, written_for="1.0.1")
     with pytest.warns(sc.CompatWarning, match="frequency_penalty"):
         assert send("1.0.1", "/generate", given, written_for="0.5.23") == given
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("written_for", [None, "1.0.1"])
+def test_our_servers_repair_a_penalty(connected, written_for):
+    ours = {"/sglang_compat": (200, {"repairs": 1})}
+    server, recorder = connected("0.5.4", ours, written_for=written_for)
+    server.generate(text="a", sampling_params={"presence_penalty": 0.5, "n": 2})
+    assert recorder.calls[0].body["rid"]  # so that a cancelled call can abort its answers
+
+
+def test_with_a_draft_a_penalty_is_not_exact_even_without_overlap(send):
+    given = {"sampling_params": {"frequency_penalty": 0.5}}
+    options = {**DRAFT, "disable_overlap_schedule": True}
+    with pytest.raises(sc.UnsupportedError, match="with a draft"):
+        send("0.5.23", "/generate", given, options, written_for="1.0.1")
 
 
 def test_each_answer_of_a_batch_gets_its_own_prompts_entry(send):

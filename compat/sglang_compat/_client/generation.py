@@ -33,8 +33,8 @@ class Generation(Controls):
     async def generate(self, **fields: Any) -> object:
         """SGLang's reply to `/generate`: a `GenerateReply`, or a list for a batch or `n` above 1.
 
-        If the call is cancelled or times out, the request is aborted. With `n` above 1, or during
-        a pause, that can take a few seconds.
+        If the call is cancelled or times out, the request is aborted. During a pause, or with `n`
+        above 1 on a stock server, that can take a few seconds.
         """
         if fields.get("stream"):
             raise refusal("unsupported", "stream", "generate does not stream. Call stream instead.")
@@ -64,7 +64,7 @@ class Generation(Controls):
         with explaining(requests, request), self._checked_call(), known:
             # The inner one aborts before the connection closes, the outer one if no reply begins.
             async with aborting, self._connection.open(request) as response, aborting:
-                aborting.follow(response, _unnamed_answers(given))
+                aborting.follow(response, _unnamed_answers(given, requests))
                 while (chunk := await response.next_event()) is not None:
                     self._raise_if_failed(chunk)
                     aborting.note(chunk)
@@ -93,7 +93,7 @@ class Generation(Controls):
         self, requests: Requests, fields: dict[str, Any], ids: set[str]
     ) -> Iterator[None]:
         """SGLang ignores an abort with the `rid` of a batch, or of a request with `n` above 1."""
-        given = [] if requests.has_layer else fields.get("rid") or []
+        given = [] if requests.aborts_by_rid else fields.get("rid") or []
         replaced = set(map(str, given if isinstance(given, (list, tuple)) else [given])) - ids
         self._ids_by_rid.update(dict.fromkeys(replaced, tuple(ids)))
         try:
@@ -107,13 +107,14 @@ class Generation(Controls):
         self._controls.mixed.raise_if_any()
         if hasattr(fields.get("input_ids"), "tolist"):
             fields["input_ids"] = fields["input_ids"].tolist()
+        requests = await self._requests()
         rids: set[str] = set()
         # A capture server checks and names each prompt itself, and fails only the bad one.
         if all(fields.get(name) is None for name in self._peer.own_generate_fields):
             if all(fields.get(name) is None for name in MEDIA_FIELDS):
                 check_token_ids("input_ids", fields.get("input_ids"))
-            rids = _name_requests(fields)
-        return (await self._requests()).build(_ROUTE, fields, None), rids
+            rids = _name_requests(fields, requests)
+        return requests.build(_ROUTE, fields, None), rids
 
     def _raise_if_failed(self, chunk: dict[str, Any]) -> None:
         """A stream has begun with status 200, so its failures come as chunks."""
@@ -124,21 +125,25 @@ class Generation(Controls):
             raise self._connection.failure(_ROUTE, reason["status_code"], reason)
 
 
-def _name_requests(fields: dict[str, Any]) -> set[str]:
+def _name_requests(fields: dict[str, Any], requests: Requests) -> set[str]:
     """Gives each prompt a `rid`, as SGLang would. Returns none where SGLang would not use them."""
     rid, count = fields.get("rid"), _batch_size(fields)
-    if _unnamed_answers(fields):
+    if _unnamed_answers(fields, requests):
         return set()
     if rid is None:
         rid = uuid.uuid4().hex if count is None else [uuid.uuid4().hex for _ in range(count)]
         fields["rid"] = rid
     if isinstance(rid, str):
-        return {rid} if count is None else {f"{rid}_{index}" for index in range(count)}
+        if count is None or requests.aborts_by_rid:
+            return {rid}
+        return {f"{rid}_{index}" for index in range(count)}
     return set(map(str, rid)) if isinstance(rid, (list, tuple)) else set()
 
 
-def _unnamed_answers(fields: dict[str, Any]) -> int:
-    """With `n` above 1, SGLang makes an id of its own for each answer."""
+def _unnamed_answers(fields: dict[str, Any], requests: Requests) -> int:
+    """With `n` above 1, a stock server makes an id of its own for each answer."""
+    if requests.aborts_by_rid:
+        return 0
     params = chunks.for_answer(0, fields.get("sampling_params"))
     samples = params.get("n") if isinstance(params, Mapping) else None
     return samples * (_batch_size(fields) or 1) if isinstance(samples, int) and samples > 1 else 0

@@ -22,9 +22,9 @@ _TRIES_OF_INFO = 8
 async def build_at(connection: Connection) -> Build:
     options = without_keys(await info_at(connection))
     options.pop("internal_states", None)  # the same options again, for each scheduler
-    has_layer = "layer" in await optional_info(connection, LAYER_ROUTE)
+    ours = await optional_info(connection, LAYER_ROUTE)
     schema = await optional_info(connection, "/openapi.json")
-    return Build(has_layer, routes_in_schema(schema), options)
+    return Build("layer" in ours, "repairs" in ours, routes_in_schema(schema), options)
 
 
 async def optional_info(connection: Connection, route: str) -> dict[str, Any]:

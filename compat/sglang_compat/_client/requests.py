@@ -37,7 +37,8 @@ class Request(NamedTuple):
 class Build(NamedTuple):
     """What a running server tells of itself."""
 
-    has_layer: bool
+    has_layer: bool  # it checks updates, and keeps their state
+    has_repairs: bool  # of aborts and penalties; some of our servers have only these
     routes: Mapping[str, Route]  # as it reports them; that can be turned off
     options: dict[str, Any]  # use only those that cannot change while it runs
 
@@ -53,10 +54,14 @@ class Requests:
         own_generate_fields: Container[str],
     ) -> None:
         self._release, self._is_published = get_release(version), version in catalogue.positions()
-        self.has_layer, self._reported, self.options = build
+        self.has_layer, has_repairs, self._reported, self.options = build
         self._written_for = get_release(written_for) if written_for else None
         self._own_generate_fields = own_generate_fields
-        self._translator = Translator(self._release, self._written_for, self.options.get)
+        self._translator = Translator(
+            self._release, self._written_for, self.options.get, has_repairs
+        )
+        # Whether an abort with the `rid` that was sent reaches every answer.
+        self.aborts_by_rid = has_repairs and (self.options.get("tokenizer_worker_num") or 1) == 1
         self._catalogued = routes.routes_of(self._release.basis)
 
     def has_route(self, path: str) -> bool:

@@ -25,18 +25,25 @@ class Translator:
     """For one server. `option` reads the server's options, under the names of its release."""
 
     def __init__(
-        self, release: Release, written_for: Release | None, option: Callable[[str], Any]
+        self,
+        release: Release,
+        written_for: Release | None,
+        option: Callable[[str], Any],
+        has_repairs: bool = False,  # as the schedulers of our servers have
     ) -> None:
         self.release, self.written_for, self.option = release, written_for, option
         source = written_for or release
         self._ignored = [
             row for row in table.IGNORED_FIELDS if release.has(row.fault) or source.has(row.fault)
         ]
+        is_repaired = has_repairs and not option("use_ray")
+        can_lag = option("speculative_algorithm") or not (
+            is_repaired or option("disable_overlap_schedule")
+        )
         self._lagging = [
             row
             for row in table.LAGGING_FIELDS
-            if release.has(row.fault) != source.has(row.fault)
-            and not option("disable_overlap_schedule")
+            if can_lag and release.has(row.fault) != self._is_expected(row)
         ]
         self.checked_names = {row.name for row in (*self._ignored, *self._lagging)}
         preferred = option(PREFERRED) or {}
@@ -93,7 +100,7 @@ class Translator:
                 message = f"temperature is {value}. Give a finite number."
                 raise refusal("invalid", "temperature", message)
         for row in self._ignored:
-            is_repaired = by_layer and row is table.EXPERTS_START and not self._was_ignored(row)
+            is_repaired = by_layer and row is table.EXPERTS_START and not self._is_expected(row)
             if _is_used(row, fields) and not is_repaired:
                 raise self._ignored_field(row)
         for row in self._lagging:
@@ -105,7 +112,7 @@ class Translator:
         neutral = {row.name: row.neutral for row in self._ignored if row.name in params}
         return {**params, **neutral}
 
-    def _was_ignored(self, row: FaultyField) -> bool:
+    def _is_expected(self, row: FaultyField) -> bool:
         return self.written_for is not None and self.written_for.has(row.fault)
 
     def _rename(
@@ -177,15 +184,18 @@ class Translator:
         return refusal("unsupported", row.name, message)
 
     def _report_lag(self, row: FaultyField) -> None:
-        """A release that has mended the fault gives what the caller asked for, so it only warns."""
-        is_faulty = self.release.has(row.fault)
-        faulty = self.release if is_faulty else self.written_for
-        exact = self.written_for if is_faulty else self.release
+        """A penalty is an ordinary request. So it is refused only if `written_for` is exact."""
+        cause, remedy = row.fault.what, "Give the server disable_overlap_schedule=True"
+        if self.option("speculative_algorithm"):
+            cause, remedy = "with a draft, it counts one token of each step", "Serve no draft"
+        if not self.release.has(row.fault):
+            warn_once(f"{row.name} gave other tokens on {self.written_for}: there, {cause}.")
+            return
         message = (
-            f"{row.name} gives other tokens on {faulty} than on {exact}: on the first, "
-            f"{row.fault.what}. With disable_overlap_schedule=True, they agree."
+            f"{row.name} is not exact on {self.release}: {cause}. {remedy}, or use SGLang "
+            f"{row.fault.until} or later."
         )
-        if is_faulty:
+        if self.written_for is not None:
             raise refusal("unsupported", row.name, message)
         warn_once(message)
 
