@@ -10,7 +10,7 @@ from .._releases import changes
 from .connection import checked_timeout
 from .core import Core, OwnedProcess, Peer
 from .fields import ContinueFields, ControlFields, ControlReply, MemoryTag, PauseMode
-from .updates.controls import StockControls, require_memory_saver
+from .updates.stock import BEGIN, StockUpdates
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Controls(Core):
     def __init__(self, peer: Peer, process: OwnedProcess | None = None) -> None:
         super().__init__(peer, process)
-        self._controls = StockControls(self._control, lambda: self.timeout)
+        self._stock = StockUpdates(self._control, self._has_sessions, self._connection)
         self._parts: set[MemoryTag] = set(get_args(MemoryTag))
         if not self._release.has(changes.FREES_CUDA_GRAPHS):
             self._parts.remove("cuda_graph")
@@ -27,7 +27,7 @@ class Controls(Core):
 
     async def flush_cache(self, timeout: float = 0) -> None:
         """Empty the prefix cache. It fails if requests still run after `timeout` seconds."""
-        await self._controls.flush_cache(checked_timeout(timeout) if timeout else 0)
+        await self._stock.flush_cache(checked_timeout(timeout) if timeout else 0)
 
     async def pause_generation(
         self, *, mode: PauseMode | None = None, **fields: Unpack[ControlFields]
@@ -42,14 +42,14 @@ class Controls(Core):
         reply = await self._control(
             route, fields if not mode or is_implied else {"mode": mode, **fields}
         )
-        self._controls.pause_mode = mode or "abort"
+        self._stock.pause_mode = mode or "abort"
         return reply
 
     async def continue_generation(self, **fields: Unpack[ContinueFields]) -> ControlReply:
         """End a pause."""
-        self._controls.mixed.raise_if_any()
+        self._stock.mixed.raise_if_any()
         reply = await self._control("/continue_generation", fields)
-        self._controls.pause_mode = None
+        self._stock.pause_mode = None
         return reply
 
     async def release_memory_occupation(
@@ -65,7 +65,7 @@ class Controls(Core):
             return
         if not await self._has_layer():
             require_memory_saver((await self._requests()).options["enable_memory_saver"])
-            await self._controls.wait_until_idle()
+            await self._stock.wait_until_idle()
         await self.request("/release_memory_occupation", {"tags": wanted, **fields})
         self._released.update(wanted or self._parts)
 
@@ -84,6 +84,9 @@ class Controls(Core):
         await self.request("/resume_memory_occupation", {"tags": wanted, **fields})
         self._released.difference_update(wanted or self._parts)
 
+    async def _has_sessions(self) -> bool:
+        return (await self._requests()).has_route(BEGIN)
+
     async def _has_layer(self) -> bool:
         return (await self._requests()).has_layer
 
@@ -99,3 +102,9 @@ def _checked_tags(
         message = f"tags={tags!r} must be a list of {', '.join(known)}."
         raise refusal("invalid", "tags", message)
     return [tag for tag in tags if tag in parts]
+
+
+def require_memory_saver(is_enabled: object) -> None:
+    if not is_enabled:
+        message = "SGLang would free nothing. Start the server with enable_memory_saver=True."
+        raise refusal("unsupported", "enable_memory_saver", message)

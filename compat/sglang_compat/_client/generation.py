@@ -82,7 +82,7 @@ class Generation(Controls):
             await self.request("/abort_request", {"rid": each, **fields})
 
     async def _prepared(self, fields: dict[str, Any]) -> tuple[Request, Aborting]:
-        self._controls.mixed.raise_if_any()
+        self._stock.mixed.raise_if_any()
         if hasattr(fields.get("input_ids"), "tolist"):
             fields["input_ids"] = fields["input_ids"].tolist()
         requests = await self._requests()

@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 class UpdateCalls(Controls):
     def __init__(self, peer: Peer, process: OwnedProcess | None = None) -> None:
         super().__init__(peer, process)
-        self._stock_updates = StockUpdates(self._controls, self._has_sessions)
         self._layer_updates = LayerUpdates(self._control, self._send)
         self._known_loads: Loads | None = None
 
@@ -178,9 +177,6 @@ class UpdateCalls(Controls):
 
         return await update_from_ranks(named_tensors, group, self._check_for_ranks, send)
 
-    async def _has_sessions(self) -> bool:
-        return (await self._requests()).has_route(BEGIN)
-
     async def _check_for_ranks(self, pairs: Pairs) -> int:
         loads = await self._loads()
         if loads.checks_here:
@@ -194,7 +190,7 @@ class UpdateCalls(Controls):
         return loads.ranks
 
     async def _updates(self) -> LayerUpdates | StockUpdates:
-        return self._layer_updates if await self._has_layer() else self._stock_updates
+        return self._layer_updates if await self._has_layer() else self._stock
 
     async def _loads(self) -> Loads:
         if self._known_loads is None:

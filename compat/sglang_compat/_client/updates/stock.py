@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import logging
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from ..._base.errors import ServerError, refusal, warn
-from ..fields import ControlReply
-from ..waiting import Turns, Work
-from .controls import StockControls
+from ..._base.errors import RequestRefusedError, ServerError, refusal, warn
+from ..connection import Connection
+from ..fields import ControlReply, PauseMode
+from ..waiting import Turns, Work, sleep
 from .loads import FROM_DISK, FROM_GROUP, Fields, Load
-from .state import HAS_ENDED, LateCalls, as_ignored, one_version, this_caller
+from .state import HAS_ENDED, LateCalls, MixedWeights, as_ignored, one_version, this_caller
 from .with_layer import add_note
 
 BEGIN, END = "/begin_weight_update", "/end_weight_update"
+_RETRY_SECONDS = 0.2
+_LAST_PASS_SECONDS = 2  # a request that has ended stays in the scheduler for one more pass
+_RUNNING_SECONDS = 30
 _NEVER_RAN = (401, 403, 404, 405)  # with these statuses, SGLang has not run the call
 _IS_TAKEN = (
     "Another client's update is open, so the server stays paused. If that client has died, call "
@@ -38,12 +42,44 @@ class _Update:
 class StockUpdates:
     """Calls from any thread or task join the update that was begun."""
 
-    def __init__(self, controls: StockControls, has_sessions: Callable[[], Work[bool]]) -> None:
-        self._controls, self._has_sessions, self._turns = controls, has_sessions, Turns()
+    def __init__(
+        self,
+        send: Callable[[str, Fields | None], Work[ControlReply]],
+        has_sessions: Callable[[], Work[bool]],
+        connection: Connection,
+    ) -> None:
+        self._send, self._has_sessions, self._connection = send, has_sessions, connection
+        self.pause_mode: PauseMode | None = None  # of this client's own pause
+        self.mixed = MixedWeights()
+        self._turns, self._late_calls = Turns(), LateCalls()
         self._current: _Update | None = None
         self._is_holding = False  # whether an update has paused the server by itself
-        self._late_calls = LateCalls()
-        self.mixed = controls.mixed
+
+    async def flush_cache(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                await self._send("/flush_cache", None)
+                return
+            except RequestRefusedError as error:
+                if error.status != 400 or time.monotonic() >= deadline:
+                    raise
+            await sleep(_RETRY_SECONDS)
+
+    async def wait_until_idle(self) -> None:
+        """SGLang flushes its cache only then."""
+        timeout = self._connection.timeout
+        limits = {None: min(timeout, _RUNNING_SECONDS), "abort": timeout}
+        try:
+            await self.flush_cache(limits.get(self.pause_mode, _LAST_PASS_SECONDS))
+        except RequestRefusedError as error:
+            if error.status != 400:
+                raise
+            message = (
+                "Requests still use the cache, and only a server that sglang-compat started can "
+                "work around them. First call pause_generation(mode='abort'), which ends them."
+            )
+            raise refusal("conflict", "pause_generation", message) from error
 
     async def begin(self, version: object, fields: Fields) -> None:
         async with self._turns.take():
@@ -104,10 +140,9 @@ class StockUpdates:
         return update
 
     async def _prepare(self, update: _Update, needs_session: bool) -> None:
-        controls = self._controls
-        if controls.pause_mode is None and not self._is_holding:
-            await controls.wait_until_idle()  # a pause would end the requests that are running
-            await controls.send("/pause_generation", {})
+        if self.pause_mode is None and not self._is_holding:
+            await self.wait_until_idle()  # a pause would end the requests that are running
+            await self._send("/pause_generation", {})
             self._is_holding = True
         if needs_session:
             await self._open_session(update)
@@ -117,7 +152,7 @@ class StockUpdates:
     async def _open_session(self, update: _Update) -> None:
         if not update.has_session and await self._has_sessions():
             update.has_session = True  # without an answer, it may still open
-            await self._controls.send(BEGIN, update.session_fields)
+            await self._send(BEGIN, update.session_fields)
 
     async def _load(self, update: _Update, load: Load) -> ControlReply:
         route, fields, names, refused, _ = load
@@ -127,9 +162,9 @@ class StockUpdates:
         update.version = one_version(update.version, fields.pop("weight_version", None))
         await self._prepare(update, needs_session=route != FROM_DISK)
         if fields.get("flush_cache", True):
-            await self._controls.wait_until_idle()  # before 1.0.1, a failed flush ends the server
+            await self.wait_until_idle()  # before 1.0.1, a failed flush ends the server
         try:
-            reply = await self._controls.send(route, fields)
+            reply = await self._send(route, fields)
         except BaseException as error:
             never_connected = isinstance(error.__cause__, ConnectionRefusedError)
             if not never_connected and getattr(error, "status", None) not in _NEVER_RAN:
@@ -147,13 +182,13 @@ class StockUpdates:
             }
             with suppress(ServerError):
                 await self._open_session(update)
-                await self._controls.send(load.route, {**load.fields, **ignored})
+                await self._send(load.route, {**load.fields, **ignored})
 
     async def _finish(self, update: _Update) -> None:
         await self._end_session(update)
         if update.version is not None and self.mixed.would_be_mended:
             fields = {"new_version": update.version, "abort_all_requests": False}
-            await self._controls.send("/update_weight_version", fields)
+            await self._send("/update_weight_version", fields)
         self.mixed.update_succeeded()
         await self._stop_holding()
 
@@ -193,18 +228,18 @@ class StockUpdates:
     async def _end_session(self, update: _Update) -> None:
         if update.has_session:
             update.has_session = False
-            await self._controls.send(END, {})
+            await self._send(END, {})
 
     async def _stop_holding(self) -> None:
         if self._is_holding and not self.mixed:
             self._is_holding = False
-            if self._controls.pause_mode is None:
-                await self._controls.send("/continue_generation", {})
+            if self.pause_mode is None:
+                await self._send("/continue_generation", {})
 
     async def _close_foreign_session(self) -> None:
         if await self._has_sessions():
             try:
-                await self._controls.send(END, {})
+                await self._send(END, {})
             except ServerError as error:
                 if error.status != 400:  # that means that none was open
                     raise

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, get_args
 
 from ..._base.errors import refusal
+from ..._client.controls import require_memory_saver
 from ..._client.fields import MemoryTag
-from ..._client.updates.controls import require_memory_saver
 from ..._runtime.inspection import wrap_call
 from ..._runtime.resolution import lookup_in
 from .gate import Call, Gate
