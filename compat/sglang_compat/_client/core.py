@@ -138,7 +138,7 @@ class Core(Client):
     async def _ask(self, request: Request, timeout: float | None = None) -> Any:
         """For a request from `Requests.build`."""
         requests = await self._requests()
-        with explaining(requests, request):
+        with requests.explaining(request):
             return requests.translated(request, await self._send(request, timeout))
 
     async def _send(self, request: Request, timeout: float | None = None) -> Any:
@@ -160,16 +160,3 @@ class Core(Client):
     async def _read_info(self, name: str) -> dict[str, Any]:
         with self._checked_call():
             return await info_at(self._connection, name)
-
-
-@contextmanager
-def explaining(requests: Requests, request: Request) -> Iterator[None]:
-    """Names the cause of a failure for which SGLang gives none."""
-    try:
-        yield
-    except ServerError as error:
-        if error.status == 404 and error.route and requests.lacks(error.route):
-            raise requests.missing_route(error.route) from None
-        if error.status in (400, 500) and error.route == "/generate":
-            requests.refuse_unknown_sampling(request.payload)
-        raise

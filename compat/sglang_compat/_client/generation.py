@@ -10,7 +10,7 @@ from .._base.errors import refusal
 from . import chunks
 from .aborting import Aborting, IdsByRid
 from .controls import Controls
-from .core import OwnedProcess, Peer, explaining
+from .core import OwnedProcess, Peer
 from .fields import AbortFields, GenerateFields, GenerateReply
 from .requests import MEDIA_FIELDS, Request, check_token_ids
 from .signatures import typed_as_generate
@@ -54,7 +54,7 @@ class Generation(Controls):
             given["return_logprob"] = True
         request, aborting = await self._prepared(given)
         answers: dict[int, chunks.Progress] = defaultdict(chunks.Progress)
-        with explaining(requests, request), self._checked_call():
+        with requests.explaining(request), self._checked_call():
             # The inner one aborts before the connection closes, the outer one if no reply begins.
             async with aborting, self._connection.open(request) as response, aborting:
                 aborting.follow(response)

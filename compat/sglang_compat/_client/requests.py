@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Mapping
-from contextlib import suppress
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote, urlencode
 
-from .._base.errors import CompatError, Problem, error_for, refusal
+from .._base.errors import CompatError, Problem, ServerError, error_for, refusal
 from .._base.suggestions import did_you_mean, in_no_release, nearest
 from .._releases import catalogue, get_release, routes
 from .._releases.fields import EXPERTS_ARE_A_TENSOR, GENERATE, LOAD_ROUTE, OPENAI_ROUTES
@@ -87,7 +87,7 @@ class Requests:
         given, _, query = _checked_route(route).partition("?")
         path = routes.declared_path(given)
         if not self.has_route(path) and routes.releases_with_route(path):
-            raise self.missing_route(path)
+            raise self._missing_route(path)
         known = self._catalogued.get(path) or self._reported.get(path)
         if known is None:  # the server's answer will tell
             chosen = method or ("GET" if payload is None else "POST")
@@ -140,13 +140,22 @@ class Requests:
             raise refusal("unsupported", "return_routed_experts", message)
         return self._translator.renamed(path, fields, self.has_field)
 
-    def lacks(self, path: str) -> bool:
-        """For a route that answered 404. Some removed routes stay in the schema to do that."""
-        if routes.declared_path(path) in self._catalogued:
-            return False
-        return bool(routes.releases_with_route(path)) or path not in self._reported
+    @contextmanager
+    def explaining(self, request: Request) -> Iterator[None]:
+        """Names the cause of a failure for which SGLang gives none."""
+        try:
+            yield
+        except ServerError as error:
+            path = request.name
+            is_missing = error.status == 404 and routes.declared_path(path) not in self._catalogued
+            # Some removed routes stay in the schema, to answer 404.
+            if is_missing and (routes.releases_with_route(path) or path not in self._reported):
+                raise self._missing_route(path) from None
+            if error.status in (400, 500) and path == GENERATE:
+                self._refuse_unknown_sampling(request.payload)
+            raise
 
-    def refuse_unknown_sampling(self, payload: object) -> None:
+    def _refuse_unknown_sampling(self, payload: object) -> None:
         """Only after a failure, since a patch may add them. Most releases do not say why."""
         given = payload.get(SAMPLING) if isinstance(payload, Mapping) else None
         items = given if isinstance(given, list) else [given]
@@ -156,7 +165,7 @@ class Requests:
         if unknown and self._is_published:
             raise error_for(self._unknown_field(GENERATE, name) for name in unknown)
 
-    def missing_route(self, path: str) -> CompatError:
+    def _missing_route(self, path: str) -> CompatError:
         if having := routes.releases_with_route(path):
             remedy = f"It exists in {catalogue.spans(having)}."
             if path in routes.REPLACEMENTS:
