@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     import torch
 
-    from .inputs import Sequence
-
 
 class Capture(NamedTuple):
     """The hidden states of a padded batch, as `capture` returns them.
@@ -26,15 +24,3 @@ class Capture(NamedTuple):
     aux: torch.Tensor
     last_hidden: torch.Tensor
     logits: torch.Tensor | None
-
-
-def allocate(
-    sequences: list[Sequence], shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
-) -> torch.Tensor:
-    """`shape` starts with the batch's. Padding holds zeros."""
-    import torch
-
-    has_padding = sum(len(sequence.ids) for sequence in sequences) < shape[0] * shape[1]
-    if has_padding:
-        return torch.zeros(shape, dtype=dtype, device=device)
-    return torch.empty(shape, dtype=dtype, device=device)

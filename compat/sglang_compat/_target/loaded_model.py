@@ -13,7 +13,7 @@ from .._model import inputs
 from .._model.adapters.prefill import Head
 from .._model.layers import Method
 from .._model.preparation import Preparation, warn_of_narrow_cache
-from .._model.results import Capture, allocate
+from .._model.results import Capture
 from .._model.validation.finite import require_finite
 from .._runtime.environment import commit, tracking_sglangs_writes
 from .._runtime.symbols import optional, sglang
@@ -22,7 +22,7 @@ from .groups import Groups, refuse_second_model
 from .logits import Shard, fill_chosen_logits, fill_logits, fill_whole, shard_of
 from .rank_sync import RankSync
 from .runner import Builder, forget_model
-from .states import Padded, fill_states
+from .states import Padded, allocate, fill_states
 from .target_options import PCIE_ALL_REDUCE, TargetOptions, refuse_unsupported
 
 

@@ -20,6 +20,15 @@ class Padded(NamedTuple):
     last_hidden: torch.Tensor
 
 
+def allocate(
+    sequences: list[Sequence], shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> torch.Tensor:
+    """`shape` starts with the batch's. Padding holds zeros."""
+    has_padding = sum(len(sequence.ids) for sequence in sequences) < shape[0] * shape[1]
+    make = torch.zeros if has_padding else torch.empty
+    return make(shape, dtype=dtype, device=device)
+
+
 def fill_states(
     result: Padded,
     sequences: list[Sequence],
