@@ -60,3 +60,34 @@ def mentions_sglang(test: Test) -> bool:
     if isinstance(test, AllOf):
         return any(map(mentions_sglang, test.tests))
     return test.is_about_sglang if isinstance(test, Undecided) else not isinstance(test, bool)
+
+
+def is_guarded(branch: Branch) -> bool:
+    return any(mentions_sglang(block.test) or block.catches for block in branch)
+
+
+def may_run(branch: Branch, release: Release) -> bool:
+    return all(holds(block.test, release) is not False for block in branch)
+
+
+def is_in_doubt(test: Test, release: Release) -> bool:
+    if holds(test, release) is not None:
+        return False
+    if isinstance(test, AllOf):
+        return any(is_in_doubt(part, release) for part in test.tests)
+    return mentions_sglang(test)
+
+
+def holds(test: Test, release: Release) -> bool | None:
+    match test:
+        case bool():
+            return test
+        case Undecided():
+            return None
+        case Not(inner):
+            answer = holds(inner, release)
+            return None if answer is None else not answer
+        case AllOf(parts):
+            answers = {holds(part, release) for part in parts}
+            return next((answer for answer in (False, None) if answer in answers), True)
+    return test(release)

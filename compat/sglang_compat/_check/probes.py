@@ -1,10 +1,13 @@
-"""The questions that programs ask of the installed SGLang."""
+"""What a program's names, and its questions about SGLang, come to on a release."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from .._releases import Release
 from .._releases.symbols import Symbol, classes, lookup
-from .branches import Probe
+from .branches import Probe, is_guarded, may_run
+from .facts import Source
 
 
 def _exists(symbol: Symbol | None) -> bool | None:
@@ -34,3 +37,13 @@ def has_parameter(path: str, name: str) -> Probe:
         return any(each.name == name for each in signature.parameters) if signature else None
 
     return probe
+
+
+def resolved(sources: Sequence[Source], release: Release) -> list[tuple[str, Symbol]]:
+    """What a name may stand for. If its import fails and nothing guards that, what has moved."""
+    found = []
+    for path, branch in sources:
+        if may_run(branch, release):
+            find = lookup.find if is_guarded(branch) else classes.follow
+            found.append((path, find(path, release.basis)))
+    return [(path, symbol) for path, symbol in found if symbol]

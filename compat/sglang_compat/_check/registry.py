@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, TypeVar
 
+from .._releases import Release
 from . import checks
-from .conditions import in_branch, may_run
+from .branches import Branch, is_in_doubt, may_run
 from .facts import Fact, Program, Unparsed
 from .findings import Diagnostic, not_checked
 from .project import Target
@@ -51,4 +52,17 @@ def run_checks(program: Program, target: Target) -> Iterator[Diagnostic]:
         for subject in [program] if on is Program else program.all(on):
             for found in function(subject, target):
                 named = found._replace(check=name, release=str(release.version))
-                yield from in_branch(named, found.branch or subject.branch, release)
+                yield from _in_branch(named, found.branch or subject.branch, release)
+
+
+def _in_branch(found: Diagnostic, branch: Branch, release: Release) -> Iterator[Diagnostic]:
+    """Nothing if the code never runs, and a warning if the program may be prepared for it."""
+    doubt = ""
+    if any(found.raises in block.catches for block in branch):
+        doubt = f"An `except` around it hides the {found.raises}."
+    elif any(is_in_doubt(block.test, release) for block in branch):
+        doubt = "It is under a test of SGLang that cannot be decided here, so it may not run."
+    if doubt and found.severity != "note":
+        found = found._replace(severity="warning", message=f"{found.message} {doubt}")
+    if may_run(branch, release):
+        yield found

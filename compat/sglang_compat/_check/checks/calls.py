@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from ..._releases.symbols import Symbol, classes
 from ..._releases.symbols.signatures import Signature
-from ..conditions import resolved
 from ..facts import Call
 from ..findings import Diagnostic, Severity, not_checked
+from ..probes import resolved
 from ..project import Target
 from ..registry import check
 

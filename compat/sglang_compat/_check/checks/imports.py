@@ -7,8 +7,7 @@ from functools import lru_cache
 
 from ..._releases import Release, catalogue
 from ..._releases.symbols import RETIRED, Place, Symbol, classes, lookup
-from ..branches import Block
-from ..conditions import is_guarded, may_run
+from ..branches import holds, is_guarded
 from ..facts import SERVE_MODULE, Import
 from ..findings import Diagnostic, Edit, Severity, not_checked
 from ..project import Target
@@ -47,7 +46,7 @@ def check_retired(symbol: Symbol, position: int, release: Release) -> Iterator[D
 
 def _was_the_one_in_use(statement: Import, target: Target) -> bool:
     """Whether it worked before, and its fallback does not work now."""
-    has_fallback = may_run((Block(statement.fallback),), target.release)
+    has_fallback = holds(statement.fallback, target.release) is not False
     working = [] if has_fallback else _releases_with(statement.module, statement.name)
     return not set(working).isdisjoint(target.old_releases)
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from ..._releases import Release, catalogue
 from ..._releases.symbols import Symbol, classes, lookup
-from ..conditions import resolved
 from ..facts import MemberUse, Program
 from ..findings import Diagnostic, Severity, not_checked
+from ..probes import resolved
 from ..project import Target
 from ..registry import check
 from .imports import check_retired

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from ..._releases import catalogue
 from ..._releases.symbols import classes
-from ..conditions import resolved
 from ..facts import Method, Subclass
 from ..findings import Diagnostic, Severity
+from ..probes import resolved
 from ..project import Target
 from ..registry import check
 

@@ -12,8 +12,7 @@ from ..._base.suggestions import nearest
 from ..._options import Argument, FlagError, FlagReader, parse_values, split
 from ..._options.rules import Values
 from ..._releases import FlagRecord, Release, catalogue, implied_field, implied_flag
-from ..branches import Branch
-from ..conditions import may_run
+from ..branches import Branch, may_run
 from ..facts import EXPANDED, ConfigKeys, Flags, Item, Keywords, OptionSet, Unknown, Word
 from ..findings import Diagnostic, Option, Reading, Severity
 from ..project import Target
