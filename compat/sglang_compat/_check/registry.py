@@ -1,4 +1,4 @@
-"""The checks, by name. A check is a file in `checks/` with one function under `@check`."""
+"""The checks, by name. A check is a function under `@check`, in any file of `checks/`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Attributes of a `ServerArgs` and of a trainer's parsed flags."""
+"""Attributes of a `ServerArgs` and of a trainer's parsed flags, by name or by reflection."""
 
 from __future__ import annotations
 
@@ -7,10 +7,20 @@ from collections.abc import Iterator
 from ..._options.rules import RULES
 from ..._releases import Release, catalogue, changes, long_names
 from ..._releases.symbols import lookup
-from ..facts import OptionUse
+from ..facts import OptionUse, Reflection
 from ..findings import Diagnostic, Severity
 from ..project import Target
 from ..registry import check
+
+_INSTEAD = {
+    "dataclasses.fields": "sglang_compat.get_release().fields",
+    "__dataclass_fields__": "sglang_compat.get_release().fields",
+    "dataclasses.asdict": "sglang_compat.options_of(args)",
+    "dataclasses.astuple": "sglang_compat.options_of(args)",
+    "dataclasses.replace": "sglang_compat.replace(args, ...)",
+    "vars": "sglang_compat.options_of(args)",
+    "__dict__": "sglang_compat.options_of(args)",
+}
 
 
 @check("option-attribute", on=OptionUse)
@@ -105,3 +115,17 @@ def _heirs(name: str, release: Release) -> str:
     names = RULES[name].names if name in RULES else ()
     heirs = [other for other in names if other in release and other != name]
     return f" The setting is now in {', '.join(heirs[:4])}." if heirs else ""
+
+
+@check("dataclass-use", on=Reflection)
+def check_dataclass_use(use: Reflection, target: Target) -> Iterator[Diagnostic]:
+    release = target.release
+    if not release.has(changes.SERVER_ARGS_IS_A_STRUCT) or use.function not in _INSTEAD:
+        return
+    raises = "AttributeError" if use.function.startswith("__") else "TypeError"
+    outcome = f"will raise {raises}"
+    if use.function in ("vars", "__dict__"):
+        raises, outcome = "", "silently leaves out the options"
+    message = f"ServerArgs is not a dataclass on {release}, so {use.function} {outcome}."
+    instead = _INSTEAD[use.function]
+    yield Diagnostic(use.position, "error", "attribute", message, instead, raises=raises)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,8 +10,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ..._options import split
+from ..._releases import catalogue
 from ..branches import Block, Branch
 from ..facts import (
+    EXPANDED,
     UNKNOWN_RECEIVER,
     ConfigUse,
     Fact,
@@ -18,17 +21,24 @@ from ..facts import (
     Import,
     Item,
     Keywords,
+    OptionSet,
+    Receiver,
+    Syntax,
     TranslatesVariables,
+    Unknown,
     Word,
 )
 from ..snippets import Place
 from .fragments import END_OF_COMMAND, Piece, Unseen, Use, mark_used_by_other_code
-from .launchers import Launch, find_launch
-from .trainer_options import trainer_options
-from .vocabulary import ENGLISH, is_option, look_like_options
+from .vocabulary import ENGLISH, Launch, find_launch, is_option, look_like_options
 
 _HARMLESS_BESIDE_A_CONFIG = ("--config", "--model", "--model-path", "--host", "--port")
 SHARED = "another program or other code uses it too"
+_PREFIXED = re.compile(rf"--((?:[a-z0-9]+-){{0,3}}sglang-)[a-z][\w{EXPANDED}-]*(=|$)")
+_OWN_PARSER = re.compile(r"--[\w-]+-(tool-call-parser|reasoning-parser)")
+_OVERRIDE = re.compile(r"\+{0,2}((?:[\w-]+\.){0,12})(\w+)=(.*)", re.DOTALL)
+_KEYWORD = Syntax("keyword")
+_TRAINER_MAY_ADD = "the trainer may add options, or read these itself"
 
 
 class _Command(NamedTuple):
@@ -60,7 +70,7 @@ def sort_into_sets(uses: list[Use]) -> Iterator[Fact]:
         elif command.launch or command.use.receiver:
             yield from _launch(command, theirs)
         else:
-            yield from trainer_options(_words(command), command.use.branch, _is_prose(command))
+            yield from _of_a_trainer(_words(command), command.use.branch, _is_prose(command))
             yield from _loose_flags(command, ours)
 
 
@@ -169,3 +179,65 @@ def _keywords(command: _Command, ours: set[Place], theirs: set[Place]) -> Iterat
     is_hinted = bool(re.search("sglang|server_args|engine_kwargs", use.fragment.name.lower()))
     if (len(loose) > 2 or is_hinted) and look_like_options([item.name for item in loose]):
         yield Keywords(loose[0].place.position, "guess", use.branch, loose, unseen=UNKNOWN_RECEIVER)
+
+
+def _of_a_trainer(words: list[Word], branch: Branch, is_prose: bool) -> Iterator[OptionSet]:
+    """A trainer takes SGLang's options in forms of its own, and hands them on."""
+    is_a_message = is_prose and any(ENGLISH.fullmatch(word.text.lower()) for word in words)
+    if not is_a_message:
+        yield from _prefixed_flags(words, branch)
+    yield from _overrides(words, branch)
+    yield from _parser_flags(words)
+
+
+def _prefixed_flags(words: list[Word], branch: Branch) -> Iterator[OptionSet]:
+    by_prefix: dict[str, list[Word]] = {}
+    taken: list[Word] = []  # the flag that is being read, with its values
+    for word in words:
+        if word.text.startswith("--"):
+            prefixed = _PREFIXED.match(word.text)
+            taken = by_prefix.setdefault(prefixed[1], []) if prefixed else []
+        taken.append(word)
+    for prefix, own in by_prefix.items():
+        at = words[0].place.position
+        yield Flags(at, "trainer", branch, own, True, unseen=_TRAINER_MAY_ADD, prefix=prefix)
+
+
+def lone_option(name: str, value: str, at: Place, receiver: Receiver, branch: Branch) -> Keywords:
+    item = Item(name, value, at, None, at, _KEYWORD, branch)
+    return Keywords(at.position, receiver, branch, [item], unseen="it is not a ServerArgs")
+
+
+def _parser_flags(words: list[Word]) -> Iterator[OptionSet]:
+    """A trainer's own `--generate-tool-call-parser NAME` usually names one of SGLang's parsers."""
+    for flag, value in pairwise(words):
+        own = _OWN_PARSER.fullmatch(flag.text)
+        if own and "sglang-" not in flag.text:
+            name = own[1].replace("-", "_")
+            yield lone_option(name, value.text, value.place, "guess", value.branch)
+
+
+def _overrides(words: list[Word], branch: Branch) -> Iterator[OptionSet]:
+    """Hydra's `rollout.sglang.tp_size=2`, and `model.sglang_tp_size=2`."""
+    by_section: dict[str, list[Item]] = {}
+    for word in words:
+        override = _OVERRIDE.fullmatch(word.text) if "sglang" in word.text else None
+        if override is None:
+            continue
+        section, key, text = override.groups()
+        name = key.removeprefix("sglang_")
+        is_ours = "sglang" in section or (name != key and bool(section))
+        if is_ours and name in catalogue.table("fields"):
+            value = Unknown("...") if EXPANDED in text or "$" in text else _override_value(text)
+            item = Item(name, value, word.place, word.place.find(key), None, _KEYWORD, word.branch)
+            by_section.setdefault(section + key.removesuffix(name), []).append(item)
+    for section, items in by_section.items():
+        position, prefix = items[0].place.position, "sglang_" if section.endswith("sglang_") else ""
+        yield Keywords(position, "trainer", branch, items, unseen=_TRAINER_MAY_ADD, prefix=prefix)
+
+
+def _override_value(text: str) -> object:
+    try:
+        return json.loads(text.lower() if text.lower() in ("true", "false") else text)
+    except (ValueError, RecursionError):
+        return text

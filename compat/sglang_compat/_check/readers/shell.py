@@ -16,10 +16,9 @@ from ..facts import EXPANDED, Fact, Item, Request, RouteUse, Syntax, Token, Unpa
 from ..snippets import Place, Snippet, without_comment_lines
 from .collector import Collector
 from .fragments import END_OF_COMMAND, Fragment, Unseen, Use
-from .launchers import MENTIONS_A_LAUNCHER
 from .shell_syntax import Command, ShellWord, split
 from .variables import removable, unless_templated, variable, variables_in
-from .vocabulary import MENTIONS, TAKES_A_SCRIPT, flow_keys, route_in
+from .vocabulary import MENTIONS, MENTIONS_A_LAUNCHER, TAKES_A_SCRIPT, flow_keys, route_in
 
 _SHELL = Syntax("shell", "space", " ")
 _MAX_QUOTING = 4  # levels of commands inside the quotes of other commands

@@ -8,7 +8,7 @@ from ...._options.rules import is_sglang_variable
 from ...facts import Item, Receiver, Syntax, Unknown
 from ...snippets import Place
 from ..fragments import COMPUTED_KEY, Fragment, Unseen
-from ..trainer_options import lone_option
+from ..option_sets import lone_option
 from ..variables import variable
 from ..vocabulary import PARSER_OPTIONS
 from .context import Context, Value
