@@ -8,7 +8,8 @@ from sglang_compat import get_release
 from sglang_compat._base.files import UnreadableError
 from sglang_compat._base.replacing import replace_file
 from sglang_compat._check import one_file, readers
-from sglang_compat._check.fixes.splice import Splice, spliced
+from sglang_compat._check.findings import Splice
+from sglang_compat._check.fixes.splice import spliced
 from sglang_compat._check.fixes.verification import means_the_same
 from sglang_compat._check.project import Project
 from sglang_compat._check.settings import Settings

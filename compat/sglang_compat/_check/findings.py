@@ -58,16 +58,16 @@ class Rewrite(NamedTuple):
 
 class Edit(NamedTuple):
     place: Place
-    text: str | None  # None deletes an item, with what stands between it and its neighbour
-    between: str = ""
+    text: str
+    between: str = ""  # for a deleted item, what goes with it; as in `Syntax`
 
 
-class Patch(NamedTuple):
+class Splice(NamedTuple):
     """An edit, in the positions of the file."""
 
     start: int
     end: int
-    text: str | None
+    text: str
     between: str = ""
 
 
@@ -87,8 +87,8 @@ class Diagnostic(NamedTuple):
     check: str = ""
     release: str = ""
     is_ignored: bool = False
-    patches: tuple[Patch, ...] = ()
-    objection: str = ""  # why it has a fix, and no patches
+    splices: tuple[Splice, ...] = ()
+    objection: str = ""  # why it has a fix, and no splices
 
 
 def not_checked(position: int, reason: str) -> Diagnostic:

@@ -13,7 +13,7 @@ from .facts import Program
 from .findings import NOT_CHECKED, Diagnostic, Finding, Lines, Rewrite
 from .fixes.plan import decide
 from .fixes.safety import is_plain_rename
-from .fixes.splice import spliced, splices_for
+from .fixes.splice import in_order, spliced
 from .fixes.verification import means_the_same
 from .project import Target
 from .registry import run_checks
@@ -47,7 +47,7 @@ def check_text(
         return Result(_findings(path, text, found))
     renames = [each if _is_a_rename(each) else _without_fix(each) for each in found]
     for attempt in [found] if renames == found else [found, renames]:
-        splices = splices_for(text, [patch for each in attempt for patch in each.patches])
+        splices = in_order(text, [splice for each in attempt for splice in each.splices])
         if not splices:
             continue
         fixed = spliced(text, splices)
@@ -56,7 +56,7 @@ def check_text(
         except UnreadableError:
             continue
         left = list(map(_without_fix, _judge(fixed, after, targets)))
-        has_new_errors = _errors(left) - _errors(each for each in attempt if not each.patches)
+        has_new_errors = _errors(left) - _errors(each for each in attempt if not each.splices)
         is_same = map(partial(means_the_same, splices=splices, targets=targets), programs, after)
         if not has_new_errors and len(programs) == len(after) and all(is_same):
             findings, remaining = _findings(path, text, attempt), _findings(path, fixed, left)
@@ -75,7 +75,7 @@ def _is_a_rename(found: Diagnostic) -> bool:
 
 
 def _without_fix(found: Diagnostic, objection: str = _UNVERIFIED) -> Diagnostic:
-    return found._replace(patches=(), objection=objection) if found.patches else found
+    return found._replace(splices=(), objection=objection) if found.splices else found
 
 
 def _errors(found: Iterable[Diagnostic]) -> Counter[str]:
@@ -122,6 +122,6 @@ def _finding(path: str, lines: Lines, found: Diagnostic) -> Finding:
         kind=found.kind,
         message=without_passwords(found.message + not_fixed),
         replacement=without_passwords(found.replacement),
-        fixable=bool(found.patches),
+        fixable=bool(found.splices),
         check=found.check,
     )

@@ -80,7 +80,7 @@ def _remove(option: Option) -> list[Edit] | None:
     item = option.item
     if not item.syntax.between or _has_comment(item.place):
         return None
-    return [Edit(item.place, None, item.syntax.between)]
+    return [Edit(item.place, "", item.syntax.between)]
 
 
 def _add(anchor: Option, name: str, value: object, rewrite: Rewrite) -> list[Edit] | None:

@@ -1,4 +1,4 @@
-"""Decides which of a program's findings are fixed, and with which patches."""
+"""Decides which of a program's findings are fixed, and with which splices."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 
 from ..._releases.symbols import lookup
 from ..facts import Program
-from ..findings import Diagnostic, Edit, Patch, Rewrite
+from ..findings import Diagnostic, Edit, Rewrite, Splice
 from ..project import Target
 from .edits import edits_for
 from .mentions import Mentions
@@ -19,13 +19,13 @@ _TIED = "it is tied to another finding that cannot be fixed"
 def decide(
     program: Program, file_text: str, found: list[Diagnostic], targets: Sequence[Target]
 ) -> list[Diagnostic]:
-    """Gives each that has a fix its patches or an objection. They are of any of the releases."""
+    """Gives each that has a fix its splices or an objection. They are of any of the releases."""
     if not any(each.fix for each in found):
         return found
     mentions = Mentions(program, file_text)
     found = [_decide_alone(each, mentions, targets) for each in found]
     for index in _tied_to_unfixed(found):
-        found[index] = found[index]._replace(patches=(), objection=_TIED)
+        found[index] = found[index]._replace(splices=(), objection=_TIED)
     return found
 
 
@@ -43,10 +43,10 @@ def _decide_alone(found: Diagnostic, mentions: Mentions, targets: Sequence[Targe
         reason = objection_to(fix, mentions, targets)
     if reason:
         return found._replace(objection=reason)
-    patches = list(map(in_file, [fix] if isinstance(fix, Edit) else edits_for(fix) or ()))
-    if not patches or None in patches:
+    splices = list(map(in_file, [fix] if isinstance(fix, Edit) else edits_for(fix) or ()))
+    if not splices or None in splices:
         return found._replace(objection="it cannot be edited safely where it is written")
-    return found._replace(patches=tuple(filter(None, patches)))
+    return found._replace(splices=tuple(filter(None, splices)))
 
 
 def _import_objection(
@@ -56,7 +56,7 @@ def _import_objection(
     if f"{edit.place.text}.{name}" in mentions.dotted_names:
         return "other lines use the old path"
     for target in targets:
-        if not lookup.is_known(lookup.find_in(edit.text or "", name, target.release.basis)):
+        if not lookup.is_known(lookup.find_in(edit.text, name, target.release.basis)):
             return f"the replacement does not work on {target.release}"
     return ""
 
@@ -74,15 +74,15 @@ def _ties(diagnostic: Diagnostic) -> list[Hashable]:
 def _tied_to_unfixed(found: Sequence[Diagnostic]) -> set[int]:
     fixed_by_tie: dict[Hashable, list[int]] = {}
     broken: list[Hashable] = []
-    patches_at: dict[Hashable, tuple[Patch, ...]] = {}
+    splices_at: dict[Hashable, tuple[Splice, ...]] = {}
     for index, each in enumerate(found):
-        if each.severity == "note" and not each.patches:
+        if each.severity == "note" and not each.splices:
             continue
         # Releases must agree on each place, but a command may get several defaults.
         place = each.position, each.replacement if each.kind == "pinned" else None
-        if not each.patches or patches_at.setdefault(place, each.patches) != each.patches:
+        if not each.splices or splices_at.setdefault(place, each.splices) != each.splices:
             broken += _ties(each)
-        for tie in _ties(each) if each.patches else ():
+        for tie in _ties(each) if each.splices else ():
             fixed_by_tie.setdefault(tie, []).append(index)
     tied: set[int] = set()
     while broken:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from operator import itemgetter
 
-from ..findings import Edit, Patch
+from ..findings import Edit, Splice
 
 _BETWEEN_ITEMS = re.compile(r"[ \t,]*(?:\\*[ \t]*(?:\r\n|\r|\n)[ \t]*(?:- +)?)?")
 _COMMA = re.compile(r"([ \t]*,)[ \t]*")
@@ -15,70 +15,58 @@ _REST = re.compile(r"[ \t]*(?:(\\*)[ \t]*(\r\n|\r|\n|$))?")  # and the line's en
 _ENDS_CONTINUED = re.compile(r"\\+[ \t]*(?:\r\n|\r|\n)\Z")
 
 
-class Splice(NamedTuple):
-    start: int
-    end: int
-    text: str
-
-
-def in_file(edit: Edit) -> Patch | None:
+def in_file(edit: Edit) -> Splice | None:
     """None if the place is in pieces, or the quotes around it cannot hold the text."""
     snippet, start, end = edit.place
     span = snippet.exactly(start, end)
-    text = None if edit.text is None else snippet.escaped(edit.text)
-    if span is None or (text is None) != (edit.text is None):
-        return None
-    return Patch(*span, text, edit.between)
+    text = snippet.escaped(edit.text)
+    return None if span is None or text is None else Splice(*span, text, edit.between)
 
 
-def splices_for(text: str, patches: Iterable[Patch]) -> list[Splice] | None:
-    """In order. None if two of them overlap."""
-    splices: list[Splice] = []
-    for patch in _with_neighbours_joined(text, sorted(dict.fromkeys(patches), key=lambda p: p[:2])):
-        if patch.text is None:
-            splices += _deletions(text, patch)
-        else:
-            splices.append(Splice(patch.start, patch.end, patch.text))
-    splices.sort(key=lambda splice: splice[:2])
-    pairs = itertools.pairwise(splices)
-    return None if any(later.start < earlier.end for earlier, later in pairs) else splices
+def in_order(text: str, splices: Iterable[Splice]) -> list[Splice] | None:
+    """Each deletion now has its comma or space. None if two of them overlap."""
+    by_place = itemgetter(0, 1)
+    joined = _with_neighbours_joined(text, sorted(dict.fromkeys(splices), key=by_place))
+    ordered = sorted((_deletion(text, s) if s.between else s for s in joined), key=by_place)
+    pairs = itertools.pairwise(ordered)
+    return None if any(later.start < earlier.end for earlier, later in pairs) else ordered
 
 
 def spliced(text: str, splices: Sequence[Splice]) -> str:
     pieces, at = [], 0
-    for start, end, new in splices:
+    for start, end, new, _ in splices:
         pieces += [text[at:start], new]
         at = end
     return "".join([*pieces, text[at:]])
 
 
-def _with_neighbours_joined(text: str, patches: list[Patch]) -> list[Patch]:
-    joined: list[Patch] = []
-    for patch in patches:
-        both_delete = bool(joined) and patch.text is None and joined[-1].text is None
-        if both_delete and _BETWEEN_ITEMS.fullmatch(text, joined[-1].end, patch.start):
-            joined[-1] = joined[-1]._replace(end=patch.end)
+def _with_neighbours_joined(text: str, splices: list[Splice]) -> list[Splice]:
+    joined: list[Splice] = []
+    for splice in splices:
+        both_delete = joined and splice.between and joined[-1].between
+        if both_delete and _BETWEEN_ITEMS.fullmatch(text, joined[-1].end, splice.start):
+            joined[-1] = joined[-1]._replace(end=splice.end)
         else:
-            joined.append(patch)
+            joined.append(splice)
     return joined
 
 
-def _deletions(text: str, patch: Patch) -> list[Splice]:
-    start, end, _, between = patch
+def _deletion(text: str, splice: Splice) -> Splice:
+    start, end, _, between = splice
     if between == "dash":
         start = _skip_back(text, start, " ") - 1
     if between not in ("comma", "strict comma"):
-        return [_with_its_space(text, start, end)]
+        return _with_its_space(text, start, end)
     if comma := _COMMA.match(text, end):
         if text[start - 1] in "([{":  # it is the first item
-            return [Splice(start, comma.end(), "")]
-        return [_with_its_space(text, start, comma.end(1))]
+            return Splice(start, comma.end(), "")
+        return _with_its_space(text, start, comma.end(1))
     # It is the last item, so the comma before it goes.
     deletion, previous = _with_its_space(text, start, end), _skip_back(text, start, " \t\r\n\\")
     is_on_the_same_line = "\n" not in text[previous:start]
     if text[previous - 1] != "," or not (is_on_the_same_line or between == "strict comma"):
-        return [deletion]
-    return [Splice(previous - 1, end, "")]
+        return deletion
+    return Splice(previous - 1, end, "")
 
 
 def _with_its_space(text: str, start: int, end: int) -> Splice:

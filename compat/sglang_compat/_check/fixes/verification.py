@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from ..._options import identical
 from ..._options.rules import Values
 from ..facts import Call, Import, OptionSet, Program, RouteUse, Unparsed, Variable
+from ..findings import Splice
 from ..options.mismatches import translated
 from ..options.reading import read_options, views
 from ..project import Target
-from .splice import Splice
 
 
 def means_the_same(
