@@ -38,7 +38,6 @@ _USED_VARIABLE = re.compile(
     r"(?<!ENV )(?<!name: )(?<!setdefault\(.)\b((?:SGL|SYNC_TOKEN_|RETURN_ORIGINAL_)\w+)\b"
     r"""(?!["']?\]?[ \t]*(?:=[^=]|:[ \t]+[^\s#]))"""
 )
-_SET_VARIABLE = re.compile(r"""\b(SGLANG_\w+)["'\]]*(?:\s*[=:,]|\s+value:| )\s*["']?(\w*)""")
 _VALUE = re.compile(
     r"""(SGL\w+)["'\]]*(?:\s+value\w*:| *[=:,]| ) *(?=("[^"\n]*"|'[^'\n]*'|[^\s,;)}]*))"""
 )
@@ -66,7 +65,6 @@ class Declarations:
         self.looked_up_flags: set[str] = set()
         self.keys: set[str] = set()  # the options that its Python reads as a key or an attribute
         self.read_back: set[str] = set()  # and those that it reads from a server's settings
-        self.environment: dict[str, str] = {}  # each variable that it may set; on, if it ever is
         self.values: dict[str, set[str]] = {}  # each variable's, as they are written
         self.read_variables: set[str] = set()
         self.used_variables: set[str] = set()  # read, passed on or unset
@@ -84,9 +82,6 @@ class Declarations:
         for line in text.splitlines():
             if "SGL" in line or "SYNC_TOKEN_" in line or "RETURN_ORIGINAL_" in line:
                 self.used_variables.update(_USED_VARIABLE.findall(line + "\n"))
-                for name, value in _SET_VARIABLE.findall(line):
-                    is_off = value.lower() in ("0", "false") and self.environment.get(name) != "1"
-                    self.environment[name] = "0" if is_off else "1"
             if "--" in line:
                 self.looked_up_flags.update(map("".join, _LOOKED_UP_FLAG.findall(line)))
         for name, value in _VALUE.findall(without_comment_lines(text)) if "SGL" in text else ():
@@ -163,6 +158,14 @@ class Project:
         elif not path.endswith(".py"):
             self.seen.skipped_files.append(path)
         return file
+
+    @cached_property
+    def environment(self) -> dict[str, str]:
+        """Each variable that the repository may set. It is on, if it ever is."""
+        return {
+            name: "0" if all(value.lower() in ("0", "false") for value in values) else "1"
+            for name, values in self.declared.values.items()
+        }
 
     @cached_property
     def named_in_skipped_files(self) -> dict[str, str]:

@@ -50,7 +50,7 @@ def _check_view(
     own: list[Option], given: dict[str, Option], reading: Reading, target: Target
 ) -> Iterator[Diagnostic]:
     values = {name: option.value for name, option in given.items()}
-    found = mismatches(values, reading.release, reading.source, target.project.declared.environment)
+    found = mismatches(values, reading.release, reading.source, target.project.environment)
     unread = {name for each in found if each.kind in ("invalid", "unknown") for name in each.names}
     if unread:
         reading = reading._replace(unseen=reading.unseen or "one of its options cannot be read")
@@ -96,7 +96,7 @@ def _overlap_turns_on(reading: Reading, target: Target) -> Diagnostic:
     option_set, project, objection = reading.option_set, target.project, reading.unseen
     if isinstance(option_set, ConfigKeys) and not option_set.is_loaded:
         objection = objection or "nothing here shows which other options go with these"
-    is_set = project.declared.environment.get(OVERLAP_VARIABLE) == "1"
+    is_set = project.environment.get(OVERLAP_VARIABLE) == "1"
     is_used = OVERLAP_VARIABLE in project.declared.used_variables
     if is_set or is_used or OVERLAP_VARIABLE in project.named_in_skipped_files:
         objection = "this repository may turn that variable on"
