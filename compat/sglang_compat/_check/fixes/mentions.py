@@ -70,4 +70,4 @@ def _is_a_test(text: str) -> bool:
         assertions = (found[0] for found in _ASSERTION.finditer(text))
         if any(_COMPARISON.search(each) and _EXPECTS_TEXT.search(each) for each in assertions):
             return True
-    return bool(_COMPARED_COMMAND.search(text))
+    return " --" in text and bool(_COMPARED_COMMAND.search(text))
