@@ -147,6 +147,7 @@ class Arguments(NamedTuple):
 # That an object is of SGLang's class. "likely": it has one of SGLang's own names. "possible": its
 # name is a common one, or the member alone shows the class, or another class may supply the member.
 Evidence = Literal["certain", "likely", "possible"]
+Access = Literal["read", "write", "call", "get"]  # get: getattr with a default
 
 
 class MemberUse(NamedTuple):
@@ -154,7 +155,7 @@ class MemberUse(NamedTuple):
 
     owners: tuple[Source, ...]
     name: str
-    access: Literal["read", "write", "call", "get"]  # get: getattr with a default
+    access: Access
     on_instance: bool
     evidence: Evidence
     position: int
@@ -196,7 +197,7 @@ class OptionUse(NamedTuple):
     """An attribute of a `ServerArgs`, or `args.sglang_name`."""
 
     name: str  # without the prefix
-    access: Literal["read", "write", "call", "get"]  # get: getattr with a default
+    access: Access
     holder: Holder
     position: int
     branch: Branch

@@ -33,6 +33,7 @@ _HEREDOC_ESCAPE = re.compile(r"\\(?:\r?\n|[\\$`])")
 _REDIRECTION = re.compile(r"\d*(?:&>>?|[<>]&|>>|<<<?|>\||[<>])")
 _OPERATOR = re.compile(r"&&|\|\||;;&?|;&|\|&|\r\n|[;&|)\s]")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n|$)")
+_CHAINS = ("&&", "||", "|", "|&")  # the command after one may be skipped
 _OPENERS = ("if", "case", "for", "while", "until", "select", "{")
 _CLOSERS = ("fi", "esac", "done", "}")
 _ASKS_SGLANG = (
@@ -144,15 +145,14 @@ class _Lexer:
         self.depth -= 1
 
     def new_command(self, before: str) -> Command:
-        may_be_skipped = before in ("&&", "||", "|", "|&")
-        branch = (*self.branch, Block()) if may_be_skipped else self.branch
+        branch = (*self.branch, Block()) if before in _CHAINS else self.branch
         return Command(branch, is_substituted=self.substitutions > 0, before=before)
 
     def end_command(self, command: Command, operator: str, blocks: _Blocks) -> Command:
         is_newline = operator.isspace()
         if is_newline:
             self.read_heredocs()
-            if not command.words and command.before in ("&&", "||", "|", "|&"):
+            if not command.words and command.before in _CHAINS:
                 return command
         command.after = "\n" if is_newline else operator
         if command.words and operator != ")":

@@ -55,6 +55,9 @@ _ASSIGNMENT = re.compile(r"\w+=")
 # Text that may hold one of the above.
 MENTIONS_A_LAUNCHER = re.compile(r"-m\s*(dynamo\.)?sglang|sglang(-compat)?[\s\\]+serve\b")
 
+# "other" is a module of SGLang that takes no server flags. "library" is this package.
+_Kind = Literal["sglang", "tool", "other", "library"]
+
 
 def is_option(name: str) -> bool:
     """Whether any release has this flag, key or keyword."""
@@ -105,8 +108,7 @@ def route_in(text: str) -> str | None:
 
 
 class Launch(NamedTuple):
-    # "other" is a module of SGLang that takes no server flags. "library" is this package.
-    kind: Literal["sglang", "tool", "other", "library"]
+    kind: _Kind
     module: str  # empty for `sglang-compat`
     name_at: int  # the index of the word that names it
     unseen: str
@@ -120,9 +122,7 @@ def find_launch(texts: Sequence[str]) -> Launch | None:
         if program == "sglang-compat":
             return Launch("library", "", index, "")
         if program == "sglang" and list(texts[index + 1 : index + 2]) == ["serve"]:
-            kind: Literal["sglang", "other", "library"] = (
-                "other" if _is_diffusion(texts) else "sglang"
-            )
+            kind: _Kind = "other" if _is_diffusion(texts) else "sglang"
             return Launch(kind, SERVE_MODULE, index + 1, _added_by_wrapper(texts[: index + 1]))
         module = text.removeprefix("-m")
         is_run = module != text or (index > 0 and texts[index - 1] == "-m")

@@ -7,6 +7,7 @@ import ast
 from ...._releases import long_names
 from ...._releases.symbols.usual_names import lost_names
 from ...branches import AllOf, Block, Not, Test, any_of
+from ...facts import Access
 from ..fragments import Fragment, Unseen
 from . import calls, commands, conditions, mappings, members
 from .context import Condition, Context, InstalledVersion, Parameters, Scope, Value
@@ -65,7 +66,7 @@ def evaluate(context: Context, node: ast.expr, hint: str = "") -> Value:
     return None
 
 
-def attribute(context: Context, node: ast.Attribute, access: members.Access) -> Value:
+def attribute(context: Context, node: ast.Attribute, access: Access) -> Value:
     is_own = isinstance(node.value, ast.Name) and node.value.id in ("self", "cls")
     if is_own and (known := context.attributes.get(node.attr)) is not None:
         return known
@@ -104,8 +105,7 @@ def _choice(context: Context, node: ast.IfExp, hint: str) -> Value:
     fragments = [(value, branch) for value, branch in arms if isinstance(value, Fragment)]
     if not fragments:
         return arms[0][0] if arms[0][0] == arms[1][0] else None
-    either = context.collector.fragment(hint)
-    either.is_dict = fragments[0][0].is_dict
+    either = context.collector.fragment(hint, is_dict=fragments[0][0].is_dict)
     either.add(Unseen("its options depend on a condition", may_override=len(fragments) < 2))
     for fragment, branch in fragments:
         either.add(fragment, branch)

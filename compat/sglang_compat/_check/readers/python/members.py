@@ -5,12 +5,11 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Sequence
-from typing import Literal
 
 from ...._releases import long_names
 from ...._releases.symbols import usual_names
 from ...branches import any_of
-from ...facts import Evidence, Holder, MemberUse, OptionUse, Reflection, Source
+from ...facts import Access, Evidence, Holder, MemberUse, OptionUse, Reflection, Source
 from ...probes import has_member, has_option, has_symbol
 from ..fragments import Fragment
 from .context import (
@@ -27,7 +26,6 @@ from .context import (
 )
 from .source import last_name
 
-Access = Literal["read", "write", "call", "get"]
 _VERSIONS = ("sglang.__version__", "sglang.version.__version__")
 _USUAL_NAME = re.compile(r"_?(sglang_)?server_args")
 _NAMESPACE = re.compile(r"(^|_)(args|namespace|opts)$")

@@ -60,8 +60,7 @@ def _route_of(context: Context, node: ast.Call, values: list[Value]) -> str | No
     if text and re.fullmatch(r"/?[a-z]+(_[a-z]+)+", text) and _SENDS.search(function):
         route, position = f"/{text.lstrip('/')}", context.source.position(node.args[0])
         if route != text or route not in catalogue.table("routes"):  # else it is noted as a string
-            use = RouteUse(route, position, context.branch, sent_by=function)
-            context.note(use)
+            context.note(RouteUse(route, position, context.branch, sent_by=function))
         return route
     return next((value.path for value in values if isinstance(value, Route)), None)
 
