@@ -9,16 +9,14 @@ from typing import Any
 
 from .._base.errors import warn
 from .._client.connection import checked_timeout
-from .._draft.starting import for_draft
 from .._model.layers import Method
 from .._model.safe_options import default_variables
 from .._options import passthrough_names
 from .._releases import ReleaseLike, get_release
 from .._runtime import environment
-from .._runtime.builders import build_server_args
 from .._serving.launching import start
-from .._serving.options import plan_layer
-from .._serving.process.plan import SchedulerHook, ServerPlan
+from .._serving.options import plan_server
+from .._serving.process.plan import SchedulerHook
 from .sample import Sample
 from .server import CaptureServer
 from .settings import SINK_SECONDS, Settings, checked_settings, for_capture
@@ -55,17 +53,9 @@ def launch_target(
     patched = passthrough_names(passthrough)  # it is used twice, and may be an iterator
     given = {**options, "model_path": model_path}
     result = for_capture(environment.prepare(given, written_for, patched, strict), patched)
-    draft = for_draft(result.kwargs, written_for, patched, strict)
-    server = start(
-        ServerPlan(
-            draft.applied_to(result.kwargs),
-            plan_layer(written_for, worker_extension).with_hook(draft.repairs),
-            plugin=capture_plugin(settings, result.kwargs),
-        ),
-        result.env,
-        seconds,
-        CaptureServer,
-    )
+    plan = plan_server(result.kwargs, written_for, patched, strict, worker_extension)
+    plan = plan._replace(plugin=capture_plugin(settings, result.kwargs))
+    server = start(plan, result.env, seconds, CaptureServer)
     try:
         if not result.kwargs.get("node_rank"):
             for note in server.request(INFO_ROUTE)["warnings"]:
@@ -102,10 +92,10 @@ def target_engine(
     environment.commit(translation)
     for name, value in default_variables(get_release()).items():  # for the schedulers
         os.environ.setdefault(name, value)
+    plan = plan_server(result.kwargs, written_for, patched, strict, worker_extension)
     entry = Entry(settings, _first_node(result.kwargs))
     try:
-        args = build_server_args(result.kwargs, None, patched, strict)
-        engine = start_engine(args, {}, written_for, patched, strict, worker_extension, entry.hook)
+        engine = start_engine(plan._replace(layer=plan.layer.with_hook(entry.hook)))
     except BaseException:
         entry.close()
         raise

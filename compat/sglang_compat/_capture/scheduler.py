@@ -17,7 +17,7 @@ from .._model.load_errors import explained
 from .._model.preparation import Checked, Preparation, warn_of_narrow_cache
 from .._model.safe_options import keep_fusion_off
 from .._releases import get_release
-from .._runtime.inspection import wrap_method
+from .._runtime.inspection import after_method, wrap_method
 from .._runtime.resolution import lookup_in
 from .._runtime.symbols import optional, sglang
 from .._serving.layer.entry import can_enter
@@ -109,7 +109,7 @@ class _Hooks:
             probe_states = _probe_states(checked)
         self._limits, self._hidden_mode = checked.limits, HiddenMode(runner)
         self._address = _gather(self._address)[0]  # only the first node has an HTTP process
-        wrap_method(sglang("managers.schedule_batch.Req"), "__init__", self._make_request)
+        after_method(sglang("managers.schedule_batch.Req"), "__init__", self._mark_request)
         if not self._sends_replies:
             return
         notes = [str(item.message) for item in caught if item.category is CompatWarning]
@@ -161,10 +161,7 @@ class _Hooks:
             "run_id": uuid.uuid4().hex[:12],
         }
 
-    def _make_request(
-        self, make: Callable[..., None], request: ScheduledRequest, *args: object, **kwargs: object
-    ) -> None:
-        make(request, *args, **kwargs)
+    def _mark_request(self, request: ScheduledRequest) -> None:
         mark_for_capture(request, self._address.mark, self._runner, self._limits)
 
     def _run_batch(

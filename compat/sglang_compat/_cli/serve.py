@@ -24,6 +24,13 @@ def declare(commands: Commands) -> None:
         allow_abbrev=False,
         help="start SGLang's server with the flags of any release",
         usage="%(prog)s [--written-for V] --model-path MODEL [FLAGS]",
+        description=(
+            "Start SGLang's server with the flags and environment variables of any release. "
+            "`python -m sglang_compat.launch_server` does the same. The first SIGTERM or SIGINT "
+            "is passed on to SGLang, and a second one kills the server. It makes no admin key, so "
+            "give --admin-api-key for weight updates. A key that you give as a flag shows in `ps` "
+            "for a moment; one in a --config file never does."
+        ),
         epilog="Every other flag is SGLang's: see `python -m sglang.launch_server --help`.",
     )
     command.add_argument(
@@ -35,7 +42,9 @@ def declare(commands: Commands) -> None:
     capture.add_argument(
         "--enable-spec-capture", action="store_true", help="also return hidden states"
     )
-    capture.add_argument("--spec-capture-method", choices=tuple(HOOKS), help="default: eagle3")
+    capture.add_argument(
+        "--spec-capture-method", choices=tuple(HOOKS), help="the kind of draft (default: eagle3)"
+    )
     capture.add_argument(
         "--spec-capture-aux-layer-ids",
         metavar="K",
@@ -60,11 +69,9 @@ def declare(commands: Commands) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from .._capture.launching import capture_plugin
     from .._capture.settings import for_capture
-    from .._draft.starting import for_draft
     from .._options.translation.command import split_command
-    from .._serving.options import check_extension, check_options, plan_layer
+    from .._serving.options import check_extension, check_options, plan_server
     from .._serving.process.handle import become_supervisor
-    from .._serving.process.plan import ServerPlan
 
     release = get_release()
     translator = Translator(release, arguments.written_for, arguments.passthrough)
@@ -79,13 +86,12 @@ def run(arguments: argparse.Namespace) -> int:
     if capture is not None:
         result = for_capture(result, arguments.passthrough)
     plugin = None if capture is None else capture_plugin(capture, result.kwargs)
-    layer = plan_layer(arguments.written_for, arguments.worker_extension)
-    check_extension(layer, result.kwargs, result.env)
-    draft = for_draft(result.kwargs, arguments.written_for, arguments.passthrough, strict=True)
-    result.kwargs = draft.applied_to(result.kwargs)
-    plan = ServerPlan(result.kwargs, layer.with_hook(draft.repairs), result.argv, plugin)
+    written_for, patched = arguments.written_for, arguments.passthrough
+    plan = plan_server(result.kwargs, written_for, patched, True, arguments.worker_extension)
+    check_extension(plan.layer, plan.options, result.env)
+    result.kwargs = plan.options  # `argv` follows them
     sys.stderr.flush()
-    become_supervisor(plan, result.env)
+    become_supervisor(plan._replace(argv=result.argv, plugin=plugin), result.env)
 
 
 def _capture_settings(arguments: argparse.Namespace) -> Settings | None:

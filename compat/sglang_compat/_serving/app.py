@@ -23,10 +23,13 @@ _CHECKED_OPTIONS = ("model_path", "api_key", "admin_api_key", "tokenizer_worker_
 
 
 def http_app(engine: Any) -> Any:
-    """SGLang's ASGI app, with the engine's keys. The caller runs it, with its lifespan on.
+    """SGLang's ASGI app for an `Engine` that you already have.
 
-    Where updates or a worker extension need an admin key and the engine has none, the app gets a
-    random one. Either way, it is `app.state.admin_api_key`.
+    Run it with uvicorn, on the event loop that uses the engine. A process can have only one such
+    app. It checks the engine's keys, and sends no warm-up request.
+
+    Give `app.state.admin_api_key` to `connect`. It is the engine's admin key, or a random one if
+    updates or a worker extension need a key, or else `None`.
     """
     manager = getattr(engine, "tokenizer_manager", None)
     if manager is None:
@@ -44,15 +47,11 @@ def http_app(engine: Any) -> Any:
             return server.app
         message = "SGLang allows one app per process, and another engine has it. Use launch."
         raise refusal("conflict", "engine", message)
-    server.set_global_state(global_state(server, engine))
-    prepare_lifespan(server, args)
     options["admin_api_key"] = server.app.state.admin_api_key = _admin_key(options, manager)
     keys.hide_in_log(secrets_of(options, os.environ))
     keys.hide_in_replies()
-    entry.enter_app(server)
-    add_engines_middleware(server, engine)
+    attach(server, engine)
     _add_middleware(server, options, resolved(args, "enable_metrics"), manager)
-    manager.server_status = server.ServerStatus.Up
     return server.app
 
 
@@ -67,28 +66,25 @@ def _admin_key(options: dict[str, Any], manager: object) -> str | None:
     return key
 
 
-def add_engines_middleware(server: Any, engine: object) -> None:
-    """Such as the routes of an engine that captures. It goes innermost, so behind the keys."""
-    server.app.user_middleware += getattr(engine, "sglang_compat_middleware", [])
-
-
-def global_state(server: Any, engine: Any) -> Any:
+def attach(server: Any, engine: Any) -> None:
+    """Does for `server`, SGLang's module of routes, what SGLang's launcher would."""
     available = dict(vars(engine))
     if "scheduler_info" not in available:
         available["scheduler_info"] = engine._scheduler_init_result.scheduler_infos[0]
-    names = (field.name for field in dataclasses.fields(server._GlobalState))
-    return server._GlobalState(**{name: available[name] for name in names if name in available})
-
-
-def prepare_lifespan(server: Any, args: Any) -> None:
+    names = available.keys() & {field.name for field in dataclasses.fields(server._GlobalState)}
+    server.set_global_state(server._GlobalState(**{name: available[name] for name in names}))
+    engine.tokenizer_manager.server_status = server.ServerStatus.Up
     app = server.app
     app.is_single_tokenizer_mode = True
-    app.server_args = args
+    app.server_args = engine.server_args
     app.warmup_thread_args = ()
     app.warmup_thread_kwargs = {}
     # The warm-up calls the port in ServerArgs, and kills this process if nothing answers there.
     server._wait_and_warmup = lambda: None
     fastapi_faults.mend()
+    entry.enter_app(server)
+    # Such as the routes of an engine that captures. It goes innermost, so behind the keys.
+    app.user_middleware += getattr(engine, "sglang_compat_middleware", [])
 
 
 def _add_middleware(

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 import os
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from .._base.errors import refusal
 from .._base.redaction import without_keys
-from .._draft.starting import for_draft
 from .._options import passthrough_names
 from .._releases import ReleaseLike
 from .._runtime import environment
@@ -22,10 +20,9 @@ from .._runtime.symbols import sglang
 from . import keys
 from .engine_processes import EngineProcesses
 from .layer import entry
-from .layer.bare_entry import hooks_entered
 from .layer.fields import adapt_engine
-from .options import plan_layer, secrets_of
-from .process.plan import LayerPlan, SchedulerHook
+from .options import plan_server, secrets_of
+from .process.plan import ServerPlan
 
 # Up to 0.5.9 these do not start the task that reads replies, so as a first call they hang.
 _FIRST_CALLS = ("flush_cache", "get_internal_state", "set_internal_state")
@@ -40,64 +37,69 @@ def engine(
     worker_extension: str | type | None = None,
     **options: object,
 ) -> Any:
-    """A running `sglang.Engine`, from options or from a `ServerArgs` that is already built."""
-    return start_engine(server_args, options, written_for, passthrough, strict, worker_extension)
+    """Start an `sglang.Engine` in this process, from any thread.
 
+    It takes the arguments of `launch`, and rewrites `os.environ`. Its `shutdown()` ends only the
+    processes that it started, and returns when they are gone. Its log and `get_server_info()`
+    hide the keys. Inside a running event loop, use its `async_` methods, or `connect_async`.
 
-def start_engine(
-    server_args: object,
-    options: dict[str, object],
-    written_for: ReleaseLike | None,
-    passthrough: Iterable[str],
-    strict: bool,
-    worker_extension: str | type | None,
-    hook: SchedulerHook | None = None,
-) -> Any:
-    origin, patched = None, passthrough_names(passthrough)
+    If a worker dies later, the calls of a client from `connect(engine)` raise `ServerStoppedError`.
+    If the engine has no client, SGLang ends your process, but not your other children.
+
+    Args:
+        server_args: A `ServerArgs` that is already built, in place of `options`. The variables
+            that stand for its options are set, also if another process built it.
+
+    Raises:
+        ServerStoppedError: A worker failed while the engine started on the main thread.
+    """
+    patched = passthrough_names(passthrough)
     if server_args is None:
         options = {"log_level": "error", **options}  # Engine's own default
-        arguments, origin = arguments_and_origin(options, written_for, patched, strict)
-        draft = for_draft(arguments, written_for, patched, strict)
-        arguments = draft.applied_to(arguments)
-        secrets = secrets_of(arguments, os.environ)
-    elif options:
+        options, origin = arguments_and_origin(options, written_for, patched, strict)
+        started = start_engine(plan_server(options, written_for, patched, strict, worker_extension))
+        remember(started.server_args, origin)
+        return started
+    if options:
         message = (
             f"SGLang ignores {', '.join(options)} when it gets server_args. "
             "Pass all options to sglang_compat.server_args instead."
         )
         raise refusal("conflict", "server_args", message)
-    else:
-        built_from = origin_of(server_args)
-        environment.apply_env(written_for=written_for)
-        if built_from is not None and built_from.variables is not None:
+    built_from = origin_of(server_args)
+    environment.apply_env(written_for=written_for)
+    if built_from is not None:
+        if built_from.variables is not None:
             environment.restore_variables_for_options(built_from.variables)
-        if built_from is not None and written_for is None:
-            written_for = built_from.written_for
-        fields = {name: getattr(server_args, name) for name in field_names(server_args)}
-        patched = patched.union(built_from.passthrough if built_from else ())
-        draft = for_draft(fields, written_for, patched, strict)
-        served = replace(server_args, **draft.changes) if draft.changes else server_args
-        arguments = {"server_args": served}
-        secrets = secrets_of(fields, os.environ)
-    layer = plan_layer(written_for, worker_extension).with_hook(draft.repairs).with_hook(hook)
+        written_for = built_from.written_for if written_for is None else written_for
+        patched = patched.union(built_from.passthrough)
+    fields = {name: getattr(server_args, name) for name in field_names(server_args)}
+    plan = plan_server(fields, written_for, patched, strict, worker_extension)
+    changed = {n: plan.options.get(n) for n in fields if plan.options.get(n) is not fields[n]}
+    return start_engine(plan, replace(server_args, **changed) if changed else server_args)
+
+
+def start_engine(plan: ServerPlan, server_args: object = None) -> Any:
+    """`server_args` has the plan's options, if it is built already."""
+    arguments = plan.options if server_args is None else {"server_args": server_args}
+    secrets = secrets_of(plan.options, os.environ)
     keys.hide_in_log(secrets)
     processes = EngineProcesses(secrets)
-    with environment.tracking_sglangs_writes(), processes.starting(), hooks_entered(layer):
-        started = _engine_class(processes, layer)(**arguments)
+    with environment.tracking_sglangs_writes(), processes.starting():
+        run_scheduler = entry.scheduler_entry(plan.layer)
+        with entry.in_old_launchers(run_scheduler):
+            started = _engine_class(processes, run_scheduler)(**arguments)
     processes.tokenizer_manager = started.tokenizer_manager
     started.sglang_compat_processes = processes
     _prepare_first_call(started)
-    entry.enter_manager(started.tokenizer_manager, layer)
+    entry.enter_manager(started.tokenizer_manager, plan.layer)
     adapt_engine(started)
-    if origin is not None:
-        remember(started.server_args, origin)
     return started
 
 
-def _engine_class(processes: EngineProcesses, layer: LayerPlan) -> Any:
+def _engine_class(processes: EngineProcesses, run_scheduler: Callable[..., object]) -> Any:
     class Engine(sglang("entrypoints.engine.Engine")):  # type: ignore[misc]
-        if entry.can_enter():
-            run_scheduler_process_func = staticmethod(functools.partial(entry.run_scheduler, layer))
+        run_scheduler_process_func = staticmethod(run_scheduler)
 
         def shutdown(self) -> None:
             """Ends the processes that this engine started. SGLang also calls it at exit."""

@@ -17,19 +17,12 @@ from .._base.errors import refusal
 from .._client import waiting
 from .._client.waiting import Result, Work
 
-_ATTRIBUTE = "sglang_compat_loop"
 # By release, one of these says that the task which reads replies has started.
 _HAS_STARTED = ("event_loop", "_chosen_loop", "no_create_loop")
 _OWN_LOOP = (
     "A blocking call would stop the event loop that this engine answers on. "
     "Use connect_async there, or make the call in another thread."
 )
-
-
-def loop_of(engine: Any) -> EngineLoop:
-    """All users of an engine share one."""
-    own: EngineLoop = vars(engine).setdefault(_ATTRIBUTE, EngineLoop(engine))
-    return own
 
 
 class EngineLoop:

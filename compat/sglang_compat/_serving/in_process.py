@@ -17,8 +17,8 @@ from .._client.core import Peer
 from .._client.transport import Head
 from .._releases import get_release
 from .._runtime.symbols import optional
-from .app import add_engines_middleware, global_state, prepare_lifespan
-from .engine_loop import loop_of
+from .app import attach
+from .engine_loop import EngineLoop
 from .engine_watch import EngineWatch
 from .layer import entry
 
@@ -49,7 +49,7 @@ def peer_of(engine: Any, timeout: float) -> Peer:
 class _InProcess:
     def __init__(self, engine: Any) -> None:
         self._app, self._watch = _PrivateApp(engine), EngineWatch(engine)
-        self.run = loop_of(engine).run
+        self.run = EngineLoop(engine).run
 
     def exchange(self) -> _Exchange:
         return _Exchange(self._app, self._watch)
@@ -68,16 +68,12 @@ class _PrivateApp:
         policy = asyncio.get_event_loop_policy()
         spec.loader.exec_module(server)
         asyncio.set_event_loop_policy(policy)  # it has set a new one, which knows no thread's loop
-        server.set_global_state(global_state(server, engine))
-        manager.server_status = server.ServerStatus.Up
-        prepare_lifespan(server, engine.server_args)
         vars(server).update(dict.fromkeys(_ONCE_IN_A_PROCESS, lambda *args, **kwargs: None))
         self._app = server.app
         self._app.user_middleware.clear()  # keys, CORS and HTTP metrics
         if find_manager := optional("entrypoints.v1_loads._get_tokenizer_manager"):
             self._app.dependency_overrides[find_manager] = lambda: manager
-        entry.enter_app(server)
-        add_engines_middleware(server, engine)
+        attach(server, engine)
         self._starting = asyncio.Lock()
         self._has_started = False
 

@@ -13,12 +13,18 @@ from .._client import waiting
 from .._client.connection import Connection, checked_timeout, connection_to
 from .._client.core import Peer
 from .._client.server import Server
-from .._draft.starting import for_draft
 from .._options import passthrough_names
 from .._releases import ReleaseLike, get_release
 from .._runtime import environment
 from . import ports
-from .options import admin_key_for, check_extension, check_options, given_admin_key, plan_layer
+from .options import (
+    GRPC_ONLY,
+    admin_key_for,
+    check_extension,
+    check_options,
+    given_admin_key,
+    plan_server,
+)
 from .process.handle import ServerProcess
 from .process.plan import ServerPlan
 
@@ -26,7 +32,6 @@ _POLL_SECONDS = 0.1
 _CALL_SECONDS = 600
 # SGLang's own health check gives up after 20 s. A server that has died is noticed at once.
 _HEALTH_SECONDS = 30
-_GRPC_ONLY = ("grpc_mode", "smg_grpc_mode")
 
 Client = TypeVar("Client", bound=Server)
 
@@ -41,24 +46,38 @@ def launch(
     worker_extension: str | type | None = None,
     **options: object,
 ) -> Server:
-    """Start a server, and return when it can generate. `timeout` is the seconds to wait for that.
+    """Start SGLang's HTTP server in a child process, and return when it can generate.
 
-    `options` are SGLang's, in any release's spelling. This process never imports SGLang.
+    It listens on 127.0.0.1 and a free port, unless you give `host` and `port`. Its log goes to
+    your standard error, without the keys. Your process does not import SGLang, and keeps its
+    `os.environ`. If updates or a worker extension need an admin key and you give none, the server
+    gets a random one. A router needs that one neither for `/flush_cache` nor for `/abort_request`.
+
+    The whole server stops when you call `close()`, when your process dies, or when one of its
+    schedulers dies. For several nodes, call `launch` on each, with its `node_rank`. Only node 0
+    accepts requests.
+
+    Args:
+        timeout: The seconds to wait for the start.
+        written_for: The release that your options and requests were written for.
+        worker_extension: A class, or its "module:Class". See `Worker`.
+        options: SGLang's options, in the spelling of any release.
+
+    Raises:
+        ServerError: The server did not start. The message has the errors from its log.
     """
     seconds = checked_timeout(timeout)
     given = options if model_path is None else {**options, "model_path": model_path}
     patched = passthrough_names(passthrough)  # it is used twice, and may be an iterator
     result = environment.prepare(given, written_for, patched, strict)
-    layer = plan_layer(written_for, worker_extension)
-    draft = for_draft(result.kwargs, written_for, patched, strict)
-    plan = ServerPlan(draft.applied_to(result.kwargs), layer.with_hook(draft.repairs))
+    plan = plan_server(result.kwargs, written_for, patched, strict, worker_extension)
     return start(plan, result.env, seconds, Server)
 
 
 def start(plan: ServerPlan, env: Mapping[str, str], timeout: float, client: type[Client]) -> Client:
     release, options = get_release(), dict(plan.options)
     check_options(options, release)
-    for name in _GRPC_ONLY:
+    for name in GRPC_ONLY:
         if options.get(name):
             message = f"launch needs HTTP, and {name} turns it off. Use `sglang-compat serve`."
             raise refusal("unsupported", name, message)

@@ -3,29 +3,41 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from .._base.errors import refusal
 from .._base.redaction import secrets_in
 from .._client.connection import check_key
+from .._draft.starting import for_draft
 from .._options import source_release
 from .._releases import Release, ReleaseLike, changes, get_release, routes
 from .._runtime.model_path import require_model_path
-from .process.plan import LayerPlan
+from .process.plan import LayerPlan, ServerPlan
 from .worker import extension_name
 
 ADMIN_KEY_VARIABLE = "SGLANG_ADMIN_API_KEY"
 _KEYS = ("api_key", "admin_api_key")
+GRPC_ONLY = ("grpc_mode", "smg_grpc_mode")
 
 
-def plan_layer(written_for: ReleaseLike | None, worker_extension: object) -> LayerPlan:
-    source = None if written_for is None else source_release(written_for, get_release())
-    plan = LayerPlan(None if source is None else str(source.version))
+def plan_server(
+    options: Mapping[str, Any],
+    written_for: ReleaseLike | None,
+    passthrough: Collection[str],
+    strict: bool,
+    worker_extension: object,
+) -> ServerPlan:
+    """For a server or an engine. `options` are translated already."""
+    source = (
+        None if written_for is None else str(source_release(written_for, get_release()).version)
+    )
     if worker_extension is not None and not get_release().has(changes.CAPTURE_SERVER):
         message = f"worker_extension needs SGLang {changes.CAPTURE_SERVER.since} or later."
         raise refusal("unsupported", "worker_extension", message)
-    return plan._replace(worker_extension=extension_name(worker_extension))
+    layer = LayerPlan(source, worker_extension=extension_name(worker_extension))
+    draft = for_draft(options, written_for, passthrough, strict)
+    return ServerPlan(draft.applied_to(options), layer.with_hook(draft.repairs))
 
 
 def check_extension(plan: LayerPlan, options: Mapping[str, Any], env: Mapping[str, str]) -> None:

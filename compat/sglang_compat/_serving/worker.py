@@ -27,7 +27,16 @@ class Ranks(NamedTuple):
 
 
 class Worker:
-    """One rank of a server. The constructor of a worker extension gets it."""
+    """One rank of a server, as your worker extension sees it.
+
+    Give your class as `worker_extension` to `launch`, `engine` or `launch_target`. It must be at
+    the top level of a module that every node can import. After the model has loaded, each rank
+    makes one object of it, with its `Worker` as the argument. `call_workers` runs its methods.
+
+    Attributes:
+        device: The device of this rank's model.
+        tp_rank, tp_size, pp_rank, pp_size, dp_rank: This rank's place.
+    """
 
     def __init__(
         self,
@@ -43,12 +52,16 @@ class Worker:
 
     @property
     def model(self) -> torch.nn.Module:
-        """SGLang's target model, with this rank's shards."""
+        """SGLang's target model, with this rank's shards.
+
+        To write into its tensors yourself, call your method inside `weight_update`, which waits
+        for the running requests. Only `load_weights` checks what it writes.
+        """
         self.has_shown_model = True
         return self._model
 
     def load_weights(self, named: NamedTensors, *, model: Model = "target") -> None:
-        """Whole tensors under their checkpoint names. Every rank calls it, equally often.
+        """Load whole tensors under their checkpoint names. Every rank calls it, equally often.
 
         It waits until the running requests have ended, and is checked like any update.
         """

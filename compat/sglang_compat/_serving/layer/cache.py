@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-from ..._runtime.inspection import wrap_method
+from ..._runtime.inspection import after_method
 from ..._runtime.symbols import sglang
 
 
@@ -33,17 +32,11 @@ class Cache:
     def _change_keys(self) -> None:
         """Running requests keep their entries. All others get a key that no entry has."""
         if not self._suffix:
-            wrap_method(sglang("managers.schedule_batch.Req"), "__init__", self._make_request)
+            after_method(sglang("managers.schedule_batch.Req"), "__init__", self._add_suffix)
         self._suffix = f"|weights-{self._scheduler.forward_ct}"
         grammars = getattr(self._scheduler, "grammar_manager", self._scheduler)
         for request in (*self._scheduler.waiting_queue, *getattr(grammars, "grammar_queue", ())):
             self._add_suffix(request)
-
-    def _make_request(
-        self, make: Callable[..., None], request: Any, *args: object, **kwargs: object
-    ) -> None:
-        make(request, *args, **kwargs)
-        self._add_suffix(request)
 
     def _add_suffix(self, request: Any) -> None:
         request.extra_key = f"{request.extra_key or ''}{self._suffix}"

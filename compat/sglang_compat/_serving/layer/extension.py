@@ -24,6 +24,7 @@ from ..._client.updates.payloads import NamedTensors, Pairs
 from ..._model.load_errors import summary
 from ..._runtime.inspection import wrap_call
 from ..worker import Ranks, Worker
+from .messages import Outcome
 from .ranks import Stop, gather
 from .writes import Models, Write
 
@@ -32,13 +33,6 @@ _NOT_ON_ALL_RANKS = (
     "Only some ranks called load_weights. Call it equally often on every rank, with the same "
     "model. A rank that has nothing to load gives an empty list."
 )
-
-
-class Progress(NamedTuple):
-    result: object
-    error: str | None
-    written: list[str]
-    wants_to_load: bool
 
 
 class _Load(NamedTuple):
@@ -73,25 +67,25 @@ class Extension:
         self._object = self._event.result
         self._problem: str | None = None  # why a load of this call was refused
 
-    def call(self, method: str, args: list[object], kwargs: dict[str, object]) -> Progress:
+    def call(self, method: str, args: list[object], kwargs: dict[str, object]) -> Outcome:
         kind = type(self._object)
         public = [n for n, _ in inspect.getmembers(kind, inspect.isroutine) if n[0] != "_"]
         self._write, self._problem = Write(self._models), None
         if method not in public:
             hint = did_you_mean(nearest(method, public)) or f" It has: {', '.join(public)}."
-            return Progress(None, f"{kind.__name__} has no such public method.{hint}", [], False)
+            return Outcome(error=f"{kind.__name__} has no such public method.{hint}")
         self._event = self._switch(lambda: _as_json(getattr(self._object, method)(*args, **kwargs)))
-        self._progress = self._go_on(may_load=False)
-        return self._progress
+        self._outcome = self._go_on(may_load=False)
+        return self._outcome
 
-    def resume(self, refused: str | None) -> Progress:
+    def resume(self, refused: str | None) -> Outcome:
         """An update is open now, or `refused` says why it is not."""
-        if self._progress.wants_to_load:  # or else only another replica or stage does
+        if self._outcome.wants_to_load:  # or else only another replica or stage does
             self._problem = refused
-            self._progress = self._go_on(may_load=True)
-        return self._progress
+            self._outcome = self._go_on(may_load=True)
+        return self._outcome
 
-    def _go_on(self, may_load: bool) -> Progress:
+    def _go_on(self, may_load: bool) -> Outcome:
         while True:
             event = self._event
             models = set(gather(event.model if isinstance(event, _Load) else None))
@@ -100,7 +94,7 @@ class Extension:
             if len(models) > 1:
                 self._problem = self._problem or self._first_error() or _NOT_ON_ALL_RANKS
             if self._problem is None and not may_load:
-                return Progress(None, None, [], wants_to_load=True)
+                return Outcome(wants_to_load=True)
             if isinstance(event, _Load):
                 self._problem = self._problem or self._load(event)
                 self._event = self._switch(self._problem)
@@ -117,7 +111,7 @@ class Extension:
             return str(stop)
         return None
 
-    def _finish(self) -> Progress:
+    def _finish(self) -> Outcome:
         assert isinstance(self._event, _End)
         result, error = self._event
         self._write.finish(wants_flush=False)
@@ -128,7 +122,7 @@ class Extension:
             logging.getLogger(__name__).warning("The worker extension failed.", exc_info=error)
         # A failed load fails the call, also if the method has caught its error.
         problem = self._problem if error is None else summary(error)
-        return Progress(result, problem, self._write.written, wants_to_load=False)
+        return Outcome(result, problem, self._write.written)
 
     def _switch(self, message: object) -> _Load | _End:
         """Lets the extension's thread run. The two threads launch kernels on different streams."""

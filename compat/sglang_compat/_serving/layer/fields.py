@@ -19,6 +19,7 @@ from ..._runtime.inspection import parameters, wrap_call
 from ..._runtime.resolution import lookup_in
 from ..._runtime.symbols import sglang
 from .fields_calls import adapt_manager, adapted, extra_fields
+from .updates import Updates
 
 _ATTRIBUTE = "sglang_compat_fields"
 # These routes build their replies from the manager's, so they need the release's own.
@@ -30,8 +31,8 @@ Step = Callable[[Answer, int], None]  # changes an answer, given its place in th
 
 
 class Fields:
-    def __init__(self, manager: Any, written_for: str | None, guards_updates: bool) -> None:
-        self.guards_updates = guards_updates
+    def __init__(self, manager: Any, written_for: str | None, updates: Updates | None) -> None:
+        self.updates = updates
         self._manager, self._release, self._written_for = manager, get_release(), written_for
         self._option = cache(lookup_in(manager.server_args))
         self._translator_for = cache(self._new_translator)

@@ -38,60 +38,51 @@ def adapt_manager(manager: Any) -> None:
 
 
 def adapted(method: Callable[..., Any], translator: Translator) -> Callable[..., Any]:
-    keywords = _Keywords(method, translator)
+    own, order = parameters(method), _order_of(method, translator)
+    route = table.GENERATE if "generate" in method.__name__ else "/encode"
+    of_request = routes.routes_of(translator.release.basis)[route].fields.keys()
+    request_only = of_request - own.keys() - {"text"}  # the method calls that one `prompt`
 
-    @wraps(method)
-    def call(*args: object, **kwargs: object) -> Any:
-        with keywords.of(args, kwargs) as own:
-            return method(**own)
-
-    @wraps(method)
-    async def call_async(*args: object, **kwargs: object) -> Any:
-        with keywords.of(args, kwargs) as own:
-            return await method(**own)
-
-    return call_async if inspect.iscoroutinefunction(method) else call
-
-
-class _Keywords:
-    """Arguments by position are read in the order of `written_for`."""
-
-    def __init__(self, method: Callable[..., Any], translator: Translator) -> None:
-        self._name, self._own, self._translator = method.__name__, parameters(method), translator
-        self._order = [n for n, p in self._own.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
-        self._route = table.GENERATE if "generate" in self._name else "/encode"
-        self._request_only = (
-            routes.routes_of(translator.release.basis)[self._route].fields.keys()
-            - self._own.keys()
-            - {"text"}  # the method calls it `prompt`
-        )
-        source = translator.written_for
-        if source is not None and source.basis != translator.release.basis:
-            symbol = lookup.find(f"{_ENGINE}.{self._name}", source.basis)
-            signature = symbol.signature if symbol else None
-            assert signature, "the symbol table has it for every release"
-            declared = signature.bound().parameters
-            self._order = [parameter.name for parameter in declared if parameter.kind == "either"]
+    def has_field(route: str, name: str) -> bool:
+        is_checked_later = name.startswith(routes.SAMPLING_PREFIX)
+        return is_checked_later or name in own or name in request_only
 
     @contextmanager
-    def of(self, args: tuple[object, ...], kwargs: Keywords) -> Iterator[Keywords]:
+    def keywords_of(args: tuple[object, ...], kwargs: Keywords) -> Iterator[Keywords]:
         """The method's own keywords. The others are in `extra_fields` meanwhile."""
-        by_position = dict(zip(self._order, args, strict=False))
+        by_position = dict(zip(order, args, strict=False))
         if len(by_position) < len(args) or by_position.keys() & kwargs.keys():
-            raise TypeError(f"{self._name}() got too many arguments by position.")
-        given, own = {**by_position, **kwargs}, self._own
-        given = self._translator.renamed(self._route, given, lambda _, name: name in own)
-        given = self._translator.without_missing(self._route, given, self._has_field)
-        extra = {name: given.pop(name) for name in given.keys() & self._request_only}
-        token = extra_fields.set(extra)
+            raise TypeError(f"{method.__name__}() got too many arguments by position.")
+        given = translator.renamed(route, {**by_position, **kwargs}, lambda _, name: name in own)
+        given = translator.without_missing(route, given, has_field)
+        token = extra_fields.set({name: given.pop(name) for name in given.keys() & request_only})
         try:
             yield given  # for a name that no release has, Python's own error is clear
         finally:
             extra_fields.reset(token)
 
-    def _has_field(self, route: str, name: str) -> bool:
-        is_checked_later = name.startswith(routes.SAMPLING_PREFIX)
-        return is_checked_later or name in self._own or name in self._request_only
+    @wraps(method)
+    def call(*args: object, **kwargs: object) -> Any:
+        with keywords_of(args, kwargs) as keywords:
+            return method(**keywords)
+
+    @wraps(method)
+    async def call_async(*args: object, **kwargs: object) -> Any:
+        with keywords_of(args, kwargs) as keywords:
+            return await method(**keywords)
+
+    return call_async if inspect.iscoroutinefunction(method) else call
+
+
+def _order_of(method: Callable[..., Any], translator: Translator) -> list[str]:
+    """Arguments by position are read in the order of `written_for`."""
+    source = translator.written_for
+    if source is None or source.basis == translator.release.basis:
+        return [name for name, p in parameters(method).items() if p.kind is p.POSITIONAL_OR_KEYWORD]
+    symbol = lookup.find(f"{_ENGINE}.{method.__name__}", source.basis)
+    signature = symbol.signature if symbol else None
+    assert signature, "the symbol table has it for every release"
+    return [p.name for p in signature.bound().parameters if p.kind == "either"]
 
 
 def _with_unused_rids(manager: Any, send: Callable[..., object], obj: Any, *more: object) -> object:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from ..._client.fields import Selector
@@ -35,11 +36,11 @@ class Order(NamedTuple):
 class Outcome(NamedTuple):
     """Of an order, on one rank."""
 
-    rank: tuple[int, int, int]  # DP, PP, TP
-    result: object
-    error: str | None
-    written: list[str]
-    wants_to_load: bool  # a method of the extension waits in `load_weights`
+    result: object = None
+    error: str | None = None
+    written: Sequence[str] = ()
+    wants_to_load: bool = False  # a method of the extension waits in `load_weights`
+    rank: Sequence[int] = ()  # DP, PP, TP
 
 
 def selector_in(request: object) -> Selector:
@@ -55,6 +56,5 @@ def with_report(message: str, written: list[str]) -> str:
 def split_report(message: str) -> tuple[str, list[str] | None]:
     """The names of the weights that may have been written, or None if no scheduler has told."""
     reports = [json.loads(report) for report in _REPORT.findall(message)]  # one for each replica
-    return _REPORT.sub("", message), [
-        name for names in reports for name in names
-    ] if reports else None
+    names = [name for report in reports for name in report]
+    return _REPORT.sub("", message), names if reports else None

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._runtime.symbols import sglang
 from ..worker import Ranks, extension_class
-from .extension import Extension, Progress
+from .extension import Extension
 from .messages import Order, Outcome
 from .ranks import Stop, gather
 from .writes import Models, Write
@@ -22,15 +22,15 @@ class Orders:
         self._count = 0
 
     def start_extension(self) -> None:
-        assert self._class is not None
-        self._extension = Extension(self._class, self._models, self._ranks())
+        if self._class is not None:
+            self._extension = Extension(self._class, self._models, self._ranks())
 
     def carry_out(self, order: Order) -> str:
         """A JSON list of outcomes. It is empty while a later pipeline stage has not reported."""
         ranks = self._ranks()
         if order.action != "collect":
             self._count += 1
-            own = Outcome((ranks.dp_rank, ranks.pp_rank, ranks.tp_rank), *self._run(order))
+            own = self._run(order)._replace(rank=(ranks.dp_rank, ranks.pp_rank, ranks.tp_rank))
             self._outcomes = [own]
             if ranks.pp_rank:
                 _store().set(self._key(ranks.pp_rank, ranks.tp_rank), json.dumps(own))
@@ -41,7 +41,7 @@ class Orders:
         is_complete = all(len(outcomes) == ranks.pp_size for outcomes in by_rank)
         return json.dumps([one for outcomes in by_rank for one in outcomes] if is_complete else [])
 
-    def _run(self, order: Order) -> Progress:
+    def _run(self, order: Order) -> Outcome:
         if order.action == "call":
             return self._extension.call(**order.fields)
         if order.action == "resume":
@@ -52,7 +52,7 @@ class Orders:
         except Stop as stop:
             error = str(stop)
         write.finish(wants_flush=False)
-        return Progress(None, error, write.written, wants_to_load=False)
+        return Outcome(error=error, written=write.written)
 
     def _collect(self, ranks: Ranks) -> None:
         """A stage gets a call only after the one before it has answered, so none can wait."""

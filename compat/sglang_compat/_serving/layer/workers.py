@@ -22,30 +22,24 @@ class WorkerCall:
             message = "A call needs the name of a method, its args and its kwargs."
             raise refusal("invalid", "call_workers", message)
         self._manager, self._call = manager, call
-        self._outcomes: list[Outcome] = []
-
-    @property
-    def wants_to_load(self) -> bool:
-        return any(outcome.wants_to_load for outcome in self._outcomes)
-
-    @property
-    def results(self) -> list[object]:
-        return [outcome.result for outcome in self._outcomes]
-
-    @property
-    def failure(self) -> str | None:
-        return _failure(self._call["method"], self._outcomes)
 
     async def start(self) -> None:
-        self._outcomes = await _send(self._manager, Order("call", fields=self._call))
+        await self._order(Order("call", fields=self._call))
 
     async def resume(self, obj: object, request: object) -> tuple[bool, str]:
         """Answers as SGLang's update calls do."""
-        self._outcomes = await _send(self._manager, Order("resume"))
-        return _update_reply(self.failure, self._outcomes)
+        outcomes = await self._order(Order("resume"))
+        return _update_reply(self.failure, outcomes)
 
     async def refuse(self, reason: str) -> None:
-        self._outcomes = await _send(self._manager, Order("resume", fields=reason))
+        await self._order(Order("resume", fields=reason))
+
+    async def _order(self, order: Order) -> list[Outcome]:
+        outcomes = await _send(self._manager, order)
+        self.wants_to_load = any(outcome.wants_to_load for outcome in outcomes)
+        self.results = [outcome.result for outcome in outcomes]
+        self.failure = _failure(self._call["method"], outcomes)
+        return outcomes
 
 
 async def draft_from_disk(manager: object, obj: Any, request: object) -> tuple[bool, str, int]:
@@ -65,7 +59,8 @@ async def _send(manager: Any, order: Order) -> list[Outcome]:
         replies = await manager.update_weights_from_ipc_communicator(request(order.rid))
         by_replica = [json.loads(reply.message) for reply in replies]
         if all(by_replica):  # with DP attention, each of them may tell of all ranks
-            by_rank = {tuple(row[0]): Outcome(*row) for rows in by_replica for row in rows}
+            outcomes = (Outcome(*row) for rows in by_replica for row in rows)
+            by_rank = {tuple(outcome.rank): outcome for outcome in outcomes}
             return [by_rank[rank] for rank in sorted(by_rank)]
         order = Order("collect")
         await asyncio.sleep(_POLL_SECONDS)
@@ -76,13 +71,11 @@ def _failure(name: str, outcomes: list[Outcome]) -> str | None:
     for rank, outcome in enumerate(outcomes):
         if outcome.error is not None:
             ranks_by_error.setdefault(outcome.error, []).append(str(rank))
-    return (
-        " ".join(
-            f"{name} failed on rank {', '.join(ranks)}: {error}"
-            for error, ranks in ranks_by_error.items()
-        )
-        or None
-    )
+    failures = [
+        f"{name} failed on rank {', '.join(ranks)}: {error}"
+        for error, ranks in ranks_by_error.items()
+    ]
+    return " ".join(failures) or None
 
 
 def _update_reply(failure: str | None, outcomes: list[Outcome]) -> tuple[bool, str]:

@@ -19,7 +19,6 @@ from ..._runtime.model_path import refuse_missing_model
 from ..._runtime.symbols import sglang
 from .. import fastapi_faults, keys
 from ..layer import entry
-from ..layer.bare_entry import hooks_entered
 from ..layer.http_workers import run_everywhere
 from .log import ERROR_PREFIX
 from .plan import ServerPlan
@@ -47,8 +46,7 @@ def main(source: IO[bytes]) -> None:
         sglang("server_args").prepare_server_args = lambda argv: _server_args(plan.options)
     warnings.filterwarnings("ignore", ".*is the recommended entrypoint")
     run_everywhere(fastapi_faults.mend)
-    with hooks_entered(plan.layer):
-        runpy.run_module("sglang.launch_server", run_name="__main__", alter_sys=True)
+    runpy.run_module("sglang.launch_server", run_name="__main__", alter_sys=True)
 
 
 def _end_with_supervisor(pipe_from_supervisor: int) -> None:
