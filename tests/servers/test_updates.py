@@ -23,7 +23,6 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_s
 import sglang_compat as sc
 from examples import rollout
 from sglang_compat._client.updates.payloads import by_value
-from sglang_compat._releases import changes
 from tests import models
 from tests.ranks import on_ranks
 from tests.servers.policies import FORMS, PROMPT, ask, buckets, logprobs, matches, serves, weights
@@ -31,12 +30,13 @@ from tests.servers.setup import GREEDY, OPTIONS, status_of, wait_until
 
 pytestmark = [
     pytest.mark.updates,
-    pytest.mark.skipif(not sc.get_release().has(changes.CAPTURE_SERVER), reason="has no layer"),
+    pytest.mark.skipif(not sc.get_release().since("0.5.7"), reason="has no layer"),
 ]
 PATH = models.saved(num_hidden_layers=2, max_position_embeddings=4096)
 OLD, NEW = weights(PATH), weights(PATH, 1)
 NORM, OUTPUT = "model.norm.weight", "model.layers.0.self_attn.o_proj.weight"
-KEYS = {"api_key": "users-k3y", "admin_api_key": "admins-k3y"}
+HAS_ADMIN_KEYS = sc.get_release().since("0.5.8")
+KEYS = {"api_key": "users-k3y", **({"admin_api_key": "admins-k3y"} if HAS_ADMIN_KEYS else {})}
 
 
 @pytest.fixture(scope="module")
@@ -361,11 +361,11 @@ def test_fused_weights_other_floats_and_skipped_buffers_pass(server, form):
 
 def post(server, tensors):
     body = json.dumps({"serialized_named_tensors": [by_value(list(tensors.items()))]})
-    return status_of(
-        server.url + "/update_weights_from_tensor", KEYS["admin_api_key"], body.encode()
-    )
+    key = server.admin_api_key or server.api_key
+    return status_of(server.url + "/update_weights_from_tensor", key, body.encode())
 
 
+@pytest.mark.skipif(not HAS_ADMIN_KEYS, reason="has no admin key")
 def test_any_http_client_gets_the_checks_and_needs_the_admin_key(server):
     assert post(server, {"module." + NORM: NEW[NORM]}) == 400
     assert post(server, NEW) == 200
