@@ -218,6 +218,10 @@ def test_the_profiler_writes_a_trace_for_each_rank_and_survives_wrong_calls(serv
     assert serves(server, PATH, OLD)
     server.stop_profile()
     assert len(list((tmp_path / "traces").glob("*.trace.json.gz"))) == 2
+    server.start_profile(tmp_path / "short", num_steps=1, **options)
+    assert serves(server, PATH, OLD)
+    server.stop_profile()
+    assert len(list((tmp_path / "short").glob("*.trace.json.gz"))) == 2
 
 
 @pytest.mark.slow
