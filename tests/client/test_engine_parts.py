@@ -35,10 +35,15 @@ def test_sglangs_log_hides_a_key_in_arguments_and_tracebacks(caplog, monkeypatch
     assert "my own k3y" in caplog.text
 
 
-def test_a_key_that_grpc_would_only_show_is_refused():
-    options, release = {"model_path": "m", "grpc_mode": True}, sc.get_release("0.5.9")
+@pytest.mark.parametrize(
+    ("version", "server"),
+    [("0.5.9", "grpc_mode"), ("0.5.23", "smg_grpc_mode"), ("0.5.23", "SGLANG_RUST_SERVER")],
+)
+def test_a_key_that_another_server_would_show_is_refused(version, server, monkeypatch):
+    monkeypatch.setenv(server, "1")
+    options, release = {"model_path": "m", server: True}, sc.get_release(version)
     check_options(options, release)
-    with pytest.raises(sc.ConflictError, match="shows it to every client"):
+    with pytest.raises(sc.ConflictError, match=f"With {server}.*show it to every client"):
         check_options({**options, "api_key": "k3y"}, release)
 
 

@@ -55,9 +55,6 @@ OLD_ENGINE_KEYWORDS = ("max_loaded_loras", "max_loras_per_batch", "lora_eviction
 FREES_CUDA_GRAPHS = DatedChange("0.5.4.post2", "cuda_graph is a part of memory that can be freed")
 LIFESPAN_ADDS_METRICS = DatedChange("0.5.4.post1", "the app's lifespan adds the metrics routes")
 TOKENIZER_WORKERS_CHECK_KEYS = DatedChange("1.0.1", "several tokenizer workers check API keys")
-GRPC_MODE_SHOWS_KEYS = DatedChange(
-    "0.5.3.post1", "its own gRPC server checks no key, and tells them to all", until="0.5.10"
-)
 SERVER_INFO_HIDES_KEYS = DatedChange("1.0.1", "/server_info hides the API keys")
 PAYLOAD_FOR_EACH_STAGE = DatedChange("1.0.1", "each pipeline stage reads tensors of its own")
 

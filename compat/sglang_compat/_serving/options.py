@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import secrets
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -19,6 +20,8 @@ from .worker import extension_name
 ADMIN_KEY_VARIABLE = "SGLANG_ADMIN_API_KEY"
 _KEYS = ("api_key", "admin_api_key")
 GRPC_ONLY = ("grpc_mode", "smg_grpc_mode")
+_RUST_SERVER = "SGLANG_RUST_SERVER"
+_TRUE = ("1", "true", "yes", "y")
 
 
 def plan_server(
@@ -56,29 +59,30 @@ def check_options(options: Mapping[str, Any], release: Release) -> None:
     require_model_path(options)
     if not 0 <= (options.get("port") or 0) <= 65535:
         raise refusal("invalid", "port", "port must be a number up to 65535.")
-    has_workers = (options.get("tokenizer_worker_num") or 1) > 1
     for name in _KEYS:
         check_key(name, options.get(name))
-        if (
-            options.get(name)
-            and has_workers
-            and not release.has(changes.TOKENIZER_WORKERS_CHECK_KEYS)
-        ):
-            message = (
-                f"{release} does not check {name} when tokenizer_worker_num is above 1. Use one "
-                f"tokenizer worker, or {changes.TOKENIZER_WORKERS_CHECK_KEYS.since} or later."
-            )
-            raise refusal("conflict", name, message)
-        if (
-            options.get(name)
-            and options.get("grpc_mode")
-            and release.has(changes.GRPC_MODE_SHOWS_KEYS)
-        ):
-            message = (
-                f"With grpc_mode, {release} does not check {name}, and shows it to every client. "
-                f"Remove {name}, or serve HTTP."
-            )
-            raise refusal("conflict", name, message)
+        if options.get(name):
+            _require_safe_key(name, options, release)
+
+
+def _require_safe_key(name: str, options: Mapping[str, Any], release: Release) -> None:
+    has_workers = (options.get("tokenizer_worker_num") or 1) > 1
+    if has_workers and not release.has(changes.TOKENIZER_WORKERS_CHECK_KEYS):
+        message = (
+            f"{release} does not check {name} when tokenizer_worker_num is above 1. Use one "
+            f"tokenizer worker, or {changes.TOKENIZER_WORKERS_CHECK_KEYS.since} or later."
+        )
+        raise refusal("conflict", name, message)
+    # These servers do not use the app, in which SGLang checks the key and we hide it.
+    others = [option for option in GRPC_ONLY if options.get(option)]
+    if release.reads(_RUST_SERVER) and os.getenv(_RUST_SERVER, "").lower() in _TRUE:
+        others.append(_RUST_SERVER)
+    if others and not release.has(changes.SERVER_INFO_HIDES_KEYS):
+        message = (
+            f"With {others[0]}, {release} does not keep {name} safe, and may show it to every "
+            f"client. Remove {name}, or {others[0]}."
+        )
+        raise refusal("conflict", name, message)
 
 
 def secrets_of(options: Mapping[str, Any], env: Mapping[str, str]) -> list[str]:
