@@ -374,6 +374,21 @@ def test_any_http_client_gets_the_checks_and_needs_the_admin_key(server):
     assert {status_of(begin, key) for key in (None, KEYS["api_key"])} == {401}
 
 
+def test_a_folder_with_nan_answers_no_request_until_it_is_replaced(server, tmp_path):
+    shutil.copy(Path(PATH, "config.json"), tmp_path)
+    name = QKV.replace("qkv", "k")
+    diverged = {**NEW, name: NEW[name].index_fill(0, torch.tensor([9]), torch.nan)}
+    safetensors.torch.save_file(diverged, tmp_path / "model.safetensors")
+    for _ in range(2):
+        with pytest.raises(sc.RequestRefusedError, match=r"qkv_proj.* holds NaN") as caught:
+            server.update_weights_from_disk(tmp_path, weight_version="new")
+        assert caught.value.weights_may_have_changed
+    assert server.weight_version() == "old"
+    with pytest.raises(sc.CompatError, match="partly changed"):
+        ask(server)
+    assert serves(reset(server), PATH, OLD)
+
+
 def without_a_head(folder):
     safetensors.torch.save_file(
         {n: t for n, t in NEW.items() if "lm_head" not in n}, folder / "model.safetensors"

@@ -104,7 +104,7 @@ def _checked(write: Write, request: Any, selector: Selector) -> Iterator[None]:
     needs_the_draft = selector == "all" and _models.has_built_in_draft
     with ExitStack() as stack:
         if hasattr(request, "model_path"):
-            write.check_folder(request.model_path, load_format)
+            stack.enter_context(write.from_folder(request.model_path, load_format))
         elif load_format in CHECKED_TENSOR_FORMATS:
             stack.enter_context(replaced(model, "load_weights", load_weights))
             needs_the_draft = False

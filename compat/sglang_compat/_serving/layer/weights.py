@@ -32,6 +32,7 @@ class LoadedWeights:
         checkpoint = checkpoint or Checkpoint({})
         self.checkpoint = checkpoint._replace(ties_head=checkpoint.ties_head or ties_head)
         self._accepted: set[tuple[str, Weight]] = set()
+        self._nan_at_first: set[str] | None = None
         # Then the checkpoint's dtypes are not those of the model.
         dtypes = {weight.dtype for weight in self.checkpoint.weights.values()}
         has_narrow_weights = any(p.element_size() == 1 for p in runner.model.parameters())
@@ -50,6 +51,14 @@ class LoadedWeights:
     def _scope(self) -> AbstractContextManager[object]:
         """From 1.0.1, a loader reads its model's settings from the context."""
         return getattr(self.runner, "weight_update_scope", nullcontext)()
+
+    def new_nan(self) -> set[str]:
+        """The parameters that have got NaN since the first call. Unused ones may always hold it."""
+        tensors = {name: parameter.data for name, parameter in self.model.named_parameters()}
+        names = {name for name, tensor in tensors.items() if _has_nan(tensor)}
+        if self._nan_at_first is None:
+            self._nan_at_first = names
+        return names - self._nan_at_first
 
     def open_questions(self, weights: Weights) -> Weights:
         """Refuses what contradicts the checkpoint. Returns what only the loader can tell."""
@@ -136,6 +145,12 @@ class LoadedWeights:
                 f"{summary(error)} Give the whole weight, as it is in the checkpoint."
             )
             raise refusal("invalid", names[0], message) from None
+
+
+def _has_nan(tensor: torch.Tensor) -> bool:
+    is_plain = type(tensor) is torch.Tensor and not tensor.is_meta and tensor.numel() > 0
+    is_wide = tensor.is_floating_point() and tensor.element_size() > 1
+    return is_plain and is_wide and bool(tensor.amax().isnan())
 
 
 def _check_uses(name: str, weight: Weight, uses: list[Use]) -> None:

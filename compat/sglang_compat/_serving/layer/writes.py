@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -101,8 +102,9 @@ class Write:
             pairs = [(n, t) for n, t in pairs if known.may_skip(n) or n not in known.weights]
         self.load(pairs, "draft")
 
-    def check_folder(self, path: str, load_format: str | None) -> None:
-        """Of the target. SGLang loads it."""
+    @contextmanager
+    def from_folder(self, path: str, load_format: str | None) -> Iterator[None]:
+        """SGLang loads the target in the block. Only afterwards are the values at hand."""
         weights: Weights = {}
         if load_format in CHECKED_DISK_FORMATS:
             with together():
@@ -117,8 +119,17 @@ class Write:
             with together():
                 if missing := self._target.missing_from(weights, gather):
                     raise checkpoints.missing_weights(path, missing)
+        with together():
+            self._target.new_nan()
         self._note(weights)
         self.written = self.written or [UNNAMED]
+        yield
+        with together():
+            if names := self._target.new_nan():
+                message = (
+                    f"{min(names)} in {path} holds NaN. Check whether the training has diverged."
+                )
+                raise refusal("invalid", "model_path", message)
 
     def finish(self, wants_flush: bool) -> None:
         if self.written:
