@@ -38,7 +38,7 @@ def bind_two_ranks():
     os.environ["SGLANG_CPU_OMP_THREADS_BIND"] = f"{first}|{(others or [first])[0]}"
 
 
-def _call(url, key, body):
+def opened(url, key, body):
     """With no help from the package."""
     headers = {"Content-Type": "application/json"}
     headers |= {"Authorization": f"Bearer {key}"} if key else {}
@@ -47,13 +47,13 @@ def _call(url, key, body):
 
 
 def text_of(url, key=None, body=None):
-    with _call(url, key, body) as response:
+    with opened(url, key, body) as response:
         return response.read().decode()
 
 
 def status_of(url, key=None, body=b"{}"):
     try:
-        with _call(url, key, body) as response:
+        with opened(url, key, body) as response:
             return response.status
     except urllib.error.HTTPError as error:
         return error.code

@@ -1,14 +1,17 @@
 """The asynchronous client and streams, on a server and on an engine."""
 
 import asyncio
+import json
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import sglang_compat as sc
 from matrix.paths import ROOT
-from tests.servers import rollouts
+from tests.servers import probing, rollouts, setup
 from tests.servers.setup import schedulers_of
 
 # Streams changed in 0.5.4.post3, 0.5.6, 0.5.10 and 0.5.11.
@@ -43,11 +46,11 @@ def test_leaving_aborts_the_request(server, launched):
     launched.flush_cache(timeout=20)
 
 
-@pytest.mark.on("0.5.9", "0.5.14", "newest")
-def test_an_abort_spares_an_id_with_a_longer_number(launched):
+@pytest.mark.parametrize("longer", ["r10", "r1a", "r1-retry"])
+def test_an_abort_spares_an_id_that_only_begins_alike(launched, longer):
     short, long = (
         launched.stream(input_ids=[5], sampling_params=rollouts.ENDLESS, rid=rid)
-        for rid in ("r1", "r10")
+        for rid in ("r1", longer)
     )
     next(short), next(long)
     launched.abort_request("r1")
@@ -56,6 +59,45 @@ def test_an_abort_spares_an_id_with_a_longer_number(launched):
     later = last["meta_info"]["completion_tokens"] + 50
     assert any(chunk["meta_info"]["completion_tokens"] > later for chunk in long)
     long.close()
+    launched.flush_cache(timeout=20)
+
+
+def test_the_end_of_a_stream_spares_the_next_request_with_its_id(launched):
+    list(launched.stream(input_ids=[5], sampling_params=rollouts.TWELVE, rid="turn"))
+    chunks = launched.stream(input_ids=[5], sampling_params=rollouts.ENDLESS, rid="turn")
+    until = time.monotonic() + 3
+    while time.monotonic() < until and not (reason := next(chunks)["meta_info"]["finish_reason"]):
+        pass
+    assert reason is None or reason["type"] == "length"
+    chunks.close()
+    launched.flush_cache(timeout=20)
+
+
+@pytest.mark.parametrize("n", [1, 2])
+def test_a_plain_client_that_leaves_a_stream_ends_its_answers(launched, n):
+    body = {"input_ids": [5], "sampling_params": {**rollouts.ENDLESS, "n": n}, "stream": True}
+    with setup.opened(launched.url + "/generate", None, json.dumps(body).encode()) as response:
+        response.readline()
+    launched.flush_cache(timeout=10)
+
+
+@pytest.mark.parametrize(
+    ("prompts", "n", "rid", "aborted"),
+    [([5], 3, "job", "job"), ([[5], [6]], 1, "job", "job"), ([[5]], 2, ["one"], "one")],
+    ids=["n", "batch", "list"],
+)
+def test_an_abort_ends_every_answer_of_its_request(launched, prompts, n, rid, aborted):
+    body = {"input_ids": prompts, "sampling_params": {**rollouts.ENDLESS, "n": n}, "rid": rid}
+    other = launched.stream(input_ids=[7], sampling_params=rollouts.ENDLESS, rid="jobs")
+    with ThreadPoolExecutor(1) as threads:
+        replies = threads.submit(probing.post, launched.url + "/generate", body)
+        for _ in range(100):  # the server has the request by then
+            next(other)
+        setup.text_of(launched.url + "/abort_request", body=json.dumps({"rid": aborted}).encode())
+        reasons = [reply["meta_info"]["finish_reason"]["type"] for reply in replies.result()]
+    assert reasons == ["abort"] * n * len(prompts)
+    assert not any(next(other)["meta_info"]["finish_reason"] for _ in range(20))
+    other.close()
     launched.flush_cache(timeout=20)
 
 
@@ -78,8 +120,8 @@ def test_a_bad_request_is_refused(server):
 
 def test_a_server_that_dies_ends_each_call(server, launched):
     async def main():
-        fields = {"input_ids": [5], "sampling_params": rollouts.ENDLESS}
-        running, stream = asyncio.create_task(server.generate(**fields)), server.stream(**fields)
+        given = {"input_ids": [5], "sampling_params": rollouts.ENDLESS}
+        running, stream = asyncio.create_task(server.generate(**given)), server.stream(**given)
         await anext(stream)
         schedulers_of(launched)[0].kill()
         with pytest.raises(sc.ServerStoppedError):

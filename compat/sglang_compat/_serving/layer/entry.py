@@ -145,6 +145,8 @@ def enter_manager(manager: Any, plan: LayerPlan) -> None:
     if not hasattr(manager, "model_update_lock"):
         return
     setattr(manager, _PLAN, plan)
+    if _has_all(_HOOK_POINTS_OF_ABORTS):
+        aborts.Aborts(manager)
     updates = None
     if can_enter() and lookup_in(manager.server_args)("tokenizer_worker_num") == 1:
         gate = Gate(manager)
