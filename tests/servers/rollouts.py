@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -34,10 +35,15 @@ def model_with_words(folder):
     return str(Path(folder))
 
 
-def greedy(model, prompt, count):
+@torch.no_grad()
+def greedy(model, prompt, count, frequency_penalty=0, presence_penalty=0, repetition_penalty=1):
     ids = list(prompt)
     for _ in range(count):
-        ids.append(model(torch.tensor([ids])).logits[0, -1].argmax().item())
+        logits = model(torch.tensor([ids])).logits[0, -1]
+        for token, times in Counter(ids[len(prompt) :]).items():
+            logits[token] *= repetition_penalty ** (1 if logits[token] < 0 else -1)
+            logits[token] -= frequency_penalty * times + presence_penalty
+        ids.append(logits.argmax().item())
     return ids[-count:]
 
 

@@ -11,6 +11,8 @@ import pytest
 
 import sglang_compat as sc
 from matrix.paths import ROOT
+from sglang_compat._releases import fields
+from tests import models
 from tests.servers import probing, rollouts, setup
 from tests.servers.setup import schedulers_of
 
@@ -99,6 +101,34 @@ def test_an_abort_ends_every_answer_of_its_request(launched, prompts, n, rid, ab
     assert not any(next(other)["meta_info"]["finish_reason"] for _ in range(20))
     other.close()
     launched.flush_cache(timeout=20)
+
+
+PENALTIES = [{"frequency_penalty": -2.0}, {"frequency_penalty": 0.1}, {"presence_penalty": 2.0}, {}]
+if not sc.get_release().has(fields.IGNORED_FIELDS[0].fault):
+    PENALTIES.append({"repetition_penalty": 2.0})
+
+
+def test_a_penalty_counts_the_newest_token(launched, path):
+    params = [{**rollouts.TWELVE, **penalty} for penalty in PENALTIES]
+    replies = launched.generate(input_ids=[[5, 17]] * len(params), sampling_params=params)
+    for reply, penalty in zip(replies, PENALTIES, strict=True):
+        assert reply["output_ids"] == rollouts.greedy(
+            models.reference(path), [5, 17], 12, **penalty
+        )
+
+
+@pytest.mark.on("0.5.9", "0.5.14", "newest")
+@pytest.mark.parametrize("penalty", [each for each in PENALTIES[1:] if each], ids=str)
+def test_a_penalty_counts_the_tokens_before_a_retraction(launched, path, penalty):
+    params = {**rollouts.TWELVE, "max_new_tokens": 150, **penalty}
+    chunks = launched.stream(input_ids=[5, 17], sampling_params=params)
+    first = [next(chunks) for _ in range(10)]
+    launched.pause_generation(mode="retract")
+    launched.continue_generation()
+    *others, last = chunks
+    assert last["meta_info"]["num_retractions"] == 1
+    expected = rollouts.greedy(models.reference(path), [5, 17], 150, **penalty)
+    assert rollouts.joined([*first, *others, last], "output_ids") == expected
 
 
 def test_a_held_request_times_out(server):

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..._base.errors import refusal
 from ..._client.updates.with_layer import Origin
+from ..._releases import fields, get_release
 from ..._runtime.inspection import replaced, wrap_call
 from ..._runtime.resolution import lookup_in
 from ..._runtime.symbols import optional, sglang
@@ -78,7 +79,7 @@ def scheduler_entry(plan: LayerPlan) -> Callable[..., object]:
 def _run_scheduler(
     plan: LayerPlan, guards_updates: bool, mends_aborts: bool, *args: Any, **kwargs: object
 ) -> object:
-    from . import scheduler  # it imports torch
+    from . import penalties, scheduler  # they import torch
 
     run = sglang(f"managers.scheduler.{_SCHEDULER}")
     given = inspect.signature(run).bind_partial(*args, **kwargs).arguments
@@ -86,6 +87,8 @@ def _run_scheduler(
         scheduler.install(plan.worker_extension, given.get("dp_rank") or 0)
     if mends_aborts:
         aborts.install()
+    if any(get_release().has(row.fault) for row in fields.LAGGING_FIELDS):
+        penalties.install()
     for hook in plan.hooks:
         hook(args[0])  # the ServerArgs
     return run(*args, **kwargs)
