@@ -13,7 +13,7 @@ WORDS = COMMAND.split()
 
 def reason_for_leaving(check, name, files, **where):
     (finding,) = check(files, "--fix", **where)["findings"]
-    assert Path(name).read_text() == files[name]
+    assert Path(name).read_bytes() == files[name].encode()
     return finding["message"].partition("Not fixed: ")[2]
 
 
@@ -78,6 +78,7 @@ def test_a_variable_whose_new_name_has_another_value(check, name, content):
         ("a.py", "assert '--sglang-cuda-graph-max-bs 8' in build()"),
         ("a.sh", f'expected="{COMMAND}"\n[ "$(build)" = "$expected" ]'),
         ("a.py", f"a = '{COMMAND}'\nassert (\n    build()\n    == a\n)"),
+        ("a.py", f"# old Mac line ends\ra = '{COMMAND}'\rassert build() == a\r"),
         ("a.py", f"a = '{COMMAND}'\nassert build().startswith(a)"),
         ("a.py", f"def same(a):\n    assert build() == a\nsame('{COMMAND}')"),
         ("a.py", f"if build() != '{COMMAND}':\n    exit(1)"),

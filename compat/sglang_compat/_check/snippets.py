@@ -165,4 +165,6 @@ class SnippetBuilder:
 
 
 def without_comment_lines(text: str) -> str:
+    """For searching. Every line now ends in a line feed."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     return re.sub(r"(?m)^[ \t]*#.*", "", text) if "#" in text else text
