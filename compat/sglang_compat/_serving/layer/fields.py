@@ -58,7 +58,7 @@ class Fields:
 
     def _new_translator(self, written_for: str | None) -> Translator:
         source = named_release(written_for, "written_for") if written_for else None
-        return Translator(self._release, source, self._option)
+        return Translator(self._release, source, self._option, has_repairs=True)
 
     def _generate(
         self, generate: Callable[..., Answers], obj: Any, request: object = None
