@@ -16,8 +16,8 @@ from tests import models
 from tests.servers import probing, rollouts, setup
 from tests.servers.setup import schedulers_of
 
-# Streams changed in 0.5.4.post3, 0.5.6, 0.5.10 and 0.5.11.
-RELEASES = ("0.5.1", "0.5.4", "0.5.9", "0.5.10.post1", "0.5.14", "newest")
+# Streams changed in 0.5.4.post3, 0.5.6, 0.5.10 and 0.5.11. Penalties are repaired up to 0.5.23.
+RELEASES = ("0.5.1", "0.5.4", "0.5.9", "0.5.10.post1", "0.5.14", "0.5.23", "newest")
 pytestmark = [pytest.mark.server, pytest.mark.on(*RELEASES)]
 
 
@@ -117,7 +117,7 @@ def test_a_penalty_counts_the_newest_token(launched, path):
         )
 
 
-@pytest.mark.on("0.5.9", "0.5.14", "newest")
+@pytest.mark.on("0.5.9", "0.5.14", "0.5.23", "newest")
 @pytest.mark.parametrize("penalty", [each for each in PENALTIES[1:] if each], ids=str)
 def test_a_penalty_counts_the_tokens_before_a_retraction(launched, path, penalty):
     params = {**rollouts.TWELVE, "max_new_tokens": 150, **penalty}
