@@ -103,6 +103,12 @@ def test_an_abort_ends_every_answer_of_its_request(launched, prompts, n, rid, ab
     launched.flush_cache(timeout=20)
 
 
+def test_a_request_with_several_answers_leaves_no_id_behind(launched):
+    for _ in range(2):
+        params = {**rollouts.TWELVE, "n": 3}
+        assert len(launched.generate(input_ids=[5], sampling_params=params, rid="again")) == 3
+
+
 PENALTIES = [{"frequency_penalty": -2.0}, {"frequency_penalty": 0.1}, {"presence_penalty": 2.0}, {}]
 if not sc.get_release().has(fields.IGNORED_FIELDS[0].fault):
     PENALTIES.append({"repetition_penalty": 2.0})

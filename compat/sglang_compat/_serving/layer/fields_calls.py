@@ -35,6 +35,8 @@ def adapt_manager(manager: Any) -> None:
     if get_release().has(table.TAKES_A_RID_TWICE):
         for name in filter(partial(hasattr, manager), ("_send_one_request", "_send_batch_request")):
             wrap_call(manager, name, partial(_with_unused_rids, manager))
+    for name in filter(partial(hasattr, manager), ("_init_req_state", "_req_stats_init")):
+        wrap_call(manager, name, _with_one_rid_for_each_prompt)
 
 
 def adapted(method: Callable[..., Any], translator: Translator) -> Callable[..., Any]:
@@ -94,6 +96,15 @@ def _with_unused_rids(manager: Any, send: Callable[..., object], obj: Any, *more
             raise refusal("conflict", "rid", message)
         seen.add(rid)
     return send(obj, *more)
+
+
+def _with_one_rid_for_each_prompt(
+    register: Callable[..., object], obj: Any, *args: object, **kwargs: object
+) -> object:
+    """With `n` above 1, SGLang makes more, and up to 0.5.21 keeps them and the prompt for ever."""
+    if isinstance(obj.rid, list) and getattr(obj, "parallel_sample_num", 1) > 1:
+        obj.rid = obj.rid[: obj.batch_size]
+    return register(obj, *args, **kwargs)
 
 
 async def _profile_by_request(start: Call, *args: Any, **kwargs: Any) -> object:
