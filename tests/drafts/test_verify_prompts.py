@@ -75,7 +75,7 @@ def test_each_kind_of_json_row(read, written):
         {"prompt": "why"},
         {"prompt": CHAT},
         {"turns": ["why", "so"]},
-        {"conversations": [{"from": "Human", "value": "why"}, {"from": "GPT", "value": "so"}]},
+        {"conversations": [{"from": " Human", "value": "why"}, {"from": "GPT", "value": "so"}]},
     ],
 )
 def test_rows_of_common_data_sets(read, row):

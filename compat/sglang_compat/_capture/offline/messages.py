@@ -46,17 +46,18 @@ def _message(given: object, name: str) -> Message:
         raise CompatError(f"{name} must be an object with role and content.")
     # A table fills in None for the keys that only other messages have.
     message = {key: value for key, value in given.items() if value is not None}
-    role = message.get("role", message.pop("from", None))
-    if str(role).lower() not in _ROLES:
-        raise CompatError(f"{name} has the role {role!r:.50}. Use one of {', '.join(_ROLES)}.")
+    written = message.get("role", message.pop("from", None))
+    role = str(written).strip().lower()
+    if role not in _ROLES:
+        raise CompatError(f"{name} has the role {written!r:.50}. Use one of {', '.join(_ROLES)}.")
     content = message.get("content", message.pop("value", None))
     calls = parsed(message.pop("tool_calls", None) or [], "tool_calls")
-    if role.lower() == "function_call":  # ShareGPT has the call as the message's text
+    if role == "function_call":  # ShareGPT has the call as the message's text
         calls, content = parsed(content, f"The call in {name.lower()}") or [None], ""
     if calls:
         message["tool_calls"] = _tool_calls(calls, name)
     content = "" if content is None and calls else content
-    return {**message, "role": _ROLES[role.lower()], "content": _text(content, name)}
+    return {**message, "role": _ROLES[role], "content": _text(content, name)}
 
 
 def _text(content: object, name: str) -> str:
