@@ -83,7 +83,7 @@ def pin(arguments: argparse.Namespace) -> int:
 
 
 def generate(arguments: argparse.Namespace) -> int:
-    """Rewrite tox.ini, the support tables and the rules page."""
+    """Rewrite tox.ini, the support tables and the reference."""
     generated.write()
     return 0
 

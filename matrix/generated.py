@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from . import family_table, rules_page, schedule, support
+from . import api_page, commands_page, family_table, rules_page, schedule, support
 from .environments import VARIABLES
 from .paths import ROOT
 from .replies import page
@@ -20,6 +20,8 @@ def _blocks() -> dict[str, dict[str, str]]:
         },
         "README.md": {"support": support.summary()},
         "docs/support.md": {"support": support.table(), "gpu": support.gpu_table()},
+        "docs/reference/api.md": {"api": api_page.text()},
+        "docs/reference/commands.md": {"commands": commands_page.text()},
         "docs/reference/model-families.md": {"families": family_table.table()},
         "docs/reference/rules.md": {"rules": rules_page.tables()},
         "docs/reference/requests.md": {"requests": page.tables()},
