@@ -18,7 +18,6 @@ def _blocks() -> dict[str, dict[str, str]]:
             "quick": f"    quick = {', '.join(schedule.quick_environments())}",
             "variables": "\n".join(f"    {name}={value}" for name, value in VARIABLES.items()),
         },
-        "README.md": {"support": support.summary()},
         "docs/support.md": {"support": support.table(), "gpu": support.gpu_table()},
         "docs/reference/api.md": {"api": api_page.text()},
         "docs/reference/commands.md": {"commands": commands_page.text()},

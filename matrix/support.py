@@ -85,11 +85,6 @@ def tested_at(runs: Iterable[Result | None]) -> str:
 
 
 def table() -> str:
-    lines = [(version, *cells) for version, cells in rows().items()]
-    return markdown_table(_TITLES, lines)
-
-
-def summary() -> str:
     """Releases with equal cells share a row."""
     groups: dict[tuple[str, ...], list[str]] = {}
     for version, cells in rows().items():

@@ -111,7 +111,6 @@ def test_a_row_names_the_oldest_version_that_was_tested(record):
     assert support.rows()["0.5.9"][-1] == "0.10.0"
     record("fixes-0.5.9", fixes=report(case(), tested="0.9.0"))
     row = "| 0.5.9 | not run | not run | run on CPU | not run | not run | not run | run on CPU | 0.9.0 |"
-    assert row in support.summary()
     assert row in support.table()
 
 
