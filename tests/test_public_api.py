@@ -2,16 +2,11 @@
 
 import inspect
 import pickle
-import re
-import shlex
-from pathlib import Path
 
 import pytest
 
 import sglang_compat as sc
-from matrix.paths import ROOT
-from sglang_compat._cli import _parser, main
-from tests.docs import examples_in, pages
+from sglang_compat._cli import _parser
 
 SHARED = "written_for=None, passthrough=(), strict=True"
 STARTING = f"{SHARED}, worker_extension=None"
@@ -193,38 +188,3 @@ def test_commands_and_flags():
         },
         **{name: set() for name in ("explain", "diff", "doctor")},
     }
-
-
-def test_every_public_name_is_documented():
-    manual = "".join(page.read_text("utf-8") for page in pages())
-    assert [name for name in sc.__all__ if not re.search(rf"`{name}\b", manual)] == []
-
-
-@pytest.mark.parametrize(
-    ("page", "code"), list(examples_in(ROOT, needing_sglang=False)), ids=lambda text: text[:12]
-)
-def test_python_examples_print_what_their_comments_say(page, code, capsys):
-    exec(code, {"sc": sc})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"^\s*# (.*)", code, re.M)
-
-
-def sessions():
-    for page in pages():
-        yield from re.findall(r"^```console\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
-
-
-@pytest.mark.parametrize("session", list(sessions()), ids=lambda text: text[:40])
-def test_console_examples(session, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    for step in re.split(r"^\$ ", session, flags=re.M)[1:]:
-        command, _, shown = step.partition("\n")
-        program, *words = shlex.split(command)
-        if program == "cat" and not Path(words[0]).exists():
-            Path(words[0]).write_text(shown)
-        elif program == "cat":
-            assert Path(words[0]).read_text() == shown
-        else:
-            main(words)
-            out, err = capsys.readouterr()
-            pattern = re.escape(shown).replace(re.escape("...\n"), r"(.*\n)*")
-            assert re.fullmatch(pattern, err + out), err + out

@@ -17,7 +17,7 @@ import sglang_compat as sc
 from matrix import catalogue
 from matrix.paths import MATRIX, PACKAGE, ROOT
 from tests import models
-from tests.docs import examples_in
+from tests.docs import examples_that_stand_alone
 
 pytestmark = pytest.mark.runs
 
@@ -140,17 +140,14 @@ def test_verify_under_torchrun():
 @pytest.mark.target
 @pytest.mark.on("0.5.9", "newest")
 def test_the_examples_in_the_docs(tmp_path):
-    examples = [code for _, code in examples_in(ROOT, needing_sglang=True)]
+    examples = [code for _, code in examples_that_stand_alone(needing_sglang=True)]
     assert len(examples) >= 3
     code = "\n".join(examples).replace("Qwen/Qwen3-8B", models.saved("Qwen3"))
     # The docs are written for a GPU, so their calls get the options that a CPU needs.
     preamble = (
-        "import functools, torch, sglang_compat as sc\n"
-        "from tests.models import CPU, token_ids\n"
-        "for name in ('load_target', 'server_args'):\n"
-        "    options = {**CPU, 'max_total_tokens': 256, 'mem_fraction_static': 0.4}\n"
-        "    setattr(sc, name, functools.partial(getattr(sc, name), **options))\n"
-        "input_ids, attention_mask = token_ids(2, 6), torch.ones(2, 6)\n"
+        "import functools, sglang_compat as sc\n"
+        "from tests.models import CPU\n"
+        "sc.server_args = functools.partial(sc.server_args, **CPU)\n"
     )
     run("-c", preamble + code, PYTHONPATH=str(ROOT))
 

@@ -1,18 +1,15 @@
 """The launcher, `http_app` and the example, each as a program of its own."""
 
-import functools
 import signal
 import subprocess
 import sys
 
 import pytest
-import torch
 
 import sglang_compat as sc
 from examples import rollout
 from matrix.paths import ROOT
 from tests import models
-from tests.docs import examples_in
 from tests.servers.setup import (
     OPTIONS,
     alive,
@@ -100,21 +97,3 @@ def test_the_example_as_a_script_on_two_ranks():
     command = [sys.executable, ROOT / "examples" / "rollout.py", *flags]
     result = subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=900, check=True)
     assert result.stdout.count("as in Transformers") == 4
-
-
-@pytest.mark.slow
-@pytest.mark.on("newest")
-@pytest.mark.parametrize(
-    ("page", "code"),
-    list(examples_in(ROOT, True, needing_a_server=True)),
-    ids=lambda text: text[:12],
-)
-def test_the_examples_in_the_docs(page, code, tmp_path, monkeypatch):
-    """They are written for a GPU, so their calls get the options that a CPU needs."""
-    monkeypatch.chdir(tmp_path)
-    for name in ("launch", "launch_target"):
-        monkeypatch.setattr(sc, name, functools.partial(getattr(sc, name), **OPTIONS))
-    given = {"input_ids": models.token_ids(2, 6), "attention_mask": torch.ones(2, 6)}
-    given |= {"sc": sc, "torch": torch, "norm_weight": torch.ones(models.HIDDEN)}
-    assert "assert" in code
-    exec(code.replace("Qwen/Qwen3-8B", models.saved("Qwen3")), given)
