@@ -47,6 +47,7 @@ add: tools
 bench:
 	matrix/run --release $(ONE_RELEASE) -- sh -ec \
 		'for name in translation check target vocabulary loading launch layer capture_server samples rollouts; do python benchmarks/$$name.py; done'
+	matrix/run --release newest --install matplotlib==3.10.7 -- python -m benchmarks.accept_length
 
 pins: tools
 	for name in tools checks; do \
