@@ -1,6 +1,7 @@
 """The asynchronous client and streams, on a server and on an engine."""
 
 import asyncio
+import contextlib
 import json
 import subprocess
 import sys
@@ -135,6 +136,23 @@ def test_a_penalty_counts_the_tokens_before_a_retraction(launched, path, penalty
     assert last["meta_info"]["num_retractions"] == 1
     expected = rollouts.greedy(models.reference(path), [5, 17], 150, **penalty)
     assert rollouts.joined([*first, *others, last], "output_ids") == expected
+
+
+def test_a_flush_loses_no_request_that_has_just_begun(server):
+    async def keep_flushing():
+        while True:
+            with contextlib.suppress(sc.RequestRefusedError):
+                await server.flush_cache()
+
+    async def main():
+        server.timeout = 30
+        flushers = [asyncio.create_task(keep_flushing()) for _ in range(3)]
+        for _ in range(20):
+            await server.generate(input_ids=[5, 17], sampling_params=setup.GREEDY)
+        for flusher in flushers:
+            flusher.cancel()
+
+    asyncio.run(main())
 
 
 def test_a_held_request_times_out(server):

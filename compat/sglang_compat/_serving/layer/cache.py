@@ -2,10 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-from ..._runtime.inspection import after_method
+from ..._runtime.inspection import after_method, wrap_method
 from ..._runtime.symbols import sglang
+
+
+def guard_flushes() -> None:
+    """In each scheduler. Newer releases look for every running request themselves."""
+    scheduler = sglang("managers.scheduler.Scheduler")
+    if not hasattr(scheduler, "is_fully_idle"):
+        wrap_method(scheduler, "flush_cache", _flush_if_idle)
+
+
+def _flush_if_idle(flush: Callable[[Any], object], scheduler: Any) -> bool:
+    """SGLang dies of a flush between two chunks of a prompt, or drops a request just prefilled."""
+    newest = scheduler.last_batch.reqs if scheduler.last_batch else ()
+    is_idle = scheduler.chunked_req is None and all(request.finished() for request in newest)
+    return is_idle and bool(flush(scheduler))
 
 
 class Cache:
@@ -15,8 +30,6 @@ class Cache:
         self._scheduler = scheduler
         self._passes_when_cleared = 0
         self._suffix = ""
-        if not hasattr(scheduler, "is_fully_idle"):
-            self._flush, scheduler.flush_cache = scheduler.flush_cache, self._flush_between_prompts
 
     def invalidate(self, wants_flush: bool) -> None:
         scheduler = self._scheduler
@@ -24,10 +37,6 @@ class Cache:
         if (wants_flush or has_old_entries) and not scheduler.flush_cache() and has_old_entries:
             self._change_keys()
         self._passes_when_cleared = scheduler.forward_ct
-
-    def _flush_between_prompts(self) -> bool:
-        """Up to 0.5.9, SGLang flushes under a prompt that is paused between chunks, and dies."""
-        return self._scheduler.chunked_req is None and bool(self._flush())
 
     def _change_keys(self) -> None:
         """Running requests keep their entries. All others get a key that no entry has."""

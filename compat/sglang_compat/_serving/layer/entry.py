@@ -17,7 +17,7 @@ from ..._runtime.inspection import replaced, wrap_call
 from ..._runtime.resolution import lookup_in
 from ..._runtime.symbols import optional, sglang
 from ..process.plan import LayerPlan
-from . import aborts
+from . import aborts, cache
 from .fields import Fields, check_preferred
 from .gate import Call, Gate
 from .http import LayerMiddleware
@@ -87,6 +87,7 @@ def _run_scheduler(
         scheduler.install(plan.worker_extension, given.get("dp_rank") or 0)
     if mends_aborts:
         aborts.install()
+    cache.guard_flushes()
     if any(get_release().has(row.fault) for row in fields.LAGGING_FIELDS):
         penalties.install()
     for hook in plan.hooks:
