@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import json
 import shutil
 import tempfile
 from pathlib import Path
@@ -60,6 +61,15 @@ def saved(architecture="Llama", *, weights=True, **changes):
             if "norm" in name or "bias" in name:  # as ones and zeros they would hide mistakes
                 parameter.add_(0.2 * torch.randn_like(parameter))
     model.save_pretrained(folder)
+    return str(folder)
+
+
+def with_rope(folder, architecture="Llama", **rope):
+    """A copy of a tiny model, whose config has these rope keys and no others."""
+    file = Path(shutil.copytree(saved(architecture), folder), "config.json")
+    config = json.loads(file.read_text())
+    others = {key: value for key, value in config.items() if not key.startswith("rope_")}
+    file.write_text(json.dumps({**others, **rope}))
     return str(folder)
 
 

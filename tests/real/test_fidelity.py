@@ -2,14 +2,12 @@
 
 import json
 import re
-import shutil
-from pathlib import Path
 
 import pytest
 
 import sglang_compat as sc
 from tests import emulation
-from tests.models import distance, saved, token_ids
+from tests.models import distance, saved, token_ids, with_rope
 from tests.ranks import ON_A_FEW_RELEASES
 
 pytestmark = [pytest.mark.target, pytest.mark.runs]
@@ -58,15 +56,18 @@ def test_these_match_transformers_or_are_refused(load, architecture, changes, ca
 @pytest.mark.parametrize("architecture", ["Llama", "Qwen3", "Qwen3Moe"])
 @pytest.mark.parametrize("override", [{"rope_scaling": YARN}, {"rope_theta": 100.0}])
 def test_a_rope_override_means_what_it_would_in_the_config(load, tmp_path, architecture, override):
-    def with_config(name, changes):
-        file = Path(shutil.copytree(saved(architecture), tmp_path / name), "config.json")
-        config = {**json.loads(file.read_text()), "rope_theta": 5e6, **changes}
-        config.pop("rope_parameters", None)
-        file.write_text(json.dumps(config))
-        return str(file.parent)
+    plain = with_rope(tmp_path / "plain", architecture, rope_theta=5e6)
+    edited = with_rope(tmp_path / "edited", architecture, **{"rope_theta": 5e6, **override})
+    target = load(plain, json_model_override_args=override)
+    assert distance(edited, target.layers, target.capture(IDS), IDS) < 1e-4
 
-    target = load(with_config("plain", {}), json_model_override_args=override)
-    assert distance(with_config("edited", override), target.layers, target.capture(IDS), IDS) < 1e-4
+
+@pytest.mark.parametrize("scaling", [None, YARN])
+def test_a_rope_that_transformers_5_saved_is_read_on_every_release(load, tmp_path, scaling):
+    parameters = {"rope_type": "default", **(scaling or {}), "rope_theta": 50.0}
+    target = load(with_rope(tmp_path / "saved", rope_parameters=parameters))
+    meant = with_rope(tmp_path / "meant", rope_theta=50.0, rope_scaling=scaling)
+    assert distance(meant, target.layers, target.capture(IDS), IDS) < 1e-4
 
 
 def test_gemma_3_matches_also_where_its_hook_loses_the_residual(load):

@@ -16,7 +16,7 @@ from .adapters.batches import Batches
 from .adapters.prefill import Prefill
 from .dtypes import refuse_narrowed
 from .families import hooks, repairs
-from .families.configs import complete_config, complete_rope_overrides, expose_rotary
+from .families.configs import complete_config, expose_rotary
 from .families.vision import vision_of
 from .inputs import Limits
 from .load_errors import refused
@@ -62,8 +62,6 @@ class Preparation:
         # Read now, because loading pads some of the config's sizes.
         self.hidden_size, self._vocabulary = text.hidden_size, text.vocab_size
         complete_config(model_config)
-        overrides = model_config.model_override_args
-        complete_rope_overrides(text, overrides, model_config.model_path, model_config.revision)
         self._rotary = expose_rotary(text)
         configs = (model_config.hf_config, text)
         tied = any(getattr(config, "tie_word_embeddings", False) for config in configs)

@@ -29,7 +29,7 @@ _Settings = Mapping[str, Any]  # keys and values of a Transformers config
 
 
 def complete_config(model_config: ModelConfig) -> None:
-    """Adds the missing keys to SGLang's `ModelConfig`."""
+    """Before the model is built. A second call changes nothing."""
     text = model_config.hf_text_config
     for key, value in _FIXED_IN_TRANSFORMERS.get(text.model_type, {}).items():
         if getattr(text, key, None) is None:
@@ -39,6 +39,9 @@ def complete_config(model_config: ModelConfig) -> None:
         text.rope_parameters = {"rope_type": "default", "rope_theta": text.rope_theta}
     if text.model_type in _HYBRID:
         _complete_hybrid_config(model_config)
+    overrides = model_config.model_override_args
+    complete_rope(text, overrides, model_config.model_path, model_config.revision)
+    expose_rotary(text)
 
 
 def _complete_hybrid_config(model_config: ModelConfig) -> None:
@@ -74,18 +77,41 @@ def _full_attention_interval(layer_types: list[str]) -> int | None:
     return interval if full_layers == evenly_spaced else None
 
 
-def complete_rope_overrides(
+def complete_rope(
     config: PretrainedConfig, overrides: _Settings, path: str, revision: str | None
 ) -> None:
-    """Makes overrides of the rope settings work under Transformers 5.
-
-    It keeps the base and the scaling in one dict, `rope_parameters`. Overriding `rope_scaling` then
-    loses the base, and overriding `rope_theta` has no effect.
-    """
+    """Transformers 5 keeps the base and the scaling in `rope_parameters`. 4 has a key for each."""
     overrides = _with_text_config(overrides)
-    is_transformers_5 = hasattr(config, "default_theta")
-    if not is_transformers_5 or not any(key in overrides for key in _ROPE_KEYS):
-        return
+    if not hasattr(config, "default_theta"):
+        _spell_for_transformers_4(config, overrides)
+    elif any(key in overrides for key in _ROPE_KEYS):
+        _override_in_transformers_5(config, overrides, path, revision)
+
+
+def _spell_for_transformers_4(config: PretrainedConfig, overrides: _Settings) -> None:
+    """It would take the default base, and no scaling."""
+    parameters = getattr(config, "rope_parameters", None) or {}
+    if _is_by_layer_type(parameters):  # as in Gemma 3
+        if base := (parameters.get("sliding_attention") or {}).get("rope_theta"):
+            config.rope_local_base_freq = base
+        parameters = parameters.get("full_attention") or {}
+    scaling = {key: value for key, value in parameters.items() if key != "rope_theta"}
+    if "rope_theta" in parameters and "rope_theta" not in overrides:
+        config.rope_theta = parameters["rope_theta"]
+    is_scaled = scaling.get("rope_type", "default") != "default" or "mrope_section" in scaling
+    is_decided = "rope_scaling" in overrides or (
+        getattr(config, "rope_scaling", None) and "rope_parameters" not in overrides
+    )
+    if is_scaled and not is_decided:
+        config.rope_scaling = scaling
+    if parameters and "rope_theta" in overrides:
+        parameters["rope_theta"] = overrides["rope_theta"]
+
+
+def _override_in_transformers_5(
+    config: PretrainedConfig, overrides: _Settings, path: str, revision: str | None
+) -> None:
+    """Overriding `rope_scaling` would lose the base, and overriding `rope_theta` do nothing."""
     saved_config, _ = type(config).get_config_dict(path, revision=revision)
     saved = _with_text_config(saved_config)
     parameters = getattr(config, "rope_parameters", None) or {}

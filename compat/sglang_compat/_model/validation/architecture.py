@@ -18,11 +18,8 @@ from ..protocols import ModelConfig
 if TYPE_CHECKING:
     from transformers import PretrainedConfig
 
-# The key in the config, the attribute of SGLang's module, and a hint for the error.
-_ROTARY_SETTINGS = (
-    ("rope_theta", "base", " (Transformers 4 reads it only at the config's top level)"),
-    ("attention_factor", "mscale", ""),
-)
+# For each key in the config, the attribute of SGLang's module.
+_ROTARY_SETTINGS = {"rope_theta": "base", "attention_factor": "mscale"}
 
 
 def native_class(model_config: ModelConfig) -> type:
@@ -50,14 +47,14 @@ def check_built_as_configured(
 def _check_rotary(model: Module, rotary: Mapping[str, float]) -> None:
     name = type(model).__name__
     modules = [module for module in model.modules() if "Rotary" in type(module).__name__]
-    for key, attribute, hint in _ROTARY_SETTINGS:
+    for key, attribute in _ROTARY_SETTINGS.items():
         configured = rotary.get(key)
         values = [getattr(module, attribute, None) for module in modules]
         used = [value for value in values if isinstance(value, (int, float))]
         if not configured or not used:
             continue
         if not any(math.isclose(configured, value, rel_tol=1e-4) for value in used):
-            problem = f"its config means {key}={configured:g}, but SGLang used {min(used):g}{hint}"
+            problem = f"its config means {key}={configured:g}, but SGLang used {min(used):g}"
             raise refused(name, problem)
     if any(type(module).__name__ == "DynamicNTKScalingRotaryEmbedding" for module in modules):
         problem = "SGLang applies its dynamic rope scaling to short sequences too"

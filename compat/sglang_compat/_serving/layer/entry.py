@@ -17,7 +17,7 @@ from ..._runtime.inspection import replaced, wrap_call
 from ..._runtime.resolution import lookup_in
 from ..._runtime.symbols import optional, sglang
 from ..process.plan import LayerPlan
-from . import aborts, cache
+from . import aborts, cache, configs
 from .fields import Fields, check_preferred
 from .gate import Call, Gate
 from .http import LayerMiddleware
@@ -90,6 +90,7 @@ def _run_scheduler(
     cache.guard_flushes()
     if any(get_release().has(row.fault) for row in fields.LAGGING_FIELDS):
         penalties.install()
+    configs.install()
     for hook in plan.hooks:
         hook(args[0])  # the ServerArgs
     return run(*args, **kwargs)

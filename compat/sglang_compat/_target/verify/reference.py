@@ -12,7 +12,7 @@ import transformers
 from transformers import PretrainedConfig
 
 from ..._base.errors import refusal
-from ..._model.families.configs import complete_rope_overrides
+from ..._model.families.configs import complete_rope
 from ..._model.families.structure import final_norms
 from ..._model.load_errors import summary
 from .comparison import Row
@@ -54,7 +54,7 @@ def load_config(path: str, overrides: dict[str, object], hub: HubOptions) -> Pre
     if named is not None and type(config).__module__.startswith("sglang."):
         config = named.config_class.from_pretrained(path, **hub)
     _override(config, overrides)
-    complete_rope_overrides(config.get_text_config(), overrides, path, hub["revision"])
+    complete_rope(config.get_text_config(), overrides, path, hub["revision"])
     return config
 
 
