@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from ._serving.worker import Worker
     from ._target.target import Target, load_target
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 __all__ = [
     "AsyncServer",
     "Capture",
