@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
+from .._base.tasks import in_background
 from .._runtime.symbols import sglang
 from .budget import Budget
 from .service import Service
@@ -21,7 +22,6 @@ _TRIES = 5  # for a prompt that meets a weight update
 _LEAST_TOKENS = 64  # what a short prompt counts for, which limits their number
 _TOKENS_OF_IMAGES = 2048  # a guess, since SGLang has not processed them yet
 _ABORTED = "The request was aborted."
-_TASKS: set[asyncio.Task[None]] = set()  # the event loop alone would not keep them alive
 
 Reply = dict[str, Any]  # SGLang's own, or else only "error"
 
@@ -102,9 +102,7 @@ class Prompts:
         self._next_batch.append(prompt)
         if len(self._next_batch) == 1:
             # In a task, so that the prompts that were started with this one join it.
-            task = asyncio.create_task(self._send_batch())
-            _TASKS.add(task)
-            task.add_done_callback(_TASKS.discard)
+            in_background(self._send_batch())
         return await prompt.reply
 
     async def _send_batch(self) -> None:

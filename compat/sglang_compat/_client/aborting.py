@@ -9,13 +9,13 @@ from typing import Any
 from uuid import uuid4
 
 from .._base.errors import ServerError, ServerTimeoutError
+from .._base.tasks import in_background
 from .chunks import for_answer
 from .connection import TIMEOUTS, Connection, Response
 from .requests import Requests
 
 _ABORT_SECONDS = 5
 _SECONDS_FOR_LATE_IDS = 1
-_reading: set[asyncio.Task[None]] = set()  # a loop keeps only weak references to its tasks
 
 # A stock server ignores an abort with the `rid` of a batch, or of a request with `n` above 1.
 # So this has the ids of each such `rid` that is running. They are empty if they are not known.
@@ -73,9 +73,7 @@ class Aborting:
         await self._abort_the_known()
         if stream is not None and self._unseen:
             stream.is_kept_open = True
-            task = asyncio.create_task(self._abort_the_others(stream))
-            _reading.add(task)
-            task.add_done_callback(_reading.discard)
+            task = in_background(self._abort_the_others(stream))
             await asyncio.wait([task], timeout=_SECONDS_FOR_LATE_IDS)  # then it goes on alone
 
     async def _abort_the_known(self) -> None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from urllib.parse import unquote
 
 from .._base.errors import ServerStoppedError, refusal
+from .._base.tasks import in_background
 from .._client.connection import Connection
 from .._client.core import Peer
 from .._client.transport import Head
@@ -34,7 +35,6 @@ _ONCE_IN_A_PROCESS = (
     "process_tracing_init",
 )
 _END = {"type": "http.response.body"}
-_running: set[asyncio.Task[None]] = set()  # a loop keeps only weak references to its tasks
 
 
 def peer_of(engine: Any, timeout: float) -> Peer:
@@ -104,9 +104,7 @@ class _Exchange:
         }
         self._unread.append({"type": "http.request", "body": body})
         # A task of its own: cancelled halfway, a handler would leave the engine's state torn.
-        task = asyncio.create_task(self._serve(scope))
-        _running.add(task)
-        task.add_done_callback(_running.discard)
+        in_background(self._serve(scope))
         start = await self._next_message()
         if start is _END:
             raise ConnectionResetError("the handler ended without a reply")
