@@ -66,6 +66,10 @@ class Weight(NamedTuple):
 Weights = Mapping[str, Weight]
 
 
+def weights_of(pairs: Iterable[tuple[str, torch.Tensor]]) -> Weights:
+    return {name: Weight.of(tensor.shape, tensor.dtype) for name, tensor in pairs}
+
+
 class Checkpoint(NamedTuple):
     weights: Weights
     ties_head: bool = False
@@ -251,7 +255,7 @@ def _in_pickle(file: Path) -> Weights:
 
     try:
         tensors = torch.load(file, map_location="meta", weights_only=True)
-        return {name: Weight.of(tensor.shape, tensor.dtype) for name, tensor in tensors.items()}
+        return weights_of(tensors.items())
     except PermissionError:
         raise
     except Exception:  # torch raises many kinds

@@ -106,7 +106,7 @@ class Loads:
                 self._check(weights)
             return Load(FROM_TENSOR, fields, [name for weights in by_rank for name in weights])
         pairs = payloads.as_pairs(named_tensors)
-        weights = {name: Weight.of(tensor.shape, tensor.dtype) for name, tensor in pairs}
+        weights = checkpoints.weights_of(pairs)
         if is_checked:
             self._check(weights)
             payloads.refuse_nan(pairs)

@@ -11,7 +11,7 @@ import torch
 from ..._base.errors import refusal
 from ..._client.fields import Selector
 from ..._client.updates import checkpoints
-from ..._client.updates.checkpoints import Weight, Weights
+from ..._client.updates.checkpoints import Weights
 from ..._client.updates.loads import CHECKED_DISK_FORMATS, has_built_in_draft
 from ..._client.updates.payloads import Pairs, refuse_nan
 from ..._client.updates.state import OF_THE_DRAFT, UNNAMED
@@ -63,7 +63,7 @@ class Write:
         pairs: Pairs = []
         with together():  # first, since a rank that could not read its payload says so here
             pairs = list(named)
-        own_rank = {name: Weight.of(tensor.shape, tensor.dtype) for name, tensor in pairs}
+        own_rank = checkpoints.weights_of(pairs)
         # Each rank may have been sent weights of its own.
         weights = {name: weight for sent in gather(own_rank) for name, weight in sent.items()}
         others = weights if selector == "draft" else self._not_taken(self._target, own_rank)
@@ -92,7 +92,7 @@ class Write:
         pairs: Pairs = []
         with together():
             pairs = list(checkpoints.tensors_in(path, self._option("download_dir")).items())
-        weights = {name: Weight.of(tensor.shape, tensor.dtype) for name, tensor in pairs}
+        weights = checkpoints.weights_of(pairs)
         for draft in self._models.drafts:
             draft.require_whole(
                 path, {n: weights[n] for n in weights if n not in VOCABULARY_TABLES}
