@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import stat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -142,3 +143,7 @@ def safetensors_header(path: str | os.PathLike[str]) -> tuple[Any, int]:
     with open(path, "rb") as stream:
         length = int.from_bytes(stream.read(8), "little")
         return json.loads(stream.read(min(length, size))), size - 8 - length
+
+
+def is_hub_name(text: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", text))

@@ -10,9 +10,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._base.errors import CompatError, refusal
-from .._base.files import Text, UnreadableError, decode, json_value, read_bytes, safetensors_header
+from .._base.files import (
+    Text,
+    UnreadableError,
+    decode,
+    is_hub_name,
+    json_value,
+    read_bytes,
+    safetensors_header,
+)
 from .._client.updates import checkpoints
-from .._runtime.model_path import is_hub_name
 
 Config = dict[str, Any]
 CONFIG = "config.json"

@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
 
 from .._base.errors import refusal
+from .._base.files import is_hub_name
 
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _REMEDY = "Give a model's folder, or its name on the hub."
-
-
-def is_hub_name(text: str) -> bool:
-    return bool(_HUB_NAME.fullmatch(text))
 
 
 def require_model_path(options: Mapping[str, object]) -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..._base.errors import CompatError, refusal
-from ..._base.files import safetensors_header
+from ..._base.files import is_hub_name, safetensors_header
 from ..._base.suggestions import did_you_mean, nearest
 
 if TYPE_CHECKING:
@@ -50,7 +50,6 @@ _LAYER = re.compile(r"^model\.layers\.(\d+)\.")
 _WRAPPERS = re.compile(
     r"(?<![^.])(module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\."
 )
-_HUB_ID = r"\w[\w.-]*(/\w[\w.-]*)?"
 _REMEDY = "Wait until it is written, or save or download it again."
 
 
@@ -139,7 +138,7 @@ def read(
     """From a folder or a hub id. None if it has no weights that can be read from here."""
     if os.path.isdir(location):
         return _in_folder(Path(location))
-    if not re.fullmatch(_HUB_ID, location):
+    if not is_hub_name(location):
         return None
     try:
         import huggingface_hub as hub
@@ -165,7 +164,7 @@ def folder_of(location: str, cache: str | None = None) -> Path:
     if os.path.isdir(location):
         return Path(location)
     message = f"Cannot read {location}. Give a folder or a hub id."
-    if not re.fullmatch(_HUB_ID, location):
+    if not is_hub_name(location):
         raise refusal("invalid", "path", message)
     import huggingface_hub as hub
 
