@@ -17,7 +17,7 @@ from ..._runtime.inspection import replaced, wrap_call
 from ..._runtime.resolution import lookup_in
 from ..._runtime.symbols import optional, sglang
 from ..process.plan import LayerPlan
-from . import aborts, cache, configs
+from . import aborts, cache
 from .fields import Fields, check_preferred
 from .gate import Call, Gate
 from .http import LayerMiddleware
@@ -79,7 +79,7 @@ def scheduler_entry(plan: LayerPlan) -> Callable[..., object]:
 def _run_scheduler(
     plan: LayerPlan, guards_updates: bool, mends_aborts: bool, *args: Any, **kwargs: object
 ) -> object:
-    from . import penalties, scheduler  # they import torch
+    from . import configs, penalties, scheduler  # they import torch
 
     run = sglang(f"managers.scheduler.{_SCHEDULER}")
     given = inspect.signature(run).bind_partial(*args, **kwargs).arguments
