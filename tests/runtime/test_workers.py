@@ -22,7 +22,7 @@ import os
 kill_process_tree = None
 
 class Engine:
-    tokenizer_manager = None
+    tokenizer_manager = run_scheduler_process_func = None
 
     def __init__(self, server_args):
         self.environment = dict(os.environ)
@@ -136,6 +136,14 @@ def test_server_args_bring_their_variables_to_an_engine(on, worker):
     os.environ[SPEC] = "0"
     with pytest.warns(sc.CompatWarning, match=f"built with {SPEC}=1"):
         assert sc.engine(server_args=with_it).environment[SPEC] == "0"
+
+
+def test_an_engine_whose_schedulers_cannot_be_repaired_is_refused(on, tmp_path):
+    on("0.5.9")
+    without_an_entry = ENGINE.replace("run_scheduler_process_func = ", "")
+    (tmp_path / "sglang/srt/entrypoints/engine.py").write_text(without_an_entry)
+    with pytest.raises(sc.CompatError, match="no known way to run code in its schedulers"):
+        sc.engine(model_path="m")
 
 
 def test_prepared_options_and_variables_are_all_that_a_child_needs(on, worker):

@@ -103,6 +103,12 @@ def in_old_launchers(entry: Callable[..., object]) -> Iterator[None]:
     if hasattr(engine.Engine, _ENTRY):
         yield
         return
+    if not (hasattr(engine, _SCHEDULER) and hasattr(engine, _CONTROLLER)):
+        message = (
+            "This SGLang has no known way to run code in its schedulers, which the repairs need. "
+            "Upgrade sglang-compat, or use a release that it knows."
+        )
+        raise refusal("unsupported", "sglang", message)
     with (
         _one_start_at_a_time,
         replaced(engine, _SCHEDULER, entry),
