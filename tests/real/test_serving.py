@@ -67,8 +67,9 @@ def test_a_draft_is_exported_even_if_only_other_releases_can_serve_it(load):
     from transformers import Qwen3Config
 
     target, _, _ = trained(load, saved("Qwen3"), method="dspark", layers=[0, 2])
-    exported = target.draft_config(Qwen3Config(rope_theta=5e5))
-    assert exported["dflash_config"] == {"target_layer_ids": [0, 2]}
+    config = Qwen3Config(rope_theta=5e5, dflash_config={"mask_token_id": 3})
+    exported = target.draft_config(config)
+    assert exported["dflash_config"] == {"mask_token_id": 3, "target_layer_ids": [0, 2]}
     assert exported["rope_theta"] == exported["rope_parameters"]["rope_theta"] == 5e5
     assert sc.check_draft(exported, release="1.0.1") == ()
 
