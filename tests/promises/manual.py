@@ -5,6 +5,8 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.docs import run_example, with_options
+
 RELEASED = Path(__file__).with_name("released")
 MODEL = "Qwen/Qwen3-8B"
 
@@ -36,16 +38,10 @@ def commands(script):
 
 
 def run(code, model, namespace):
-    """With the folder `model` in place of the manual's large model."""
-    exec(code.replace(MODEL, model), namespace)
+    run_example(code, model, namespace)
     return namespace
 
 
 def for_a_cpu(monkeypatch, module, names, options):
-    """The manual is written for a GPU, so `options` win over an example's own."""
-
-    def with_options(function):
-        return lambda *args, **given: function(*args, **{**given, **options})
-
     for name in names:
-        monkeypatch.setattr(module, name, with_options(getattr(module, name)))
+        monkeypatch.setattr(module, name, with_options(getattr(module, name), options))

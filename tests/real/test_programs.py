@@ -18,6 +18,7 @@ from matrix import catalogue
 from matrix.paths import MATRIX, PACKAGE, ROOT
 from tests import models
 from tests.docs import examples_that_stand_alone
+from tests.promises.manual import RELEASED
 
 pytestmark = pytest.mark.runs
 
@@ -122,7 +123,7 @@ def test_an_engine_generates_the_tokens_that_transformers_does(tmp_path, given):
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_trainer_learns(ranks):
     launcher = torchrun(ranks) if ranks > 1 else []
-    output = run(*launcher, ROOT / "tests" / "head_trainer.py", "--model", models.saved())
+    output = run(*launcher, RELEASED / "train_draft.py", "--model", models.saved())
     losses = [float(loss) for loss in re.findall(r"loss (\d+\.\d+)", output)]
     assert losses[-1] < 0.8 * losses[0]
 

@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 import sglang_compat as sc
-from matrix.paths import ROOT
 from tests import models
 from tests.families.checkpoints import checkpoint
+from tests.promises.manual import RELEASED
 from tests.servers.capturing import CAPTURE_OPTIONS, CHUNK, batch, check_answers, worst_distance
 from tests.servers.setup import bind_two_ranks, free_port, schedulers_of, wait_until
 
@@ -98,7 +98,7 @@ def test_two_nodes_on_one_host(layout, tmp_path):
 
 def test_a_trainer_reaches_the_same_losses_as_in_process():
     os.environ.pop("SGLANG_CPU_OMP_THREADS_BIND")
-    command = [sys.executable, ROOT / "tests" / "head_trainer.py", "--model", models.saved()]
+    command = [sys.executable, RELEASED / "train_draft.py", "--model", models.saved()]
     outputs = [
         subprocess.check_output([*command, *flags], text=True) for flags in ([], ["--server"])
     ]
