@@ -79,7 +79,7 @@ def scheduler_entry(plan: LayerPlan) -> Callable[..., object]:
 def _run_scheduler(
     plan: LayerPlan, guards_updates: bool, mends_aborts: bool, *args: Any, **kwargs: object
 ) -> object:
-    from . import configs, penalties, scheduler  # they import torch
+    from . import model, penalties, scheduler  # they import torch
 
     run = sglang(f"managers.scheduler.{_SCHEDULER}")
     given = inspect.signature(run).bind_partial(*args, **kwargs).arguments
@@ -90,7 +90,7 @@ def _run_scheduler(
     cache.guard_flushes()
     if any(get_release().has(row.fault) for row in fields.LAGGING_FIELDS):
         penalties.install()
-    configs.install()
+    model.install()
     for hook in plan.hooks:
         hook(args[0])  # the ServerArgs
     return run(*args, **kwargs)
