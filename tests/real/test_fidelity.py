@@ -4,14 +4,16 @@ import json
 import re
 
 import pytest
+import torch
 
 import sglang_compat as sc
 from tests import emulation
-from tests.models import distance, saved, token_ids, with_rope
+from tests.models import distance, saved, states, token_ids, with_rope
 from tests.ranks import ON_A_FEW_RELEASES
 
 pytestmark = [pytest.mark.target, pytest.mark.runs]
 IDS = token_ids(2, 12)
+DYNAMIC = {"rope_type": "dynamic", "factor": 2.0}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
 
 
@@ -25,6 +27,9 @@ def configured(architecture, **changes):
         ("Mistral", {"sliding_window": None}),
         ("Phi3", {}),
         ("Qwen3", {"rope_scaling": YARN}),
+        ("Llama", {"rope_scaling": DYNAMIC}),
+        ("Llama", {"rope_scaling": {**YARN, "attention_factor": 1.5}}),
+        ("Llama", {"rope_scaling": {**YARN, "mscale": 1.0, "mscale_all_dim": 1.0}}),
         ("Qwen3Moe", {"tie_word_embeddings": True}),
     ],
 )
@@ -37,9 +42,6 @@ def test_these_match_transformers(load, architecture, changes):
     ("architecture", "changes", "cause"),
     [
         ("Llama", {"mlp_bias": True}, "mlp_bias"),
-        ("Llama", {"rope_scaling": {"rope_type": "dynamic", "factor": 2.0}}, "dynamic rope"),
-        ("Llama", {"rope_scaling": {**YARN, "attention_factor": 1.5}}, "attention_factor=1.5"),
-        ("Llama", {"rope_scaling": {**YARN, "mscale": 1.0, "mscale_all_dim": 1.0}}, "attention_factor=1,"),
         ("Qwen3Moe", {"hidden_act": "gelu"}, "hidden_act='gelu'"),
         ("Qwen3Moe", {"mlp_only_layers": [1]}, "model.layers.1.mlp"),
     ],
@@ -110,6 +112,23 @@ def test_ministral_3_is_refused_beyond_a_scaling_step_that_sglang_misreads(load)
             target.capture(IDS[:, :9])
     target = load(path, json_model_override_args=step)
     assert distance(path, target.layers, target.capture(IDS), IDS) < 1e-4
+
+
+def test_a_dynamic_rope_bounds_the_length_until_it_is_made_fixed(load):
+    path = configured("Llama", rope_scaling=DYNAMIC, max_position_embeddings=16)
+    ids = token_ids(1, 17)
+    with (
+        load(path) as target,
+        pytest.raises(sc.UnsupportedError, match="threshold of 16") as refused,
+    ):
+        target.capture(ids)
+
+    (override,) = re.findall(r"json_model_override_args='(.+)'", str(refused.value))
+    target = load(path, json_model_override_args=override)
+    # At its greatest length, Transformers scales every position as SGLang always does.
+    whole = token_ids(1, 32)
+    captured = target.capture(whole[:, :17]).last_hidden[0]
+    torch.testing.assert_close(captured, states(path, whole[0])[1][:17], rtol=0, atol=1e-4)
 
 
 def test_a_sliding_window_that_sglang_ignores_bounds_the_length(load):

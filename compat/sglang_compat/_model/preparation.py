@@ -81,6 +81,7 @@ class Preparation:
         if self._has_last_layer:
             hooks.capture_last_layer(model)
         repairs.repair_model(model)
+        repairs.repair_rotary(model, self._rotary)
 
     def on_attention(self, runner: Runner) -> None:
         repairs.repair_attention(runner)

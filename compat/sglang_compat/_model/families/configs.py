@@ -151,7 +151,7 @@ def expose_rotary(config: PretrainedConfig) -> dict[str, Any]:
     """
     top_level_base = getattr(config, "rope_theta", None)
     rotary: dict[str, Any] = {"rope_theta": top_level_base}
-    parameters = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None)
+    parameters = getattr(config, "rope_scaling", None) or getattr(config, "rope_parameters", None)
     if isinstance(parameters, Mapping):
         rotary.update(parameters)
     if top_level_base is None and rotary["rope_theta"] is not None:

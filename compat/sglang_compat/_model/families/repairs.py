@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
 from torch import Tensor
 from torch.nn import Module
 
+from ..._runtime.inspection import replaced
 from ..protocols import Runner
 from .structure import attention_layers, modules_named, with_inner_backends
 
@@ -24,6 +26,31 @@ def repair_model(model: Module) -> None:
             module._logits_gatherer._state = None
         if type(module).__name__ == "Gemma3ForCausalLM" and not module.config.tie_word_embeddings:
             module.logits_processor.register_forward_pre_hook(partial(_use_head, module.lm_head))
+
+
+def repair_rotary(model: Module, rotary: Mapping[str, Any]) -> None:
+    """`rotary` is from `expose_rotary`. A second call changes nothing."""
+    gain = rotary.get("attention_factor")
+    for module in model.modules():
+        # SGLang ignores attention_factor, and older releases also mscale and mscale_all_dim.
+        is_yarn = type(module).__name__.startswith("YaRNScaling")
+        if is_yarn and gain and not math.isclose(module.mscale, gain, rel_tol=1e-6):
+            module.mscale = gain
+            _refill_table(module)
+    for module in dynamic_ropes(model):
+        # Transformers scales it only beyond the context, and SGLang at every position.
+        with replaced(module, "scaling_factor", 1):
+            _refill_table(module)
+
+
+def dynamic_ropes(model: Module) -> list[Module]:
+    name = "DynamicNTKScalingRotaryEmbedding"
+    return [module for module in model.modules() if type(module).__name__ == name]
+
+
+def _refill_table(rope: Module) -> None:
+    table = rope._compute_cos_sin_cache()
+    rope.cos_sin_cache[: len(table)] = table
 
 
 def _use_head(head: Module, _processor: object, args: tuple[object, ...]) -> tuple[object, ...]:

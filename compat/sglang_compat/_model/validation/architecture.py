@@ -56,9 +56,6 @@ def _check_rotary(model: Module, rotary: Mapping[str, float]) -> None:
         if not any(math.isclose(configured, value, rel_tol=1e-4) for value in used):
             problem = f"its config means {key}={configured:g}, but SGLang used {min(used):g}"
             raise refused(name, problem)
-    if any(type(module).__name__ == "DynamicNTKScalingRotaryEmbedding" for module in modules):
-        problem = "SGLang applies its dynamic rope scaling to short sequences too"
-        raise refused(name, problem, "Remove the scaling from its config")
 
 
 def _check_layers_without_rope(model: Module, config: PretrainedConfig) -> None:

@@ -5,21 +5,31 @@ The passes at load are too short to show this.
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from contextlib import ExitStack
+from typing import Any
 
 import torch
 from torch.nn import Module
 
 from ..._base.errors import warn_once
 from ..._runtime.inspection import replaced
+from ..._runtime.symbols import sglang
 from ..adapters.prefill import Prefill
-from ..families.repairs import sliding_layers
+from ..families.repairs import dynamic_ropes, sliding_layers
 from ..families.structure import with_inner_backends
 from ..inputs import IgnoredWindow
 
 _TRIAL_WINDOW = 2  # in SGLang's terms: the tokens before the current one
 _ORIGINAL_LENGTH = "original_max_position_embeddings"
+# These model types have no attention code of their own, which could apply a window unseen.
+_PLAIN_ATTENTION = (
+    *("mistral", "ministral", "mixtral", "phi3", "phimoe"),
+    *("qwen2", "qwen2_moe", "qwen3", "qwen3_moe"),
+)
+_FULL_ATTENTION = """for full attention, give json_model_override_args='{"sliding_window": null}'"""
+_OTHER_BACKEND = "give attention_backend='triton'"
 
 
 def configured_window(config: object) -> int | None:
@@ -46,15 +56,10 @@ def ignored_window(prefill: Prefill, ids: list[int]) -> IgnoredWindow | None:
         return None
     layers = sliding_layers(runner.model)
     if not layers:
-        remedy = (
-            "to capture with full attention, load the target with "
-            """json_model_override_args='{"sliding_window": null}'"""
-        )
-        return IgnoredWindow("sliding window", window, remedy)
+        return IgnoredWindow("sliding window", window, _FULL_ATTENTION)
     reach = _reach_of_first_token(prefill, layers[0], ids)
     if reach not in (_TRIAL_WINDOW, _TRIAL_WINDOW + 1):
-        remedy = "load the target with attention_backend='triton'"
-        return IgnoredWindow("sliding window", window, remedy)
+        return IgnoredWindow("sliding window", window, _OTHER_BACKEND)
     used = layers[0].sliding_window_size + reach - _TRIAL_WINDOW
     if used != window:
         warn_once(
@@ -62,6 +67,19 @@ def ignored_window(prefill: Prefill, ids: list[int]) -> IgnoredWindow | None:
             "States beyond that length follow SGLang, and differ slightly from Transformers."
         )
     return None
+
+
+def known_limit(model: Module, config: Any, backend: object) -> IgnoredWindow | None:
+    """For a server that runs no trial pass: the limits that the built model shows."""
+    limits = list(_dynamic_rope_limits(model))
+    window, slides = configured_window(config), bool(sliding_layers(model))
+    if window and not slides and config.model_type in _PLAIN_ATTENTION:
+        limits.append(IgnoredWindow("sliding window", window, _FULL_ATTENTION))
+    if window and slides and backend == "torch_native":
+        native = sglang("layers.attention.torch_native_backend.TorchNativeAttnBackend")
+        if not hasattr(native, "_make_sliding_window_mask"):
+            limits.append(IgnoredWindow("sliding window", window, _OTHER_BACKEND))
+    return min(limits, key=lambda limit: limit.size, default=None)
 
 
 def _reach_of_first_token(prefill: Prefill, layer: Module, ids: list[int]) -> int:
@@ -100,6 +118,7 @@ def _reach_of_first_token(prefill: Prefill, layer: Module, ids: list[int]) -> in
 
 def position_limits(model: Module, config: object) -> Iterator[IgnoredWindow]:
     """Where SGLang starts to encode positions differently from the model."""
+    yield from _dynamic_rope_limits(model)
     for module in model.modules():
         # One long sequence switches the whole pass to the long factors, and one token too late.
         if "LongRoPE" in type(module).__name__:
@@ -113,3 +132,20 @@ def position_limits(model: Module, config: object) -> Iterator[IgnoredWindow]:
                 override = f'{{"{_ORIGINAL_LENGTH}": {configured}}}'
                 remedy = f"load the target with json_model_override_args='{override}'"
                 yield IgnoredWindow("query scaling step", min(used, configured), remedy)
+
+
+def _dynamic_rope_limits(model: Module) -> Iterator[IgnoredWindow]:
+    """Beyond its threshold the base grows with the length, and SGLang has one fixed table."""
+    for rope in dynamic_ropes(model):
+        factor, size = rope.scaling_factor, rope.max_position_embeddings
+        growth = (factor * factor - factor + 1) ** (rope.rotary_dim / (rope.rotary_dim - 2))
+        fixed = {
+            "rope_scaling": None,
+            "rope_theta": round(rope.base * growth, 2),
+            "max_position_embeddings": int(size * factor),
+        }
+        remedy = (
+            "for stock SGLang's scaling at every position, give "
+            f"json_model_override_args='{json.dumps(fixed)}'"
+        )
+        yield IgnoredWindow("dynamic rope threshold", size, remedy)
