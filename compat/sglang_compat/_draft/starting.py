@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._base.errors import Problem, error_for, warn
+from .._base.mended_copy import mended_copy
 from .._options import passthrough_names
 from .._options.translation.merging import release_meant
 from .._releases import Release, ReleaseLike, drafts, get_release
@@ -17,7 +18,6 @@ from .._runtime.model_path import require_model_path
 from . import files, formats, rope
 from .check import assess
 from .files import Config, ConfigFile, Source
-from .mended_copy import mended_copy
 from .mends import applied
 from .reading import Draft, TargetFacts, draft_in, read_target, unknown_architecture
 from .repairs import Repairs
@@ -67,7 +67,8 @@ def for_draft(
         for mend in assessment.mends:
             _log.info("The draft is served with a mended config. %s", mend.fault)
         config = applied(draft.written, assessment.mends)
-        changes[PATH] = mended_copy(files.folder_of(draft.source), config)
+        original = files.folder_of(draft.source) / files.CONFIG
+        changes[PATH] = mended_copy(original, config, "drafts", PATH)
     overridden = tuple(key for key in _overrides_in(options) if key in _ABOUT_THE_TARGET)
     repairs = replace(assessment.repairs, targets_keys=overridden)
     return Start(changes, repairs if repairs != Repairs() else None)
