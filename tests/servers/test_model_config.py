@@ -1,10 +1,13 @@
 """A server runs the model that its config means, whichever Transformers saved or reads it."""
 
+import json
+from pathlib import Path
+
 import pytest
 import torch
 
 import sglang_compat as sc
-from tests import models
+from tests import chats, models
 from tests.servers.setup import GREEDY, OPTIONS
 
 pytestmark = pytest.mark.server
@@ -72,3 +75,22 @@ def test_a_request_is_right_up_to_a_limit_and_fails_beyond_it(
         first = fits["output_ids"][-4]
         stops = {"temperature": 0, "max_new_tokens": 40, "stop_token_ids": [first]}
         assert server.generate(input_ids=prompt, sampling_params=stops)["meta_info"]["completion_tokens"] == 1  # fmt: skip
+
+
+@pytest.mark.on("0.5.1", "0.5.9", "0.5.10")
+def test_a_tokenizer_that_transformers_5_saved_loads(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    path, tokenizer = models.with_rope(tmp_path / "model"), chats.tokenizer()
+    tokenizer.save_pretrained(path)
+    file, text = Path(path, "tokenizer_config.json"), "<|im_start|>Why?"
+    saved = {"tokenizer_class": "TokenizersBackend", "extra_special_tokens": ["<|im_start|>"]}
+    file.write_text(json.dumps(saved))
+    with sc.launch(path, **{**OPTIONS, "skip_tokenizer_init": False}) as server:
+        reply = server.generate(
+            text=text, sampling_params=GREEDY, return_logprob=True, logprob_start_len=0
+        )
+
+    assert [entry[1] for entry in reply["meta_info"]["input_token_logprobs"]] == tokenizer.encode(
+        text
+    )
+    assert json.loads(file.read_text()) == saved

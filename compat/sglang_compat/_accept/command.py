@@ -11,6 +11,7 @@ from .._base.errors import CompatError, UnsupportedError, refusal
 from .._draft.files import DRAFT_OPTION, Source, draft_source, folder_of, read_weights
 from .._draft.reading import Draft, read_draft
 from .._releases import get_release
+from .._runtime.tokenizer_files import with_loadable_tokenizer
 from .._target.target import checked_path
 from .._target.verify.output import any_error_as_a_refusal, stdout_to_stderr, step
 from .._target.verify.reference import hub_options, load_config, overrides_in
@@ -47,7 +48,8 @@ def _verify(request: Request) -> Report:
         target = config.get_text_config()
         choices = possible_layers(draft, config)
         reference = Reference(draft, folder_of(draft_source(options)), len(choices[0]), target)
-    tokenizer = tokenizer_of(options.get("tokenizer_path") or request.target, hub_options(options))
+    tokenizer_path = with_loadable_tokenizer(options).get("tokenizer_path") or request.target
+    tokenizer = tokenizer_of(tokenizer_path, hub_options(options))
     prompts = token_ids(request.prompts, tokenizer, target.vocab_size, notes)
     if tokenizer is None:
         options["skip_tokenizer_init"] = True

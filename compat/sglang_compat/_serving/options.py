@@ -14,6 +14,7 @@ from .._draft.starting import for_draft
 from .._options import source_release
 from .._releases import Release, ReleaseLike, changes, get_release, routes
 from .._runtime.model_path import require_model_path
+from .._runtime.tokenizer_files import with_loadable_tokenizer
 from .process.plan import LayerPlan, ServerPlan
 from .worker import extension_name
 
@@ -40,7 +41,8 @@ def plan_server(
         raise refusal("unsupported", "worker_extension", message)
     layer = LayerPlan(source, worker_extension=extension_name(worker_extension))
     draft = for_draft(options, written_for, passthrough, strict)
-    return ServerPlan(draft.applied_to(options), layer.with_hook(draft.repairs))
+    served = with_loadable_tokenizer(draft.applied_to(options))
+    return ServerPlan(served, layer.with_hook(draft.repairs))
 
 
 def check_extension(plan: LayerPlan, options: Mapping[str, Any], env: Mapping[str, str]) -> None:

@@ -1,0 +1,59 @@
+"""Lets Transformers 4 load a tokenizer that Transformers 5 saved."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .._base.files import is_hub_name
+from .._base.mended_copy import mended_copy
+
+OPTION = "tokenizer_path"
+_CONFIG = "tokenizer_config.json"
+_WEIGHTS = ["*.safetensors", "*.bin", "*.pt", "*.pth", "*.gguf", "*.onnx"]
+
+
+def with_loadable_tokenizer(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A server's options. If its tokenizer needs it, they name a mended copy."""
+    location = options.get(OPTION) or options.get("model_path")
+    if not location or not _has_transformers_4():
+        return dict(options)
+    try:
+        file = _config_file(os.fspath(location), options)
+        saved = json.loads(file.read_bytes())
+        mended = _for_transformers_4(saved)
+    except Exception:  # SGLang reports it, if it needs the tokenizer
+        return dict(options)
+    if mended == saved:
+        return dict(options)
+    if not os.path.isdir(location):
+        import huggingface_hub as hub
+
+        hub.snapshot_download(location, revision=options.get("revision"), ignore_patterns=_WEIGHTS)
+    return {**options, OPTION: mended_copy(file, mended, "tokenizers", OPTION)}
+
+
+def _has_transformers_4() -> bool:
+    installed = importlib.metadata.distributions(name="transformers")
+    return next((each.version.startswith("4.") for each in installed), False)
+
+
+def _config_file(location: str, options: Mapping[str, Any]) -> Path:
+    if os.path.isdir(location) or not is_hub_name(location):
+        return Path(location, _CONFIG).absolute()
+    import huggingface_hub as hub
+
+    return Path(hub.hf_hub_download(location, _CONFIG, revision=options.get("revision")))
+
+
+def _for_transformers_4(saved: Mapping[str, Any]) -> dict[str, Any]:
+    mended = dict(saved)
+    if isinstance(saved.get("extra_special_tokens"), list):  # there, this key holds a dict
+        mended["additional_special_tokens"] = mended.pop("extra_special_tokens")
+    if saved.get("tokenizer_class") == "TokenizersBackend":
+        mended["tokenizer_class"] = "PreTrainedTokenizerFast"
+    return mended
