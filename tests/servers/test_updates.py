@@ -400,6 +400,11 @@ def cut_short(folder):
     os.truncate(folder / "model.safetensors", 50_000)
 
 
+def with_another_rope(folder):
+    safetensors.torch.save_file(NEW, folder / "model.safetensors")
+    (folder / "config.json").write_text('{"rope_parameters": {"rope_theta": 50.0}}')
+
+
 @pytest.mark.parametrize(
     ("write", "words"),
     [
@@ -407,10 +412,11 @@ def cut_short(folder):
         (lambda folder: torch.save(buckets(NEW, 2)[0], folder / "pytorch_model.bin"), "lacks the weight"),
         (cut_short, "damaged or incomplete"),
         (lambda folder: None, "finds no weights"),
+        (with_another_rope, "base is 50.0"),
     ],
-    ids=range(4),
+    ids=range(5),
 )  # fmt: skip
-def test_a_folder_that_is_not_whole_is_refused(server, tmp_path, write, words):
+def test_a_folder_that_does_not_fit_is_refused(server, tmp_path, write, words):
     shutil.copy(Path(PATH, "config.json"), tmp_path)
     write(tmp_path)
     with pytest.raises(sc.RequestRefusedError, match=words):

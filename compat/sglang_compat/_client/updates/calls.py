@@ -105,8 +105,8 @@ class UpdateCalls(Controls):
     ) -> ControlReply:
         """Load a whole checkpoint, from a folder or a hub id that the server can read.
 
-        One that lacks a weight or has a damaged file is refused. NaN is found only after the
-        load, and not on a stock server. The checkpoint's config is not read.
+        One that lacks a weight, has a damaged file or has another rope is refused. NaN is found
+        only after the load, and not on a stock server. The server keeps its config.
         """
         return await self._load(
             lambda loads: in_thread(partial(loads.from_disk, model_path, dict(fields))), model

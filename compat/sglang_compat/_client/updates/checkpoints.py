@@ -12,7 +12,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._base.errors import CompatError, refusal
 from ..._base.files import is_hub_name, safetensors_header
@@ -73,6 +73,7 @@ class Checkpoint(NamedTuple):
     weights: Weights
     ties_head: bool = False
     depth: int | None = None
+    rope: Mapping[str, object] = {}  # those of its base and its factor that the config states
 
     def may_skip(self, name: str) -> bool:
         """Whether SGLang leaves a weight of this name out on purpose."""
@@ -83,6 +84,19 @@ class Checkpoint(NamedTuple):
 
     def missing_from(self, other: Weights) -> list[str]:
         return [name for name in self.weights if name not in other and not self.may_skip(name)]
+
+    def require_same_rope(self, new: Checkpoint, location: str, overrides: object) -> None:
+        """SGLang would load the weights, and keep its old rope. `overrides` replace both."""
+        differing = [
+            key for key in self.rope if new.rope.get(key, self.rope[key]) != self.rope[key]
+        ]
+        if differing and "rope_" not in str(overrides):
+            key = differing[0]
+            message = (
+                f"The rope's {key} is {new.rope[key]} in {location}, but {self.rope[key]} in the "
+                "server's checkpoint. An update cannot change it, so start a new server."
+            )
+            raise refusal("conflict", "model_path", message)
 
     def check_known(self, new: Weights) -> list[str]:
         """Refuses a weight that does not fit. Returns the names that this checkpoint lacks."""
@@ -211,7 +225,18 @@ def _with_config(weights: Weights, file: Path) -> Checkpoint:
     config = {**config, **(config.get("text_config") or {})}
     has_head = any(name.endswith(_HEAD) for name in weights)
     ties_head = bool(config.get("tie_word_embeddings")) or not has_head
-    return Checkpoint(weights, ties_head, config.get("num_hidden_layers"))
+    return Checkpoint(weights, ties_head, config.get("num_hidden_layers"), _rope_in(config))
+
+
+def _rope_in(config: Mapping[str, Any]) -> dict[str, object]:
+    """The same for the spellings of Transformers 4 and 5."""
+    parameters = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    parameters = parameters.get("full_attention") or parameters
+    base = parameters.get("rope_theta") or config.get("rope_theta")
+    has_several = any(isinstance(value, dict) for value in parameters.values())
+    if has_several or not (base or parameters):
+        return {}
+    return {**({"base": base} if base else {}), "factor": parameters.get("factor") or 1}
 
 
 def weight_files(folder: Path) -> list[Path]:

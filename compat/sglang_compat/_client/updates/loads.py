@@ -84,6 +84,8 @@ class Loads:
                 message = f"Cannot read weights from {path}. Check the path. {UNCHECKED}"
                 raise refusal("invalid", "model_path", message)
             self._check(new.weights)
+            overrides = self.options.get("json_model_override_args")
+            self._checkpoint.require_same_rope(new, path, overrides)
             if missing := self._checkpoint.missing_from(new.weights):
                 raise checkpoints.missing_weights(path, missing)
         always_flushes = not self._requests.has_field(FROM_DISK, "flush_cache")

@@ -112,7 +112,10 @@ class Write:
                 if new is None and "://" not in path:
                     message = f"The server finds no weights in {path}. Give a folder or a hub id."
                     raise refusal("invalid", "model_path", message)
-                weights = new.weights if new else {}
+                if new is not None:
+                    overrides = self._option("json_model_override_args")
+                    self._target.checkpoint.require_same_rope(new, path, overrides)
+                    weights = new.weights
         if weights:
             if others := self._not_taken(self._target, weights):
                 raise self._unknown(others, self._target)
