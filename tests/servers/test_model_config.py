@@ -1,7 +1,7 @@
 """A server runs the model that its config means, whichever Transformers saved or reads it."""
 
 import json
-from pathlib import Path
+import shutil
 
 import pytest
 import torch
@@ -80,10 +80,11 @@ def test_a_request_is_right_up_to_a_limit_and_fails_beyond_it(
 @pytest.mark.on("0.5.1", "0.5.9", "0.5.10")
 def test_a_tokenizer_that_transformers_5_saved_loads(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    path, tokenizer = models.with_rope(tmp_path / "model"), chats.tokenizer()
+    path = shutil.copytree(models.saved(vocab_size=320), tmp_path / "model")
+    tokenizer = chats.tokenizer()
     tokenizer.save_pretrained(path)
-    file, text = Path(path, "tokenizer_config.json"), "<|im_start|>Why?"
-    saved = {"tokenizer_class": "TokenizersBackend", "extra_special_tokens": ["<|im_start|>"]}
+    file, text = path / "tokenizer_config.json", "<|open|>Why?"
+    saved = {"tokenizer_class": "TokenizersBackend", "extra_special_tokens": ["<|open|>"]}
     file.write_text(json.dumps(saved))
     with sc.launch(path, **{**OPTIONS, "skip_tokenizer_init": False}) as server:
         reply = server.generate(
