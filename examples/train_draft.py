@@ -96,7 +96,7 @@ def train(target: sc.Target, samples: sc.SampleDataset, steps: int, folder: Path
     answers = torch.cat([item["aux"][item["loss_mask"] == 1] for item in items])
     scale = answers.to(DEVICE, torch.float32).square().mean(0).sqrt()
     embedding, head = target.embedding_weight().float(), target.head_weight()[vocabulary].float()
-    config = transformers.LlamaConfig.from_pretrained(MODEL, attn_implementation="sdpa")
+    config = transformers.LlamaConfig.from_dict(target.config.to_dict(), attn_implementation="sdpa")
     config.update({"architectures": ["LlamaForCausalLMEagle3"], "num_hidden_layers": 1})
     config.update({"draft_vocab_size": len(vocabulary), "tie_word_embeddings": False})
     draft = Draft(config, len(target.layers), vocabulary).to(DEVICE)

@@ -328,3 +328,13 @@ def test_yarns_gain():
     assert names(yarn(**level, attn_factor=0.8782), "0.5.15") == []
     assert "attn_factor 1." in messages(yarn(**level, attn_factor=0.8782))
     assert "attn_factor 0.8782" in messages(yarn(attention_factor=1.0))
+
+
+def test_scaling_that_transformers_4_did_not_read_is_not_exported():
+    saved_by_5 = {**EAGLE3, "rope_parameters": YARN}
+    saved_by_5.pop("rope_scaling", None)
+    assert (
+        exported(saved_by_5, "eagle3", [1, 2, 4], None)["rope_scaling"]["factor"] == YARN["factor"]
+    )
+    with pytest.raises(sc.ConflictError, match="Transformers 4 trains with"):
+        exported({**saved_by_5, "rope_scaling": None}, "eagle3", [1, 2, 4], None)

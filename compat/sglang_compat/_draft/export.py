@@ -36,6 +36,7 @@ def exported(
     algorithm = formats.algorithm_of(config) or method
     ids = serving_ids if serving_ids and algorithm == method else layers
     flat = formats.flattened(config)
+    rope.refuse_unread_scaling(flat)
     config = formats.in_sglangs_spelling(layer_ids.without_ids(flat), algorithm)
     config |= rope.in_every_spelling(flat)
     config |= layer_ids.with_ids(config, algorithm, ids, layers)

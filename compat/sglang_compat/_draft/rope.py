@@ -42,6 +42,17 @@ def trained(config: Config) -> Rope:
     return Rope(bases.pop() if bases else _DEFAULT_BASE, _scaling(new or old))
 
 
+def refuse_unread_scaling(config: Config) -> None:
+    """Transformers 4 keeps `rope_parameters` in a config, but its models do not read them."""
+    if config.get("rope_scaling", True) is None and trained(config).scaling:
+        message = (
+            "The draft's config has scaling in rope_parameters, but rope_scaling is None, and that "
+            "is what Transformers 4 trains with. If the draft was trained without scaling, delete "
+            "rope_parameters. Otherwise, give rope_scaling too."
+        )
+        raise refusal("conflict", "rope_scaling", message)
+
+
 def served(config: Config, release: Release) -> Rope:
     """What this release, with its version of Transformers, makes of the config."""
     base = config.get("rope_theta") or _DEFAULT_BASE
