@@ -16,7 +16,7 @@ SIGNATURES = {
     "get_release": "(version=None)",
     "apply_env": "(*, written_for=None)",
     "server_args": f"(*, {SHARED}, **options)",
-    "engine": f"(*, server_args=None, {STARTING}, **options)",
+    "engine": f"(model_path=None, *, server_args=None, {STARTING}, **options)",
     "add_arguments": "(parser, *, prefix='', written_for=None, skip=())",
     "from_arguments": "(namespace, *, prefix='')",
     "merge_options": "(*layers, written_for=None)",

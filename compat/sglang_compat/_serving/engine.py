@@ -29,6 +29,7 @@ _FIRST_CALLS = ("flush_cache", "get_internal_state", "set_internal_state")
 
 
 def engine(
+    model_path: str | os.PathLike[str] | None = None,
     *,
     server_args: object = None,
     written_for: ReleaseLike | None = None,
@@ -53,6 +54,7 @@ def engine(
     Raises:
         ServerStoppedError: A worker failed while the engine started on the main thread.
     """
+    options = options if model_path is None else {**options, "model_path": model_path}
     patched = passthrough_names(passthrough)
     if server_args is None:
         options = {"log_level": "error", **options}  # Engine's own default
