@@ -42,7 +42,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if getattr(arguments, "json", False):
             print(json.dumps({"problems": [problem._asdict() for problem in error.problems]}))
         for message in _messages(error, arguments):
-            say(f"error: {message}")
+            first, *from_a_log = message.split("\n  ")
+            say(f"error: {first}")
+            for line in from_a_log:
+                say(f"  | {line}")
         return _exit_status(error, arguments)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
