@@ -14,6 +14,7 @@ from tests.servers import extras
 from tests.servers.namespaces import enter_own_namespace
 
 _VARIABLES = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_TOKEN = secrets.token_hex()  # one for all clusters, since Ray reads it once in a process
 
 
 @contextmanager
@@ -26,7 +27,7 @@ def ray_cluster(num_cpus=4):
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as logs:
         for name, value in _VARIABLES.items():
             patch.setenv(name, value)
-        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())  # or Ray may write one to ~/.ray
+        patch.setenv("RAY_AUTH_TOKEN", _TOKEN)  # or Ray may write one to ~/.ray
         patch.setenv("PYTHONPATH", os.pathsep.join([folder, str(ROOT)]), prepend=os.pathsep)
         patch.syspath_prepend(folder)
         import ray
