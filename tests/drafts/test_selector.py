@@ -20,7 +20,7 @@ def test_the_layer_chooses_the_models():
             return serving.accept_length(serving.generate(server, toys.prompts()))
 
         server.update_weights_from_tensor([(name, -trained)], selector="draft")
-        assert accept_length() < 2
+        assert accept_length() < serving.BEST - 1
         for only_the_target in ({"selector": "target"}, {"disable_draft_model": True}):
             with pytest.raises(sc.CompatError, match=name):
                 server.update_weights_from_tensor([(name, trained)], **only_the_target)
