@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 import json
 import os
 from collections.abc import Mapping
@@ -38,7 +37,9 @@ def with_loadable_tokenizer(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _has_transformers_4() -> bool:
-    installed = importlib.metadata.distributions(name="transformers")
+    from importlib.metadata import distributions
+
+    installed = distributions(name="transformers")
     return next((each.version.startswith("4.") for each in installed), False)
 
 
