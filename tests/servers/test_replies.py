@@ -82,7 +82,13 @@ def test_any_http_client_gets_the_replies_of_written_for(launched):
         assert replies[name]["status"] == 400
         assert str(RELEASE) in replies.pop(name)["error"]
         assert name.endswith(("penalty", "routed_experts"))
-    assert unexplained(SOURCE, recording.steady(replies)) == []
+    got = recording.steady(replies)
+    # The layer counts every token, as the newest release does, whatever `written_for` is.
+    for name in {"frequency_penalty", "presence_penalty"} - refused:
+        counted = RECORDED[catalogue.versions()[-1]][name]["meta_info"]["output_token_logprobs"]
+        served = got.pop(name)["meta_info"]["output_token_logprobs"]
+        assert not list(comparison.differences({name: counted}, {name: served}))
+    assert unexplained(SOURCE, got) == []
 
 
 def test_a_client_may_have_a_written_for_of_its_own(launched):
