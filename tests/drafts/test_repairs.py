@@ -76,6 +76,12 @@ def test_positions():
     assert accept_length(toys.eagle3()) > RIGHT
 
 
+@pytest.mark.on("0.5.6", "0.5.6.post1", "0.5.6.post2")
+def test_the_release_that_loses_the_rope_base():
+    loses_it = str(sc.get_release().version) == "0.5.6.post1"
+    assert_repaired(toys.eagle3(), stock_is_wrong=loses_it)
+
+
 def test_layer_ids_at_the_top_level():
     assert_repaired(toys.edited(toys.eagle3(), eagle_config=None, **{IDS: toys.LAYERS}))
 
@@ -168,7 +174,8 @@ def test_m_rope():
 @pytest.mark.slow
 def test_a_head_that_the_config_ties():
     draft = toys.edited(toys.eagle3(), tie_word_embeddings=True)
-    assert [problem.names for problem in problems(draft)] == [("tie_word_embeddings",)]
+    added = set(problems(draft)) - set(problems(toys.eagle3()))
+    assert [problem.names for problem in added] == [("tie_word_embeddings",)]
     assert accept_length(draft) > RIGHT
 
 

@@ -32,6 +32,7 @@ class Repairs:
     positions: bool = False
     visual_change: int = 0
     rope_base: float | None = None
+    lost_base: float | None = None
     attn_factor: float | None = None
     model: str = ""
     renames: tuple[tuple[str, str], ...] = ()
@@ -46,7 +47,7 @@ class Repairs:
             wrap_method(sglang("models.dflash.DFlashAttention"), "__init__", self._with_rope_base)
         if self.renames:
             wrap_method(sglang(self.model), "load_weights", self._with_names)
-        if self.targets_keys or self.attn_factor is not None:
+        if self.targets_keys or self.lost_base or self.attn_factor is not None:
             wrap_method(sglang("configs.model_config.ModelConfig"), "__init__", self._as_trained)
 
     def _as_trained(self, build: Original, config: Any, *args: object, **kwargs: Any) -> None:
@@ -56,6 +57,8 @@ class Repairs:
         overrides = json.loads(kwargs.pop("model_override_args", None) or "{}")
         kept = {key: value for key, value in overrides.items() if key not in self.targets_keys}
         build(config, *args, model_override_args=json.dumps(kept), **kwargs)
+        if self.lost_base:
+            config.hf_config.rope_theta = self.lost_base
         if self.attn_factor is not None:
             config.hf_config.rope_scaling["attn_factor"] = self.attn_factor
 
@@ -81,6 +84,10 @@ class Repairs:
             faults["rope_theta"] = (
                 f"uses the rope base {_DFLASH_ROPE_BASE:,.0f} for DFlash, not {self.rope_base:,.0f}"
             )
+        if self.lost_base:
+            faults["rope_theta"] = (
+                f"uses the rope base {rope.DEFAULT_BASE:,.0f}, not {self.lost_base:,.0f}"
+            )
         if self.attn_factor is not None:
             faults["attn_factor"] = (
                 "scales the draft's YaRN attention in another way than training did, unless its "
@@ -99,6 +106,9 @@ class Repairs:
 def repairs_for(draft: Draft, target: TargetFacts | None, release: Release) -> Repairs:
     positions = draft.algorithm == "eagle3" and release.has(drafts.POSITIONS_ARE_TOO_HIGH)
     repairs = Repairs(positions, visual_features.needed_change(draft, target, release))
+    if release.has(drafts.LOSES_ROPE_BASE):
+        base = rope.trained(draft.config).base
+        repairs = replace(repairs, lost_base=None if base == rope.DEFAULT_BASE else base)
     if not draft.is_usual:
         return repairs
     repairs = replace(repairs, attn_factor=rope.needed_attn_factor(draft.config, release))

@@ -11,7 +11,7 @@ from .._releases import Release, drafts
 from .files import Config
 
 KEYS = ("rope_theta", "rope_scaling", "rope_parameters")
-_DEFAULT_BASE = 10000.0
+DEFAULT_BASE = 10000.0
 _NOT_SCALING = ("rope_theta", "rope_type", "type")
 
 
@@ -39,7 +39,7 @@ def trained(config: Config) -> Rope:
             "was not used in training."
         )
         raise refusal("conflict", "rope_scaling", message)
-    return Rope(bases.pop() if bases else _DEFAULT_BASE, _scaling(new or old))
+    return Rope(bases.pop() if bases else DEFAULT_BASE, _scaling(new or old))
 
 
 def refuse_unread_scaling(config: Config) -> None:
@@ -55,7 +55,7 @@ def refuse_unread_scaling(config: Config) -> None:
 
 def served(config: Config, release: Release) -> Rope:
     """What this release, with its version of Transformers, makes of the config."""
-    base = config.get("rope_theta") or _DEFAULT_BASE
+    base = config.get("rope_theta") or DEFAULT_BASE
     parameters = config.get("rope_scaling") or {}
     if release.has(drafts.READS_ROPE_PARAMETERS):
         parameters = parameters or config.get("rope_parameters") or {}

@@ -25,6 +25,9 @@ POSITIONS_ARE_TOO_HIGH = DatedChange(
 )
 MROPE_POSITIONS_ADVANCE = DatedChange("0.5.21", "a draft's M-RoPE positions advance at each step")
 READS_ROPE_PARAMETERS = DatedChange("0.5.10", "a draft's rope_parameters are read")
+LOSES_ROPE_BASE = DatedChange(
+    "0.5.6.post1", "models read a rope_theta that its Transformers removes", until="0.5.6.post2"
+)
 YARN_READS_MSCALE = DatedChange("0.5.16", "YaRN reads mscale and mscale_all_dim")
 YARN_READS_TRUNCATE = DatedChange("0.5.7", "YaRN reads truncate")
 EAGLE3_SHARES_THE_HEAD = DatedChange("0.5.2", "an EAGLE3 draft may use the target's head")
