@@ -82,6 +82,9 @@ os._exit(0)
     assert run(program) == []
 
 
+@pytest.mark.skipif(
+    (3, 12) <= sys.version_info < (3, 12, 3), reason="Python starts no thread at that time"
+)
 def test_a_thread_goes_on_after_the_main_thread(run):
     program = """
 def call():
