@@ -53,7 +53,7 @@ def test_yarns_two_weights_give_the_gain_of_transformers(tmp_path):
     ("architecture", "changes", "cause"),
     [
         pytest.param("Phi3", {"sliding_window": WINDOW}, "sliding window", marks=ON_EACH_SIDE),
-        pytest.param("Gemma3", {"sliding_window": WINDOW, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}, "attention_backend='triton'", marks=pytest.mark.on("0.5.9", "0.5.10")),
+        pytest.param("Gemma3", {"sliding_window": WINDOW, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}, "attention_backend='triton'", marks=pytest.mark.on("0.5.9", "0.5.10", "0.5.11")),
         pytest.param("Llama", {"rope_scaling": {"rope_type": "dynamic", "factor": 4.0}, "max_position_embeddings": WINDOW}, "dynamic rope", marks=[pytest.mark.slow, ON_EACH_SIDE]),
     ],
 )  # fmt: skip

@@ -37,6 +37,8 @@ def repair_rotary(model: Module, rotary: Mapping[str, Any]) -> None:
         if is_yarn and gain and not math.isclose(module.mscale, gain, rel_tol=1e-6):
             module.mscale = gain
             _refill_table(module)
+        if type(module).__name__ == "Gemma3TextModel":
+            _scale_global_rope(module)
     for module in dynamic_ropes(model):
         # Transformers scales it only beyond the context, and SGLang at every position.
         with replaced(module, "scaling_factor", 1):
@@ -46,6 +48,15 @@ def repair_rotary(model: Module, rotary: Mapping[str, Any]) -> None:
 def dynamic_ropes(model: Module) -> list[Module]:
     name = "DynamicNTKScalingRotaryEmbedding"
     return [module for module in model.modules() if type(module).__name__ == name]
+
+
+def _scale_global_rope(gemma: Module) -> None:
+    """SGLang 0.5.10 to 0.5.11 drops the linear scaling of Gemma 3's layers of full attention."""
+    rope = getattr(gemma, "rotary_emb", None)
+    configured = (getattr(gemma.config, "rope_parameters", None) or {}).get("full_attention") or {}
+    if rope and rope.rope_type == "default" and configured.get("rope_type") == "linear":
+        rope.inv_freq /= configured["factor"]
+        rope.rope_type = "linear"
 
 
 def _refill_table(rope: Module) -> None:
