@@ -1,6 +1,8 @@
-"""The Python examples of the README and the docs."""
+"""The examples of the README and the docs."""
 
 import re
+import shlex
+from pathlib import Path
 
 from matrix.paths import ROOT
 
@@ -27,6 +29,19 @@ def examples_that_stand_alone(needing_sglang):
 
 def python_blocks(text):
     return re.findall(r"^```python\n(.*?)^```", text, re.S | re.M)
+
+
+def commands_in(session):
+    """Each command's arguments, and its shown output. `cat` writes a new file, or checks an old one."""
+    for step in re.split(r"^\$ ", session, flags=re.M)[1:]:
+        command, _, shown = step.partition("\n")
+        program, *words = shlex.split(command)
+        if program != "cat":
+            yield words, shown
+        elif Path(words[0]).exists():
+            assert Path(words[0]).read_text() == shown
+        else:
+            Path(words[0]).write_text(shown)
 
 
 def run_example(code, model, namespace):

@@ -1,15 +1,13 @@
 """The README and the docs: their links, and the examples that need no SGLang."""
 
 import re
-import shlex
-from pathlib import Path
 
 import pytest
 
 import sglang_compat as sc
 from matrix.paths import ROOT
 from sglang_compat._cli import main
-from tests.docs import examples_that_stand_alone, pages
+from tests.docs import commands_in, examples_that_stand_alone, pages
 
 
 def prose_of(page):
@@ -57,15 +55,8 @@ def sessions():
 @pytest.mark.parametrize("session", list(sessions()), ids=lambda text: text[:40])
 def test_console_examples(session, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    for step in re.split(r"^\$ ", session, flags=re.M)[1:]:
-        command, _, shown = step.partition("\n")
-        program, *words = shlex.split(command)
-        if program == "cat" and not Path(words[0]).exists():
-            Path(words[0]).write_text(shown)
-        elif program == "cat":
-            assert Path(words[0]).read_text() == shown
-        else:
-            main(words)
-            out, err = capsys.readouterr()
-            pattern = re.escape(shown).replace(re.escape("...\n"), r"(.*\n)*")
-            assert re.fullmatch(pattern, err + out), err + out
+    for words, shown in commands_in(session):
+        main(words)
+        out, err = capsys.readouterr()
+        pattern = re.escape(shown).replace(re.escape("...\n"), r"(.*\n)*")
+        assert re.fullmatch(pattern, err + out), err + out

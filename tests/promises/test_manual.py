@@ -4,7 +4,6 @@ test_released_manual.py, in tests/real and in tests/servers, runs the others.
 """
 
 import re
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -15,6 +14,7 @@ import yaml
 import sglang_compat as sc
 from matrix.paths import ROOT
 from sglang_compat._cli import main
+from tests.docs import commands_in
 from tests.promises.manual import BLOCKS, blocks, commands
 
 PRINTING = [block.text for block in BLOCKS if block.language == "python" and "print(" in block.text]
@@ -35,18 +35,11 @@ def test_python_prints_what_its_comments_say(code, capsys):
 def test_a_command_still_prints_each_line_that_was_shown(session, tmp_path, monkeypatch, capsys):
     """The wording of a finding was not promised."""
     monkeypatch.chdir(tmp_path)
-    for step in re.split(r"^\$ ", session, flags=re.M)[1:]:
-        command, _, shown = step.partition("\n")
-        program, *words = shlex.split(command)
-        if program == "cat" and not Path(words[0]).exists():
-            Path(words[0]).write_text(shown)
-        elif program == "cat":
-            assert Path(words[0]).read_text() == shown
-        else:
-            assert main(words) == int("error:" in shown)
-            printed = "".join(capsys.readouterr())
-            lines = re.sub(r"(?<=: error:).*|^\.\.\.$", "", shown, flags=re.M).splitlines()
-            assert [line for line in lines if line not in printed] == []
+    for words, shown in commands_in(session):
+        assert main(words) == int("error:" in shown)
+        printed = "".join(capsys.readouterr())
+        lines = re.sub(r"(?<=: error:).*|^\.\.\.$", "", shown, flags=re.M).splitlines()
+        assert [line for line in lines if line not in printed] == []
 
 
 def status_of_check(folder, files, *flags):
