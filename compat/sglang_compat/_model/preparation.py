@@ -16,7 +16,7 @@ from .adapters.batches import Batches
 from .adapters.prefill import Prefill
 from .dtypes import refuse_narrowed
 from .families import hooks, repairs
-from .families.configs import complete_config, expose_rotary
+from .families.configs import complete_config
 from .families.vision import vision_of
 from .inputs import Limits
 from .load_errors import refused
@@ -61,8 +61,7 @@ class Preparation:
         self._hooked = sorted(layer for layer in self.layers if layer != last_layer)
         # Read now, because loading pads some of the config's sizes.
         self.hidden_size, self._vocabulary = text.hidden_size, text.vocab_size
-        complete_config(model_config)
-        self._rotary = expose_rotary(text)
+        self._rotary = complete_config(model_config)
         configs = (model_config.hf_config, text)
         tied = any(getattr(config, "tie_word_embeddings", False) for config in configs)
         self._weights = WeightWatch(

@@ -28,8 +28,8 @@ _YARN_KEYS = ("factor", "mscale", "mscale_all_dim")  # together they imply an at
 _Settings = Mapping[str, Any]  # keys and values of a Transformers config
 
 
-def complete_config(model_config: ModelConfig) -> None:
-    """Before the model is built. A second call changes nothing."""
+def complete_config(model_config: ModelConfig) -> dict[str, Any]:
+    """Before the model is built. Returns the rope settings. A second call changes nothing."""
     text = model_config.hf_text_config
     for key, value in _FIXED_IN_TRANSFORMERS.get(text.model_type, {}).items():
         if getattr(text, key, None) is None:
@@ -41,7 +41,7 @@ def complete_config(model_config: ModelConfig) -> None:
         _complete_hybrid_config(model_config)
     overrides = model_config.model_override_args
     complete_rope(text, overrides, model_config.model_path, model_config.revision)
-    expose_rotary(text)
+    return expose_rotary(text)
 
 
 def _complete_hybrid_config(model_config: ModelConfig) -> None:

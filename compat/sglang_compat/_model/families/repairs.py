@@ -29,7 +29,7 @@ def repair_model(model: Module) -> None:
 
 
 def repair_rotary(model: Module, rotary: Mapping[str, Any]) -> None:
-    """`rotary` is from `expose_rotary`. A second call changes nothing."""
+    """`rotary` is from `complete_config`. A second call changes nothing."""
     gain = rotary.get("attention_factor")
     for module in model.modules():
         # SGLang ignores attention_factor, and older releases also mscale and mscale_all_dim.

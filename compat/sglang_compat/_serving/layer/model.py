@@ -9,7 +9,7 @@ from http import HTTPStatus
 from typing import Any
 
 from ..._client.updates.loads import has_built_in_draft
-from ..._model.families.configs import complete_config, expose_rotary
+from ..._model.families.configs import complete_config
 from ..._model.families.repairs import repair_rotary
 from ..._model.inputs import IgnoredWindow
 from ..._model.validation.windows import known_limit
@@ -32,10 +32,10 @@ def _load_model(load: Callable[..., object], runner: Any, *args: Any, **kwargs: 
     is_targets = not runner.is_draft_worker or has_built_in_draft(option)
     if not is_targets or os.path.isfile(runner.model_config.model_path):
         return load(runner, *args, **kwargs)
-    complete_config(runner.model_config)
+    rotary = complete_config(runner.model_config)
     loaded = load(runner, *args, **kwargs)
+    repair_rotary(runner.model, rotary)
     config = runner.model_config.hf_text_config
-    repair_rotary(runner.model, expose_rotary(config))
     limit = known_limit(runner.model, config, option("attention_backend"))
     if limit and not runner.is_draft_worker:
         request = sglang("managers.schedule_batch.Req")
