@@ -32,7 +32,6 @@ class Repairs:
     positions: bool = False
     visual_change: int = 0
     rope_base: float | None = None
-    lost_base: float | None = None
     attn_factor: float | None = None
     model: str = ""
     renames: tuple[tuple[str, str], ...] = ()
@@ -43,11 +42,9 @@ class Repairs:
             _lower_positions()
         if self.visual_change:
             visual_features.change_states(self.visual_change)
-        if self.rope_base is not None:
-            wrap_method(sglang("models.dflash.DFlashAttention"), "__init__", self._with_rope_base)
         if self.renames:
             wrap_method(sglang(self.model), "load_weights", self._with_names)
-        if self.targets_keys or self.lost_base or self.attn_factor is not None:
+        if self.targets_keys or self.rope_base is not None or self.attn_factor is not None:
             wrap_method(sglang("configs.model_config.ModelConfig"), "__init__", self._as_trained)
 
     def _as_trained(self, build: Original, config: Any, *args: object, **kwargs: Any) -> None:
@@ -57,16 +54,10 @@ class Repairs:
         overrides = json.loads(kwargs.pop("model_override_args", None) or "{}")
         kept = {key: value for key, value in overrides.items() if key not in self.targets_keys}
         build(config, *args, model_override_args=json.dumps(kept), **kwargs)
-        if self.lost_base:
-            config.hf_config.rope_theta = self.lost_base
+        if self.rope_base is not None:
+            config.hf_config.rope_theta = self.rope_base
         if self.attn_factor is not None:
             config.hf_config.rope_scaling["attn_factor"] = self.attn_factor
-
-    def _with_rope_base(
-        self, build: Original, layer: object, config: Any, *args: object, **kwargs: object
-    ) -> None:
-        config.rope_theta = self.rope_base
-        build(layer, config, *args, **kwargs)
 
     def _with_names(
         self, load: Original, model: object, weights: Iterable[tuple[str, object]]
@@ -81,13 +72,10 @@ class Repairs:
         if self.visual_change:
             faults[visual_features.KEY] = "gives the draft other states for images than in training"
         if self.rope_base is not None:
-            faults["rope_theta"] = (
-                f"uses the rope base {_DFLASH_ROPE_BASE:,.0f} for DFlash, not {self.rope_base:,.0f}"
-            )
-        if self.lost_base:
-            faults["rope_theta"] = (
-                f"uses the rope base {rope.DEFAULT_BASE:,.0f}, not {self.lost_base:,.0f}"
-            )
+            used = f"{_DFLASH_ROPE_BASE:,.0f} for DFlash"
+            if release.has(drafts.LOSES_ROPE_BASE):
+                used = f"{rope.DEFAULT_BASE:,.0f}"
+            faults["rope_theta"] = f"uses the rope base {used}, not {self.rope_base:,.0f}"
         if self.attn_factor is not None:
             faults["attn_factor"] = (
                 "scales the draft's YaRN attention in another way than training did, unless its "
@@ -108,7 +96,7 @@ def repairs_for(draft: Draft, target: TargetFacts | None, release: Release) -> R
     repairs = Repairs(positions, visual_features.needed_change(draft, target, release))
     if release.has(drafts.LOSES_ROPE_BASE):
         base = rope.trained(draft.config).base
-        repairs = replace(repairs, lost_base=None if base == rope.DEFAULT_BASE else base)
+        repairs = replace(repairs, rope_base=None if base == rope.DEFAULT_BASE else base)
     if not draft.is_usual:
         return repairs
     repairs = replace(repairs, attn_factor=rope.needed_attn_factor(draft.config, release))
