@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._base.errors import ServerStoppedError, ServerTimeoutError, refusal, warn
 from .._model.layers import HOOKS
-from .._runtime.tokenizer_files import with_loadable_tokenizer
+from .._runtime.tokenizer_files import mended_tokenizer
 from .common import Commands, input_flags, options_for, say
 
 if TYPE_CHECKING:
@@ -116,9 +116,8 @@ def _capture(arguments: argparse.Namespace) -> int:
         if kinds != {"input_ids"}:
             revision = None if arguments.tokenizer else options.get("revision")
             named = arguments.tokenizer or options.get("tokenizer_path") or model
-            loadable = with_loadable_tokenizer({"tokenizer_path": named, "revision": revision})
             tokenizer = load_tokenizer(
-                loadable["tokenizer_path"],
+                mended_tokenizer(named, revision) or named,
                 arguments.chat_template or options.get("chat_template"),
                 needs_template=not kinds <= {"input_ids", "text"},
                 revision=revision,
